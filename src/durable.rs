@@ -1,0 +1,50 @@
+//! Files that appear whole or not at all, and survive a power cut once they have appeared.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+/// Starts the name of anything still being written, so that no reader's glob matches it.
+pub const UNFINISHED_PREFIX: &str = ".unfinished-";
+
+/// Writes `path`, replacing what was there.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
+    let write = || {
+        stage(path, fill)?.persist(path)?;
+        sync(folder_of(path))
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes `path` unless it exists. Of several writers that race, exactly one gets `true`.
+pub fn create(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<bool> {
+    let write = || match stage(path, fill)?.persist_noclobber(path) {
+        Ok(_) => sync(folder_of(path)).map(|()| true),
+        Err(failure) if failure.error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+        Err(failure) => Err(failure.error.into()),
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Flushes a file, or a folder's list of names, to the disk.
+pub fn sync(path: &Path) -> Result<()> {
+    Ok(File::open(path)?.sync_all()?)
+}
+
+fn stage(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<NamedTempFile> {
+    let folder = folder_of(path);
+    fs::create_dir_all(folder)?;
+    // Not `tempfile_in`: its files are private to their owner, and other users read ours.
+    let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).make_in(folder, |path| File::create_new(path))?;
+    let mut writer = BufWriter::new(file.as_file());
+    fill(&mut writer)?;
+    writer.into_inner().map_err(|failure| failure.into_error())?.sync_all()?;
+    Ok(file)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,21 @@
+//! Finds named entities in Kafka text and keeps learning. `docs/architecture.md` is the map.
+//!
+//! The product's surface is its command line, settings and records, so the library exports only [`main`].
+
+mod archive;
+mod cli;
+mod corpus;
+mod demo;
+mod durable;
+mod http;
+mod kb;
+mod kernels;
+mod learn;
+mod model;
+mod records;
+mod settings;
+mod stream;
+mod tag;
+mod text;
+
+pub use cli::main;

@@ -1,0 +1,64 @@
+//! The seam around the model: texts in, scored spans out, and no tensor in sight.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::text::ByteSpan;
+
+pub trait Scorer: Send + Sync {
+    fn version(&self) -> &str;
+
+    /// The entity types, in the order of [`ScoredSpan::probabilities`].
+    fn types(&self) -> &[String];
+
+    /// One answer per query, in order. Uses all cores.
+    fn score(&self, queries: &[Query]) -> Result<Vec<Scored>>;
+}
+
+pub struct Query<'a> {
+    pub text: &'a str,
+    /// Spans to report however unlikely, sorted. One that is too long or cuts a word has no score.
+    pub wanted: &'a [ByteSpan],
+}
+
+#[derive(Debug, Default)]
+pub struct Scored {
+    /// The wanted spans and all that may be entities, sorted. They may overlap.
+    pub spans: Vec<ScoredSpan>,
+    /// The encoder's tokens for this text, with the overlap of windows counted once.
+    pub tokens: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScoredSpan {
+    pub span: ByteSpan,
+    /// One for each type. What they leave of 1 is the chance of "no entity".
+    pub probabilities: Vec<f32>,
+}
+
+impl ScoredSpan {
+    /// The likeliest type and its probability, if that beats "no entity".
+    pub fn entity(&self) -> Option<(usize, f32)> {
+        let no_entity = 1.0 - self.probabilities.iter().sum::<f32>();
+        let best = self.probabilities.iter().copied().enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
+        best.filter(|&(_, probability)| probability > no_entity)
+    }
+}
+
+/// Keeps items from the best score down, skipping overlaps, and returns them in text order.
+pub fn keep_best<T>(mut items: Vec<T>, place: impl Fn(&T) -> (ByteSpan, f32)) -> Vec<T> {
+    items.sort_by(|a, b| {
+        let ((a, a_score), (b, b_score)) = (place(a), place(b));
+        b_score.total_cmp(&a_score).then(a.start.cmp(&b.start)).then(b.end.cmp(&a.end))
+    });
+    let mut kept = BTreeMap::new();
+    for item in items {
+        let (span, _) = place(&item);
+        let before_end = kept.range(..span.end).next_back();
+        if before_end.is_none_or(|(_, other)| !place(other).0.overlaps(span)) {
+            kept.insert(span.start, item);
+        }
+    }
+    kept.into_values().collect()
+}
