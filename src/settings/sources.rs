@@ -1,0 +1,84 @@
+//! Merges the file and the environment into one table.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::{Settings, UsageError, properties};
+
+const PREFIX: &str = "SPANSTREAM__";
+
+pub fn read_file(path: &Path) -> Result<Table, UsageError> {
+    let table = std::fs::read_to_string(path).map_err(|error| error.to_string()).and_then(|text| parse_toml(&text));
+    table.map_err(|reason| UsageError(format!("cannot read the settings in {}: {reason}", path.display())))
+}
+
+pub fn parse_toml(text: &str) -> Result<Table, String> {
+    // The parser's own report quotes the line, which may hold a password.
+    let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
+        format!("line {line}: {}", error.message())
+    })?;
+    if let Some(Value::Table(properties)) = table.get_mut("kafka").and_then(|kafka| kafka.get_mut("properties")) {
+        *properties = properties::flatten(std::mem::take(properties));
+    }
+    Ok(table)
+}
+
+pub fn parse(table: Table) -> Result<Settings, String> {
+    serde_path_to_error::deserialize(table).map_err(|error| format!("{}: {}", error.path(), error.inner().message()))
+}
+
+pub fn variables() -> Result<Vec<(String, String)>, UsageError> {
+    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
+    all.filter(|(name, _)| name.starts_with(PREFIX))
+        .map(|(name, value)| match value.into_string() {
+            Ok(value) => Ok((name, value)),
+            Err(_) => Err(UsageError(format!("{name} is not valid UTF-8"))),
+        })
+        .collect()
+}
+
+/// Sets the key that the variable names, reading `text` in the first way that the key accepts.
+pub fn apply_variable(table: &mut Table, name: &str, text: &str) -> Result<(), UsageError> {
+    let refuse = |reason: &str| UsageError(format!("{name}: {reason}"));
+    let lower = name.strip_prefix(PREFIX).unwrap_or(name).to_lowercase();
+    let path: Vec<String> = match lower.strip_prefix("kafka__properties__") {
+        Some(property) => vec!["kafka".into(), "properties".into(), property.replace("__", ".").replace('_', ".")],
+        None => lower.split("__").map(String::from).collect(),
+    };
+    if path.len() < 2 {
+        return Err(refuse("expected the form SPANSTREAM__SECTION__KEY"));
+    }
+    let try_alone = |value: &Value| {
+        let mut alone = Table::new();
+        set(&mut alone, &path, value.clone());
+        parse(alone).map(drop)
+    };
+    let string = Value::from(text);
+    let literal = text.parse::<Value>().ok();
+    let list = Value::from(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>());
+    let value = match try_alone(&string) {
+        Ok(()) => string,
+        Err(reason) => match literal {
+            Some(literal) => try_alone(&literal).map(|()| literal).map_err(|reason| refuse(&reason))?,
+            None => try_alone(&list).map(|()| list).map_err(|_| refuse(&reason))?,
+        },
+    };
+    set(table, &path, value);
+    Ok(())
+}
+
+/// Leaves a section that is not a table as it is, for [`parse`] to refuse.
+fn set(table: &mut Table, path: &[String], value: Value) {
+    match path {
+        [] => {}
+        [key] => drop(table.insert(key.clone(), value)),
+        [section, rest @ ..] => {
+            if let Value::Table(inner) = table.entry(section).or_insert_with(|| Table::new().into()) {
+                set(inner, rest, value);
+            }
+        }
+    }
+}
