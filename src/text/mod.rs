@@ -1,6 +1,16 @@
-//! Folding, words and offset units. Knows nothing of the rest of the crate.
+//! Lines, words, folding and offset units. Knows nothing of the rest of the crate.
+
+mod fold;
+mod lines;
+mod offsets;
+mod words;
 
 use serde::{Deserialize, Serialize};
+
+pub use fold::{Folded, readable};
+pub use lines::Lines;
+pub use offsets::{CodePointSpan, Offsets};
+pub use words::words;
 
 /// A range of UTF-8 bytes in the text as received, end exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
