@@ -1,1 +1,11 @@
+//! The wire types, as `schemas/` describes them. Knows nothing of how they are computed.
 //!
+//! Readers accept fields and enumeration values that they do not know.
+
+mod feedback;
+mod ids;
+mod result;
+
+pub use feedback::{AnswerKind, Feedback, InvalidFeedback, Target, string_or_integer};
+pub use ids::{entity_id, entity_place, event_time, result_id};
+pub use result::{Ask, Asked, Candidate, Entity, Origin, Policy, SCHEMA, Source, TagResult};

@@ -1,0 +1,143 @@
+//! What a tagger writes for each input.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// The version of the result's format.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TagResult {
+    pub schema: u32,
+    pub id: String,
+    #[serde(serialize_with = "with_milliseconds")]
+    pub time: DateTime<Utc>,
+    pub source: Source,
+    /// Absent when the settings leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    pub model_version: Option<String>,
+    pub kb_version: Option<String>,
+    pub entities: Vec<Entity>,
+}
+
+/// Where an input came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    /// The input's own id.
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entity {
+    pub id: String,
+    /// In code points, as is `end`.
+    pub start: usize,
+    pub end: usize,
+    pub utf8: [usize; 2],
+    pub utf16: [usize; 2],
+    pub text: String,
+    pub r#type: String,
+    pub score: f32,
+    pub origin: Origin,
+    pub kb_ids: Vec<String>,
+    pub candidates: Vec<Candidate>,
+    pub ask: Ask,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Kb,
+    Model,
+    Both,
+    Feedback,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Origin {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Kb => "kb",
+            Self::Model => "model",
+            Self::Both => "both",
+            Self::Feedback => "feedback",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub r#type: String,
+    pub score: f32,
+}
+
+/// The list of types to show a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    pub policy: Policy,
+    pub types: Vec<Asked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    Top,
+    Uniform,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Policy {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Top => "top",
+            Self::Uniform => "uniform",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Asked {
+    pub r#type: String,
+    /// The chance that this type had of being listed.
+    pub propensity: f32,
+}
+
+fn with_milliseconds<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::Millis, true))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_newer_writers_fields_and_values_are_accepted() {
+        let record = json!({
+            "schema": 1, "id": "r", "time": "2026-05-04T03:02:01Z", "language": "sv",
+            "source": {"topic": "t", "partition": 2, "offset": 9, "cluster": "north"},
+            "entities": [{
+                "id": "e", "start": 0, "end": 3, "utf8": [0, 4], "utf16": [0, 3], "text": "Åre", "type": "LOC",
+                "score": 0.5, "origin": "rule", "kb_ids": [], "candidates": [], "pinned": true,
+                "ask": {"policy": "softmax", "types": []},
+            }],
+        });
+        let result: TagResult = serde_json::from_value(record).unwrap();
+        assert_eq!(result.entities[0].origin.as_str(), "rule");
+        assert_eq!(result.entities[0].ask.policy.as_str(), "softmax");
+
+        let written = serde_json::to_value(&result).unwrap();
+        assert_eq!(written["time"], "2026-05-04T03:02:01.000Z");
+        assert_eq!(written["entities"][0]["origin"], "rule");
+        assert_eq!(written.get("text"), None);
+    }
+}
