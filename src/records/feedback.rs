@@ -110,7 +110,9 @@ impl Feedback {
         self.shown.iter().flatten().try_for_each(|name| check_type("a type in `shown`", name))?;
 
         let (result_id, span) = match (&self.answer, &self.entity) {
-            (Missed, Some(_)) => return invalid("the answer \"missed\" takes `result`, `start` and `end`, not `entity`"),
+            (Missed, Some(_)) => {
+                return invalid("the answer \"missed\" takes `result`, `start` and `end`, not `entity`");
+            }
             (_, Some(entity)) => self.place_of(entity)?,
             (Missed | Retract, None) => self.stated_place()?,
             (_, None) => return invalid(format!("the answer {answer:?} needs `entity`")),

@@ -1,0 +1,184 @@
+use rand::prelude::*;
+
+use super::builder::{Builder, Row};
+use super::*;
+use crate::text::readable;
+
+pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool) -> KnowledgeBase {
+    let mut builder = Builder::new(ignore_case);
+    for [surface, r#type, id] in rows {
+        builder.add(Row { surface, r#type, id }).unwrap();
+    }
+    builder.build().unwrap()
+}
+
+/// Each case is a list of names and a text with `<` and `>` around the expected matches.
+fn check(ignore_case: bool, cases: &[(&[&str], &str)]) {
+    for &(names, marked) in cases {
+        let kb = list(names.iter().map(|&name| [name, "T", ""]), ignore_case);
+        let mut text = marked.replace(['<', '>'], "");
+        for found in kb.find(&text).iter().rev() {
+            text.insert(found.span.end, '>');
+            text.insert(found.span.start, '<');
+        }
+        assert_eq!(text, marked, "{names:?}");
+    }
+}
+
+#[test]
+fn names_match_whole_words() {
+    check(
+        false,
+        &[
+            (&["Ely"], ""),
+            (&[], "Ely"),
+            (&["Ely", "ton"], "Elyse of Bolton, stones, Ely2, <Ely>"),
+            (&["Troms", "land"], "Tromsø Åland <Troms>"),
+            (&["Rene", "e"], "Rene\u{301}e, Rene\u{301}, <Rene>"),
+            (&["Fiat", "Turin"], "<Fiat>'s <Turin>-made car (<Fiat>/<Turin>), <Fiat>’s <Fiat>™"),
+            (&["F", "F#", ".io", "Yahoo!"], "<F#> and <F> # at <.io>. io, <Yahoo!>"),
+            (&["Accra"], "🚀<Accra>🇬🇭 👨\u{200d}🍳 <Accra>❤\u{fe0f}"),
+        ],
+    );
+}
+
+#[test]
+fn the_leftmost_and_then_longest_match_wins() {
+    check(
+        false,
+        &[
+            (&["San Jose", "San Jose Sharks"], "<San Jose> Sharkskin and <San Jose Sharks>"),
+            (&["Port Louis", "Louis Vuitton Cup", "Louis"], "<Port Louis> Vuitton Cup for <Louis>"),
+            (&["a b c d", "b", "c"], "a <b> <c> e"),
+            (&["+"], "<+><+> <+>"),
+        ],
+    );
+}
+
+#[test]
+fn spellings_fold_together() {
+    check(
+        false,
+        &[
+            (&["Curaçao", "Lome\u{301}"], "<Curac\u{327}ao> <Lomé> <Lome\u{301}> Lome curaçao"),
+            (&["O'Hare", "Hawaiʻi"], "<O’Hare> <O'Hare> <Hawai'i>"),
+            (&["Rolls-Royce"], "<Rolls\u{2011}Royce> <Rolls–Royce> Rolls - Royce"),
+            (&["JAL", "ソニー"], "<ＪＡＬ> ＪＡＬＰＡＫ <ｿﾆｰ>"),
+            (&["Tel Aviv"], "<Tel\u{a0}Aviv> <Tel \t Aviv> <Tel\r\nAviv> Tel\n\nAviv TelAviv"),
+            (&["Bremen", "Hal"], "\u{feff}<Bre\u{ad}men>\u{200b} <B\u{2060}remen> Hal\u{ad}le"),
+        ],
+    );
+}
+
+#[test]
+fn case_can_be_ignored() {
+    check(
+        true,
+        &[
+            (&["Meißen"], "Maße: <MEISSEN> <meißen> <MEIẞEN>"),
+            (&["İznik", "Aydın"], "İŞ <İZNİK> <iznik> <AYDIN>"),
+            (&["Βόλος"], "<ΒΌΛΟΣ> <βόλος>"),
+            (&["Chad"], "<CHAD> <ｃｈａｄ> chador"),
+        ],
+    );
+}
+
+#[test]
+fn unspaced_scripts_match_at_any_character() {
+    check(
+        false,
+        &[
+            (&["京都", "大阪", "京都駅"], "<京都><大阪>3泊、<京都駅>へ"),
+            (&["Lego"], "買<Lego>とLegoland、<Lego>가"),
+            (&["广州", "深 圳", "4S店"], "<广 州>到<深圳>的<4S 店>"),
+            (&["ภูเก็ต", "ก"], "ไป<ภูเก็ต>กัน"),
+        ],
+    );
+}
+
+#[test]
+fn length_hides_nothing() {
+    let long_word = format!("{} <Ely>", "Ely".repeat(10_000));
+    let long_text = format!("{}<Isle of Ely>", "Isle of ".repeat(2_000));
+    check(false, &[(&["Ely"], &long_word), (&["Isle of Ely", "Ely"], &long_text)]);
+}
+
+#[test]
+fn a_name_has_all_the_types_and_ids_of_its_rows() {
+    let rows = [
+        ["Chelsea", "PER", "p"],
+        ["Chelsea", "ORG", ""],
+        ["CHELSEA", "LOC", "q"],
+        ["Chelsea", "PER", "q"],
+        ["Chelsea", "PER", "p"],
+        ["Fulham", "AREA", ""],
+    ];
+    let kb = list(rows, true);
+    let found = kb.find("chelsea v fulham");
+    assert_eq!((found[0].types(), found[0].ids()), (vec!["LOC", "ORG", "PER"], vec!["p", "q"]));
+    assert_eq!((found[1].types(), found[1].ids()), (vec!["AREA"], vec![]));
+    assert_eq!(kb.types(), ["AREA", "LOC", "ORG", "PER"]);
+}
+
+#[test]
+fn the_version_follows_the_content() {
+    let (a, b) = (["a", "X", "1"], ["b", "Y", ""]);
+    let version = |rows: &[[&str; 3]], ignore_case| list(rows.iter().copied(), ignore_case).version;
+    assert_eq!(version(&[a, b], false), version(&[b, a, b], false));
+    assert_ne!(version(&[a, b], false), version(&[a, b], true));
+    for changed in [["c", "Y", ""], ["b", "Z", ""], ["b", "Y", "2"]] {
+        assert_ne!(version(&[a, b], false), version(&[a, changed], false));
+    }
+    assert_eq!(version(&[], false), None);
+}
+
+/// Compares every run of words with every name. Its case and space rules hold only for the test's alphabet.
+fn find_slowly<'a>(rows: &[(String, &'a str)], text: &str, ignore_case: bool) -> Vec<(ByteSpan, Vec<&'a str>)> {
+    let plain = |text: &str| {
+        let text = readable(text).split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = text.replace(" 山", "山").replace("山 ", "山");
+        if ignore_case { text.to_lowercase().replace('ß', "ss") } else { text }
+    };
+    let names: Vec<_> = rows.iter().map(|(name, r#type)| (plain(name), *r#type)).collect();
+    let words = words(text);
+    let mut found: Vec<(ByteSpan, Vec<&str>)> = Vec::new();
+    for (index, first) in words.iter().enumerate() {
+        for last in words[index..].iter().rev() {
+            let span = ByteSpan { start: first.start, end: last.end };
+            let run = plain(span.of(text));
+            let mut types: Vec<_> = names.iter().filter(|(name, _)| *name == run).map(|row| row.1).collect();
+            types.sort_unstable();
+            types.dedup();
+            if !types.is_empty() && !found.iter().any(|(taken, _)| taken.overlaps(span)) {
+                found.push((span, types));
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn agrees_with_a_slow_matcher() {
+    const PIECES: &[&str] =
+        &["a", "A", "ａ", "é", "e\u{301}", "ß", "SS", " ", " ", " ", "\u{a0}", "-", "'", "’", "山", "\u{ad}", "🙂"];
+    let mut matches = 0;
+    for seed in 0..500 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let pieces: Vec<_> = (0..rng.random_range(5..30)).map(|_| *PIECES.choose(&mut rng).unwrap()).collect();
+        // Names cut from the text overlap and end inside words far more often than random ones would.
+        let rows: Vec<_> = (0..8)
+            .map(|_| {
+                let start = rng.random_range(0..pieces.len());
+                let end = pieces.len().min(start + rng.random_range(1..6));
+                (pieces[start..end].concat(), *["X", "Y"].choose(&mut rng).unwrap())
+            })
+            .filter(|(name, _)| !words(name).is_empty())
+            .collect();
+        let (text, ignore_case) = (pieces.concat(), rng.random());
+        let kb = list(rows.iter().map(|(name, r#type)| [name.as_str(), r#type, ""]), ignore_case);
+        let found: Vec<_> = kb.find(&text).iter().map(|found| (found.span, found.types())).collect();
+        assert_eq!(found, find_slowly(&rows, &text, ignore_case), "seed {seed}: {rows:?} in {text:?}");
+        matches += found.len();
+    }
+    assert!(matches > 500, "only {matches} matches were compared");
+}
