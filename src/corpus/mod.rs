@@ -1,1 +1,108 @@
-//!
+//! Text files: plain lines, JSON Lines and CoNLL columns. Knows nothing of what the texts are for.
+
+mod conll;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use crate::records::string_or_integer;
+use crate::text::{ByteSpan, Lines};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// One text on each line
+    Lines,
+    /// One JSON object on each line, with `text` and optionally `id`
+    Jsonl,
+    /// One token on each line, and an empty line after each sentence
+    Conll,
+}
+
+impl Format {
+    fn of(path: &Path) -> Self {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("jsonl" | "ndjson" | "json") => Self::Jsonl,
+            Some("conll" | "iob" | "bio") => Self::Conll,
+            _ => Self::Lines,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Text {
+    #[serde(default, deserialize_with = "string_or_integer")]
+    pub id: Option<String>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Labelled {
+    pub text: String,
+    /// In text order, with their types.
+    pub entities: Vec<(ByteSpan, String)>,
+}
+
+/// Yields each text as soon as it has been read.
+pub struct Texts {
+    lines: Lines,
+    format: Format,
+}
+
+impl Texts {
+    pub fn new(lines: Lines, format: Format) -> Self {
+        Self { lines, format }
+    }
+
+    /// Without a format, the file's extension decides.
+    pub fn open(path: &Path, format: Option<Format>) -> Result<Self> {
+        Ok(Self::new(Lines::open(path)?, format.unwrap_or_else(|| Format::of(path))))
+    }
+
+    fn read(&mut self) -> Result<Option<Text>> {
+        let text = match self.format {
+            Format::Lines => self.lines.read()?,
+            Format::Conll => conll::read_text(&mut self.lines)?,
+            Format::Jsonl => return read_json(&mut self.lines),
+        };
+        Ok(text.map(|text| Text { id: None, text }))
+    }
+}
+
+impl Iterator for Texts {
+    type Item = Result<Text>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+pub fn read_texts(path: &Path, format: Option<Format>) -> Result<Vec<Text>> {
+    Texts::open(path, format)?.collect()
+}
+
+/// Reads CoNLL columns, whatever the file's extension.
+pub fn read_labelled(path: &Path) -> Result<Vec<Labelled>> {
+    let mut lines = Lines::open(path)?;
+    std::iter::from_fn(|| conll::read_labelled(&mut lines).transpose()).collect()
+}
+
+fn read_json(lines: &mut Lines) -> Result<Option<Text>> {
+    while let Some(line) = lines.read()? {
+        if line.trim().is_empty() {
+            continue;
+        }
+        if !line.trim_start().starts_with('{') {
+            return Err(lines.error("expected a JSON object with a `text` field, on one line"));
+        }
+        let value: serde_json::Value = serde_json::from_str(&line).map_err(|error| {
+            // The parser counts lines from the start of this one.
+            lines.error(format!("not valid JSON: {}", error.to_string().replace("at line 1 column", "at column")))
+        })?;
+        return serde_path_to_error::deserialize(value).map(Some).map_err(|error| lines.error(error));
+    }
+    Ok(None)
+}
