@@ -89,19 +89,32 @@ impl Layout {
         if width == 0 || (is_named(row.surface, "surface") && is_named(row.r#type, "type")) {
             return Ok(None);
         }
-        // An open quote swallows the rows after it. Only a column of notes may span lines.
-        let spans_lines = |cell: &str| cell.contains('\n');
-        let unclosed = record.iter().any(spans_lines) && written.matches('"').count() % 2 == 1;
-        ensure!(
-            !unclosed && ![row.surface, row.r#type, row.id].into_iter().any(spans_lines),
-            "a quote is not closed on its line; inside a quoted cell, write a quote as \"\""
-        );
+        if self.dialect.quoting && written.contains('"') {
+            check_quotes(record, &row, written)?;
+        }
         if width > self.width {
             let advice = if self.dialect.quoting { "; put quotes around a name that holds the separator" } else { "" };
             bail!("the row has {width} cells, but the header has {}{advice}", self.width);
         }
         Ok(Some(row))
     }
+}
+
+/// The CSV reader makes some record of any quoting, so this catches those that cannot be what the writer meant.
+fn check_quotes(record: &StringRecord, row: &Row, written: &str) -> Result<()> {
+    // An open quote swallows the rows after it. Only a column of notes may span lines.
+    let spans_lines = |cell: &str| cell.contains('\n');
+    let cells = [row.surface, row.r#type, row.id];
+    let unclosed = record.iter().any(spans_lines) && written.matches('"').count() % 2 == 1;
+    ensure!(!unclosed && !cells.into_iter().any(spans_lines), "a quote is not closed on its line");
+
+    let lost_quotes = |cell: &str| !written.contains(cell) && !written.contains(&cell.replace('"', "\"\""));
+    let opened_late = |cell: &str| cell.starts_with(' ') && cell.trim_start().starts_with('"');
+    ensure!(
+        !cells.into_iter().any(lost_quotes) && !record.iter().any(opened_late),
+        "quotes must enclose a whole cell, with no space before them; inside them, write a quote as \"\""
+    );
+    Ok(())
 }
 
 fn is_named(cell: &str, name: &str) -> bool {
@@ -150,6 +163,8 @@ mod tests {
             ("surface,type\n\u{200b},LOC\n", "line 2: the surface is empty"),
             ("surface,type\nParis, Texas,LOC\n", "line 2: the row has 3 cells, but the header has 2; put quotes"),
             ("surface,type\n\"Bergen,LOC\nBodø\",LOC\n", "line 2: a quote is not closed"),
+            ("surface,type\n\"Ole\" Bull,PER\n", "line 2: quotes must enclose a whole cell"),
+            ("surface,type\nBergen, \"LOC\"\n", "line 2: quotes must enclose a whole cell"),
             ("surface,type,note\nBergen,LOC,\"wet\nBodø,LOC,cold\n", "line 2: a quote is not closed"),
         ];
         for (file, expected) in cases {

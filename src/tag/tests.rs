@@ -3,7 +3,7 @@ use std::sync::{Barrier, LazyLock};
 
 use super::*;
 use crate::model::{Scored, ScoredSpan};
-use crate::records::{Origin, Policy};
+use crate::records::Policy;
 
 static TYPES: LazyLock<[String; 4]> = LazyLock::new(|| ["LOC", "MISC", "ORG", "PER"].map(String::from));
 
