@@ -1,0 +1,183 @@
+//! The steps between products, on one row at a time, written so that the compiler turns them into vector code.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use multiversion::multiversion;
+
+const LANES: usize = 16;
+/// Adding this leaves a small number's nearest integer in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// The low 16 bits are those of the integer nearest to `x`. Unlike `as`, this does not saturate, and vectorises.
+#[inline(always)]
+pub(super) fn round_to_bits(x: f32) -> u32 {
+    (x + ROUNDER).to_bits()
+}
+
+#[inline(always)]
+pub(super) fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            sums[lane] += term(a[lane], b[lane]);
+        }
+    }
+    a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).chain(sums).sum()
+}
+
+/// The least and the greatest value.
+#[inline(always)]
+pub(super) fn extremes(values: &[f32]) -> (f32, f32) {
+    let (lesser, greater) = (|a: f32, b: f32| if a < b { a } else { b }, |a: f32, b: f32| if a > b { a } else { b });
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let (mut least, mut most) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
+    for chunk in chunks {
+        for lane in 0..LANES {
+            least[lane] = lesser(least[lane], chunk[lane]);
+            most[lane] = greater(most[lane], chunk[lane]);
+        }
+    }
+    let least = rest.iter().copied().chain(least).fold(f32::INFINITY, lesser);
+    (least, rest.iter().copied().chain(most).fold(f32::NEG_INFINITY, greater))
+}
+
+/// `eˣ` for `x ≤ 0`, as a power of two times the series of the remainder. It stays clear of slow subnormal numbers.
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    let x = if x < -50.0 { -50.0 } else { x };
+    let rounded = x * LOG2_E + ROUNDER;
+    let r = x - (rounded - ROUNDER) * std::f32::consts::LN_2;
+    let series =
+        1.0 + r * (1.0 + r * (1.0 / 2.0 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
+    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
+}
+
+/// The normal distribution's Φ(x) and density, by formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+fn normal(x: f32) -> (f32, f32) {
+    let bell = exp(-0.5 * x * x);
+    let t = 1.0 / (1.0 + 0.327_591_1 * FRAC_1_SQRT_2 * x.abs());
+    let tail =
+        0.5 * bell * t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
+    (if x < 0.0 { tail } else { 1.0 - tail }, 0.398_942_3 * bell)
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn gelu(x: &[f32], out: &mut [f32]) {
+    for (out, &x) in out.iter_mut().zip(x) {
+        *out = x * normal(x).0;
+    }
+}
+
+/// Turns the gradient of GELU's output into that of its input `x`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn gelu_backward(x: &[f32], gradient: &mut [f32]) {
+    for (gradient, &x) in gradient.iter_mut().zip(x) {
+        let (below, density) = normal(x);
+        *gradient *= below + x * density;
+    }
+}
+
+/// `x = tanh(x + a + b + c)`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn add_and_tanh(x: &mut [f32], a: &[f32], b: &[f32], c: &[f32]) {
+    for ((x, a), (b, c)) in x.iter_mut().zip(a).zip(b.iter().zip(c)) {
+        let sum = *x + a + b + c;
+        let decay = exp(-2.0 * sum.abs());
+        *x = ((1.0 - decay) / (1.0 + decay)).copysign(sum);
+    }
+}
+
+/// Softmax of each row of `width` values.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn softmax(rows: &mut [f32], width: usize) {
+    for row in rows.chunks_exact_mut(width) {
+        let (_, most) = extremes(row);
+        row.iter_mut().for_each(|x| *x -= most);
+    }
+    // One run over all rows, since each is too short to fill the vectors.
+    rows.iter_mut().for_each(|x| *x = exp(*x));
+    for row in rows.chunks_exact_mut(width) {
+        let share = 1.0 / sum_of(row, row, |x, _| x);
+        row.iter_mut().for_each(|x| *x *= share);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Norm<'a> {
+    pub weight: &'a [f32],
+    pub bias: &'a [f32],
+    pub epsilon: f32,
+}
+
+/// The mean, and the inverse of the deviation.
+#[inline(always)]
+fn moments(x: &[f32], epsilon: f32) -> (f32, f32) {
+    let mean = sum_of(x, x, |x, _| x) / x.len() as f32;
+    (mean, 1.0 / (sum_of(x, x, |x, _| (x - mean) * (x - mean)) / x.len() as f32 + epsilon).sqrt())
+}
+
+/// `x = layer_norm(x + added)`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn add_and_norm(x: &mut [f32], added: &[f32], norm: Norm) {
+    x.iter_mut().zip(added).for_each(|(x, added)| *x += added);
+    let (mean, gain) = moments(x, norm.epsilon);
+    for (x, (weight, bias)) in x.iter_mut().zip(norm.weight.iter().zip(norm.bias)) {
+        *x = (*x - mean) * gain * weight + bias;
+    }
+}
+
+/// Turns the gradient of a layer norm's output into that of its input `x`, and adds this row's share to the weight's.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn norm_backward(x: &[f32], norm: Norm, gradient: &mut [f32], weight_gradient: &mut [f32]) {
+    let (mean, gain) = moments(x, norm.epsilon);
+    for ((gradient, x), (weight_gradient, weight)) in
+        gradient.iter_mut().zip(x).zip(weight_gradient.iter_mut().zip(norm.weight))
+    {
+        *weight_gradient += *gradient * (x - mean) * gain;
+        *gradient *= weight;
+    }
+    let shift = sum_of(gradient, x, |gradient, _| gradient) / x.len() as f32;
+    let tilt = sum_of(gradient, x, |gradient, x| gradient * (x - mean) * gain) / x.len() as f32;
+    for (gradient, x) in gradient.iter_mut().zip(x) {
+        *gradient = (*gradient - shift - (x - mean) * gain * tilt) * gain;
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn column_sums(rows: &[f32], width: usize) -> Vec<f32> {
+    let mut sums = vec![0.0; width];
+    for row in rows.chunks_exact(width) {
+        sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x);
+    }
+    sums
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{assert_close, random};
+    use super::*;
+
+    // GELU, layer norm and their gradients are compared with candle's in `model::ops`.
+
+    #[test]
+    fn tanh_agrees_with_the_standard_one_even_far_out() {
+        let sums: Vec<f32> = random(101, 1).iter().map(|x| 6.0 * x).chain([0.0, 300.0, -300.0]).collect();
+        let (mut x, zeros) = (sums.clone(), vec![0.0; sums.len()]);
+        add_and_tanh(&mut x, &sums, &zeros, &zeros);
+        assert_close(&x, &sums.iter().map(|x| (2.0 * x).tanh()).collect::<Vec<_>>(), 1e-6, "tanh");
+    }
+
+    #[test]
+    fn softmax_agrees_with_its_definition_on_large_values() {
+        let logits: Vec<f32> = random(3 * 37, 1).iter().map(|x| 500.0 + 40.0 * x).collect();
+        let plain = |row: &[f32]| {
+            let total: f64 = row.iter().map(|&x| f64::from(x).exp()).sum();
+            row.iter().map(|&x| (f64::from(x).exp() / total) as f32).collect::<Vec<_>>()
+        };
+        let mut rows = logits.clone();
+        softmax(&mut rows, 37);
+        assert_close(&rows, &logits.chunks(37).flat_map(plain).collect::<Vec<_>>(), 1e-5, "softmax");
+    }
+}
