@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 /// Starts the name of anything still being written, so that no reader's glob matches it.
@@ -27,6 +29,33 @@ pub fn create(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<
         Err(failure) => Err(failure.error.into()),
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[derive(Serialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// Writes a JSON object, with the version of its format as the field `format`.
+pub fn write_versioned(path: &Path, format: u32, content: &impl Serialize) -> Result<()> {
+    replace(path, |file| Ok(serde_json::to_writer_pretty(file, &Versioned { format, content })?))
+}
+
+/// Reads what [`write_versioned`] wrote, and refuses any other format before looking at the rest.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let read = || {
+        let json = fs::read(path)?;
+        let found = serde_json::from_slice::<Header>(&json)?.format;
+        ensure!(found == format, "it has format {found}, and this spanstream reads format {format}: upgrade it");
+        Ok(serde_json::from_slice(&json)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Flushes a file, or a folder's list of names, to the disk.

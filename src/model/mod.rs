@@ -1,5 +1,32 @@
 //! The span model: encoders, head, decoding and model files. Knows nothing of Kafka.
 
+mod fast;
+mod files;
+mod hub;
+mod network;
+mod ops;
+mod options;
+mod passages;
+mod pretrained;
 mod scorer;
+mod serving;
+mod shape;
+mod store;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod weights;
 
+pub use files::{Card, Definition, Gate, Snapshot};
+pub use hub::fetch_encoder;
+pub use network::{Dropout, Network};
+pub use ops::Ops;
+pub use options::Options;
+pub use passages::{Batch, Passage, WordSpan};
+pub use pretrained::load_encoder;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, keep_best};
+pub use serving::Model;
+pub use shape::{CLASS_LAYERS, NO_ENTITY};
+pub use store::{ModelStore, load};
+pub use weights::{Weights, read_values, write_values};

@@ -1,0 +1,114 @@
+//! One model as a folder: `card.json`, `tokenizer.json` and `weights.safetensors`.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::passages::Splitter;
+use super::shape::Shape;
+use super::{Passage, Weights};
+use crate::durable;
+
+const FORMAT: u32 = 1;
+pub(super) const CARD: &str = "card.json";
+const TOKENIZER: &str = "tokenizer.json";
+const WEIGHTS: &str = "weights.safetensors";
+
+/// All of a model but its weights.
+#[derive(Clone)]
+pub struct Definition {
+    pub encoder: String,
+    pub shape: Shape,
+    pub types: Vec<String>,
+    tokenizer_json: Arc<str>,
+    pub(super) splitter: Arc<Splitter>,
+}
+
+impl Definition {
+    pub(super) fn new(encoder: String, shape: Shape, types: Vec<String>, tokenizer_json: String) -> Result<Self> {
+        let splitter = Arc::new(Splitter::new(&tokenizer_json, &shape)?);
+        Ok(Self { encoder, shape, types, tokenizer_json: tokenizer_json.into(), splitter })
+    }
+
+    pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
+        self.splitter.split(text)
+    }
+
+    pub fn class_of(&self, r#type: &str) -> Option<usize> {
+        self.types.iter().position(|known| known == r#type).map(|index| index + 1)
+    }
+}
+
+/// Where a model came from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Card {
+    /// Texts learned from, with each replay counted.
+    pub texts: u64,
+    pub steps: u64,
+    pub gate: Option<Gate>,
+    /// The version that it had before `model import`.
+    pub imported_from: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gate {
+    /// F1 of the model alone against its own training labels on recent texts, from 0 to 100.
+    pub agreement: f32,
+    pub passed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CardFile {
+    pub version: String,
+    created: DateTime<Utc>,
+    encoder: String,
+    types: Vec<String>,
+    #[serde(flatten)]
+    pub card: Card,
+    shape: Shape,
+    weights_checksum: String,
+}
+
+impl CardFile {
+    pub fn read(folder: &Path) -> Result<Self> {
+        durable::read_versioned(&folder.join(CARD), FORMAT)
+    }
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub definition: Definition,
+    pub weights: Weights,
+    pub card: Card,
+}
+
+impl Snapshot {
+    /// Fills `folder` and returns the version, which adds part of a checksum to `number` to tell stores apart.
+    pub fn write(&self, folder: &Path, number: u64) -> Result<String> {
+        let Definition { encoder, shape, types, tokenizer_json, .. } = self.definition.clone();
+        durable::replace(&folder.join(TOKENIZER), |file| Ok(file.write_all(tokenizer_json.as_bytes())?))?;
+        let weights_checksum = self.weights.write(&folder.join(WEIGHTS))?;
+        let version = format!("{number:06}-{}", &weights_checksum[..8]);
+        let file =
+            CardFile { version, created: Utc::now(), encoder, types, card: self.card.clone(), shape, weights_checksum };
+        durable::write_versioned(&folder.join(CARD), FORMAT, &file)?;
+        Ok(file.version)
+    }
+
+    /// The model in `folder`, and its version.
+    pub fn read(folder: &Path) -> Result<(Self, String)> {
+        let read = || {
+            let file = CardFile::read(folder)?;
+            let weights = Weights::read(&folder.join(WEIGHTS), Some(&file.weights_checksum))?;
+            file.shape.check(&weights, file.types.len())?;
+            let tokenizer = fs::read_to_string(folder.join(TOKENIZER)).context(TOKENIZER)?;
+            let definition = Definition::new(file.encoder, file.shape, file.types, tokenizer)?;
+            anyhow::Ok((Self { definition, weights, card: file.card }, file.version))
+        };
+        read().with_context(|| format!("cannot load the model in {}", folder.display()))
+    }
+}

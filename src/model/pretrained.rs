@@ -1,0 +1,145 @@
+//! Reads a BERT, RoBERTa or DistilBERT checkpoint into our own names, and gives it a new span head.
+
+use std::fs;
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::{DType, Device, Tensor};
+use rand::Rng;
+use serde::Deserialize;
+
+use super::shape::Shape;
+use super::{Definition, Weights, fetch_encoder};
+
+const SPAN_WIDTH: usize = 256;
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(alias = "n_layers")]
+    num_hidden_layers: usize,
+    #[serde(alias = "n_heads")]
+    num_attention_heads: usize,
+    #[serde(alias = "activation")]
+    hidden_act: Option<String>,
+    layer_norm_eps: Option<f32>,
+    pad_token_id: Option<usize>,
+    position_embedding_type: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    Bert,
+    Roberta,
+    DistilBert,
+}
+
+impl Family {
+    /// A layer's prefix, then the checkpoint's names of Q, K and V and of the parts in [`OUR_PARTS`].
+    fn names(self) -> (&'static str, [&'static str; 3], [&'static str; 5]) {
+        match self {
+            Self::Bert | Self::Roberta => (
+                "encoder.layer",
+                ["attention.self.query", "attention.self.key", "attention.self.value"],
+                [
+                    "attention.output.dense",
+                    "attention.output.LayerNorm",
+                    "intermediate.dense",
+                    "output.dense",
+                    "output.LayerNorm",
+                ],
+            ),
+            Self::DistilBert => (
+                "transformer.layer",
+                ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+                ["attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"],
+            ),
+        }
+    }
+}
+
+const OUR_PARTS: [&str; 5] = ["mix", "mix_norm", "up", "down", "down_norm"];
+
+/// A model with no types yet, on the encoder that a folder or a hub name gives.
+pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Result<(Definition, Weights)> {
+    let [config, tokenizer, checkpoint] = fetch_encoder(name)?;
+    let (family, config) =
+        read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
+    let mut load = || {
+        let mut weights = rename(family, &config, &Weights::read(&checkpoint, None)?)?;
+        let (vocabulary, width) = weights.get("embeddings.words")?.dims2()?;
+        let shape = Shape {
+            vocabulary,
+            positions: weights.get("embeddings.positions")?.dim(0)?,
+            layers: config.num_hidden_layers,
+            width,
+            heads: config.num_attention_heads,
+            inner_width: weights.get("layers.0.up.weight")?.dim(0)?,
+            norm_epsilon: config.layer_norm_eps.unwrap_or(1e-12),
+            span_width: SPAN_WIDTH,
+            max_span_words,
+        };
+        for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("head.")) {
+            // The span's state sums three products, so each starts smaller than a lone layer would.
+            let bound = 0.5 / (dimensions[dimensions.len() - 1] as f32).sqrt();
+            let values = (0..dimensions.iter().product()).map(|_| rng.random_range(-bound..bound)).collect();
+            weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
+        }
+        shape.check(&weights, 0)?;
+        anyhow::Ok((Definition::new(name.to_owned(), shape, Vec::new(), fs::read_to_string(&tokenizer)?)?, weights))
+    };
+    load().with_context(|| format!("cannot use the encoder {name}"))
+}
+
+fn read_config(json: &[u8]) -> Result<(Family, Config)> {
+    let config: serde_json::Value = serde_json::from_slice(json)?;
+    let family = match config["model_type"].as_str().unwrap_or("bert") {
+        "bert" => Family::Bert,
+        "roberta" | "xlm-roberta" | "camembert" => Family::Roberta,
+        "distilbert" => Family::DistilBert,
+        other => bail!("its model_type is {other:?}, and only BERT, RoBERTa and DistilBERT encoders are supported"),
+    };
+    let config: Config = serde_json::from_value(config)?;
+    let activation = config.hidden_act.as_deref().unwrap_or("gelu");
+    ensure!(activation == "gelu", "its activation is {activation:?}, and only \"gelu\" is supported");
+    let positions = config.position_embedding_type.as_deref().unwrap_or("absolute");
+    ensure!(positions == "absolute", "its position embeddings are {positions:?}, and only \"absolute\" is supported");
+    Ok((family, config))
+}
+
+fn rename(family: Family, config: &Config, checkpoint: &Weights) -> Result<Weights> {
+    const WORDS: &str = "embeddings.word_embeddings.weight";
+    // A checkpoint with a task's head puts the encoder under a name such as `bert.`.
+    let prefix = checkpoint.0.keys().find_map(|name| name.strip_suffix(WORDS)).unwrap_or("");
+    let get = |name: &str| {
+        let name = format!("{prefix}{name}");
+        let older = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta");
+        anyhow::Ok(checkpoint.get(&older).or_else(|_| checkpoint.get(&name))?.to_dtype(DType::F32)?)
+    };
+
+    let mut positions = get("embeddings.position_embeddings.weight")?;
+    if family == Family::Roberta {
+        // RoBERTa counts positions from just after its padding token's id.
+        let first = config.pad_token_id.unwrap_or(1) + 1;
+        positions = positions.narrow(0, first, positions.dim(0)?.saturating_sub(first))?;
+    }
+    if family != Family::DistilBert {
+        // Every token is of the first segment, so that embedding is a constant.
+        positions = positions.broadcast_add(&get("embeddings.token_type_embeddings.weight")?.get(0)?)?;
+    }
+    let mut weights = Weights::default();
+    weights.insert("embeddings.words", get(WORDS)?);
+    weights.insert("embeddings.positions", positions);
+
+    let (layers, qkv, parts) = family.names();
+    for kind in ["weight", "bias"] {
+        weights.insert(format!("embeddings.norm.{kind}"), get(&format!("embeddings.LayerNorm.{kind}"))?);
+        for n in 0..config.num_hidden_layers {
+            let get = |part: &str| get(&format!("{layers}.{n}.{part}.{kind}"));
+            weights
+                .insert(format!("layers.{n}.qkv.{kind}"), Tensor::cat(&[get(qkv[0])?, get(qkv[1])?, get(qkv[2])?], 0)?);
+            for (ours, theirs) in OUR_PARTS.into_iter().zip(parts) {
+                weights.insert(format!("layers.{n}.{ours}.{kind}"), get(theirs)?);
+            }
+        }
+    }
+    Ok(weights)
+}
