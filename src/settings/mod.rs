@@ -28,6 +28,9 @@ pub struct Settings {
     pub archive: Archive,
     pub feedback: Feedback,
     pub http: Http,
+    pub tagger: crate::tag::Options,
+    pub model: crate::model::Options,
+    pub trainer: crate::learn::Options,
 }
 
 impl Settings {
@@ -53,7 +56,10 @@ impl Settings {
         self.store.validate()?;
         self.archive.validate()?;
         self.feedback.validate()?;
-        self.http.validate()
+        self.http.validate()?;
+        self.tagger.validate()?;
+        self.model.validate()?;
+        self.trainer.validate()
     }
 }
 

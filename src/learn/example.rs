@@ -1,0 +1,93 @@
+//! What the trainer learns from.
+
+use serde::{Deserialize, Serialize};
+
+use crate::kb::KnowledgeBase;
+use crate::text::ByteSpan;
+
+/// A text with distant labels.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Example {
+    /// The id of the text's result.
+    pub id: String,
+    pub time_ms: i64,
+    pub text: String,
+    pub labels: Vec<Label>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Label {
+    pub span: ByteSpan,
+    /// The span is of one of these.
+    pub types: Vec<String>,
+}
+
+impl Example {
+    pub fn from_list(id: String, time_ms: i64, text: String, kb: &KnowledgeBase) -> Self {
+        let label = |found: crate::kb::Match| Label {
+            span: found.span,
+            types: found.types().into_iter().map(Into::into).collect(),
+        };
+        Self { id, time_ms, labels: kb.find(&text).into_iter().map(label).collect(), text }
+    }
+}
+
+/// A person's answer on a span, joined to what they were shown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub span: ByteSpan,
+    pub user: String,
+    pub verdict: Verdict,
+    pub shown: Vec<String>,
+    /// The types shown were drawn uniformly, so the answer is free of the model's bias.
+    pub uniform: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// A missed entity is a pick with nothing shown.
+    Pick(String),
+    NoneShown,
+    NotEntity,
+}
+
+impl Answer {
+    pub fn picked(&self) -> Option<&str> {
+        match &self.verdict {
+            Verdict::Pick(r#type) => Some(r#type),
+            Verdict::NoneShown | Verdict::NotEntity => None,
+        }
+    }
+}
+
+/// An example with all answers on its text.
+#[derive(Clone, Debug)]
+pub struct Lesson {
+    pub example: Example,
+    pub answers: Vec<Answer>,
+}
+
+impl From<Example> for Lesson {
+    fn from(example: Example) -> Self {
+        Self { example, answers: Vec::new() }
+    }
+}
+
+impl Lesson {
+    /// The labels that no answer outranks. One that confirms an entity also rules out those that overlap it.
+    pub fn standing_labels(&self) -> impl Iterator<Item = &Label> {
+        let outranks = |answer: &Answer, span| match answer.verdict {
+            Verdict::NotEntity => answer.span == span,
+            Verdict::Pick(_) | Verdict::NoneShown => answer.span.overlaps(span),
+        };
+        self.example.labels.iter().filter(move |label| !self.answers.iter().any(|answer| outranks(answer, label.span)))
+    }
+
+    /// Each span and type that a standing label or a pick vouches for.
+    pub fn entities(&self) -> impl Iterator<Item = (ByteSpan, &str)> {
+        let labelled =
+            self.standing_labels().flat_map(|label| label.types.iter().map(|r#type| (label.span, r#type.as_str())));
+        labelled.chain(self.answers.iter().filter_map(|answer| Some((answer.span, answer.picked()?))))
+    }
+}

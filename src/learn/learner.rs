@@ -1,0 +1,211 @@
+//! Learns from one window at a time. The stream and the `train` command both drive this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use rand::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::gate::Probe;
+use super::optimiser::Optimiser;
+use super::santa::Memory;
+use super::targets::Exercise;
+use super::{Lesson, Options, UsedSpan, objective};
+use crate::model::{self, Batch, Card, Definition, Dropout, Gate, Model, Network, Ops, Snapshot, Weights};
+
+/// A batch of long texts ends here, which bounds a step's memory.
+const BATCH_TOKENS: usize = 2048;
+const ENCODER_DROPOUT: f32 = 0.1;
+const SPAN_DROPOUT: f32 = 0.2;
+
+pub struct Learner {
+    options: Options,
+    model_options: model::Options,
+    ops: Ops,
+    definition: Definition,
+    optimiser: Optimiser,
+    memory: Memory,
+    card: Card,
+    probe: Probe,
+    rng: StdRng,
+}
+
+/// With the weights and the optimiser's moments, all that a learner needs to carry on.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    optimiser_steps: u64,
+    memory: Memory,
+}
+
+#[derive(Debug)]
+pub struct WindowReport {
+    pub id: String,
+    pub texts: usize,
+    pub loss: f32,
+    pub spans: Vec<UsedSpan>,
+}
+
+impl Learner {
+    /// Starts from the pretrained encoder.
+    pub fn new(options: &Options, model_options: &model::Options) -> Result<Self> {
+        let mut rng = StdRng::seed_from_u64(options.seed);
+        let (definition, weights) = model::load_encoder(&options.encoder, options.max_span_words, &mut rng)?;
+        let snapshot = Snapshot { definition, weights, card: Card::default() };
+        Self::resume(options, model_options, snapshot, &Weights::default(), Progress::default())
+    }
+
+    pub(super) fn resume(
+        options: &Options,
+        model_options: &model::Options,
+        snapshot: Snapshot,
+        moments: &Weights,
+        progress: Progress,
+    ) -> Result<Self> {
+        let Snapshot { definition, mut weights, card } = snapshot;
+        definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
+        let device = model_options.device()?;
+        let first_trained = definition.shape.layers.saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
+        let trained: Vec<String> =
+            (first_trained..definition.shape.layers).map(|layer| format!("layers.{layer}.")).collect();
+        // The embeddings stay as they are: they are half the weights, and teaching them gains next to nothing.
+        let learns = |name: &str| name.starts_with("head.") || trained.iter().any(|layer| name.starts_with(layer));
+        Ok(Self {
+            options: options.clone(),
+            model_options: model_options.clone(),
+            ops: model_options.training_ops(&device),
+            optimiser: Optimiser::new(weights.on(&device)?, learns, &moments.on(&device)?, progress.optimiser_steps)?,
+            memory: progress.memory,
+            probe: Probe::default(),
+            rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
+            card: Card { gate: None, imported_from: None, ..card },
+            definition,
+        })
+    }
+
+    /// What [`Self::resume`] takes.
+    pub(super) fn suspend(&self) -> (Snapshot, Weights, Progress) {
+        let snapshot = Snapshot {
+            definition: self.definition.clone(),
+            weights: self.optimiser.current(),
+            card: self.card.clone(),
+        };
+        (
+            snapshot,
+            self.optimiser.moments(),
+            Progress { optimiser_steps: self.optimiser.steps, memory: self.memory.clone() },
+        )
+    }
+
+    pub fn encoder(&self) -> &str {
+        &self.definition.encoder
+    }
+
+    pub fn products(&self) -> &'static str {
+        self.ops.name()
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.card.steps
+    }
+
+    /// Grows the model by those of `types` that it lacks.
+    pub fn add_types<'a>(&mut self, types: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let new: BTreeSet<&str> = types.into_iter().filter(|name| self.definition.class_of(name).is_none()).collect();
+        if !new.is_empty() {
+            self.optimiser.add_classes(new.len(), self.card.steps > 0)?;
+            self.definition.types.extend(new.into_iter().map(Into::into));
+        }
+        Ok(())
+    }
+
+    /// After each step `keep_going` hears how many texts are done, and may end the window.
+    pub fn learn(&mut self, lessons: &[Lesson], keep_going: &mut dyn FnMut(usize) -> bool) -> Result<WindowReport> {
+        self.add_types(lessons.iter().flat_map(Lesson::entities).map(|(_, r#type)| r#type))?;
+        self.probe.refresh(lessons);
+        let mut exercises = Vec::new();
+        // With no type yet, there is nothing to tell apart.
+        for lesson in lessons.iter().filter(|_| !self.definition.types.is_empty()) {
+            exercises.extend(Exercise::all_of(
+                lesson,
+                &self.definition,
+                self.options.negatives_per_word,
+                &mut self.rng,
+            )?);
+        }
+        exercises.shuffle(&mut self.rng);
+
+        let (mut done, mut texts, mut losses) = (0, 0, Vec::new());
+        while done < exercises.len() {
+            let size = self.batch_size(&exercises[done..]);
+            losses.extend(self.step(&exercises[done..done + size])?);
+            done += size;
+            texts = lessons.len() * done / exercises.len();
+            if !keep_going(texts) {
+                break;
+            }
+        }
+        self.memory.end_window();
+        self.card.texts += texts as u64;
+        Ok(WindowReport {
+            // A window that a crash undid was still used, and its successor must not take its id.
+            id: format!("{:08}-{:08x}", self.card.steps, rand::random::<u32>()),
+            texts,
+            loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
+            spans: merge_repeats(exercises.drain(..done).flat_map(|exercise| exercise.used)),
+        })
+    }
+
+    /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
+    fn batch_size(&self, left: &[Exercise]) -> usize {
+        let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
+        let mut tokens = 0;
+        let fits = |exercise: &&Exercise| {
+            tokens += exercise.passage.tokens();
+            tokens <= BATCH_TOKENS
+        };
+        left[..even].iter().take_while(fits).count().max(1)
+    }
+
+    /// The loss, unless the step had to be skipped.
+    fn step(&mut self, exercises: &[Exercise]) -> Result<Option<f32>> {
+        let mut batch = Batch::default();
+        exercises.iter().for_each(|exercise| batch.push(&exercise.passage, exercise.spans.iter().copied()));
+        let targets: Vec<_> = exercises.iter().flat_map(|exercise| &exercise.targets).collect();
+        let weights = self.optimiser.current();
+        let dropout = Dropout { encoder: ENCODER_DROPOUT, span: SPAN_DROPOUT, seed: self.rng.random() };
+        let network = Network::new(&self.definition.shape, &weights, self.ops).with_dropout(dropout);
+        let loss = objective::loss(&network, &batch, &targets, &mut self.memory, &self.options, &mut self.rng)?;
+        if !self.optimiser.step(&loss, &self.options)? {
+            tracing::warn!("a training step was skipped, because its gradient was not finite");
+            return Ok(None);
+        }
+        self.card.steps += 1;
+        Ok(Some(loss.to_scalar()?))
+    }
+
+    pub(super) fn has_candidate(&self) -> bool {
+        !self.probe.is_empty()
+    }
+
+    /// The averaged model, ready to serve, with the gate's verdict in its card. Write it before learning more.
+    pub fn candidate(&self) -> Result<Snapshot> {
+        ensure!(self.has_candidate(), "there is nothing to learn from: no text has a labelled entity");
+        let mut weights = self.optimiser.average();
+        let profile =
+            Network::new(&self.definition.shape, &weights, self.ops).profile(&self.probe.batch(&self.definition)?)?;
+        weights.0.extend(profile.0);
+        let agreement =
+            self.probe.agreement(&Model::new(String::new(), &self.definition, &weights, &self.model_options)?)?;
+        let gate = Some(Gate { agreement, passed: agreement >= self.options.min_agreement });
+        Ok(Snapshot { definition: self.definition.clone(), weights, card: Card { gate, ..self.card.clone() } })
+    }
+}
+
+fn merge_repeats(spans: impl Iterator<Item = UsedSpan>) -> Vec<UsedSpan> {
+    let mut merged = BTreeMap::new();
+    for span in spans {
+        let key = (span.message_id.clone(), span.start, span.end, span.r#type.clone(), span.source);
+        merged.entry(key).and_modify(|first: &mut UsedSpan| first.weight += span.weight).or_insert(span);
+    }
+    merged.into_values().collect()
+}

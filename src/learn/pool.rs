@@ -1,0 +1,198 @@
+//! Chooses what each window learns from: answers first, then a sample of what is new, then replay.
+
+use rand::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::answers::Answers;
+use super::{Example, Lesson, Options};
+
+/// A text this long counts as two in a window, and so on, which keeps windows of long texts short.
+const BYTES_PER_TEXT: usize = 512;
+/// The reservoir's bound for each text that it may hold.
+const RESERVOIR_BYTES_PER_TEXT: usize = 4096;
+/// The reservoir's sample leans to this many of its own sizes back, so that a change of topic still enters it.
+const HORIZON: usize = 20;
+/// How often a window repeats a recently answered text, where there is room.
+const ANSWER_COPIES: usize = 4;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Pool {
+    /// A uniform sample of what came since the last window.
+    fresh: Vec<Example>,
+    fresh_seen: usize,
+    reservoir: Vec<Kept>,
+    reservoir_seen: usize,
+    reservoir_bytes: usize,
+    pub answers: Answers,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    example: Example,
+    uses: u32,
+}
+
+fn cost(example: &Example) -> usize {
+    1 + example.text.len() / BYTES_PER_TEXT
+}
+
+impl Pool {
+    pub fn offer(&mut self, mut example: Example, options: &Options, rng: &mut impl Rng) {
+        self.fresh_seen += 1;
+        if self.fresh.len() < options.window_texts {
+            return self.fresh.push(example);
+        }
+        if let Some(displaced) = self.fresh.get_mut(rng.random_range(0..self.fresh_seen)) {
+            std::mem::swap(displaced, &mut example);
+        }
+        self.keep(Kept { example, uses: 0 }, options, rng);
+    }
+
+    fn keep(&mut self, kept: Kept, options: &Options, rng: &mut impl Rng) {
+        let capacity = options.reservoir_texts;
+        self.reservoir_seen = (self.reservoir_seen + 1).min(HORIZON * capacity);
+        if capacity == 0 || rng.random_range(0..self.reservoir_seen) >= capacity {
+            return;
+        }
+        self.reservoir_bytes += kept.example.text.len();
+        let is_full = |pool: &Self| {
+            pool.reservoir.len() >= capacity || pool.reservoir_bytes > capacity * RESERVOIR_BYTES_PER_TEXT
+        };
+        while !self.reservoir.is_empty() && is_full(self) {
+            let evicted = self.reservoir.swap_remove(rng.random_range(0..self.reservoir.len()));
+            self.reservoir_bytes -= evicted.example.text.len();
+        }
+        self.reservoir.push(kept);
+    }
+
+    /// Texts that are new or have passes left. At none, the trainer rests.
+    pub fn waiting(&self, options: &Options) -> usize {
+        let replayable = self.reservoir.iter().filter(|kept| kept.uses < options.replay_passes).count();
+        self.fresh.len() + replayable + self.answers.unfinished(options.replay_passes)
+    }
+
+    pub fn take_window(&mut self, options: &Options, rng: &mut impl Rng) -> Vec<Lesson> {
+        let size = options.window_texts;
+        let for_answers = self.answers.unfinished(options.replay_passes) > 0;
+        let mut window = self.take_answered(options);
+        let mut room = size.saturating_sub(window.iter().map(cost).sum());
+        let mut fits = |example: &Example| {
+            let fits = room > 0;
+            room = room.saturating_sub(cost(example));
+            fits
+        };
+
+        self.fresh_seen = 0;
+        let mut fresh: Vec<Kept> = self.fresh.drain(..).map(|example| Kept { example, uses: 0 }).collect();
+        fresh.shuffle(rng);
+        self.reservoir.shuffle(rng);
+        self.reservoir.sort_by_key(|kept| kept.uses);
+        // Answers are mixed even with texts that have had their passes: alone, they would wipe out the rest.
+        let replayable = self.reservoir.iter_mut().filter(|kept| for_answers || kept.uses < options.replay_passes);
+        for kept in fresh.iter_mut().chain(replayable).take_while(|kept| fits(&kept.example)) {
+            kept.uses = kept.uses.saturating_add(1);
+            window.push(kept.example.clone());
+        }
+        fresh.into_iter().for_each(|kept| self.keep(kept, options, rng));
+        window.into_iter().map(|example| self.answers.attach(example)).collect()
+    }
+
+    /// New answers may fill the whole window, and replayed ones a quarter of it.
+    fn take_answered(&mut self, options: &Options) -> Vec<Example> {
+        let (size, mut filled) = (options.window_texts, 0);
+        let taken = self.answers.take(|example, is_new| {
+            let fits = filled < if is_new { size } else { size.div_ceil(4) };
+            filled += if fits { cost(example) } else { 0 };
+            fits
+        });
+        let copies = (size / 4 / filled.max(1)).clamp(1, ANSWER_COPIES);
+        let repeated = |(example, uses)| vec![example; if uses <= options.replay_passes { copies } else { 1 }];
+        taken.into_iter().flat_map(repeated).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::super::{Answer, Verdict};
+    use super::*;
+    use crate::text::ByteSpan;
+
+    const SPAN: ByteSpan = ByteSpan { start: 0, end: 1 };
+
+    fn example(n: usize) -> Example {
+        Example { id: n.to_string(), time_ms: 0, text: format!("text {n}"), labels: Vec::new() }
+    }
+
+    fn answer(user: &str, verdict: Verdict) -> Answer {
+        Answer { span: SPAN, user: user.into(), verdict, shown: Vec::new(), uniform: false }
+    }
+
+    fn pool_of(texts: usize) -> (Pool, Options, StdRng) {
+        let options = Options { window_texts: 100, reservoir_texts: 400, replay_passes: 3, ..Options::default() };
+        let (mut pool, mut rng) = (Pool::default(), StdRng::seed_from_u64(1));
+        (0..texts).for_each(|n| pool.offer(example(n), &options, &mut rng));
+        (pool, options, rng)
+    }
+
+    #[test]
+    fn a_burst_is_replayed_evenly_and_then_the_trainer_rests() {
+        let (mut pool, options, mut rng) = pool_of(350);
+        let mut uses = HashMap::new();
+        while pool.waiting(&options) > 0 {
+            let window = pool.take_window(&options, &mut rng);
+            assert!((1..=100).contains(&window.len()));
+            window.into_iter().for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
+        }
+        assert_eq!(uses.len(), 350);
+        assert!(uses.values().all(|&count| count == 3));
+    }
+
+    #[test]
+    fn a_flood_is_sampled_from_end_to_end_in_bounded_memory() {
+        let (mut pool, options, mut rng) = pool_of(50_000);
+        assert_eq!((pool.fresh.len(), pool.reservoir.len()), (100, 400));
+        let window = pool.take_window(&options, &mut rng);
+        let early = window.iter().filter(|lesson| lesson.example.id.parse::<usize>().unwrap() < 25_000).count();
+        assert!((35..=65).contains(&early), "{early}");
+    }
+
+    #[test]
+    fn long_texts_shorten_the_window_and_the_reservoir() {
+        let (mut pool, options, mut rng) = pool_of(0);
+        (0..900).for_each(|n| pool.offer(Example { text: "x".repeat(25_500), ..example(n) }, &options, &mut rng));
+        assert_eq!(pool.take_window(&options, &mut rng).len(), 2);
+        assert!(
+            pool.reservoir.iter().map(|kept| kept.example.text.len()).sum::<usize>() <= 400 * RESERVOIR_BYTES_PER_TEXT
+        );
+    }
+
+    #[test]
+    fn no_answer_is_sampled_away_and_each_is_replayed() {
+        let (mut pool, options, mut rng) = pool_of(50_000);
+        (0..250).for_each(|n| pool.answers.add(example(100_000 + n), answer("ann", Verdict::NotEntity)));
+        let mut uses = HashMap::new();
+        while pool.waiting(&options) > 0 {
+            let answered = pool.take_window(&options, &mut rng).into_iter().filter(|lesson| !lesson.answers.is_empty());
+            answered.for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
+        }
+        assert_eq!(uses.len(), 250);
+        assert!(uses.values().all(|&count| count >= 3));
+    }
+
+    #[test]
+    fn a_later_answer_replaces_the_users_own_and_retracting_removes_it() {
+        let mut answers = Answers::default();
+        answers.add(example(1), answer("ann", Verdict::NotEntity));
+        answers.add(example(1), answer("bo", Verdict::NoneShown));
+        answers.add(example(1), answer("ann", Verdict::Pick("LOC".into())));
+        let on_a_repeat = |answers: &Answers| {
+            let lesson = answers.attach(Example { id: "another message".into(), ..example(1) });
+            lesson.answers.into_iter().map(|answer| answer.verdict).collect::<Vec<_>>()
+        };
+        assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown, Verdict::Pick("LOC".into())]);
+        answers.retract("1", SPAN, "ann");
+        assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown]);
+    }
+}
