@@ -7,6 +7,7 @@ mod model;
 mod progress;
 mod run;
 mod tag;
+mod tagging;
 mod train;
 
 use std::io::IsTerminal;

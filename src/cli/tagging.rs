@@ -1,0 +1,82 @@
+//! What `tag`, `eval` and `bench` share: their flags, the tagger these describe, and standard output.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use chrono::DateTime;
+use clap::builder::RangedU64ValueParser;
+
+use crate::corpus::Text;
+use crate::kb::KnowledgeBase;
+use crate::model;
+use crate::records::{Source, TagResult};
+use crate::settings::{Settings, UsageError};
+use crate::tag::{Input, Tagger};
+
+/// Texts handed to the tagger at once: enough for the model to fill every core.
+pub const BATCH_TEXTS: usize = 512;
+
+#[derive(clap::Args)]
+pub struct TaggerFlags {
+    /// A list of names: TSV or CSV with the columns surface, type and optionally id. May be repeated
+    #[arg(long, value_name = "FILE")]
+    kb: Vec<PathBuf>,
+    /// A model store, or the folder of one version
+    #[arg(long, value_name = "DIR")]
+    model: Option<PathBuf>,
+    /// Match listed names in any letter case
+    #[arg(long)]
+    ignore_case: bool,
+    /// How many candidate types a model lists for each entity [default: 3]
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    top_k: Option<usize>,
+    /// A settings file, whose [kb], [tagger] and [model] sections apply
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl TaggerFlags {
+    pub fn tagger(self) -> Result<Tagger> {
+        let mut settings = Settings::load(self.config.as_deref())?;
+        settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
+        // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
+        let files = if self.kb.is_empty() && self.config.is_some() { settings.kb.files } else { self.kb };
+        if files.is_empty() && self.model.is_none() {
+            bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
+        }
+        let kb = KnowledgeBase::load(&files, self.ignore_case || settings.kb.ignore_case)?;
+        let tagger = Tagger::new(Arc::new(kb), settings.tagger);
+        if let Some(path) = &self.model {
+            tagger.set_model(model::load(path, &settings.model)?);
+        }
+        Ok(tagger)
+    }
+}
+
+pub fn at_least_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+/// The text at `index` in a file. It has no timestamp, and a fixed one makes the same file give the same results.
+pub fn input(file: &str, index: usize, Text { id, text }: Text) -> Input {
+    let source = Source { topic: file.into(), partition: 0, offset: index as i64, id };
+    Input { source, time: DateTime::UNIX_EPOCH, text }
+}
+
+pub fn write_results(out: &mut impl Write, results: &[TagResult]) -> io::Result<()> {
+    results.iter().try_for_each(|result| {
+        serde_json::to_writer(&mut *out, result)?;
+        out.write_all(b"\n")
+    })
+}
+
+/// Writes to standard output and flushes. `false` if the reader has left, as `head` does, which is no error.
+pub fn print(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<bool> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true).context("cannot write to standard output"),
+    }
+}
