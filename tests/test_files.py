@@ -2,8 +2,11 @@
 
 import csv
 import json
+import math
 import os
+import random
 import select
+import struct
 import subprocess
 from pathlib import Path
 
@@ -173,6 +176,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
         ("tag --kb names.tsv absent.txt", 1, "cannot read absent.txt"),
         ("tag --kb names.tsv .", 1, "cannot read ."),
         ("tag --kb latin1.csv", 1, "latin1.csv, line 2: byte 5 (0xF6) is not valid UTF-8"),
+        ("tag --model absent", 1, "absent"),
         ("tag --kb empty", 1, "empty, line 1: the file is empty"),
         ("eval --kb names.tsv names.tsv", 1, 'names.tsv, line 1: the last column is "id"'),
         ("eval --kb names.tsv empty", 1, "empty holds no sentences"),
@@ -236,3 +240,52 @@ def test_the_starter_lists_follow_the_row_schema(folder):
             schema.validate(row)
             [entity] = result["entities"]
             assert row["type"] in [candidate["type"] for candidate in entity["candidates"]]
+
+
+def write_encoder(path, words, width=32):
+    """A one-layer DistilBERT with random weights, which learns a few sentences in seconds."""
+    vocabulary = {word: index for index, word in enumerate(["[UNK]", "[CLS]", "[SEP]", *words])}
+    shapes = {"embeddings.word_embeddings.weight": [len(vocabulary), width]}
+    shapes["embeddings.position_embeddings.weight"] = [64, width]
+    layer = "transformer.layer.0"
+    for part in [*(f"attention.{name}_lin" for name in ["q", "k", "v", "out"]), "ffn.lin1", "ffn.lin2"]:
+        shapes |= {f"{layer}.{part}.weight": [width, width], f"{layer}.{part}.bias": [width]}
+    for norm in ["embeddings.LayerNorm", f"{layer}.sa_layer_norm", f"{layer}.output_layer_norm"]:
+        shapes |= {f"{norm}.weight": [width], f"{norm}.bias": [width]}
+    rng, header, data = random.Random(0), {}, b""
+    for name, shape in shapes.items():
+        mean, count = float(name.lower().endswith("norm.weight")), math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + 4 * count]}
+        data += struct.pack(f"<{count}f", *(rng.gauss(mean, 0.05) for _ in range(count)))
+    header = json.dumps(header).encode()
+    tokenizer = {
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+    }
+    path.mkdir()
+    (path / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + data)
+    (path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (path / "config.json").write_text(json.dumps({"model_type": "distilbert", "n_layers": 1, "n_heads": 2}))
+
+
+def test_a_trained_model_tags_alone_and_with_a_list(folder):
+    write_encoder(folder.path / "encoder", ["Ada", "left", "Malmö", "for", "NA", "Lund"])
+    gold = folder.write("gold.conll", "Ada B-PER\nleft O\nMalmö B-LOC\nfor O\nLund B-LOC\n\n" * 400)
+    trained = folder.run("train", "--labels", gold, "--encoder", "./encoder", "--out", "models", "--epochs", "12")
+    assert trained.returncode == 0, trained.stderr
+    assert folder.records("eval", "--model", "models", "--json", gold)[0]["f1"] == 100
+    assert folder.records("bench", "--model", "models", "--limit", "10", "--json", gold)[0]["messages"] == 10
+
+    flags = ["--model", "models", "--kb", "names.tsv", "--top-k", "2"]
+    results = folder.records("tag", *flags, stdin="Ada left Malmö for Lund\n" * 100 + "\nNA\n")
+    schema = validator("result")
+    for result in results:
+        schema.validate(result)
+        assert result["model_version"]
+    assert found(results[0]) == [("Ada", "PER", []), ("Malmö", "LOC", ["se-1"]), ("Lund", "LOC", [])]
+    assert [entity["origin"] for entity in results[0]["entities"]] == ["model", "both", "model"]
+    assert [found(result) for result in results[-2:]] == [[], [("NA", "ORG", ["007"])]]
+    entities = [entity for result in results for entity in result["entities"]]
+    assert {(len(entity["candidates"]), len(entity["ask"]["types"])) for entity in entities} == {(2, 2)}
+    assert {entity["ask"]["policy"] for entity in entities} == {"top", "uniform"}
