@@ -1,0 +1,84 @@
+//! What the trainer and the archiver must agree on: which answers are valid, and which are repeats.
+
+use std::collections::{HashSet, VecDeque};
+
+use chrono::Datelike;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::kafka::{Record, Rejection};
+use crate::archive::AnswerRow;
+use crate::records::{Feedback, SCHEMA, TagResult};
+
+/// Answers wait in memory, so their size needs a limit.
+const LARGEST_ANSWER: usize = 16 * 1024;
+
+pub fn parse_answer(record: &Record) -> Result<AnswerRow, Rejection> {
+    let invalid = |message: String| Rejection::new("invalid_feedback", message);
+    let payload = record.payload()?;
+    if payload.len() > LARGEST_ANSWER {
+        return Err(invalid(format!("the answer has {} bytes, and the limit is {LARGEST_ANSWER}", payload.len())));
+    }
+    let (feedback, target) = Feedback::parse(payload).map_err(|error| invalid(error.to_string()))?;
+    let time = feedback.time.map_or_else(|| record.time(), Ok)?;
+    if !(1..=9999).contains(&time.year()) {
+        return Err(invalid("`time` is not between the years 1 and 9999".into()));
+    }
+    Ok(AnswerRow { time, feedback, target, partition: record.partition.number, offset: record.offset })
+}
+
+pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {
+    let invalid = |message: String| Rejection::new("invalid_result", message);
+    let result: TagResult = serde_json::from_slice(record.payload()?).map_err(|error| invalid(error.to_string()))?;
+    if result.schema != SCHEMA {
+        return Err(invalid(format!("its schema is {}, and this program reads {SCHEMA}", result.schema)));
+    }
+    Ok(result)
+}
+
+/// The latest answers' own ids, as hashes.
+pub struct SeenIds {
+    capacity: usize,
+    order: VecDeque<u64>,
+    members: HashSet<u64>,
+}
+
+impl SeenIds {
+    pub fn new(capacity: usize, hashes: &[u64]) -> Self {
+        Self { capacity, order: hashes.iter().copied().collect(), members: hashes.iter().copied().collect() }
+    }
+
+    /// Notes the answer's id. One without an id is never a repeat.
+    pub fn is_repeat(&mut self, feedback: &Feedback) -> bool {
+        let Some(id) = &feedback.id else { return false };
+        let hash = xxh3_64(id.as_bytes());
+        if !self.members.insert(hash) {
+            return true;
+        }
+        self.order.push_back(hash);
+        for forgotten in self.order.drain(..self.order.len().saturating_sub(self.capacity)) {
+            self.members.remove(&forgotten);
+        }
+        false
+    }
+
+    /// Oldest first.
+    pub fn hashes(&self) -> Vec<u64> {
+        self.order.iter().copied().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remembers_the_latest_ids_across_a_restart() {
+        let answer =
+            |id: Option<&str>| serde_json::from_value(serde_json::json!({"answer": "none", "id": id})).unwrap();
+        let mut seen = SeenIds::new(2, &[]);
+        let repeats = [Some("a"), None, None, Some("a"), Some("b"), Some("c")].map(|id| seen.is_repeat(&answer(id)));
+        assert_eq!(repeats, [false, false, false, true, false, false]);
+        let mut restored = SeenIds::new(2, &seen.hashes());
+        assert_eq!(["c", "b", "a"].map(|id| restored.is_repeat(&answer(Some(id)))), [true, true, false]);
+    }
+}

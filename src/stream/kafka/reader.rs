@@ -1,0 +1,266 @@
+//! A consumer whose rebalances arrive in line with its records, so that a role needs no locks and no callbacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{
+    BaseConsumer, CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, RebalanceProtocol,
+};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tracing::{debug, info, warn};
+
+use super::client::{self, Reporter};
+use super::{Partition, REQUEST_TIMEOUT, Record, offset_list, topics};
+use crate::stream::{Duty, spawn};
+
+/// Closing blocks for as long as the broker is down.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub enum Event {
+    Record(Record),
+    /// The group waits until [`Reader::assign`] has said where to start each of these, even if there are none.
+    Assigned(Vec<Partition>),
+    /// These are someone else's now. Work on them that is not committed must be dropped.
+    Revoked {
+        partitions: Vec<Partition>,
+        evicted: bool,
+    },
+    /// The partition with this number has no more for now. Only from a reader made by [`Reader::alone`].
+    End(i32),
+}
+
+pub struct Reader {
+    /// Taken only when dropped.
+    consumer: Option<BaseConsumer<Rebalances>>,
+    subscribed: bool,
+    owes_assignment: bool,
+    paused: BTreeSet<Partition>,
+}
+
+impl Reader {
+    /// A reader that will [`Self::subscribe`].
+    pub fn member(duty: &Duty) -> Result<Self> {
+        Self::new(&client::consumer_config(duty))
+    }
+
+    /// A reader of one topic that picks its own partitions, and so can go without polling for any length of time.
+    pub fn alone(duty: &Duty) -> Result<Self> {
+        Self::new(client::consumer_config(duty).set("enable.partition.eof", "true").remove("group.instance.id"))
+    }
+
+    fn new(config: &rdkafka::ClientConfig) -> Result<Self> {
+        let context =
+            Rebalances { reporter: Reporter::new(), event: Mutex::default(), closing: AtomicBool::new(false) };
+        let consumer = Some(client::create(config, context)?);
+        Ok(Self { consumer, subscribed: false, owes_assignment: false, paused: BTreeSet::new() })
+    }
+
+    fn consumer(&self) -> &BaseConsumer<Rebalances> {
+        self.consumer.as_ref().expect("present until dropped")
+    }
+
+    pub fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
+        self.subscribed = true;
+        Ok(self.consumer().subscribe(topics)?)
+    }
+
+    pub fn poll(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        let consumer = self.consumer();
+        let event = match consumer.poll(timeout) {
+            Some(Ok(message)) => Some(Event::Record(message.into())),
+            Some(Err(KafkaError::PartitionEOF(number))) => Some(Event::End(number)),
+            // The reporter has logged it, and librdkafka retries all that is not fatal.
+            Some(Err(_)) => match consumer.client().fatal_error() {
+                Some((_, reason)) => bail!("the consumer failed: {reason}"),
+                None => None,
+            },
+            // A poll that serves a rebalance returns nothing else.
+            None => consumer.context().event.lock().unwrap_or_else(PoisonError::into_inner).take(),
+        };
+        self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
+        Ok(event)
+    }
+
+    /// Adds partitions to those being read.
+    pub fn assign<'a>(&mut self, starts: impl IntoIterator<Item = (&'a Partition, Offset)>) -> Result<()> {
+        let starts = offset_list(starts)?;
+        self.owes_assignment = false;
+        let outcome =
+            if self.subscribed { take(self.consumer(), &starts) } else { self.consumer().incremental_assign(&starts) };
+        outcome.context("cannot take up partitions")
+    }
+
+    /// Lets polling go on without records arriving. It discards what was prefetched, so it is not free.
+    pub fn pause(&mut self) -> Result<()> {
+        let assigned = self.consumer().assignment()?;
+        self.consumer().pause(&assigned)?;
+        self.paused.extend(partitions_of(&assigned));
+        Ok(())
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        // Also those revoked meanwhile: librdkafka would still have them paused if they came back.
+        let paused = std::mem::take(&mut self.paused);
+        if !paused.is_empty() {
+            self.consumer().resume(&offset_list(paused.iter().map(|partition| (partition, Offset::Invalid)))?)?;
+        }
+        Ok(())
+    }
+
+    pub fn seek(&self, partition: &Partition, offset: i64) -> Result<()> {
+        let outcome = self.consumer().seek(&partition.topic, partition.number, Offset::Offset(offset), REQUEST_TIMEOUT);
+        outcome.with_context(|| format!("cannot move to offset {offset} of {partition}"))
+    }
+
+    pub fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
+        topics::partitions(self.consumer().client(), topic)
+    }
+
+    /// The first offset that each partition still has.
+    pub fn beginnings(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, i64>> {
+        self.offsets_at(partitions, Offset::Beginning)
+    }
+
+    /// The offset after the last that can be read.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, i64>> {
+        self.offsets_at(partitions, Offset::End)
+    }
+
+    fn offsets_at(&self, partitions: &[Partition], edge: Offset) -> Result<BTreeMap<Partition, i64>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let question = offset_list(partitions.iter().map(|partition| (partition, edge)))?;
+        let answer = self.consumer().offsets_for_times(question, REQUEST_TIMEOUT).context("cannot list offsets")?;
+        let offsets = partitions_of(&answer).into_iter().zip(answer.elements()).map(|(partition, entry)| {
+            match (entry.error(), entry.offset()) {
+                (Ok(()), Offset::Offset(offset)) => Ok((partition, offset)),
+                (outcome, _) => bail!("cannot list the offsets of {partition}: {outcome:?}"),
+            }
+        });
+        offsets.collect()
+    }
+
+    /// Those of `partitions` for which the group has an offset, each with the note committed beside it.
+    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, String>> {
+        let mut committed = BTreeMap::new();
+        if partitions.is_empty() {
+            return Ok(committed);
+        }
+        let question = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        // Long enough for a killed process's transaction to time out, which holds the answer back.
+        let answer = self.consumer().committed_offsets(question, 3 * REQUEST_TIMEOUT);
+        let answer = answer.context("cannot read the group's offsets")?;
+        for (partition, entry) in partitions_of(&answer).into_iter().zip(answer.elements()) {
+            entry.error().with_context(|| format!("cannot read the group's offset for {partition}"))?;
+            if let Offset::Offset(_) = entry.offset() {
+                committed.insert(partition, entry.metadata().into());
+            }
+        }
+        Ok(committed)
+    }
+
+    pub fn commit(&self, offsets: &TopicPartitionList, mode: CommitMode) -> KafkaResult<()> {
+        self.consumer().commit(offsets, mode)
+    }
+
+    /// What proves to the broker that this reader still owns its partitions; `None` if it does not.
+    pub(super) fn membership(&self) -> Option<ConsumerGroupMetadata> {
+        // In this order: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
+        self.consumer().group_metadata().filter(|_| !self.consumer().assignment_lost())
+    }
+
+    /// The first record at or after `offset`, if there is one.
+    pub fn peek(duty: &Duty, partition: &Partition, offset: i64) -> Result<Option<Record>> {
+        let mut reader = Self::alone(duty)?;
+        reader.assign([(partition, Offset::Offset(offset))])?;
+        let began = Instant::now();
+        while began.elapsed() < REQUEST_TIMEOUT {
+            match reader.poll(Duration::from_millis(100))? {
+                Some(Event::Record(record)) => return Ok(Some(record)),
+                Some(Event::End(_)) => return Ok(None),
+                _ => {}
+            }
+        }
+        bail!("cannot read offset {offset} of {partition}")
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if self.owes_assignment {
+            self.assign([]).unwrap_or_else(|error| debug!("{error:#}"));
+        }
+        let Some(consumer) = self.consumer.take() else { return };
+        consumer.context().closing.store(true, Ordering::Relaxed);
+        let (closing, closed) = mpsc::channel::<()>();
+        if spawn("closing", move || drop((consumer, closing))).is_ok() {
+            closed.recv_timeout(CLOSE_TIMEOUT).ok();
+        }
+    }
+}
+
+struct Rebalances {
+    reporter: Reporter,
+    event: Mutex<Option<Event>>,
+    /// No role is left to answer an assignment.
+    closing: AtomicBool,
+}
+
+impl ClientContext for Rebalances {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.reporter.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Rebalances {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, change: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let assigned = change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        let (closing, evicted) = (self.closing.load(Ordering::Relaxed), consumer.assignment_lost());
+        let outcome = match (assigned, consumer.rebalance_protocol()) {
+            (true, _) if closing => take(consumer, list),
+            (true, _) => Ok(()),
+            (false, RebalanceProtocol::Cooperative) => consumer.incremental_unassign(list),
+            (false, _) => consumer.unassign(),
+        };
+        if closing {
+            return;
+        }
+        outcome.unwrap_or_else(|error| warn!("cannot give up partitions: {error}"));
+        let partitions = partitions_of(list);
+        let names = partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
+        match (assigned, evicted) {
+            _ if partitions.is_empty() => {}
+            (true, _) => info!("taking up {names}"),
+            (false, false) => info!("handing over {names}"),
+            (false, true) => warn!("evicted from the group; lost {names}"),
+        }
+        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked { partitions, evicted } };
+        *self.event.lock().unwrap_or_else(PoisonError::into_inner) = Some(event);
+    }
+
+    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
+        outcome.unwrap_or_else(|error| debug!("{error}"));
+    }
+}
+
+fn take(consumer: &BaseConsumer<Rebalances>, starts: &TopicPartitionList) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_assign(starts),
+        _ => consumer.assign(starts),
+    }
+}
+
+fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
+    list.elements().iter().map(|entry| Partition { topic: entry.topic().into(), number: entry.partition() }).collect()
+}

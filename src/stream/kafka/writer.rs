@@ -1,0 +1,281 @@
+//! Writes results and dead letters together with the offsets that they answer for.
+
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::CommitMode;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, TopicPartitionList};
+use tracing::{error, info, warn};
+
+use super::client::{self, Reporter};
+use super::{REQUEST_TIMEOUT, Reader, Record, Rejection};
+use crate::settings::Guarantee;
+use crate::stream::{Duty, Every};
+
+/// After failing for this long, a session starts again, which also looks at the topics again.
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// A record that was read, and what is to be written for it.
+pub struct Outgoing {
+    pub record: Record,
+    fate: Fate,
+}
+
+enum Fate {
+    Result(Vec<u8>),
+    DeadLetter(Rejection),
+    /// The broker refused the dead letter too, so this one only says where the record is.
+    Pointer(Rejection),
+}
+
+impl Outgoing {
+    pub fn result(record: Record, json: Vec<u8>) -> Self {
+        Self { record, fate: Fate::Result(json) }
+    }
+
+    pub fn dead_letter(record: Record, rejection: Rejection) -> Self {
+        Self { record, fate: Fate::DeadLetter(rejection) }
+    }
+
+    /// Falls back to something that the broker may accept.
+    fn refused(&mut self, code: RDKafkaErrorCode) -> Result<()> {
+        let place = format!("offset {} of {}", self.record.offset, self.record.partition);
+        self.fate = match &self.fate {
+            Fate::Result(json) => {
+                let too_large = code == RDKafkaErrorCode::MessageSizeTooLarge;
+                let message = format!("the result of {} bytes was refused: {code}", json.len());
+                Fate::DeadLetter(Rejection::new(if too_large { "result_too_large" } else { "result_refused" }, message))
+            }
+            Fate::DeadLetter(Rejection { code: reason, message }) => {
+                error!("the dead letter for {place} was refused ({code}); writing one without the record's bytes");
+                Fate::Pointer(Rejection::new(reason, format!("key, value and headers left out ({code}); {message}")))
+            }
+            Fate::Pointer(_) => bail!("the dead-letter topic refuses even an empty record for {place}: {code}"),
+        };
+        Ok(())
+    }
+}
+
+pub struct Writer {
+    producer: ThreadedProducer<Deliveries>,
+    duty: Duty,
+    transactional: bool,
+    result_partitions: i32,
+    dead_letter_partitions: i32,
+    capacity: usize,
+    failing_since: Option<Instant>,
+    dead_letters: usize,
+    dead_letter_report: Every,
+}
+
+impl Writer {
+    pub fn open(duty: &Duty, result_partitions: usize, dead_letter_partitions: usize) -> Result<Self> {
+        let writer = Self {
+            producer: client::create(&client::producer_config(duty), Deliveries::new())?,
+            duty: duty.clone(),
+            transactional: duty.settings.kafka.guarantee == Guarantee::ExactlyOnce,
+            result_partitions: result_partitions.try_into()?,
+            dead_letter_partitions: dead_letter_partitions.try_into()?,
+            capacity: usize::MAX,
+            failing_since: None,
+            dead_letters: 0,
+            dead_letter_report: Every::seconds(10),
+        };
+        if writer.transactional {
+            writer
+                .persist(|| writer.producer.init_transactions(REQUEST_TIMEOUT))
+                .context("cannot start transactions")?;
+        }
+        Ok(writer)
+    }
+
+    /// The most records to give to the next [`Self::write`].
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Commits `batch` and `offsets` as one. On `false` neither was: poll `reader`, then try what is still yours.
+    /// After an error nobody knows, and only the group's committed offsets can tell.
+    pub fn write(&mut self, batch: &mut [Outgoing], offsets: &TopicPartitionList, reader: &Reader) -> Result<bool> {
+        if self.transactional {
+            self.producer.begin_transaction().context("cannot begin a transaction")?;
+        }
+        let Err(cause) = self.deliver(batch).and_then(|()| self.commit(offsets, reader)) else {
+            self.succeeded(batch);
+            return Ok(true);
+        };
+        if let Some((_, reason)) = self.producer.client().fatal_error() {
+            bail!("the producer failed: {reason}");
+        }
+        if let Some(KafkaError::Transaction(error)) = cause.downcast_ref()
+            && !error.txn_requires_abort()
+        {
+            return Err(cause.context("a transaction's outcome is unknown"));
+        }
+        if self.transactional {
+            let aborted = self.persist(|| self.producer.abort_transaction(REQUEST_TIMEOUT));
+            aborted.with_context(|| format!("cannot abort a transaction that failed ({cause:#})"))?;
+        }
+        self.wait_for_deliveries()?;
+        self.prepare_retry(batch, cause)?;
+        Ok(false)
+    }
+
+    fn deliver(&self, batch: &[Outgoing]) -> Result<()> {
+        for (index, outgoing) in batch.iter().enumerate() {
+            let mut message = self.message(index, outgoing);
+            let began = Instant::now();
+            while let Err((error, returned)) = self.producer.send(message) {
+                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || began.elapsed() > PATIENCE {
+                    self.producer.context().failed(index, &error);
+                    return Err(error).with_context(|| format!("cannot write to {}", returned.topic));
+                }
+                message = returned;
+                thread::sleep(Duration::from_millis(5));
+            }
+        }
+        self.wait_for_deliveries()?;
+        match self.producer.context().failures.lock().unwrap_or_else(PoisonError::into_inner).first() {
+            Some((_, code)) => Err(anyhow!("a record was not delivered: {code}")),
+            None => Ok(()),
+        }
+    }
+
+    fn message<'a>(
+        &'a self,
+        index: usize,
+        Outgoing { record, fate }: &'a Outgoing,
+    ) -> BaseRecord<'a, [u8], [u8], usize> {
+        let topics = &self.duty.settings.topics;
+        let (topic, partitions) = match fate {
+            Fate::Result(_) => (&topics.entities, self.result_partitions),
+            _ => (&topics.dead_letters, self.dead_letter_partitions),
+        };
+        let describe = |rejection: &Rejection, headers| {
+            Some(rejection.describe(record, &self.duty.settings.kafka.group, self.duty.role.name(), headers))
+        };
+        let (key, payload, headers) = match fate {
+            Fate::Result(json) => (record.key.as_deref(), Some(json.as_slice()), record.headers.clone()),
+            Fate::DeadLetter(rejection) => {
+                let headers = describe(rejection, record.headers.clone().unwrap_or_default());
+                (record.key.as_deref(), record.value.as_deref(), headers)
+            }
+            Fate::Pointer(rejection) => (None, None, describe(rejection, Default::default())),
+        };
+        let partition = Some(record.partition.number % partitions);
+        // Stamped now: with an old input's timestamp, retention could delete the record before anyone reads it.
+        BaseRecord { topic, partition, payload, key, timestamp: None, headers, delivery_opaque: index }
+    }
+
+    /// Not `flush`, which sleeps in steps of 100 ms.
+    fn wait_for_deliveries(&self) -> Result<()> {
+        let began = Instant::now();
+        while self.producer.in_flight_count() > 0 {
+            if began.elapsed() > PATIENCE {
+                bail!("the broker has not confirmed any more records for {} s", PATIENCE.as_secs());
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    fn commit(&self, offsets: &TopicPartitionList, reader: &Reader) -> Result<()> {
+        let membership = reader.membership().context("evicted from the group")?;
+        if !self.transactional {
+            return Ok(reader.commit(offsets, CommitMode::Sync)?);
+        }
+        self.persist(|| self.producer.send_offsets_to_transaction(offsets, &membership, REQUEST_TIMEOUT))?;
+        Ok(self.persist(|| self.producer.commit_transaction(REQUEST_TIMEOUT))?)
+    }
+
+    /// Repeats a transaction's step for as long as librdkafka says that this may help.
+    fn persist(&self, step: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+        let began = Instant::now();
+        let patient = || began.elapsed() < if self.duty.stopping() { REQUEST_TIMEOUT } else { PATIENCE };
+        loop {
+            match step() {
+                Err(KafkaError::Transaction(error)) if error.is_retriable() && patient() => thread::sleep(RETRY_DELAY),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn prepare_retry(&mut self, batch: &mut [Outgoing], cause: anyhow::Error) -> Result<()> {
+        use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
+        let mut refusals =
+            std::mem::take(&mut *self.producer.context().failures.lock().unwrap_or_else(PoisonError::into_inner));
+        refusals.retain(|(_, code)| matches!(code, MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord));
+        match refusals[..] {
+            // The broker refuses a whole request, so a record is known to be at fault only when it fails alone.
+            [(index, code)] => batch[index].refused(code)?,
+            [_, _, ..] => self.capacity = batch.len() / 2,
+            [] => {
+                if self.failing_since.is_none() {
+                    info!("trying a batch again: {cause:#}");
+                }
+                if self.failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    return Err(cause);
+                }
+                thread::sleep(RETRY_DELAY);
+            }
+        }
+        Ok(())
+    }
+
+    fn succeeded(&mut self, batch: &[Outgoing]) {
+        self.failing_since = None;
+        self.capacity = self.capacity.saturating_add(self.capacity / 4 + 1);
+        for Outgoing { record, fate } in batch {
+            if let Fate::DeadLetter(rejection) | Fate::Pointer(rejection) = fate {
+                self.dead_letters += 1;
+                if self.dead_letter_report.due() {
+                    let (offset, partition, code) = (record.offset, &record.partition, rejection.code);
+                    warn!("dead letter for offset {offset} of {partition}: {code} ({} so far)", self.dead_letters);
+                }
+            }
+        }
+    }
+}
+
+/// Notes which records of the batch were not delivered.
+pub(super) struct Deliveries {
+    reporter: Reporter,
+    failures: Mutex<Vec<(usize, RDKafkaErrorCode)>>,
+}
+
+impl Deliveries {
+    pub(super) fn new() -> Self {
+        Self { reporter: Reporter::new(), failures: Mutex::default() }
+    }
+
+    fn failed(&self, index: usize, error: &KafkaError) {
+        let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner).push((index, code));
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.reporter.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, outcome: &DeliveryResult, index: usize) {
+        if let Err((error, _)) = outcome {
+            self.failed(index, error);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::archive::fixtures::result;
+use crate::archive::{Bookmark, Journal, Rows};
+use crate::stream::answers::parse_answer;
+
+fn with_joiner(settings: settings::Feedback, test: impl FnOnce(&mut Joiner)) {
+    let root = tempfile::tempdir().unwrap();
+    test(&mut Joiner::new(&settings, Archive::new(root.path()), &[]));
+}
+
+fn send(joiner: &mut Joiner, answer: Value) {
+    let record = Record { value: Some(answer.to_string().into()), ..Record::default() };
+    let answer = parse_answer(&record).unwrap();
+    joiner.wait(record, answer);
+}
+
+fn entity(offset: i64) -> String {
+    result(offset).entities[0].id.clone()
+}
+
+fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
+    let describe = |(_, outcome): (_, Result<_, Rejection>)| match outcome {
+        Ok(Lesson::Answer { text, answer: Answer { span, user, verdict, shown, uniform }, .. }) => {
+            let verdict = match verdict {
+                Verdict::Pick(name) => name,
+                Verdict::NoneShown => "none".into(),
+                Verdict::NotEntity => "not_entity".into(),
+            };
+            format!(
+                "{user}: {} is {verdict} of [{}]{}",
+                span.of(&text),
+                shown.join(" "),
+                if uniform { " drawn" } else { "" }
+            )
+        }
+        Ok(Lesson::Retract { span, user, .. }) => format!("{user}: retract {}..{}", span.start, span.end),
+        Err(rejection) => rejection.code.into(),
+    };
+    joiner.settle(give_up).unwrap().into_iter().map(describe).collect()
+}
+
+#[test]
+fn each_kind_of_answer_is_joined_to_what_was_shown() {
+    let (id, entity) = (result(0).id, entity(0));
+    for (answer, expected) in [
+        (
+            json!({"entity": entity, "answer": "pick", "type": "PER", "user": "ann"}),
+            "ann: Zoë is PER of [PER LOC] drawn",
+        ),
+        (json!({"entity": entity, "answer": "none", "shown": ["LOC", "PER"]}), ": Zoë is none of [LOC PER] drawn"),
+        (json!({"entity": entity, "answer": "not_entity", "shown": ["LOC"]}), ": Zoë is not_entity of [LOC]"),
+        (json!({"result": id, "answer": "missed", "start": 4, "end": 8, "type": "ACT"}), ": left is ACT of []"),
+        (json!({"entity": entity, "answer": "retract", "user": "bo"}), "bo: retract 0..4"),
+        (json!({"result": id, "answer": "retract", "start": 4, "end": 8}), ": retract 5..9"),
+        (json!({"result": id, "answer": "missed", "start": 4, "end": 10, "type": "ACT"}), "invalid_feedback"),
+        (json!({"entity": format!("{id}.0.3.00000000"), "answer": "none"}), "unknown_entity"),
+    ] {
+        with_joiner(Default::default(), |joiner| {
+            joiner.remember(result(0));
+            send(joiner, answer);
+            assert_eq!(settle(joiner, false), [expected]);
+        });
+    }
+}
+
+#[test]
+fn early_answers_wait_in_order_and_a_repeat_is_dropped() {
+    with_joiner(Default::default(), |joiner| {
+        let pick = json!({"entity": entity(0), "answer": "pick", "type": "PER", "id": "a"});
+        for answer in [pick.clone(), json!({"entity": entity(0), "answer": "retract"}), pick] {
+            send(joiner, answer);
+        }
+        assert!(settle(joiner, true).is_empty());
+        joiner.remember(result(0));
+        assert_eq!(settle(joiner, false), [": Zoë is PER of [PER LOC] drawn", ": retract 0..4"]);
+        assert_eq!(joiner.waiting().count(), 0);
+    });
+}
+
+#[test]
+fn a_forgotten_result_is_found_in_the_archive() {
+    with_joiner(settings::Feedback { recent_bytes: 0, ..Default::default() }, |joiner| {
+        joiner.remember(result(0));
+        assert!(!joiner.knows(&result(0).id));
+        let rows = Rows { results: vec![result(0)], answers: Vec::new() };
+        Journal::open(&joiner.archive, "entities", 0).unwrap().append(&rows, Bookmark::default()).unwrap();
+        send(joiner, json!({"entity": entity(0), "answer": "none"}));
+        assert_eq!(settle(joiner, false), [": Zoë is none of [PER LOC] drawn"]);
+    });
+}
+
+#[test]
+fn an_answer_that_was_given_up_can_be_sent_again() {
+    with_joiner(settings::Feedback { wait_seconds: 0.0, ..Default::default() }, |joiner| {
+        let answer = json!({"entity": entity(0), "answer": "none", "id": "a"});
+        send(joiner, answer.clone());
+        assert!(joiner.has_overdue() && settle(joiner, false).is_empty());
+        assert_eq!(settle(joiner, true), ["unknown_result"]);
+        joiner.remember(result(0));
+        send(joiner, answer);
+        assert_eq!(settle(joiner, false).len(), 1);
+    });
+}
+
+#[test]
+fn a_full_queue_gives_up_its_oldest() {
+    with_joiner(settings::Feedback { max_waiting: 3, ..Default::default() }, |joiner| {
+        (0..3).for_each(|offset| send(joiner, json!({"entity": entity(offset), "answer": "none"})));
+        assert_eq!(settle(joiner, true), ["unknown_result"]);
+        (1..3).for_each(|offset| joiner.remember(result(offset)));
+        assert_eq!(settle(joiner, false).len(), 2);
+    });
+}
