@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn every_tile_gives_the_same_bits_and_is_close_to_f32() {
         let mut scratch = Int8Scratch::default();
-        for (rows, inputs, outputs) in [(13, 770, 67), (1, 5, 1), (7, 64, 128)] {
+        for (rows, inputs, outputs) in [(13, 770, 67), (1, 5, 9), (7, 64, 128)] {
             let (x, weight, bias) = (random(rows * inputs, 1), random(inputs * outputs, 2), random(outputs, 3));
             let profile = InputProfile { mean: &vec![0.1; inputs], deviation: &vec![0.5; inputs] };
             let expected = plain_product(Matrix::new(&x, inputs), Matrix::new(&weight, inputs).transposed(), &bias);

@@ -1,1 +1,246 @@
+//! The trainer as a whole, on a tiny encoder and a tiny language, and what the losses' tests share.
 
+use anyhow::Result;
+use candle_core::{Device, Tensor, Var};
+use rand::prelude::*;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+use crate::kb::KnowledgeBase;
+use crate::kernels::testing::{assert_close, random};
+use crate::model::testing::tiny_encoder;
+use crate::model::{self, ModelStore, Query, keep_best};
+use crate::text::ByteSpan;
+
+pub fn logits_of<const N: usize>(probabilities: &[[f32; N]]) -> Tensor {
+    Tensor::from_vec(probabilities.concat(), (probabilities.len(), N), &Device::Cpu).unwrap().log().unwrap()
+}
+
+/// Checks the gradient of a loss on a 4 × 3 matrix against central differences.
+#[track_caller]
+pub fn assert_gradient(loss: impl Fn(&Tensor) -> candle_core::Result<Tensor>) {
+    let matrix = |values: Vec<f32>| Tensor::from_vec(values, (4, 3), &Device::Cpu).unwrap();
+    let total = |x: &Tensor| loss(x).unwrap().sum_all().unwrap();
+    let (start, step) = (random(12, 5), 2e-3);
+    let moved = |index: usize, distance: f32| {
+        let mut values = start.clone();
+        values[index] += distance;
+        total(&matrix(values)).to_scalar::<f32>().unwrap()
+    };
+    let expected: Vec<f32> = (0..12).map(|index| (moved(index, step) - moved(index, -step)) / (2.0 * step)).collect();
+    let x = Var::from_tensor(&matrix(start.clone())).unwrap();
+    let gradient = total(&x).backward().unwrap().get(&x).unwrap().flatten_all().unwrap().to_vec1().unwrap();
+    assert_close(&gradient, &expected, 5e-3, "gradient");
+}
+
+const PEOPLE: [&str; 4] = ["Ada", "Bo", "Cy", "Di"];
+const PLACES: [&str; 4] = ["Oslo", "Lima", "Rome", "Kyiv"];
+const VERBS: [&str; 4] = ["saw", "left", "likes", "toured"];
+
+struct World {
+    _encoder: TempDir,
+    folder: TempDir,
+    options: Options,
+    kb: KnowledgeBase,
+}
+
+impl World {
+    fn new() -> Self {
+        let encoder = tiny_encoder("bert", &[PEOPLE, PLACES, VERBS, ["by", "bus", "today", "and"]].concat());
+        let options = Options {
+            encoder: encoder.path().to_str().unwrap().into(),
+            learning_rate: 2e-3,
+            head_learning_rate: 5e-3,
+            negatives_per_word: 2.0,
+            average_steps: 5,
+            batch_texts: 8,
+            window_texts: 96,
+            window_seconds: 0.0,
+            replay_passes: 6,
+            ..Options::default()
+        };
+        let rows = [PEOPLE.map(|name| (name, "PER")), PLACES.map(|name| (name, "LOC"))].concat();
+        Self { _encoder: encoder, folder: TempDir::new().unwrap(), options, kb: KnowledgeBase::of(&rows) }
+    }
+
+    fn store(&self) -> ModelStore {
+        ModelStore::new(self.folder.path())
+    }
+
+    fn open(&self) -> Result<Trainer> {
+        Trainer::open(&self.options, &model::Options::default(), self.store())
+    }
+
+    fn example(&self, text: &str) -> Example {
+        Example::from_list(format!("id of {text}"), 7, text.into(), &self.kb)
+    }
+
+    fn examples(&self) -> Vec<Example> {
+        let mut rng = StdRng::seed_from_u64(0);
+        let mut sentence = |_| {
+            let parts = [PEOPLE, VERBS, PLACES, ["by bus", "today", "and left", "."]]
+                .map(|words| *words.choose(&mut rng).unwrap());
+            self.example(&parts.join(" "))
+        };
+        (0..96).map(&mut sentence).collect()
+    }
+
+    fn trained(&self) -> Result<Trainer> {
+        let mut trainer = self.open()?;
+        self.examples().into_iter().for_each(|example| trainer.offer(example));
+        assert!(settle(&mut trainer)?.is_some());
+        Ok(trainer)
+    }
+
+    /// What the current model alone finds, as `text/TYPE`.
+    fn tag(&self, text: &str) -> Result<Vec<String>> {
+        let model = model::load(self.folder.path(), &model::Options::default())?;
+        let scored = model.score(&[Query { text, wanted: &[] }])?.remove(0);
+        let likely = scored.spans.iter().filter_map(|span| Some((span.span, span.entity()?))).collect();
+        let found = keep_best(likely, |&(span, (_, score))| (span, score));
+        Ok(found.iter().map(|(span, (index, _))| format!("{}/{}", span.of(text), model.types()[*index])).collect())
+    }
+}
+
+/// Learns until the trainer rests, and publishes.
+fn settle(trainer: &mut Trainer) -> Result<Option<String>> {
+    while trainer.window_due() {
+        trainer.learn_window(&mut |_| true)?;
+    }
+    trainer.checkpoint(json!("settled"))
+}
+
+fn answer_on(text: &str, word: &str, verdict: Verdict, shown: &[&str]) -> Answer {
+    let span = text.find(word).map(|start| ByteSpan { start, end: start + word.len() }).unwrap();
+    Answer { span, user: "ann".into(), verdict, shown: shown.iter().map(|&name| name.into()).collect(), uniform: false }
+}
+
+#[test]
+fn both_methods_learn_the_lists_labels() -> Result<()> {
+    for method in [Method::Santa, Method::Ce] {
+        let mut world = World::new();
+        world.options.method = method;
+        world.trained()?;
+        assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"], "{method:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn answers_overrule_the_list_and_add_a_type() -> Result<()> {
+    let world = World::new();
+    let mut trainer = world.trained()?;
+    for example in world.examples() {
+        let text = example.text.clone();
+        for (word, verdict, shown) in [
+            ("Rome", Verdict::Pick("PER".into()), &["LOC", "PER"][..]),
+            ("Di", Verdict::NotEntity, &["PER"]),
+            ("Kyiv", Verdict::NoneShown, &["LOC", "VEHICLE"]),
+            ("bus", Verdict::Pick("VEHICLE".into()), &[]),
+        ] {
+            if text.contains(word) {
+                trainer.answer(example.clone(), answer_on(&text, word, verdict, shown));
+            }
+        }
+    }
+    settle(&mut trainer)?;
+    assert_eq!(world.tag("Di toured Rome by bus")?, ["Rome/PER", "bus/VEHICLE"]);
+    assert_eq!(world.tag("Ada saw Kyiv today")?, ["Ada/PER", "Kyiv/PER"]);
+    assert_eq!(world.tag("Bo left Oslo .")?, ["Bo/PER", "Oslo/LOC"]);
+    Ok(())
+}
+
+#[test]
+fn a_window_reports_the_spans_it_used_in_code_points() -> Result<()> {
+    let (world, text) = (World::new(), "🎉 Ada saw Oslo");
+    let mut trainer = world.open()?;
+    trainer.answer(world.example(text), answer_on(text, "Oslo", Verdict::NotEntity, &["LOC"]));
+    let report = trainer.learn_window(&mut |_| true)?;
+    let spans: Vec<_> = report
+        .spans
+        .iter()
+        .map(|span| (span.start, span.end, span.r#type.as_deref(), span.source, span.weight))
+        .collect();
+    assert_eq!(spans, [(2, 5, Some("PER"), "kb", 4.0), (10, 14, None, "feedback", 4.0)]);
+    Ok(())
+}
+
+#[test]
+fn texts_with_few_labels_or_none_give_finite_losses_and_no_model() -> Result<()> {
+    let mut world = World::new();
+    (world.options.learning_rate, world.options.head_learning_rate) = (0.0, 0.0);
+    let mut trainer = world.open()?;
+    for text in ["", "nothing here", "Ada", "nothing here", &"Ada saw Oslo . ".repeat(300)] {
+        trainer.offer(world.example(text));
+        assert!(trainer.learn_window(&mut |_| false)?.loss.is_finite());
+        assert_eq!(trainer.checkpoint(json!(null))?, None, "the gate should hold back an untrained model");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
+    let world = World::new();
+    let state = || {
+        anyhow::Ok(serde_json::from_slice::<serde_json::Value>(&std::fs::read(
+            world.store().trainer_folder().join("state.json"),
+        )?)?)
+    };
+    let mut trainer = world.trained()?;
+    assert!(world.open().err().unwrap().is::<StoreBusy>());
+    trainer.answer(world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]));
+    assert_eq!(trainer.checkpoint(json!({"offset": 9}))?, None, "nothing was learned since the last version");
+    let before = state()?;
+    drop(trainer);
+
+    let mut trainer = world.open()?;
+    assert_eq!(trainer.position(), &json!({"offset": 9}));
+    trainer.checkpoint(json!({"offset": 9}))?;
+    assert_eq!(state()?, before);
+    assert!(trainer.window_due(), "the answer still waits");
+    trainer.learn_window(&mut |_| false)?;
+    let version = trainer.checkpoint(json!(null))?.unwrap();
+    assert_eq!(world.store().card(&version)?.steps, 6 * 12 + 1);
+    assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    Ok(())
+}
+
+#[test]
+fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
+    let (world, model_options) = (World::new(), model::Options::default());
+    let lessons: Vec<Lesson> = world.examples().into_iter().map(Lesson::from).collect();
+    let everything = |learner: &Learner| {
+        let (snapshot, mut all, _) = learner.suspend();
+        all.0.extend(snapshot.weights.0);
+        all.0.keys().map(|name| all.values(name).unwrap()).collect::<Vec<_>>()
+    };
+    let learn = || {
+        let mut learner = Learner::new(&world.options, &model_options)?;
+        learner.learn(&lessons, &mut |_| true).map(|_| learner)
+    };
+    let (learner, folder) = (learn()?, state::StateFolder::lock(world.store().trainer_folder())?);
+    folder.write(&mut state::State::default(), Some(&learner))?;
+    let resumed = folder.read_learner(&folder.read()?, &world.options, &model_options)?.unwrap();
+    assert!(everything(&resumed) == everything(&learner));
+    assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
+    Ok(())
+}
+
+#[test]
+fn the_trainer_carries_on_from_a_model_imported_before_or_while_it_runs() -> Result<()> {
+    let source = World::new();
+    source.trained()?;
+    for is_running in [false, true] {
+        let world = World::new();
+        let running = is_running.then(|| world.open().unwrap());
+        world.store().import(source.folder.path())?;
+        let mut trainer = running.map_or_else(|| world.open(), Ok)?;
+        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.learn_window(&mut |_| true)?;
+        let card = world.store().card(&trainer.checkpoint(json!(null))?.unwrap())?;
+        assert_eq!((card.steps, card.imported_from), (6 * 12 + 1, None));
+        assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    }
+    Ok(())
+}

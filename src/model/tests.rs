@@ -1,1 +1,271 @@
+use std::fs;
 
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor, Var};
+use candle_nn::VarBuilder;
+use candle_transformers::models::{bert, distilbert, xlm_roberta};
+use rand::prelude::*;
+use tempfile::TempDir;
+
+use super::options::Precision;
+use super::testing::tiny_encoder;
+use super::*;
+use crate::kernels::testing::{assert_close, random};
+use crate::kernels::{Kernels, Products};
+use crate::text::{ByteSpan, words};
+
+const TEXTS: [&str; 3] = ["Ada flew to Oslo, at last.", "Hi", "No name is in this one"];
+
+fn load_named(name: &str) -> Result<(Definition, Weights)> {
+    load_encoder(name, 4, &mut StdRng::seed_from_u64(0))
+}
+
+fn batch_of(definition: &Definition, texts: &[&str]) -> Result<Batch> {
+    let mut batch = Batch::default();
+    for text in texts {
+        definition.split(text)?.iter().for_each(|passage| batch.push(passage, passage.spans()));
+    }
+    Ok(batch)
+}
+
+/// An untrained model of two types, whose head is strong enough to give varied scores.
+fn snapshot() -> Result<Snapshot> {
+    let (mut definition, mut weights) = load_named(tiny_encoder("bert", &[]).path().to_str().unwrap())?;
+    definition.types = vec!["LOC".into(), "PER".into()];
+    for layer in CLASS_LAYERS {
+        weights
+            .insert(format!("{layer}.weight"), (Tensor::from_vec(random(3 * 256, 1), (3, 256), &Device::Cpu)? * 0.2)?);
+        weights.insert(format!("{layer}.bias"), Tensor::new(random(3, 2), &Device::Cpu)?);
+    }
+    let profile = Network::new(&definition.shape, &weights, Ops::Plain).profile(&batch_of(&definition, &TEXTS)?)?;
+    weights.0.extend(profile.0);
+    Ok(Snapshot { definition, weights, card: Card::default() })
+}
+
+fn serve(snapshot: &Snapshot, precision: Precision) -> Result<Model> {
+    let options = Options { precision, device: options::DeviceChoice::Cpu, ..Options::default() };
+    Model::new("test".into(), &snapshot.definition, &snapshot.weights, &options)
+}
+
+/// Every span that the model can score, for each text.
+fn score_all(model: &dyn Scorer, texts: &[&str]) -> Result<Vec<Scored>> {
+    let all_spans = |text: &&str| {
+        let words = words(text);
+        let from = |first: usize| {
+            words[first..]
+                .iter()
+                .take(4)
+                .map(|last| ByteSpan { start: words[first].start, end: last.end })
+                .collect::<Vec<_>>()
+        };
+        (0..words.len()).flat_map(from).collect::<Vec<_>>()
+    };
+    let wanted: Vec<_> = texts.iter().map(all_spans).collect();
+    let scored =
+        model.score(&texts.iter().zip(&wanted).map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
+    for (scored, wanted) in scored.iter().zip(&wanted) {
+        assert_eq!(&scored.spans.iter().map(|span| span.span).collect::<Vec<_>>(), wanted);
+    }
+    Ok(scored)
+}
+
+fn probabilities(scored: &[Scored]) -> Vec<f32> {
+    scored.iter().flat_map(|text| &text.spans).flat_map(|span| span.probabilities.clone()).collect()
+}
+
+fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f32) -> Result<()> {
+    let [config, _, checkpoint] = fetch_encoder(name)?;
+    let mut config: serde_json::Value = serde_json::from_slice(&fs::read(config)?)?;
+    config["position_embedding_type"] = "absolute".into();
+    let stock = VarBuilder::from_buffered_safetensors(fs::read(checkpoint)?, DType::F32, &Device::Cpu)?.pp(family);
+    let (definition, weights) = load_named(name)?;
+    let batch = batch_of(&definition, &TEXTS)?;
+
+    let mut expected = Vec::new();
+    for sequence in &batch.sequences {
+        let ids = Tensor::new(&batch.tokens[sequence.clone()], &Device::Cpu)?.unsqueeze(0)?;
+        let (zeros, ones, config, stock) = (ids.zeros_like()?, ids.ones_like()?, config.clone(), stock.clone());
+        let states = match family {
+            "bert" => bert::BertModel::load(stock, &serde_json::from_value(config)?)?.forward(&ids, &zeros, None)?,
+            "roberta" => xlm_roberta::XLMRobertaModel::new(&serde_json::from_value(config)?, stock)?
+                .forward(&ids, &ones, &zeros, None, None, None)?,
+            _ => distilbert::DistilBertModel::load(stock, &serde_json::from_value(config)?)?
+                .forward(&ids, &zeros.to_dtype(DType::U8)?)?,
+        };
+        expected.extend(states.flatten_all()?.to_vec1::<f32>()?);
+    }
+    for ops in [Ops::Plain, Ops::Fused(Products::F32)] {
+        let states = Network::new(&definition.shape, &weights, ops).encode(&batch)?;
+        assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_forward_pass_agrees_with_candle_transformers() -> Result<()> {
+    // Its DistilBERT approximates GELU with tanh, which the published model does not.
+    for (family, tolerance) in [("bert", 1e-5), ("roberta", 1e-5), ("distilbert", 1e-3)] {
+        assert_agrees_with_candle_transformers(tiny_encoder(family, &[]).path().to_str().unwrap(), family, tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "downloads 600 MB from the hub"]
+fn published_encoders_agree_with_candle_transformers() -> Result<()> {
+    assert_agrees_with_candle_transformers("distilbert/distilroberta-base", "roberta", 1e-4)?;
+    assert_agrees_with_candle_transformers("distilbert/distilbert-base-cased", "distilbert", 2e-3)
+}
+
+#[test]
+fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()> {
+    let Snapshot { definition, weights, .. } = snapshot()?;
+    let batch = batch_of(&definition, &TEXTS)?;
+    let loss = |weights: &Weights, ops| {
+        let network = Network::new(&definition.shape, weights, ops);
+        let logits = network.logits(&network.spans(&batch)?)?;
+        anyhow::Ok(
+            (Tensor::from_vec(random(logits.elem_count(), 3), logits.shape(), &Device::Cpu)? * logits)?.sum_all()?,
+        )
+    };
+    let names: Vec<_> = definition
+        .shape
+        .tensors(2)
+        .into_iter()
+        .map(|(name, _)| name)
+        .filter(|name| !name.contains("imputation"))
+        .collect();
+    let variables = Weights(
+        names
+            .iter()
+            .map(|name| Ok((name.clone(), Var::from_tensor(weights.get(name)?)?.into_inner())))
+            .collect::<Result<_>>()?,
+    );
+    let plain = loss(&variables, Ops::Plain)?.backward()?;
+    let fused = loss(&variables, Ops::Fused(Products::F32))?.backward()?;
+    let narrow = loss(&variables, Ops::Fused(Kernels::Auto.for_training()))?.backward()?;
+
+    for name in &names {
+        let variable = variables.get(name)?;
+        let [plain, fused, narrow] =
+            [&plain, &fused, &narrow].map(|all| all.get(variable).unwrap_or_else(|| panic!("{name} has no gradient")));
+        let values = |gradient: &Tensor| gradient.flatten_all()?.to_vec1::<f32>();
+        assert_close(&values(fused)?, &values(plain)?, 1e-3, name);
+        assert_close(&values(narrow)?, &values(plain)?, 5e-2, name);
+
+        let length = fused.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>()?;
+        let moved = |distance: f32| {
+            let mut weights = weights.clone();
+            weights.insert(name, (variable.detach() + (fused * f64::from(distance / length))?)?);
+            anyhow::Ok(loss(&weights, Ops::Fused(Products::F32))?.to_scalar::<f32>()?)
+        };
+        assert_close(&[(moved(0.01)? - moved(-0.01)?) / 0.02], &[length], 0.02, name);
+    }
+    Ok(())
+}
+
+#[test]
+fn int8_stays_close_to_f32() -> Result<()> {
+    let snapshot = snapshot()?;
+    let [int8, f32] = [Precision::Int8, Precision::F32]
+        .map(|precision| probabilities(&score_all(&serve(&snapshot, precision).unwrap(), &TEXTS).unwrap()));
+    assert!(f32.iter().any(|&p| p > 0.6) && f32.iter().any(|&p| p < 0.1), "the scores should vary");
+    assert_close(&int8, &f32, 0.03, "probability");
+    Ok(())
+}
+
+#[test]
+fn a_result_does_not_depend_on_the_rest_of_its_batch() -> Result<()> {
+    let long = "many words here ".repeat(50);
+    for precision in [Precision::Int8, Precision::F32] {
+        let model = serve(&snapshot()?, precision)?;
+        let together = score_all(&model, &[TEXTS[1], &long, "", TEXTS[0], TEXTS[2]])?;
+        assert_close(
+            &probabilities(&together[3..4]),
+            &probabilities(&score_all(&model, &TEXTS[..1])?),
+            1e-5,
+            "probability",
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn every_span_of_a_long_or_odd_text_is_scored_once() -> Result<()> {
+    let long = "a b c , ".repeat(400);
+    let odd = format!("{} 北京 🎉 [SEP] \u{0} e\u{301} end", "x".repeat(20_000));
+    let scored = score_all(&serve(&snapshot()?, Precision::Int8)?, &[&long, &odd, " \n", ""])?;
+    assert_eq!((scored[0].spans.len(), scored[0].tokens), (4 * 1600 - 6, 1600 + 2));
+    assert_eq!(scored[1].spans.last().unwrap().span.of(&odd), "end");
+    assert!(scored[2].spans.is_empty() && scored[3].spans.is_empty());
+    Ok(())
+}
+
+#[test]
+fn spacing_around_punctuation_does_not_change_the_tokens() -> Result<()> {
+    let definition = snapshot()?.definition;
+    assert_eq!(
+        batch_of(&definition, &["(Oslo), Ada's"])?.tokens,
+        batch_of(&definition, &["( Oslo ) ,  Ada ' s"])?.tokens
+    );
+    Ok(())
+}
+
+#[test]
+fn decoding_keeps_the_best_and_skips_what_overlaps_it() {
+    let spans = [(0, 5, 0.6), (3, 9, 0.9), (9, 12, 0.5), (0, 2, 0.4), (4, 6, 0.8), (0, 20, 0.3)];
+    let kept = keep_best(spans.to_vec(), |&(start, end, score)| (ByteSpan { start, end }, score));
+    assert_eq!(kept, [spans[3], spans[1], spans[2]]);
+}
+
+#[test]
+fn a_store_serves_its_newest_version_and_prunes_the_oldest() -> Result<()> {
+    let (folder, other, snapshot) = (TempDir::new()?, TempDir::new()?, snapshot()?);
+    let store = ModelStore::new(folder.path());
+    assert!(format!("{:#}", load(folder.path(), &Options::default()).err().unwrap()).contains("holds no model"));
+    let versions = [store.publish(&snapshot)?, store.publish(&snapshot)?, store.publish(&snapshot)?];
+    store.prune(2)?;
+    assert_eq!(store.newest_first()?, [versions[2].clone(), versions[1].clone()]);
+    assert_eq!(load(&store.folder(&versions[1]), &Options::default())?.version(), versions[1]);
+
+    let served = load(folder.path(), &Options::default())?;
+    assert_eq!(served.version(), versions[2]);
+    let expected = probabilities(&score_all(&serve(&snapshot, Precision::Int8)?, &TEXTS)?);
+    assert_close(&probabilities(&score_all(served.as_ref(), &TEXTS)?), &expected, 0.03, "stored");
+
+    let other = ModelStore::new(other.path());
+    assert_eq!(other.card(&other.import(folder.path())?)?.imported_from.as_ref(), Some(&versions[2]));
+    Ok(())
+}
+
+#[test]
+fn a_damaged_or_later_model_is_refused_with_the_cause() -> Result<()> {
+    type Damage = fn(String) -> String;
+    let cases: [(&str, Damage, &str); 5] = [
+        ("weights.safetensors", |bytes| bytes.chars().take(9000).collect(), "checksum"),
+        ("card.json", |card| card.replace("\"format\": 1", "\"format\": 2"), "format 2"),
+        ("card.json", |card| card.replace("\"width\": 32", "\"width\": 64"), "should be"),
+        ("card.json", |card| card.replace("\"heads\": 4", "\"heads\": 0"), "do not fit"),
+        ("tokenizer.json", |_| "{".into(), "tokenizer.json"),
+    ];
+    for (file, damage, cause) in cases {
+        let folder = TempDir::new()?;
+        let store = ModelStore::new(folder.path());
+        let path = store.folder(&store.publish(&snapshot()?)?).join(file);
+        fs::write(&path, damage(String::from_utf8_lossy(&fs::read(&path)?).into_owned()))?;
+        let error = format!("{:#}", load(folder.path(), &Options::default()).err().unwrap());
+        assert!(error.contains(cause), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_encoder_that_cannot_be_used_is_refused_with_the_cause() -> Result<()> {
+    let error = |name: &str| format!("{:#}", load_named(name).err().unwrap());
+    let folder = tiny_encoder("gpt2", &[]);
+    assert!(error(folder.path().to_str().unwrap()).contains("\"gpt2\""));
+    fs::remove_file(folder.path().join("tokenizer.json"))?;
+    assert!(error(folder.path().to_str().unwrap()).contains("tokenizer.json is missing"));
+    assert!(error("../no/such folder").contains("neither a folder nor a hub name"));
+    Ok(())
+}
