@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::float::{self, Matrix};
-use super::steps::{extremes, round_to_bits};
+use super::steps::round_to_bits;
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
 
 /// Cells in a block. Its 512 products of at most `LARGEST²` just fit an `i32`.
@@ -90,10 +90,17 @@ impl Strip {
     }
 }
 
-/// The factor that brings `largest` to the top of the integers' range.
+/// Bits that order as `|x|` does, with NaN on top.
 #[inline(always)]
-fn gain(cell: Cell, largest: f32) -> f32 {
-    if cell == Cell::Bf16 { 1.0 } else { LARGEST / largest.max(1e-30) }
+fn magnitude(x: f32) -> u32 {
+    x.abs().to_bits()
+}
+
+/// The factor that brings the `largest` magnitude to the top of the integers' range.
+/// Integers have no NaN, so this factor carries one on to the product.
+#[inline(always)]
+fn gain(cell: Cell, largest: u32) -> f32 {
+    if cell == Cell::Bf16 { 1.0 } else { LARGEST / f32::from_bits(largest.max(magnitude(1e-30))) }
 }
 
 /// The 16 bits that stand for `x`.
@@ -103,12 +110,6 @@ fn encode(cell: Cell, x: f32) -> u32 {
     if cell == Cell::Bf16 { to_nearest_even } else { round_to_bits(x) & 0xffff }
 }
 
-/// Integers have no NaN, so the scale carries it on to the product.
-#[inline(always)]
-fn scale(gain: f32, sum: f32) -> f32 {
-    if sum.is_finite() { 1.0 / gain } else { f32::NAN }
-}
-
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 fn pack_along_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut Strip) {
     let mut encoded = [0; BLOCK];
@@ -116,9 +117,8 @@ fn pack_along_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut St
         let values = &matrix.values[row * matrix.row_step..][..matrix.columns];
         let panel = &mut strip.cells[row / panel_rows * panel_rows * strip.depth..];
         for (block, values) in values.chunks(2 * BLOCK).enumerate() {
-            let (least, most) = extremes(values);
-            let gain = gain(cell, most.max(-least));
-            strip.scales[block][row] = scale(gain, super::steps::sum_of(values, values, |x, _| x));
+            let gain = gain(cell, values.iter().fold(0, |largest, &x| largest.max(magnitude(x))));
+            strip.scales[block][row] = 1.0 / gain;
             encoded[(values.len() - 1) / 2] = 0;
             for (encoded, x) in bytemuck::cast_slice_mut::<u32, u16>(&mut encoded).iter_mut().zip(values) {
                 *encoded = encode(cell, x * gain) as u16;
@@ -139,7 +139,7 @@ fn pack_across_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut S
     for (block, scales) in strip.scales.iter_mut().enumerate() {
         let first = block * 2 * BLOCK;
         let columns = (2 * BLOCK).min(matrix.columns - first);
-        let (mut largest, mut sums) = ([0.0_f32; STRIP], [0.0_f32; STRIP]);
+        let mut largest = [0; STRIP];
         for (column, gathered) in gathered[..columns].iter_mut().enumerate() {
             gathered[..matrix.rows]
                 .copy_from_slice(&matrix.values[(first + column) * matrix.column_step..][..matrix.rows]);
@@ -147,12 +147,11 @@ fn pack_across_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut S
         gathered[columns..columns.next_multiple_of(2)].fill([0.0; STRIP]);
         for column in &gathered[..columns] {
             for row in 0..STRIP {
-                largest[row] = if column[row].abs() > largest[row] { column[row].abs() } else { largest[row] };
-                sums[row] += column[row];
+                largest[row] = largest[row].max(magnitude(column[row]));
             }
         }
         let gains = largest.map(|largest| gain(cell, largest));
-        *scales = std::array::from_fn(|row| scale(gains[row], sums[row]));
+        *scales = gains.map(|gain| 1.0 / gain);
         for (index, [low, high]) in gathered[..columns.next_multiple_of(2)].as_chunks::<2>().0.iter().enumerate() {
             for row in 0..STRIP {
                 encoded[row] = encode(cell, low[row] * gains[row]) | encode(cell, high[row] * gains[row]) << 16;

@@ -26,20 +26,13 @@ pub(super) fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f3
     a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).chain(sums).sum()
 }
 
-/// The least and the greatest value.
+/// The least and the greatest value. Comparing them as integers vectorises, and does not skip a NaN.
 #[inline(always)]
 pub(super) fn extremes(values: &[f32]) -> (f32, f32) {
-    let (lesser, greater) = (|a: f32, b: f32| if a < b { a } else { b }, |a: f32, b: f32| if a > b { a } else { b });
-    let (chunks, rest) = values.as_chunks::<LANES>();
-    let (mut least, mut most) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
-    for chunk in chunks {
-        for lane in 0..LANES {
-            least[lane] = lesser(least[lane], chunk[lane]);
-            most[lane] = greater(most[lane], chunk[lane]);
-        }
-    }
-    let least = rest.iter().copied().chain(least).fold(f32::INFINITY, lesser);
-    (least, rest.iter().copied().chain(most).fold(f32::NEG_INFINITY, greater))
+    let flip_negative = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let ordered = values.iter().map(|x| flip_negative(x.to_bits() as i32));
+    let (least, most) = ordered.fold((i32::MAX, i32::MIN), |(least, most), x| (least.min(x), most.max(x)));
+    (f32::from_bits(flip_negative(least) as u32), f32::from_bits(flip_negative(most) as u32))
 }
 
 /// `eˣ` for `x ≤ 0`, as a power of two times the series of the remainder. It stays clear of slow subnormal numbers.
