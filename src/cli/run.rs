@@ -26,7 +26,7 @@ pub fn run(args: Args) -> Result<()> {
     stream::run(settings, &args.role, stop)
 }
 
-fn cancel_on_signal(stop: CancellationToken) -> Result<()> {
+pub(super) fn cancel_on_signal(stop: CancellationToken) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (mut terminate, mut interrupt) = {
         let _context = runtime.enter();

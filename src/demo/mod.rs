@@ -1,1 +1,131 @@
-//!
+//! The whole loop in one process: the real pipeline on an in-process broker, fed with the sample text.
+
+mod broker;
+mod exam;
+mod folder;
+mod sample;
+mod screen;
+mod world;
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use tokio_util::sync::CancellationToken;
+
+use crate::kb::KnowledgeBase;
+use crate::model::{self, ModelStore};
+use crate::settings::{Http, Kb, Settings, Store};
+use crate::stream::{self, Role};
+use broker::Broker;
+use exam::Exam;
+use folder::Folder;
+use screen::Screen;
+use world::World;
+
+pub struct Demo {
+    folder: Folder,
+    broker: Broker,
+    settings: Settings,
+}
+
+impl Demo {
+    /// All that comes before the clock starts, the encoder's download included.
+    pub fn prepare(dir: &Path) -> Result<Self> {
+        let (folder, broker) = (Folder::prepare(dir)?, Broker::start()?);
+        // Variables that were set for a real pipeline must not lead the demo to its brokers or stores.
+        let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
+        let settings = Settings {
+            kafka: broker.settings(),
+            kb: Kb { files: folder.lists.clone(), ignore_case: false },
+            store: Store { models: folder.models.clone(), archive: folder.archive.clone() },
+            http: Http { listen: String::new() },
+            trainer,
+            tagger,
+            model,
+            archive,
+            ..Settings::default()
+        };
+        model::fetch_encoder(&settings.trainer.encoder)?;
+        Ok(Self { folder, broker, settings })
+    }
+
+    /// Streams for `length`, or until `interrupt` is cancelled, and then drains.
+    pub fn run(self, length: Duration, interrupt: &CancellationToken) -> Result<()> {
+        let Self { folder, broker, settings } = self;
+        let (texts, held_out) = (sample::stream()?, sample::held_out()?);
+        let held_out_count = held_out.len();
+        let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
+        let exam = Exam::new(kb, settings.tagger.clone(), held_out);
+        let screen = Screen::new(length, exam.mark(None)?);
+        screen.introduce(&folder, texts.len(), held_out_count)?;
+        let mut show = Show {
+            world: World::new(&broker, texts, settings.trainer.seed),
+            exam,
+            screen,
+            store: ModelStore::new(&folder.models),
+            model_options: settings.model.clone(),
+            reported: None,
+            began: Instant::now(),
+        };
+
+        let stop = CancellationToken::new();
+        thread::scope(|scope| {
+            let pipeline = scope.spawn(|| stream::run(settings, &Role::ALL, stop.clone()));
+            let stop_when_done = stop.drop_guard_ref();
+            let mut outcome = show.play(length, || interrupt.is_cancelled() || pipeline.is_finished());
+            show.screen.draining();
+            if outcome.is_ok() && !pipeline.is_finished() {
+                outcome = show.world.settle();
+            }
+            drop(stop_when_done);
+            pipeline.join().map_err(|_| anyhow!("the pipeline crashed"))?.and(outcome)
+        })?;
+
+        // The trainer publishes once more as it stops.
+        show.report_new_model()?;
+        if show.reported.is_some() {
+            // Each version is as large as the encoder.
+            show.store.prune(1)?;
+        }
+        show.screen.conclude(&folder, show.world.traffic, show.reported.is_some())
+    }
+}
+
+struct Show<'a> {
+    world: World<'a>,
+    exam: Exam,
+    screen: Screen,
+    store: ModelStore,
+    model_options: model::Options,
+    /// The last version that was scored.
+    reported: Option<String>,
+    began: Instant,
+}
+
+impl Show<'_> {
+    fn play(&mut self, length: Duration, is_cut_short: impl Fn() -> bool) -> Result<()> {
+        loop {
+            let passed = self.began.elapsed();
+            self.world.send_texts(passed.div_duration_f64(length))?;
+            if passed >= length || is_cut_short() {
+                return Ok(());
+            }
+            self.world.read_result()?;
+            self.screen.progress(passed, self.world.traffic);
+            self.report_new_model()?;
+        }
+    }
+
+    fn report_new_model(&mut self) -> Result<()> {
+        let Some(version) = self.store.current()?.filter(|version| self.reported.as_ref() != Some(version)) else {
+            return Ok(());
+        };
+        let passed = self.began.elapsed();
+        let model = self.store.load(&version, &self.model_options).context("cannot score the new model")?;
+        self.screen.report(passed, &version, &self.exam.mark(Some(model))?)?;
+        self.reported = Some(version);
+        Ok(())
+    }
+}

@@ -16,6 +16,7 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 mod trainer;
+mod user;
 
 pub use example::{Answer, Example, Label, Lesson, Verdict};
 pub use learner::{Learner, WindowReport};
@@ -23,3 +24,4 @@ pub use options::{Method, Options};
 pub use state::StoreBusy;
 pub use targets::UsedSpan;
 pub use trainer::Trainer;
+pub use user::SimulatedUser;

@@ -1,0 +1,88 @@
+//! The in-process broker, and the clients that play the world outside the pipeline.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::records::{Feedback, TagResult};
+use crate::settings::{Kafka, Topics};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Broker {
+    topics: Topics,
+    producer: BaseProducer,
+    /// It never joins a group or commits, but borrows the archiver's group to see how far that has come.
+    consumer: BaseConsumer,
+    /// Last, so that it outlives its clients.
+    cluster: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Broker {
+    /// With the default topics, of one partition each. The whole sample is far below the mock's 5 MiB a partition.
+    pub fn start() -> Result<Self> {
+        let cluster = MockCluster::new(1).context("cannot start the in-process broker")?;
+        let topics = Topics::default();
+        for topic in [&topics.input, &topics.entities, &topics.feedback, &topics.dead_letters] {
+            cluster.create_topic(topic, 1, 1)?;
+        }
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", cluster.bootstrap_servers());
+        let producer = config.clone().set("enable.idempotence", "true").create()?;
+        let consumer: BaseConsumer = config
+            .set("group.id", format!("{}.archiver", Kafka::default().group))
+            .set("enable.auto.commit", "false")
+            .set("fetch.wait.max.ms", "100")
+            .create()?;
+        let mut results = TopicPartitionList::new();
+        results.add_partition_offset(&topics.entities, 0, Offset::Beginning)?;
+        consumer.assign(&results)?;
+        Ok(Self { topics, producer, consumer, cluster })
+    }
+
+    /// The mock has no admin API, so the pipeline must not try to create topics.
+    pub fn settings(&self) -> Kafka {
+        Kafka { brokers: self.cluster.bootstrap_servers(), create_topics: false, ..Kafka::default() }
+    }
+
+    pub fn send_text(&self, id: &str, text: &str) -> Result<()> {
+        self.send(&self.topics.input, id, &json!({"id": id, "text": text}))
+    }
+
+    pub fn send_answer(&self, result: &TagResult, answer: &Feedback) -> Result<()> {
+        self.send(&self.topics.feedback, &result.id, answer)
+    }
+
+    fn send(&self, topic: &str, key: &str, value: &impl Serialize) -> Result<()> {
+        let value = serde_json::to_vec(value)?;
+        let sent = self.producer.send(BaseRecord::to(topic).key(key).payload(&value));
+        sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))
+    }
+
+    /// Waits up to `patience` for the tagger's next result.
+    pub fn next_result(&self, patience: Duration) -> Result<Option<TagResult>> {
+        self.producer.poll(Duration::ZERO);
+        let Some(record) = self.consumer.poll(patience).transpose()? else { return Ok(None) };
+        Ok(Some(serde_json::from_slice(record.payload().unwrap_or_default())?))
+    }
+
+    /// Whether the archive holds at least this many results and answers.
+    pub fn has_archived(&self, results: usize, answers: usize) -> Result<bool> {
+        self.producer.flush(TIMEOUT)?;
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition(&self.topics.entities, 0);
+        partitions.add_partition(&self.topics.feedback, 0);
+        let committed = self.consumer.committed_offsets(partitions, TIMEOUT)?;
+        let count = |topic| match committed.find_partition(topic, 0).map(|partition| partition.offset()) {
+            Some(Offset::Offset(next)) => next as usize,
+            _ => 0,
+        };
+        Ok(count(&self.topics.entities) >= results && count(&self.topics.feedback) >= answers)
+    }
+}
