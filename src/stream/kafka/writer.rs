@@ -116,7 +116,7 @@ impl Writer {
         if let Some(KafkaError::Transaction(error)) = cause.downcast_ref()
             && !error.txn_requires_abort()
         {
-            return Err(cause.context("a transaction's outcome is unknown"));
+            return Err(cause.context("cannot finish a transaction"));
         }
         if self.transactional {
             let aborted = self.persist(|| self.producer.abort_transaction(REQUEST_TIMEOUT));

@@ -162,7 +162,8 @@ impl Session<'_> {
         let began = Instant::now();
         loop {
             self.read_results()?;
-            self.write_dead_letters()?;
+            // Now, or these results may have been forgotten again.
+            self.settle_answers(false)?;
             if self.results.has_reached(&ends) {
                 return Ok(true);
             }
