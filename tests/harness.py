@@ -1,0 +1,230 @@
+"""Runs the binary in $SPANSTREAM_BIN against Apache Kafka at $SPANSTREAM_TEST_BROKERS, and watches from outside."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import duckdb
+import pytest
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+ROOT = Path(__file__).parent.parent
+TIMEOUT = 90
+PEOPLE = ["Ada", "Boris", "Chen", "Dara", "Emil", "Farah"]
+PLACES = ["Lima", "Malmö", "Oslo", "Paris", "Quito", "Riga"]
+TOPICS = ["input", "entities", "feedback", "kb", "corrections", "dead_letters"]
+
+
+def required(variable):
+    if not os.environ.get(variable):
+        pytest.fail(f"{variable} is not set; scripts/test builds the binary, starts Kafka and sets it", pytrace=False)
+    return os.environ[variable]
+
+
+def command(*args):
+    return [str(Path(required("SPANSTREAM_BIN")).resolve()), *map(str, args)]
+
+
+def environment(**variables):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SPANSTREAM__", "RUST_LOG"))}
+    return inherited | variables
+
+
+def wait_until(condition, what):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {TIMEOUT} s for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def sentence(number):
+    person, place = PEOPLE[number % 6], PLACES[number // 6 % 6]
+    forms = [f"{person} flew to {place} today", f"in {place} we met {person}", f"{person} said that {place} is far"]
+    return forms[number // 36 % 3]
+
+
+def write_names(folder):
+    rows = [f"{name}\tPER\t" for name in PEOPLE] + [f"{name}\tLOC\tplace-{name}" for name in PLACES]
+    (folder / "names.tsv").write_text("\n".join(["surface\ttype\tid", *rows, ""]), encoding="utf-8")
+
+
+def errors(dead_letter):
+    """Its `__connect.errors.*` headers, without that prefix."""
+    prefix = "__connect.errors."
+    return {name[len(prefix) :]: value.decode() for name, value in dead_letter.headers() if name.startswith(prefix)}
+
+
+class Process:
+    def __init__(self, arguments, folder, variables):
+        self.log_path = folder / f"{uuid.uuid4().hex[:6]}.log"
+        with self.log_path.open("w") as log:
+            self.popen = subprocess.Popen(arguments, cwd=folder, stderr=log, env=environment(**variables))
+
+    @property
+    def log(self):
+        return self.log_path.read_text(encoding="utf-8", errors="replace")
+
+    def wait_for_log(self, text, times=1):
+        wait_until(lambda: self.log.count(text) >= times or self.popen.poll() is not None, repr(text))
+        assert self.log.count(text) >= times, f"it ended without logging {text!r}"
+
+    def stop(self, how=signal.SIGTERM):
+        self.popen.send_signal(how)
+        assert self.popen.wait(TIMEOUT) == 0
+        assert "did not finish" not in self.log
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+
+class Pipeline:
+    """Topics, a group and a folder of its own. Change `settings` before `start`."""
+
+    def __init__(self, folder, encoder):
+        self.folder = folder
+        self.brokers = required("SPANSTREAM_TEST_BROKERS")
+        self.group = f"test-{uuid.uuid4().hex[:12]}"
+        self.topics = {key: f"{self.group}.{key}" for key in TOPICS}
+        self.client = {"bootstrap.servers": self.brokers, "allow.auto.create.topics": False, "log_level": 3}
+        self.admin = AdminClient(self.client)
+        self.producer = Producer(self.client | {"enable.idempotence": True, "message.max.bytes": 10_000_000})
+        self.processes = []
+        self.readers = {}
+        self.sent = 0
+        write_names(folder)
+        self.settings = {
+            "kafka": {"brokers": self.brokers, "group": self.group},
+            "kafka.properties": {"session.timeout.ms": 3000, "transaction.timeout.ms": 5000},
+            "topics": self.topics,
+            "input": {},
+            "kb": {"files": ["names.tsv"]},
+            "archive": {"flush_seconds": 0.3},
+            "feedback": {},
+            "http": {"listen": ""},
+            "tagger": {},
+            "trainer": {"encoder": str(encoder)},
+        }
+
+    def create(self, key, partitions=1, **config):
+        topic = NewTopic(self.topics[key], partitions, 1, config={k.replace("_", "."): v for k, v in config.items()})
+        self.admin.create_topics([topic])[topic.topic].result(TIMEOUT)
+        wait_until(lambda: self.partitions(key) == partitions, f"the topic {key}")
+
+    def delete(self, key):
+        self.admin.delete_topics([self.topics[key]])[self.topics[key]].result(TIMEOUT)
+        wait_until(lambda: not self.partitions(key), f"the end of the topic {key}")
+        if key in self.readers:
+            self.readers.pop(key)[0].close()
+
+    def partitions(self, key):
+        return len(self.admin.list_topics(self.topics[key], TIMEOUT).topics[self.topics[key]].partitions)
+
+    def write_settings(self):
+        lines = []
+        for section, keys in self.settings.items():
+            lines += [f"[{section}]", *(f"{json.dumps(key)} = {json.dumps(value)}" for key, value in keys.items())]
+        path = self.folder / f"settings-{len(self.processes)}.toml"
+        path.write_text("\n".join(lines))
+        return path
+
+    def start(self, roles=None, **variables):
+        arguments = command("run", "--config", self.write_settings(), *(["--role", roles] if roles else []))
+        self.processes.append(Process(arguments, self.folder, variables))
+        return self.processes[-1]
+
+    def import_model(self, source):
+        arguments = command("model", "import", "--config", self.write_settings(), source)
+        subprocess.run(arguments, cwd=self.folder, env=environment(), check=True, timeout=TIMEOUT)
+
+    def send(self, topic, value, **fields):
+        value = json.dumps(value) if isinstance(value, dict) else value
+        self.producer.produce(self.topics[topic], value, on_delivery=self.check_delivery, **fields)
+
+    @staticmethod
+    def check_delivery(error, _):
+        assert error is None
+
+    def flush(self):
+        assert self.producer.flush(TIMEOUT) == 0
+
+    def send_texts(self, count):
+        """Their own ids count up from 0."""
+        for number in range(self.sent, self.sent + count):
+            self.send("input", {"id": number, "text": sentence(number)}, key=f"key-{number}")
+        self.sent += count
+        self.flush()
+
+    def answer(self, result, /, **answer):
+        self.send("feedback", answer, key=result["id"])
+        self.flush()
+
+    def read(self, key):
+        """All records that a `read_committed` consumer has seen so far."""
+        if key not in self.readers:
+            count = wait_until(lambda: self.partitions(key), f"the topic {key}")
+            config = {"group.id": "unused", "isolation.level": "read_committed", "enable.auto.commit": False}
+            consumer = Consumer(self.client | config | {"enable.partition.eof": True, "fetch.wait.max.ms": 20})
+            consumer.assign([TopicPartition(self.topics[key], n, OFFSET_BEGINNING) for n in range(count)])
+            self.readers[key] = consumer, [], {}
+        consumer, records, reached = self.readers[key]
+        for record in consumer.consume(100_000, 0.05):
+            if record.error() is None:
+                records.append(record)
+            elif record.error().code() == KafkaError._PARTITION_EOF:
+                reached[record.partition()] = record.offset()
+        return records
+
+    def wait_for(self, key, count):
+        wait_until(lambda: len(self.read(key)) >= count, f"{count} records in {key}")
+        return self.read(key)
+
+    def read_to_end(self, key):
+        """Waits out open transactions too, so that no double can hide behind one."""
+        self.read(key)
+        consumer, records, reached = self.readers[key]
+        uncommitted = Consumer(self.client | {"group.id": "unused", "isolation.level": "read_uncommitted"})
+        ends = {p.partition: uncommitted.get_watermark_offsets(p, TIMEOUT)[1] for p in consumer.assignment()}
+        uncommitted.close()
+        wait_until(lambda: self.read(key) is not None and all(reached.get(n, 0) >= ends[n] for n in ends), key)
+        return records
+
+    def results(self, count):
+        return [json.loads(record.value()) for record in self.wait_for("entities", count)]
+
+    def committed(self, role, key):
+        """The sum of the role's group's offsets."""
+        consumer = Consumer(self.client | {"group.id": f"{self.group}.{role}"})
+        partitions = [TopicPartition(self.topics[key], n) for n in range(self.partitions(key))]
+        offsets = consumer.committed(partitions, TIMEOUT)
+        consumer.close()
+        return sum(max(entry.offset, 0) for entry in offsets)
+
+    def files(self, table):
+        return sorted((self.folder / "data/archive" / table).glob("**/*.parquet"))
+
+    def query(self, table, select, rest=""):
+        if not self.files(table):
+            return []
+        glob = str(self.folder / "data/archive" / table / "**/*.parquet")
+        with duckdb.connect() as database:
+            return database.execute(f"SELECT {select} FROM read_parquet(?) {rest}", [glob]).fetchall()
+
+    def wait_for_rows(self, table, count, where=""):
+        wait_until(lambda: len(self.query(table, "1", where)) >= count, f"{count} rows in {table}")
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            print(f"--- {process.log_path.name}\n{process.log}")
+        for consumer, _, _ in self.readers.values():
+            consumer.close()
+        for deletion in self.admin.delete_topics(list(self.topics.values())).values():
+            deletion.exception(TIMEOUT)

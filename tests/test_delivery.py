@@ -1,0 +1,167 @@
+"""Nothing lost and nothing doubled, in the topic and in the archive, whatever happens to the processes."""
+
+import json
+import random
+import signal
+import threading
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+
+import pytest
+from harness import wait_until
+
+ROLES = "tagger,archiver"
+
+
+@contextmanager
+def steady_traffic(pipeline):
+    done = threading.Event()
+
+    def send():
+        while not done.wait(0.02):
+            pipeline.send_texts(20)
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sender.join()
+
+
+def wait_for_progress(pipeline):
+    seen, files = len(pipeline.read("entities")), len(pipeline.files("messages"))
+    pipeline.wait_for("entities", seen + 200)
+    wait_until(lambda: len(pipeline.files("messages")) > files, "a flush")
+
+
+def check_each_once(pipeline, *survivors):
+    everything = list(range(pipeline.sent))
+    pipeline.wait_for("entities", pipeline.sent)
+    pipeline.wait_for_rows("messages", pipeline.sent)
+    for process in survivors:
+        process.stop()
+    sources = [json.loads(record.value())["source"] for record in pipeline.read_to_end("entities")]
+    assert sorted(int(source["id"]) for source in sources) == everything
+    offsets = defaultdict(list)
+    for source in sources:
+        offsets[source["partition"]].append(source["offset"])
+    assert all(found == sorted(found) for found in offsets.values())
+    assert [n for (n,) in pipeline.query("messages", "source_id::INT", "ORDER BY 1")] == everything
+    [(rows, distinct)] = pipeline.query("entities", "count(*), count(DISTINCT id)")
+    assert rows == distinct == sum(len(result["entities"]) for result in pipeline.results(pipeline.sent))
+
+
+def test_kill_9_and_restart(pipeline):
+    pipeline.create("input", 4)
+    pipeline.settings["archive"]["flush_seconds"] = 0.05
+    with steady_traffic(pipeline):
+        for _ in range(3):
+            process = pipeline.start(ROLES)
+            process.wait_for_log("taking up", times=2)
+            wait_for_progress(pipeline)
+            time.sleep(random.uniform(0, 0.2))
+            process.kill()
+    check_each_once(pipeline, pipeline.start(ROLES))
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [{}, {"partition.assignment.strategy": "range"}, {"group.protocol": "consumer"}],
+    ids=["cooperative", "eager", "broker-side"],
+)
+def test_processes_join_and_leave_with_work_in_flight(pipeline, properties):
+    pipeline.create("input", 4)
+    pipeline.settings["kafka.properties"] = properties
+    with steady_traffic(pipeline):
+        first = pipeline.start(ROLES)
+        wait_for_progress(pipeline)
+        second = pipeline.start(ROLES)
+        second.wait_for_log("taking up", times=2)
+        wait_for_progress(pipeline)
+        assert "handing over" in first.log
+        first.stop()
+        wait_for_progress(pipeline)
+    check_each_once(pipeline, second)
+
+
+def test_a_frozen_process_wakes_after_its_partitions_have_moved(pipeline):
+    pipeline.create("input", 2)
+    with steady_traffic(pipeline):
+        frozen = pipeline.start(ROLES)
+        wait_for_progress(pipeline)
+        frozen.popen.send_signal(signal.SIGSTOP)
+        successor = pipeline.start(ROLES)
+        successor.wait_for_log("taking up", times=2)
+        wait_for_progress(pipeline)
+        frozen.popen.send_signal(signal.SIGCONT)
+        frozen.wait_for_log("taking up", times=4)
+        wait_for_progress(pipeline)
+    check_each_once(pipeline, frozen, successor)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
+def test_a_signal_drains(pipeline, how):
+    pipeline.create("input", 2)
+    pipeline.settings["archive"]["flush_seconds"] = 3600
+    with steady_traffic(pipeline):
+        process = pipeline.start(ROLES)
+        process.wait_for_log("taking up", times=2)
+        pipeline.wait_for("entities", 500)
+        assert pipeline.files("messages") == []
+        process.stop(how)
+    tagged = len(pipeline.read_to_end("entities"))
+    assert pipeline.committed("tagger", "input") == tagged
+    assert pipeline.query("messages", "count(*), count(DISTINCT id)") == [(tagged, tagged)]
+
+
+def test_a_batch_that_outlasts_the_poll_interval_gets_nobody_evicted(pipeline, trained_model):
+    pipeline.settings["kafka.properties"] = {"max.poll.interval.ms": 1500, "session.timeout.ms": 1500}
+    pipeline.settings["input"]["max_bytes"] = 8 << 20
+    pipeline.create("input", max_message_bytes="9000000")
+    pipeline.import_model(trained_model)
+    process = pipeline.start("tagger", RAYON_NUM_THREADS="1")
+    pipeline.send_texts(1)
+    pipeline.wait_for("entities", 1)
+
+    # However fast this machine is, some length of text takes it long enough.
+    for words in [2000 * 2**n for n in range(10)]:
+        began = time.monotonic()
+        pipeline.send("input", {"id": pipeline.sent, "text": "far " * words})
+        pipeline.sent += 1
+        pipeline.send_texts(100)
+        pipeline.wait_for("entities", pipeline.sent)
+        if time.monotonic() - began > 3:
+            break
+    else:
+        pytest.fail("no text was slow enough")
+    process.stop()
+    assert process.log.count("taking up") == 1
+    assert "evicted" not in process.log
+    assert sorted(int(r["source"]["id"]) for r in pipeline.results(pipeline.sent)) == list(range(pipeline.sent))
+
+
+def test_the_archive_outranks_the_groups_offsets(pipeline):
+    pipeline.create("input", 2)
+    pipeline.start("tagger")
+    for group in [pipeline.group, f"{pipeline.group}-renamed"]:
+        pipeline.settings["kafka"]["group"] = group
+        pipeline.send_texts(50)
+        archiver = pipeline.start("archiver")
+        pipeline.wait_for_rows("messages", pipeline.sent)
+        archiver.stop()
+    check_each_once(pipeline)
+
+
+def test_a_topic_created_again_is_archived_from_its_beginning(pipeline):
+    pipeline.create("input")
+    for count in [20, 60]:
+        pipeline.send_texts(count)
+        process = pipeline.start(ROLES)
+        pipeline.wait_for_rows("messages", pipeline.sent)
+        process.stop()
+        pipeline.delete("entities")
+    assert "deleted and created again" in process.log
+    assert pipeline.query("messages", "count(*), count(DISTINCT source_id)") == [(80, 80)]
