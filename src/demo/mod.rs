@@ -8,8 +8,8 @@ mod screen;
 mod world;
 
 use std::path::Path;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
@@ -86,11 +86,17 @@ impl Demo {
         // The trainer publishes once more as it stops.
         show.report_new_model()?;
         if show.reported.is_some() {
-            // Each version is as large as the encoder.
-            show.store.prune(1)?;
+            keep_only_the_last_model(&show.store).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
         show.screen.conclude(&folder, show.world.traffic, show.reported.is_some())
     }
+}
+
+/// Each older version is as large as the encoder, and the trainer's state, which no run resumes, is larger still.
+fn keep_only_the_last_model(store: &ModelStore) -> Result<()> {
+    store.prune(1)?;
+    let state = store.trainer_folder();
+    fs::remove_dir_all(&state).with_context(|| format!("cannot remove {}", state.display()))
 }
 
 struct Show<'a> {
