@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -21,6 +22,7 @@ use crate::stream::{Duty, spawn};
 
 /// Closing blocks for as long as the broker is down.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Event {
     Record(Record),
@@ -133,6 +135,17 @@ impl Reader {
     }
 
     fn offsets_at(&self, partitions: &[Partition], edge: Offset) -> Result<BTreeMap<Partition, i64>> {
+        let began = Instant::now();
+        loop {
+            match self.ask_offsets(partitions, edge) {
+                // The leader of a new partition needs a moment.
+                Err(_) if began.elapsed() < LEADER_TIMEOUT => thread::sleep(Duration::from_millis(100)),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn ask_offsets(&self, partitions: &[Partition], edge: Offset) -> Result<BTreeMap<Partition, i64>> {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }

@@ -1,8 +1,8 @@
 //! Waits for the broker, and creates our topics.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::Client;
@@ -23,7 +23,7 @@ pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option
     // An admin client drops librdkafka's reports, and they say why a broker cannot be reached.
     let asker: BaseProducer<_> = client::create(&client::admin_config(duty), super::writer::Deliveries::new())?;
     let (mut complaint, mut creation) = (Every::seconds(30), Every::seconds(10));
-    let mut attempts = 0;
+    let began = Instant::now();
     while !duty.stopping() {
         let mut look = || {
             partitions(asker.client(), needed[0])?;
@@ -42,9 +42,8 @@ pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option
             Err(error) => error,
         };
         asker.poll(Duration::from_millis(250));
-        attempts += 1;
         // A topic that was just created takes a moment to show.
-        if (attempts > 4 || error.is::<rdkafka::error::KafkaError>()) && complaint.due() {
+        if began.elapsed() > Duration::from_secs(2) && complaint.due() {
             warn!("waiting: {error:#}");
         }
     }
@@ -53,7 +52,8 @@ pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option
 
 /// Empty if the topic does not exist.
 pub(super) fn partitions(client: &Client<impl ClientContext>, topic: &str) -> Result<Vec<Partition>> {
-    let metadata = client.fetch_metadata(Some(topic), METADATA_TIMEOUT).context("no answer from kafka.brokers")?;
+    let metadata = client.fetch_metadata(Some(topic), METADATA_TIMEOUT);
+    let metadata = metadata.map_err(|error| anyhow!("no answer from kafka.brokers: {error}"))?;
     let about = metadata.topics().first().with_context(|| format!("the broker says nothing about {topic}"))?;
     match about.error().map(RDKafkaErrorCode::from) {
         None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
