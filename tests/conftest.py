@@ -62,12 +62,13 @@ def tiny_encoder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained_model(tmp_path_factory, tiny_encoder):
-    """A model store that `train` has written."""
+    """A model store that `train` has written. It finds the listed names, and nothing in "far far far…"."""
     folder = tmp_path_factory.mktemp("trained")
     write_names(folder)
-    (folder / "texts.txt").write_text("\n".join(map(sentence, range(108))), encoding="utf-8")
+    texts = [*map(sentence, range(108)), *["far " * 40] * 10]
+    (folder / "texts.txt").write_text("\n".join(texts), encoding="utf-8")
     arguments = ["--out", "model", "--kb", "names.tsv", "--text", "texts.txt", "--encoder", tiny_encoder]
-    variables = environment(SPANSTREAM__TRAINER__HEAD_LEARNING_RATE="0.01")
+    variables = environment(SPANSTREAM__TRAINER__HEAD_LEARNING_RATE="0.01", SPANSTREAM__TRAINER__AVERAGE_STEPS="2")
     subprocess.run(command("train", *arguments, "--epochs", 6), cwd=folder, env=variables, check=True, timeout=TIMEOUT)
     return folder / "model"
 

@@ -132,7 +132,7 @@ def test_a_batch_that_outlasts_the_poll_interval_gets_nobody_evicted(pipeline, t
         pipeline.send("input", {"id": pipeline.sent, "text": "far " * words})
         pipeline.sent += 1
         pipeline.send_texts(100)
-        pipeline.wait_for("entities", pipeline.sent)
+        assert not pipeline.results(pipeline.sent)[-101]["entities"]
         if time.monotonic() - began > 3:
             break
     else:

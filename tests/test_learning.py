@@ -144,6 +144,27 @@ def test_unusable_answers_are_dead_lettered_once_even_if_the_trainer_is_killed(l
     assert reasons(learning) == ["invalid_feedback"] * 3 + ["unknown_entity"] + ["unknown_result"] * 2
 
 
+def test_a_flood_of_bad_answers_among_good_ones_is_dead_lettered_once(learning):
+    learning.settings["trainer"] |= {"window_texts": 10_000, "window_seconds": 3600, "publish_seconds": 3600}
+    learning.send_texts(1)
+    learning.start("tagger")
+    [result] = learning.results(1)
+    good = {"entity": result["entities"][0]["id"], "answer": "none"}
+    # Too many, and too scattered, to be listed beside one committed offset.
+    for number in range(1500):
+        learning.send("feedback", good, partition=0)
+        learning.send("feedback", str(number), partition=0)
+    learning.flush()
+    trainer = learning.start("trainer")
+    learning.wait_for("dead_letters", 800)
+    trainer.kill()
+    trainer = learning.start("trainer")
+    learning.send("feedback", "1500", partition=0)
+    learning.wait_for("dead_letters", 1501)
+    trainer.stop()
+    assert [int(letter.value()) for letter in learning.read_to_end("dead_letters")] == list(range(1501))
+
+
 def test_results_without_text_are_explained_once(learning):
     learning.settings["tagger"]["include_text"] = False
     process = learning.start()
