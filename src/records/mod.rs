@@ -6,6 +6,6 @@ mod feedback;
 mod ids;
 mod result;
 
-pub use feedback::{AnswerKind, Feedback, InvalidFeedback, Target, string_or_integer};
+pub use feedback::{AnswerKind, Feedback, Target, string_or_integer};
 pub use ids::{entity_id, entity_place, event_time, result_id};
 pub use result::{Ask, Asked, Candidate, Entity, Origin, Policy, SCHEMA, Source, TagResult};
