@@ -10,12 +10,20 @@ use super::{Lesson, Verdict};
 use crate::model::{Definition, NO_ENTITY, Passage, WordSpan};
 use crate::text::{ByteSpan, Offsets};
 
+const FRAGMENTS_PER_NAME: usize = 2;
+
 pub enum Target {
     /// A match of the list, of one of these classes.
     Matched(Vec<usize>),
     /// Probably no entity.
     Unmatched,
     Answered(Observed),
+}
+
+impl Target {
+    fn is_entity(&self) -> bool {
+        !matches!(self, Self::Unmatched | Self::Answered(Observed { chosen: Some(NO_ENTITY), .. }))
+    }
 }
 
 /// A labelled span that a window learned from.
@@ -98,12 +106,18 @@ impl Exercise {
         true
     }
 
-    /// Few are drawn, so that a name which the list lacks is seldom taught as no entity.
+    /// Few are drawn, so that a name which the list lacks is seldom taught as no entity. That leaves too few inside
+    /// names, where "States" would come to outscore "United States", so each name also gives some of its fragments.
     fn sample_negatives(&mut self, per_word: f32, rng: &mut impl Rng) {
-        let labelled: HashSet<WordSpan> = self.spans.iter().copied().collect();
-        let unmatched: Vec<WordSpan> = self.passage.spans().filter(|span| !labelled.contains(span)).collect();
+        let mut taken: HashSet<WordSpan> = self.spans.iter().copied().collect();
+        let unlabelled: Vec<WordSpan> = self.passage.spans().filter(|span| !taken.contains(span)).collect();
         let count = (per_word * self.passage.owned_words() as f32) as usize + 1;
-        self.spans.extend(unmatched.choose_multiple(rng, count));
+        let mut drawn: Vec<WordSpan> = unlabelled.choose_multiple(rng, count).copied().collect();
+        for (name, _) in self.spans.iter().zip(&self.targets).filter(|(_, target)| target.is_entity()) {
+            let fragments = unlabelled.iter().filter(|span| name.first <= span.first && span.last <= name.last);
+            drawn.extend(fragments.choose_multiple(rng, FRAGMENTS_PER_NAME));
+        }
+        self.spans.extend(drawn.into_iter().filter(|&span| taken.insert(span)));
         self.targets.resize_with(self.spans.len(), || Target::Unmatched);
     }
 }
