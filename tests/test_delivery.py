@@ -117,23 +117,37 @@ def test_a_signal_drains(pipeline, how):
     assert pipeline.query("messages", "count(*), count(DISTINCT id)") == [(tagged, tagged)]
 
 
+def test_a_signal_drains_an_archiver_that_has_only_just_started(pipeline):
+    pipeline.settings["kafka.properties"] = {"message.timeout.ms": 30000, "socket.timeout.ms": 20000}
+    pipeline.create("input", 3)
+    pipeline.start("tagger")
+    pipeline.send_texts(5000)
+    pipeline.wait_for("entities", 5000)
+    for _ in ["with a backlog", "with nothing left to read"]:
+        archiver = pipeline.start("archiver")
+        archiver.wait_for_log("taking up")
+        archiver.stop()
+        assert pipeline.query("messages", "count(*), count(DISTINCT id)") == [(5000, 5000)]
+        assert "drain_seconds" not in archiver.log
+
+
 def test_a_batch_that_outlasts_the_poll_interval_gets_nobody_evicted(pipeline, trained_model):
-    pipeline.settings["kafka.properties"] = {"max.poll.interval.ms": 1500, "session.timeout.ms": 1500}
-    pipeline.settings["input"]["max_bytes"] = 8 << 20
-    pipeline.create("input", max_message_bytes="9000000")
+    pipeline.settings["kafka.properties"] = {"max.poll.interval.ms": 3000, "session.timeout.ms": 3000}
+    pipeline.settings["input"]["max_bytes"] = 16 << 20
+    pipeline.create("input", max_message_bytes="17000000")
     pipeline.import_model(trained_model)
     process = pipeline.start("tagger", RAYON_NUM_THREADS="1")
     pipeline.send_texts(1)
     pipeline.wait_for("entities", 1)
 
     # However fast this machine is, some length of text takes it long enough.
-    for words in [2000 * 2**n for n in range(10)]:
+    for words in [2000 * 2**n for n in range(11)]:
         began = time.monotonic()
         pipeline.send("input", {"id": pipeline.sent, "text": "far " * words})
         pipeline.sent += 1
         pipeline.send_texts(100)
         assert not pipeline.results(pipeline.sent)[-101]["entities"]
-        if time.monotonic() - began > 3:
+        if time.monotonic() - began > 5:
             break
     else:
         pytest.fail("no text was slow enough")

@@ -18,9 +18,8 @@ use crate::archive::{Archive, Bookmark, Journal, Mark, Rows};
 /// For each partition. They are written with every flush.
 const ANSWER_IDS_KEPT: usize = 10_000;
 const POLL: Duration = Duration::from_millis(100);
-/// At shutdown, reading ends when the topics have been quiet for this long, or at the latest after `LAST_READ`.
-const QUIET: Duration = Duration::from_millis(500);
-const LAST_READ: Duration = Duration::from_secs(3);
+/// The part of `kafka.drain_seconds` that may go to reading the last records. The tagger may have used half.
+const LAST_READ_SHARE: f64 = 0.4;
 
 pub(super) fn session(duty: &Duty) -> Result<()> {
     let names = [duty.settings.topics.entities.as_str(), &duty.settings.topics.feedback];
@@ -29,26 +28,32 @@ pub(super) fn session(duty: &Duty) -> Result<()> {
     }
     let mut reader = Reader::member(duty)?;
     reader.subscribe(&names)?;
-    let mut archiver = Archiver { duty, reader, shelves: BTreeMap::new(), complaint: Every::seconds(10) };
+    let mut archiver =
+        Archiver { duty, reader, shelves: BTreeMap::new(), is_member: false, complaint: Every::seconds(10) };
     while !duty.stopping() {
-        archiver.step(POLL)?;
+        archiver.step()?;
     }
-    let stopped = Instant::now();
-    while stopped.elapsed() < LAST_READ && archiver.step(QUIET)? {}
-    let Archiver { reader, shelves, .. } = &mut archiver;
-    shelves.iter_mut().try_for_each(|(partition, shelf)| shelf.flush(partition, reader))
+    // First what is in hand, since a broker that is down would use up the time.
+    archiver.flush_all()?;
+    if !archiver.read_to_the_end()? {
+        warn!("some records were not read within kafka.drain_seconds; the next archiver will archive them");
+    }
+    archiver.flush_all()
 }
 
 struct Archiver<'a> {
     duty: &'a Duty,
     reader: Reader,
     shelves: BTreeMap<Partition, Shelf>,
+    is_member: bool,
     complaint: Every,
 }
 
 /// One partition's journal, and the rows that wait for it.
 struct Shelf {
     journal: Journal,
+    /// Where reading began, unless at the partition's beginning.
+    start: Option<i64>,
     answer_ids: SeenIds,
     batch: Option<Batch>,
 }
@@ -62,14 +67,12 @@ struct Batch {
 }
 
 impl Archiver<'_> {
-    /// Reads for a moment and flushes at most one partition, so that polls stay close together. `false` when idle.
-    fn step(&mut self, timeout: Duration) -> Result<bool> {
+    /// Reads for a moment and flushes at most one partition, so that polls stay close together.
+    fn step(&mut self) -> Result<()> {
         let settings = &self.duty.settings.archive;
         let began = Instant::now();
         let mut bytes: usize = self.batches().map(|(_, batch)| batch.bytes).sum();
-        let mut busy = false;
-        while let Some(event) = self.reader.poll(timeout)? {
-            busy = true;
+        while let Some(event) = self.reader.poll(POLL)? {
             match event {
                 Event::Record(record) => {
                     bytes += record.size();
@@ -79,6 +82,7 @@ impl Archiver<'_> {
                 Event::Revoked { partitions, evicted } => {
                     // The next owner reads their waiting rows again.
                     self.shelves.retain(|partition, _| !partitions.contains(partition));
+                    self.is_member = !evicted;
                     self.duty.set_ready(!evicted);
                 }
                 Event::End(_) => {}
@@ -98,7 +102,35 @@ impl Archiver<'_> {
         {
             shelf.flush(&partition, &self.reader)?;
         }
-        Ok(busy)
+        Ok(())
+    }
+
+    /// Whether it got, in time, to where its partitions ended when it began.
+    fn read_to_the_end(&mut self) -> Result<bool> {
+        let deadline =
+            Instant::now() + Duration::from_secs_f64(LAST_READ_SHARE * self.duty.settings.kafka.drain_seconds);
+        while !self.is_member && Instant::now() < deadline {
+            self.step()?;
+        }
+        let partitions = Vec::from_iter(self.shelves.keys().cloned());
+        let (beginnings, mut ends) = (self.reader.beginnings(&partitions)?, self.reader.ends(&partitions)?);
+        loop {
+            let positions = self.reader.positions()?;
+            ends.retain(|partition, end| {
+                let reached = |shelf: &Shelf| {
+                    positions.get(partition).copied().or(shelf.start).max(beginnings.get(partition).copied())
+                };
+                self.shelves.get(partition).is_some_and(|shelf| reached(shelf) < Some(*end))
+            });
+            if ends.is_empty() || Instant::now() >= deadline {
+                return Ok(ends.is_empty() && self.is_member);
+            }
+            self.step()?;
+        }
+    }
+
+    fn flush_all(&mut self) -> Result<()> {
+        self.shelves.iter_mut().try_for_each(|(partition, shelf)| shelf.flush(partition, &self.reader))
     }
 
     fn batches(&self) -> impl Iterator<Item = (&Partition, &Batch)> {
@@ -113,12 +145,16 @@ impl Archiver<'_> {
             let bookmark = journal.bookmark();
             marks.insert(partition.clone(), bookmark.map(|bookmark| bookmark.last));
             let answer_ids = SeenIds::new(ANSWER_IDS_KEPT, bookmark.map_or(&[], |bookmark| &bookmark.answer_ids));
-            self.shelves.insert(partition, Shelf { journal, answer_ids, batch: None });
+            self.shelves.insert(partition, Shelf { journal, start: None, answer_ids, batch: None });
         }
         let starts = resume::next_offsets(self.duty, &self.reader, marks)?;
+        for (partition, &start) in &starts {
+            self.shelves.entry(partition.clone()).and_modify(|shelf| shelf.start = start);
+        }
         self.reader.assign(
             starts.iter().map(|(partition, next)| (partition, next.map_or(Offset::Beginning, Offset::Offset))),
         )?;
+        self.is_member = true;
         self.duty.set_ready(true);
         Ok(())
     }

@@ -53,7 +53,10 @@ pub fn producer_config(duty: &Duty) -> ClientConfig {
     }
     config.set("enable.idempotence", "true");
     if duty.settings.kafka.guarantee == Guarantee::ExactlyOnce {
-        set_default(&mut config, "transaction.timeout.ms", &DEATH_NOTICED_MS.to_string());
+        // librdkafka wants a transaction to outlast these, where the user has set them.
+        let within = ["message.timeout.ms", "delivery.timeout.ms", "socket.timeout.ms"];
+        let timeout = within.iter().filter_map(|name| config.get(name)?.parse().ok()).fold(DEATH_NOTICED_MS, u64::max);
+        set_default(&mut config, "transaction.timeout.ms", &timeout.to_string());
         // A former owner of a partition is fenced by the group's generation, so the id need not outlive the session.
         config.set("transactional.id", format!("{}.{:032x}", duty.group(), rand::random::<u128>()));
     }

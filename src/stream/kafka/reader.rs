@@ -43,6 +43,8 @@ pub struct Reader {
     subscribed: bool,
     owes_assignment: bool,
     paused: BTreeSet<Partition>,
+    /// The offset last given out for each partition, since it was assigned or moved.
+    delivered: BTreeMap<Partition, i64>,
 }
 
 impl Reader {
@@ -60,7 +62,13 @@ impl Reader {
         let context =
             Rebalances { reporter: Reporter::new(), event: Mutex::default(), closing: AtomicBool::new(false) };
         let consumer = Some(client::create(config, context)?);
-        Ok(Self { consumer, subscribed: false, owes_assignment: false, paused: BTreeSet::new() })
+        Ok(Self {
+            consumer,
+            subscribed: false,
+            owes_assignment: false,
+            paused: BTreeSet::new(),
+            delivered: BTreeMap::new(),
+        })
     }
 
     fn consumer(&self) -> &BaseConsumer<Rebalances> {
@@ -86,13 +94,25 @@ impl Reader {
             None => consumer.context().event.lock().unwrap_or_else(PoisonError::into_inner).take(),
         };
         self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
-        Ok(event)
+        Ok(event.filter(|event| !matches!(event, Event::Record(record) if self.is_repeat(record))))
+    }
+
+    /// A rebalance rewinds even the partitions that stay, to a position that librdkafka advances only just after it
+    /// has handed a record out. So the latest record can come again.
+    fn is_repeat(&mut self, record: &Record) -> bool {
+        match self.delivered.get_mut(&record.partition) {
+            Some(last) => std::mem::replace(last, record.offset) == record.offset,
+            None => self.delivered.insert(record.partition.clone(), record.offset).is_some(),
+        }
     }
 
     /// Adds partitions to those being read.
     pub fn assign<'a>(&mut self, starts: impl IntoIterator<Item = (&'a Partition, Offset)>) -> Result<()> {
         let starts = offset_list(starts)?;
         self.owes_assignment = false;
+        for partition in partitions_of(&starts) {
+            self.delivered.remove(&partition);
+        }
         let outcome =
             if self.subscribed { take(self.consumer(), &starts) } else { self.consumer().incremental_assign(&starts) };
         outcome.context("cannot take up partitions")
@@ -115,13 +135,23 @@ impl Reader {
         Ok(())
     }
 
-    pub fn seek(&self, partition: &Partition, offset: i64) -> Result<()> {
+    pub fn seek(&mut self, partition: &Partition, offset: i64) -> Result<()> {
+        self.delivered.remove(partition);
         let outcome = self.consumer().seek(&partition.topic, partition.number, Offset::Offset(offset), REQUEST_TIMEOUT);
         outcome.with_context(|| format!("cannot move to offset {offset} of {partition}"))
     }
 
     pub fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
         topics::partitions(self.consumer().client(), topic)
+    }
+
+    /// The offset after the last that was read, transaction markers included, where any was.
+    pub fn positions(&self) -> Result<BTreeMap<Partition, i64>> {
+        let list = self.consumer().position().context("cannot tell how far the consumer has read")?;
+        let positions = partitions_of(&list).into_iter().zip(list.elements());
+        Ok(positions
+            .filter_map(|(partition, entry)| Some((partition, entry.offset().to_raw().filter(|&raw| raw >= 0)?)))
+            .collect())
     }
 
     /// The first offset that each partition still has.
