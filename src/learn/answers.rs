@@ -95,11 +95,11 @@ impl Answers {
         self.by_text.values().filter(|answered| answered.uses < passes).count()
     }
 
-    /// The least used texts, for as long as `fits` says so. It is told whether a text is new.
-    pub fn take(&mut self, mut fits: impl FnMut(&Example, bool) -> bool) -> Vec<(Example, u32)> {
+    /// The texts that `fits` accepts, each with its uses. It is offered the least used first.
+    pub fn take(&mut self, mut fits: impl FnMut(&Example, u32) -> bool) -> Vec<(Example, u32)> {
         let mut by_need: Vec<_> = self.by_text.values_mut().collect();
         by_need.sort_by_key(|answered| (answered.uses, answered.turn));
-        let chosen = by_need.into_iter().take_while(|answered| fits(&answered.example, answered.uses == 0));
+        let chosen = by_need.into_iter().filter(|answered| fits(&answered.example, answered.uses));
         let take = |answered: &mut Answered| {
             answered.uses = answered.uses.saturating_add(1);
             (answered.example.clone(), answered.uses)

@@ -104,6 +104,10 @@ impl Learner {
         self.ops.name()
     }
 
+    pub(super) fn max_span_words(&self) -> usize {
+        self.definition.shape.max_span_words
+    }
+
     pub(super) fn steps(&self) -> u64 {
         self.card.steps
     }

@@ -75,7 +75,7 @@ impl Pool {
         let size = options.window_texts;
         let for_answers = self.answers.unfinished(options.replay_passes) > 0;
         let mut window = self.take_answered(options);
-        let mut room = size.saturating_sub(window.iter().map(cost).sum());
+        let mut room = size.saturating_sub(window.iter().map(cost).sum()).max(size.div_ceil(4));
         let mut fits = |example: &Example| {
             let fits = room > 0;
             room = room.saturating_sub(cost(example));
@@ -100,8 +100,13 @@ impl Pool {
     /// New answers may fill the whole window, and replayed ones a quarter of it.
     fn take_answered(&mut self, options: &Options) -> Vec<Example> {
         let (size, mut filled) = (options.window_texts, 0);
-        let taken = self.answers.take(|example, is_new| {
-            let fits = filled < if is_new { size } else { size.div_ceil(4) };
+        let taken = self.answers.take(|example, uses| {
+            let fits = match uses {
+                0 => filled < size,
+                _ if uses < options.replay_passes => filled < size.div_ceil(4),
+                // Once a very long text has had its passes, it may no longer crowd out the rest.
+                _ => filled + cost(example) <= size / 4,
+            };
             filled += if fits { cost(example) } else { 0 };
             fits
         });
@@ -179,6 +184,15 @@ mod tests {
         }
         assert_eq!(uses.len(), 250);
         assert!(uses.values().all(|&count| count >= 3));
+    }
+
+    #[test]
+    fn an_answer_on_a_very_long_text_does_not_keep_the_others_out() {
+        let (mut pool, options, mut rng) = pool_of(350);
+        pool.answers.add(Example { text: "x".repeat(200_000), ..example(999) }, answer("ann", Verdict::NotEntity));
+        let windows: Vec<_> = (0..20).map(|_| pool.take_window(&options, &mut rng)).collect();
+        assert_eq!(pool.waiting(&options), 0);
+        assert_eq!(windows.iter().flatten().filter(|lesson| lesson.example.id == "999").count(), 3);
     }
 
     #[test]

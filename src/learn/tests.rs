@@ -140,7 +140,7 @@ fn answers_overrule_the_list_and_add_a_type() -> Result<()> {
             ("bus", Verdict::Pick("VEHICLE".into()), &[]),
         ] {
             if text.contains(word) {
-                trainer.answer(example.clone(), answer_on(&text, word, verdict, shown));
+                trainer.answer(example.clone(), answer_on(&text, word, verdict, shown))?;
             }
         }
     }
@@ -155,7 +155,7 @@ fn answers_overrule_the_list_and_add_a_type() -> Result<()> {
 fn a_window_reports_the_spans_it_used_in_code_points() -> Result<()> {
     let (world, text) = (World::new(), "🎉 Ada saw Oslo");
     let mut trainer = world.open()?;
-    trainer.answer(world.example(text), answer_on(text, "Oslo", Verdict::NotEntity, &["LOC"]));
+    trainer.answer(world.example(text), answer_on(text, "Oslo", Verdict::NotEntity, &["LOC"]))?;
     let report = trainer.learn_window(&mut |_| true)?;
     let spans: Vec<_> = report
         .spans
@@ -189,7 +189,7 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
     };
     let mut trainer = world.trained()?;
     assert!(world.open().err().unwrap().is::<StoreBusy>());
-    trainer.answer(world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]));
+    trainer.answer(world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]))?;
     assert_eq!(trainer.checkpoint(json!({"offset": 9}))?, None, "nothing was learned since the last version");
     let before = state()?;
     drop(trainer);
@@ -242,5 +242,34 @@ fn the_trainer_carries_on_from_a_model_imported_before_or_while_it_runs() -> Res
         assert_eq!((card.steps, card.imported_from), (6 * 12 + 1, None));
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     }
+    Ok(())
+}
+
+#[test]
+fn an_import_is_adopted_even_if_covered_and_passed_over_if_damaged() -> Result<()> {
+    let (source, world) = (World::new(), World::new());
+    source.trained()?;
+    let (store, mut trainer) = (world.store(), world.open()?);
+    let mut learn_a_step = || {
+        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.learn_window(&mut |_| false)?;
+        anyhow::Ok(store.card(&trainer.checkpoint(json!(null))?.unwrap())?.steps)
+    };
+    let (mut covering, _) = model::Snapshot::read(&store.folder(&store.import(source.folder.path())?))?;
+    covering.card = Default::default();
+    store.publish(&covering)?;
+    assert_eq!(learn_a_step()?, 6 * 12 + 1);
+
+    std::fs::write(store.folder(&store.import(source.folder.path())?).join("weights.safetensors"), "damaged")?;
+    assert_eq!(learn_a_step()?, 6 * 12 + 2);
+    Ok(())
+}
+
+#[test]
+fn an_answer_on_more_words_than_the_model_scores_is_refused() -> Result<()> {
+    let (world, text) = (World::new(), "a b c d e f g h i j k");
+    let mut trainer = world.open()?;
+    assert!(trainer.answer(world.example(text), answer_on(text, text, Verdict::NotEntity, &[])).is_err());
+    assert!(!trainer.window_due());
     Ok(())
 }

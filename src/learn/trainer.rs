@@ -2,14 +2,21 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rand::prelude::*;
 
 use super::learner::Progress;
 use super::state::{State, StateFolder};
 use super::{Answer, Example, Learner, Options, WindowReport};
 use crate::model::{self, ModelStore, Snapshot, Weights};
-use crate::text::ByteSpan;
+use crate::text::{ByteSpan, words};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)")]
+pub struct SpanTooLong {
+    words: usize,
+    most: usize,
+}
 
 pub struct Trainer {
     options: Options,
@@ -39,9 +46,10 @@ impl Trainer {
                 tracing::info!("the trainer resumes after {} steps", learner.steps());
                 learner
             }
-            (None, Some(version)) => {
-                state.adopted = Some(version.clone());
-                start_from(&store, version, options, model_options)?
+            (None, Some(_)) => {
+                state.adopted = store.newest_import()?;
+                let start = |version: &String| start_from(&store, version, options, model_options);
+                store.newest_first()?.iter().find_map(start).context("no version in the model store can be loaded")?
             }
             (None, None) => Learner::new(options, model_options)?,
         };
@@ -79,9 +87,14 @@ impl Trainer {
         self.unsaved_input = true;
     }
 
-    pub fn answer(&mut self, example: Example, answer: Answer) {
+    pub fn answer(&mut self, example: Example, answer: Answer) -> Result<(), SpanTooLong> {
+        let (words, most) = (words(answer.span.of(&example.text)).len(), self.learner.max_span_words());
+        if words > most {
+            return Err(SpanTooLong { words, most });
+        }
         self.state.pool.answers.add(example, answer);
         self.unsaved_input = true;
+        Ok(())
     }
 
     pub fn retract(&mut self, message_id: &str, span: ByteSpan, user: &str) {
@@ -131,31 +144,41 @@ impl Trainer {
             );
             return Ok(None);
         }
+        if self.unadopted_import()?.is_some() {
+            return Ok(None);
+        }
         let version = self.store.publish(&candidate)?;
         self.has_published = true;
         self.store.prune(self.options.keep_versions)?;
         Ok(Some(version))
     }
 
+    fn unadopted_import(&self) -> Result<Option<String>> {
+        Ok(self.store.newest_import()?.filter(|version| Some(version) != self.state.adopted.as_ref()))
+    }
+
     /// An imported model replaces the trainer's own, or the next version would undo the import.
     fn adopt_import(&mut self) -> Result<()> {
-        let Some(version) = self.store.current()?.filter(|version| Some(version) != self.state.adopted.as_ref()) else {
-            return Ok(());
-        };
-        // A damaged version is the taggers' to report, and the trainer's next one replaces it.
-        if self.store.card(&version).is_ok_and(|card| card.imported_from.is_some()) {
-            self.learner = start_from(&self.store, &version, &self.options, &self.model_options)?;
-            self.state.adopted = Some(version);
+        let Some(version) = self.unadopted_import()? else { return Ok(()) };
+        if let Some(learner) = start_from(&self.store, &version, &self.options, &self.model_options) {
+            self.learner = learner;
             (self.unsaved_weights, self.has_published) = (true, true);
         }
+        self.state.adopted = Some(version);
         Ok(())
     }
 }
 
-fn start_from(store: &ModelStore, version: &str, options: &Options, model_options: &model::Options) -> Result<Learner> {
-    tracing::info!("the trainer starts from model {version}");
-    let (snapshot, _) = Snapshot::read(&store.folder(version))?;
-    Learner::resume(options, model_options, snapshot, &Weights::default(), Progress::default())
+/// A version that cannot be loaded is reported and passed over, so that the next one can replace it.
+fn start_from(store: &ModelStore, version: &str, options: &Options, model_options: &model::Options) -> Option<Learner> {
+    let resume =
+        |(snapshot, _)| Learner::resume(options, model_options, snapshot, &Weights::default(), Progress::default());
+    let learner = Snapshot::read(&store.folder(version)).and_then(resume);
+    match &learner {
+        Ok(_) => tracing::info!("the trainer starts from model {version}"),
+        Err(error) => tracing::warn!("the trainer passes over model {version}: {error:#}"),
+    }
+    learner.ok()
 }
 
 /// Only on Linux is a priority a thread's own.

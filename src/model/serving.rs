@@ -84,6 +84,21 @@ fn fill_batches<T>(items: &[T], tokens: impl Fn(&T) -> usize, budget: usize, wor
     batches
 }
 
+/// Runs of at most `budget` tokens once padded to their longest, as candle's attention pads them.
+fn fill_padded_batches<T>(mut items: &[T], tokens: impl Fn(&T) -> usize, budget: usize) -> Vec<&[T]> {
+    let mut batches = Vec::new();
+    while !items.is_empty() {
+        let mut longest = 0;
+        let fitting = items.iter().zip(1..).take_while(|(item, count)| {
+            longest = tokens(item).max(longest);
+            longest * count <= budget
+        });
+        let count = fitting.count().max(1);
+        batches.extend(items.split_off(..count));
+    }
+    batches
+}
+
 impl Scorer for Model {
     fn version(&self) -> &str {
         &self.version
@@ -98,16 +113,19 @@ impl Scorer for Model {
         let numbered =
             split.into_iter().enumerate().flat_map(|(query, all)| all.into_iter().map(move |one| (query, one)));
         let passages: Vec<(usize, Passage)> = numbered.collect();
-        let batches = |budget, workers| fill_batches(&passages, |(_, passage)| passage.tokens(), budget, workers);
+        let tokens = |(_, passage): &(usize, Passage)| passage.tokens();
         let score = |batch| self.score_batch(batch, queries);
         let scored: Vec<_> = match self.engine {
             Engine::Int8(_) => {
-                let batches = batches(CORE_BUDGET, rayon::current_num_threads());
+                let batches = fill_batches(&passages, tokens, CORE_BUDGET, rayon::current_num_threads());
                 batches.into_par_iter().with_max_len(1).map(score).collect::<Result<_>>()?
             }
             Engine::Candle { ops, .. } => {
-                let budget = if matches!(ops, Ops::Plain) { GPU_BUDGET } else { 2 * CORE_BUDGET };
-                batches(budget, 1).into_iter().map(score).collect::<Result<_>>()?
+                let batches = match ops {
+                    Ops::Fused(_) => fill_batches(&passages, tokens, 2 * CORE_BUDGET, 1),
+                    Ops::Plain => fill_padded_batches(&passages, tokens, GPU_BUDGET),
+                };
+                batches.into_iter().map(score).collect::<Result<_>>()?
             }
         };
         let mut results: Vec<Scored> = queries.iter().map(|_| Scored::default()).collect();
@@ -132,5 +150,11 @@ mod tests {
         assert!(batches.iter().all(|batch| (330..420).contains(&batch.iter().sum::<usize>())));
         assert_eq!(fill_batches(&[5, 5], |&tokens| tokens, 400, 2), [[5], [5]]);
         assert!(fill_batches(&[], |&tokens: &usize| tokens, 400, 2).is_empty());
+    }
+
+    #[test]
+    fn one_long_item_does_not_pad_many_short_ones() {
+        let batches = fill_padded_batches(&[2, 2, 2, 2, 6, 2, 2, 99], |&tokens| tokens, 12);
+        assert_eq!(batches, [&[2, 2, 2, 2][..], &[6, 2], &[2], &[99]]);
     }
 }

@@ -84,6 +84,12 @@ impl ModelStore {
         Ok(CardFile::read(&self.folder(version))?.card)
     }
 
+    /// The newest version that came by [`Self::import`], even if later ones cover it.
+    pub fn newest_import(&self) -> Result<Option<String>> {
+        let is_import = |version: &String| self.card(version).is_ok_and(|card| card.imported_from.is_some());
+        Ok(self.newest_first()?.into_iter().find(is_import))
+    }
+
     pub fn load(&self, version: &str, options: &Options) -> Result<Arc<dyn Scorer>> {
         load(&self.folder(version), options)
     }

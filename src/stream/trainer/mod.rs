@@ -14,7 +14,7 @@ use chrono::DateTime;
 use tracing::{info, warn};
 
 use super::answers::{parse_answer, parse_result};
-use super::kafka::{Outgoing, Record, Writer, topics};
+use super::kafka::{Outgoing, Record, Rejection, Writer, topics};
 use super::{Duty, Every};
 use crate::archive::{Archive, TrainingRow};
 use crate::learn::{Example, StoreBusy, Trainer, WindowReport};
@@ -180,7 +180,10 @@ impl Session<'_> {
         for (record, outcome) in self.joiner.settle(give_up)? {
             match outcome {
                 Ok(Lesson::Answer { result_id, time_ms, text, answer }) => {
-                    self.trainer.answer(Example::from_list(result_id, time_ms, text, &self.duty.kb), answer)
+                    let example = Example::from_list(result_id, time_ms, text, &self.duty.kb);
+                    if let Err(error) = self.trainer.answer(example, answer) {
+                        self.rejected.push(Outgoing::dead_letter(record, Rejection::new("span_too_long", error)));
+                    }
                 }
                 Ok(Lesson::Retract { result_id, span, user }) => self.trainer.retract(&result_id, span, &user),
                 Err(rejection) => self.rejected.push(Outgoing::dead_letter(record, rejection)),
