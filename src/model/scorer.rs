@@ -6,6 +6,9 @@ use anyhow::Result;
 
 use crate::text::ByteSpan;
 
+/// Training takes every name that the list lacks for "no entity", so the model overrates that class.
+const NO_ENTITY_DISCOUNT: f32 = 0.6;
+
 pub trait Scorer: Send + Sync {
     fn version(&self) -> &str;
 
@@ -38,11 +41,11 @@ pub struct ScoredSpan {
 }
 
 impl ScoredSpan {
-    /// The likeliest type and its probability, if that beats "no entity".
+    /// The likeliest type and its probability, if the span is taken for an entity.
     pub fn entity(&self) -> Option<(usize, f32)> {
         let no_entity = 1.0 - self.probabilities.iter().sum::<f32>();
         let best = self.probabilities.iter().copied().enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
-        best.filter(|&(_, probability)| probability > no_entity)
+        best.filter(|&(_, probability)| probability > NO_ENTITY_DISCOUNT * no_entity)
     }
 }
 

@@ -70,21 +70,26 @@ impl<'a> Judge<'a> {
     }
 
     fn listed(&self, found: &Match, scored: Option<&ScoredSpan>) -> Option<Finding<'a>> {
-        // Where the model has no score, the list has all the weight.
-        let (probabilities, weight) = scored.map_or((&[][..], 1.0), |scored| (&scored.probabilities, self.list_weight));
+        let names = found.types();
+        let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
+        let probabilities = scored.map_or(&[][..], |scored| &scored.probabilities);
+        let weight = match scored {
+            None => 1.0,
+            // A model cannot overrule a type that it has not been taught yet.
+            Some(_) if listed.iter().any(|&index| index >= probabilities.len()) => self.list_weight.max(0.5),
+            Some(_) => self.list_weight,
+        };
+        let origin = if scored.is_some_and(|scored| scored.entity().is_some()) { Origin::Both } else { Origin::Kb };
 
         // The list vouches for an entity with its whole weight, among however many types it is shared.
         let best = probabilities.iter().copied().fold(0.0, f32::max);
         let no_entity = 1.0 - probabilities.iter().sum::<f32>();
-        if (1.0 - weight) * best + weight < (1.0 - weight) * no_entity {
+        if origin == Origin::Kb && (1.0 - weight) * best + weight < (1.0 - weight) * no_entity {
             return None;
         }
-        let names = found.types();
-        let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
         let evidence = share_evidence(&listed, probabilities, self.types.len());
         let model = |index: usize| probabilities.get(index).copied().unwrap_or(0.0);
         let ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * evidence[index]);
-        let origin = if scored.is_some_and(|scored| scored.entity().is_some()) { Origin::Both } else { Origin::Kb };
         Some(Finding::listed(found, ranking, origin))
     }
 

@@ -18,7 +18,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { top_k: 3, explore: 0.1, list_weight: 0.5, include_text: true }
+        Self { top_k: 3, explore: 0.1, list_weight: 0.4, include_text: true }
     }
 }
 

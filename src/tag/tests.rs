@@ -95,16 +95,26 @@ fn the_list_and_the_model_are_weighed() {
         ("Di", [0.1, 0.0, 0.0, 0.0], "Di (kb) LOC 0.30 SHIP 0.25"),
     ];
     for (text, opinion, expected) in cases {
-        let tagger = tagger(&rows, &[(text, opinion)], Options { top_k: 2, ..Options::default() });
+        let tagger = tagger(&rows, &[(text, opinion)], Options { top_k: 2, list_weight: 0.5, ..Options::default() });
         assert_eq!(summary(&tag(&tagger, text)), expected);
     }
 }
 
 #[test]
-fn a_lighter_list_can_be_overruled() {
-    let options = Options { top_k: 1, list_weight: 0.25, ..Options::default() };
-    let tagger = tagger(&[("May", "PER"), ("Rose", "PER")], &[("Rose", [0.0, 0.0, 0.0, 0.4])], options);
-    assert_eq!(summary(&tag(&tagger, "May Rose")), "Rose (kb) PER 0.55");
+fn by_default_only_a_sure_model_overrules_the_list_and_never_on_a_type_it_lacks() {
+    let cases = [
+        ("Ada", [0.0, 0.0, 0.0, 0.3], "Ada (kb) PER 0.58"),
+        ("Ada", [0.0, 0.0, 0.0, 0.05], ""),
+        ("Ada", [0.6, 0.0, 0.0, 0.1], "Ada (both) PER 0.46"),
+        ("Ada", [0.9, 0.0, 0.0, 0.0], "Ada (both) LOC 0.54"),
+        ("Cy", [0.0, 0.0, 0.0, 0.0], "Cy (kb) SHIP 0.50"),
+        ("Zed", [0.4, 0.0, 0.0, 0.0], "Zed (model) LOC 0.40"),
+    ];
+    for (text, opinion, expected) in cases {
+        let tagger =
+            tagger(&[("Ada", "PER"), ("Cy", "SHIP")], &[(text, opinion)], Options { top_k: 1, ..Options::default() });
+        assert_eq!(summary(&tag(&tagger, text)), expected);
+    }
 }
 
 #[test]
@@ -116,7 +126,8 @@ fn the_better_of_overlapping_spans_wins() {
     ];
     for (club, city, expected) in cases {
         let opinions = [("AC Milan", club), ("Milan", [city, 0.0, 0.0, 0.0])];
-        let tagger = tagger(&[("Milan", "LOC")], &opinions, Options { top_k: 1, ..Options::default() });
+        let tagger =
+            tagger(&[("Milan", "LOC")], &opinions, Options { top_k: 1, list_weight: 0.5, ..Options::default() });
         assert_eq!(summary(&tag(&tagger, "AC Milan won")), expected);
     }
 }
