@@ -116,7 +116,7 @@ impl Learner {
     pub fn add_types<'a>(&mut self, types: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let new: BTreeSet<&str> = types.into_iter().filter(|name| self.definition.class_of(name).is_none()).collect();
         if !new.is_empty() {
-            self.optimiser.add_classes(new.len(), self.card.steps > 0)?;
+            self.optimiser.add_classes(new.len())?;
             self.definition.types.extend(new.into_iter().map(Into::into));
         }
         Ok(())

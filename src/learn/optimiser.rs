@@ -7,14 +7,14 @@ use candle_core::{Tensor, Var};
 
 use super::Options;
 use crate::kernels::adam::{self, MOMENTUM, SQUARE_MOMENTUM, Step};
-use crate::model::{CLASS_LAYERS, Weights, read_values, write_values};
+use crate::model::{CLASS_LAYERS, NO_ENTITY, Weights, read_values, write_values};
 
 const WARM_UP_STEPS: f32 = 20.0;
 const MAX_GRADIENT_NORM: f32 = 1.5;
 const WEIGHT_DECAY: f32 = 0.01;
 const EPSILON: f32 = 1e-8;
-/// A type that joins a trained model starts unlikely, so that the model's answers stay as they were.
-const LATE_TYPE_BIAS: f64 = -5.0;
+/// A new type starts as the mean of the others, this much less likely. It then changes no answer, and soon can.
+const NEW_TYPE_HANDICAP: f64 = 1.0;
 
 pub struct Optimiser {
     frozen: Weights,
@@ -110,17 +110,23 @@ impl Optimiser {
         saved
     }
 
-    pub fn add_classes(&mut self, count: usize, is_trained: bool) -> Result<()> {
+    pub fn add_classes(&mut self, count: usize) -> Result<()> {
         let is_class_layer = |name: &str| CLASS_LAYERS.iter().any(|layer| name.starts_with(layer));
         for (name, parameter) in self.learning.iter_mut().filter(|(name, _)| is_class_layer(name)) {
-            let zeros = parameter.mean.zeros_like()?.pad_with_zeros(0, 0, count)?.narrow(0, 0, count)?;
-            let start = (&zeros + if is_trained && name.ends_with("bias") { LATE_TYPE_BIAS } else { 0.0 })?;
-            let grown = |old: &Tensor, new: &Tensor| Tensor::cat(&[&old.detach(), new], 0);
+            let handicap = if name.ends_with("bias") { NEW_TYPE_HANDICAP } else { 0.0 };
+            let with_zeros = |old: &Tensor| old.pad_with_zeros(0, 0, count);
+            let grown = |old: &Tensor| match old.dim(0)? - 1 {
+                0 => with_zeros(old),
+                types => {
+                    let new = (old.narrow(0, NO_ENTITY + 1, types)?.mean_keepdim(0)? - handicap)?;
+                    Tensor::cat(&[vec![old], vec![&new; count]].concat(), 0)
+                }
+            };
             *parameter = Parameter {
-                weights: Var::from_tensor(&grown(&parameter.weights, &start)?)?,
-                mean: grown(&parameter.mean, &zeros)?,
-                square: grown(&parameter.square, &zeros)?,
-                average: grown(&parameter.average, &start)?,
+                weights: Var::from_tensor(&grown(&parameter.weights.detach())?)?,
+                mean: with_zeros(&parameter.mean)?,
+                square: with_zeros(&parameter.square)?,
+                average: grown(&parameter.average)?,
             };
         }
         Ok(())

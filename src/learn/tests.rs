@@ -273,3 +273,17 @@ fn an_answer_on_more_words_than_the_model_scores_is_refused() -> Result<()> {
     assert!(!trainer.window_due());
     Ok(())
 }
+
+#[test]
+fn a_new_type_changes_no_answer_until_it_is_taught() -> Result<()> {
+    let world = World::new();
+    let mut learner = Learner::new(&world.options, &model::Options::default())?;
+    let lessons: Vec<Lesson> = world.examples().into_iter().map(Lesson::from).collect();
+    (0..6).try_for_each(|_| learner.learn(&lessons, &mut |_| true).map(drop))?;
+    learner.add_types(["SHIP", "LOC", "ROBOT"])?;
+    let candidate = learner.candidate()?;
+    assert_eq!(candidate.definition.types, ["LOC", "PER", "ROBOT", "SHIP"]);
+    world.store().publish(&candidate)?;
+    assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    Ok(())
+}
