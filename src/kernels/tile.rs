@@ -11,6 +11,7 @@ use super::Kernels;
 /// Rows in a left panel. Six rows of sums fit the registers of AVX2 and of AVX-512.
 pub const ROWS: usize = 6;
 pub const MAX_COLUMNS: usize = 64;
+const PORTABLE_COLUMNS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {
@@ -29,7 +30,6 @@ impl Cell {
     }
 
     /// `sum` plus the dot product of two cells.
-    #[inline(always)]
     fn add_dot(self, sum: u32, left: u32, right: u32) -> u32 {
         let halves = |cell: u32| [cell as u16, (cell >> 16) as u16];
         let pairs = halves(left).into_iter().zip(halves(right));
@@ -67,9 +67,8 @@ impl Tile {
     }
 
     pub(super) fn portable() -> Self {
-        let run: Run = |left, right, sums| plain(Cell::Shorts, 16, left, right, sums);
-        // SAFETY: `plain` needs no CPU feature.
-        unsafe { Self::new("portable", Kernels::Portable, Cell::Shorts, 16, run) }
+        // SAFETY: it needs no CPU feature.
+        unsafe { Self::new("portable", Kernels::Portable, Cell::Shorts, PORTABLE_COLUMNS, portable) }
     }
 
     /// Fills the first `ROWS × columns` of `sums`, row by row, with the bits of each sum.
@@ -96,16 +95,28 @@ impl Tile {
     }
 }
 
-#[inline(always)]
-fn plain(cell: Cell, columns: usize, left: &[u32], right: &[u32], sums: &mut [u32]) {
-    for (row, sums) in sums.chunks_exact_mut(columns).take(ROWS).enumerate() {
-        let mut local = [0; MAX_COLUMNS];
-        for (left, right) in left.chunks_exact(ROWS).zip(right.chunks_exact(columns)) {
-            for (sum, &right) in local.iter_mut().zip(right) {
-                *sum = cell.add_dot(*sum, left[row], right);
+/// Loops of fixed length, which the compiler can give to whatever vectors the target always has.
+fn portable(left: &[u32], right: &[u32], out: &mut [u32]) {
+    let left = bytemuck::cast_slice::<u32, i16>(left).as_chunks::<{ 2 * ROWS }>().0;
+    let right = bytemuck::cast_slice::<u32, i16>(right).as_chunks::<{ 2 * PORTABLE_COLUMNS }>().0;
+    let mut sums = [[0_i32; PORTABLE_COLUMNS]; ROWS];
+    for (left, right) in left.iter().zip(right) {
+        for (sums, &[low, high]) in sums.iter_mut().zip(left.as_chunks().0) {
+            for column in 0..PORTABLE_COLUMNS {
+                let low = i32::from(low) * i32::from(right[2 * column]);
+                let high = i32::from(high) * i32::from(right[2 * column + 1]);
+                sums[column] = sums[column].wrapping_add(low.wrapping_add(high));
             }
         }
-        sums.copy_from_slice(&local[..columns]);
+    }
+    out.copy_from_slice(bytemuck::cast_slice(sums.as_flattened()));
+}
+
+/// What every tile must give. Far too slow for use.
+fn plain(cell: Cell, columns: usize, left: &[u32], right: &[u32], sums: &mut [u32]) {
+    for (place, sum) in sums[..ROWS * columns].iter_mut().enumerate() {
+        let cells = left.chunks_exact(ROWS).zip(right.chunks_exact(columns));
+        *sum = cells.fold(0, |sum, (left, right)| cell.add_dot(sum, left[place / columns], right[place % columns]));
     }
 }
 
