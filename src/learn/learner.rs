@@ -7,7 +7,7 @@ use rand::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Probe;
-use super::optimiser::Optimiser;
+use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::santa::Memory;
 use super::targets::Exercise;
 use super::{Lesson, Options, UsedSpan, objective};
@@ -187,13 +187,14 @@ impl Learner {
         Ok(Some(loss.to_scalar()?))
     }
 
+    /// Before the warm-up ends, a model can agree with a text or two only by luck.
     pub(super) fn has_candidate(&self) -> bool {
-        !self.probe.is_empty()
+        !self.probe.is_empty() && self.card.steps >= WARM_UP_STEPS.into()
     }
 
     /// The averaged model, ready to serve, with the gate's verdict in its card. Write it before learning more.
     pub fn candidate(&self) -> Result<Snapshot> {
-        ensure!(self.has_candidate(), "there is nothing to learn from: no text has a labelled entity");
+        ensure!(!self.probe.is_empty(), "there is nothing to learn from: no text has a labelled entity");
         let mut weights = self.optimiser.average();
         let profile =
             Network::new(&self.definition.shape, &weights, self.ops).profile(&self.probe.batch(&self.definition)?)?;

@@ -9,7 +9,7 @@ use super::Options;
 use crate::kernels::adam::{self, MOMENTUM, SQUARE_MOMENTUM, Step};
 use crate::model::{CLASS_LAYERS, NO_ENTITY, Weights, read_values, write_values};
 
-const WARM_UP_STEPS: f32 = 20.0;
+pub const WARM_UP_STEPS: u16 = 20;
 const MAX_GRADIENT_NORM: f32 = 1.5;
 const WEIGHT_DECAY: f32 = 0.01;
 const EPSILON: f32 = 1e-8;
@@ -156,7 +156,7 @@ impl Optimiser {
 }
 
 fn schedule(step: f32, rate: f32, gradient_norm: f32, average_steps: usize) -> Step {
-    let rate = rate * (step / WARM_UP_STEPS).min(1.0);
+    let rate = rate * (step / f32::from(WARM_UP_STEPS)).min(1.0);
     let square_correction = (1.0 - SQUARE_MOMENTUM.powf(step)).sqrt();
     Step {
         clip: MAX_GRADIENT_NORM / gradient_norm.max(MAX_GRADIENT_NORM),

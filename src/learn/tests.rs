@@ -174,8 +174,10 @@ fn texts_with_few_labels_or_none_give_finite_losses_and_no_model() -> Result<()>
     for text in ["", "nothing here", "Ada", "nothing here", &"Ada saw Oslo . ".repeat(300)] {
         trainer.offer(world.example(text));
         assert!(trainer.learn_window(&mut |_| false)?.loss.is_finite());
-        assert_eq!(trainer.checkpoint(json!(null))?, None, "the gate should hold back an untrained model");
+        assert_eq!(trainer.checkpoint(json!(null))?, None, "the warm-up has not ended");
     }
+    world.examples().into_iter().for_each(|example| trainer.offer(example));
+    assert_eq!(settle(&mut trainer)?, None, "the gate should hold back a model that has learned nothing");
     Ok(())
 }
 
