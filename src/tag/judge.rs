@@ -81,10 +81,9 @@ impl<'a> Judge<'a> {
         };
         let origin = if scored.is_some_and(|scored| scored.entity().is_some()) { Origin::Both } else { Origin::Kb };
 
-        // The list vouches for an entity with its whole weight, among however many types it is shared.
-        let best = probabilities.iter().copied().fold(0.0, f32::max);
-        let no_entity = 1.0 - probabilities.iter().sum::<f32>();
-        if origin == Origin::Kb && (1.0 - weight) * best + weight < (1.0 - weight) * no_entity {
+        // A young model doubts most names that it has not met, so dropping one takes near certainty.
+        let least_belief = (1.0 - 2.0 * weight).max(0.0).powi(2);
+        if origin == Origin::Kb && probabilities.iter().sum::<f32>() < least_belief {
             return None;
         }
         let evidence = share_evidence(&listed, probabilities, self.types.len());

@@ -104,7 +104,8 @@ fn the_list_and_the_model_are_weighed() {
 fn by_default_only_a_sure_model_overrules_the_list_and_never_on_a_type_it_lacks() {
     let cases = [
         ("Ada", [0.0, 0.0, 0.0, 0.3], "Ada (kb) PER 0.58"),
-        ("Ada", [0.0, 0.0, 0.0, 0.05], ""),
+        ("Ada", [0.0, 0.0, 0.0, 0.05], "Ada (kb) PER 0.43"),
+        ("Ada", [0.0, 0.0, 0.0, 0.03], ""),
         ("Ada", [0.6, 0.0, 0.0, 0.1], "Ada (both) PER 0.46"),
         ("Ada", [0.9, 0.0, 0.0, 0.0], "Ada (both) LOC 0.54"),
         ("Cy", [0.0, 0.0, 0.0, 0.0], "Cy (kb) SHIP 0.50"),
