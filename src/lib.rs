@@ -4,6 +4,7 @@
 
 mod archive;
 mod cli;
+mod cores;
 mod corpus;
 mod demo;
 mod durable;

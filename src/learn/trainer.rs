@@ -65,7 +65,7 @@ impl Trainer {
             state,
             threads: rayon::ThreadPoolBuilder::new()
                 .thread_name(|n| format!("trainer-{n}"))
-                .start_handler(|_| yield_to_taggers())
+                .start_handler(|_| crate::cores::work_in_background())
                 .build()?,
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(learner.steps())),
             learner,
@@ -179,14 +179,4 @@ fn start_from(store: &ModelStore, version: &str, options: &Options, model_option
         Err(error) => tracing::warn!("the trainer passes over model {version}: {error:#}"),
     }
     learner.ok()
-}
-
-/// Only on Linux is a priority a thread's own.
-fn yield_to_taggers() {
-    const NICENESS: i32 = 10;
-    if cfg!(target_os = "linux")
-        && let Err(error) = rustix::process::setpriority_process(None, NICENESS)
-    {
-        tracing::debug!("the trainer keeps its priority: {error}");
-    }
 }

@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
+use crate::cores;
 use crate::kb::{KnowledgeBase, Match};
 use crate::model::{Query, Scorer};
 use crate::records::{self, Candidate, Entity, SCHEMA, Source, TagResult};
@@ -56,10 +57,10 @@ impl Tagger {
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
         let model = self.model.read().unwrap_or_else(PoisonError::into_inner).clone();
-        match model {
+        cores::tagging(|| match model {
             Some(model) => self.tag_with(model.as_ref(), inputs),
             None => Ok(self.tag_from_list(inputs)),
-        }
+        })
     }
 
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {

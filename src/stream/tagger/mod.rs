@@ -18,6 +18,7 @@ use tracing::info;
 
 use super::Duty;
 use super::kafka::{Event, Outgoing, Partition, Reader, Record, Writer, offset_list, topics};
+use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
 use models::Models;
@@ -93,6 +94,9 @@ struct Session<'a> {
 impl Session<'_> {
     fn step(&mut self) -> Result<()> {
         self.read()?;
+        if !self.has_room() && !self.duty.stopping() {
+            cores::report_backlog();
+        }
         if self.tagged.is_empty() {
             let wait = if self.has_room() { Duration::ZERO } else { 4 * BUSY_POLL };
             if let Some(tagged) = self.worker.collect(wait)? {
