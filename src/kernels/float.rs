@@ -22,6 +22,13 @@ impl<'a> Matrix<'a> {
         Self { values, rows, columns, row_step, column_step: 1 }
     }
 
+    /// Of a matrix that is not transposed.
+    #[inline(always)]
+    pub(super) fn row(&self, row: usize) -> &'a [f32] {
+        debug_assert_eq!(self.column_step, 1);
+        &self.values[row * self.row_step..][..self.columns]
+    }
+
     pub fn transposed(self) -> Self {
         Self { rows: self.columns, columns: self.rows, row_step: self.column_step, column_step: self.row_step, ..self }
     }

@@ -3,7 +3,10 @@
 //! This is the only module with `unsafe`. Each kernel is tested against a plain version.
 
 pub mod adam;
+mod aligned;
+mod attend;
 pub mod attention;
+mod block;
 mod float;
 mod int8;
 mod product;
@@ -17,9 +20,8 @@ mod x86;
 use serde::Deserialize;
 
 pub use float::{Matrix, multiply as multiply_f32};
-pub use int8::{InputProfile, Int8Linear, Int8Scratch};
+pub use int8::{ByteTile, InputProfile, Int8Linear, Int8Rows};
 pub use product::Products;
-pub use tile::Tile;
 
 /// A family of vector instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -29,23 +31,23 @@ pub enum Kernels {
     Auto,
     Avx512,
     Avx2,
+    Ssse3,
+    Neon,
     Portable,
 }
 
 impl Kernels {
     /// The tile for int8 inference, or `None` if this CPU lacks the family.
-    pub fn for_inference(self) -> Option<Tile> {
-        let portable = matches!(self, Self::Auto | Self::Portable).then(Tile::portable);
-        self.tiles().find(|tile| tile.cell != tile::Cell::Bf16).or(portable)
+    pub fn for_inference(self) -> Option<ByteTile> {
+        int8::detected().iter().copied().find(|tile| self.allows(tile.family))
     }
 
     /// The narrowest products that keep enough precision for gradients.
     pub fn for_training(self) -> Products {
-        self.tiles().find(|tile| tile.cell != tile::Cell::Bytes).map_or(Products::F32, Products::Narrow)
+        tile::detected().iter().copied().find(|tile| self.allows(tile.family)).map_or(Products::F32, Products::Narrow)
     }
 
-    /// The vector tiles of this family that work on this CPU, best first.
-    fn tiles(self) -> impl Iterator<Item = Tile> {
-        tile::detected().iter().copied().filter(move |tile| self == Self::Auto || self == tile.family)
+    fn allows(self, family: Self) -> bool {
+        self == Self::Auto || self == family
     }
 }

@@ -200,7 +200,7 @@ mod tests {
     use super::*;
 
     fn all_products() -> impl Iterator<Item = Products> {
-        all_shapes().into_iter().filter(|tile| tile.cell != Cell::Bytes).map(Products::Narrow).chain([Products::F32])
+        all_shapes().into_iter().map(Products::Narrow).chain([Products::F32])
     }
 
     #[test]

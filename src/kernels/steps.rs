@@ -37,7 +37,7 @@ pub(super) fn extremes(values: &[f32]) -> (f32, f32) {
 
 /// `eˣ` for `x ≤ 0`, as a power of two times the series of the remainder. It stays clear of slow subnormal numbers.
 #[inline(always)]
-fn exp(x: f32) -> f32 {
+pub(super) fn exp(x: f32) -> f32 {
     let x = if x < -50.0 { -50.0 } else { x };
     let rounded = x * LOG2_E + ROUNDER;
     let r = x - (rounded - ROUNDER) * std::f32::consts::LN_2;
@@ -60,6 +60,21 @@ fn normal(x: f32) -> (f32, f32) {
 pub fn gelu(x: &[f32], out: &mut [f32]) {
     for (out, &x) in out.iter_mut().zip(x) {
         *out = x * normal(x).0;
+    }
+}
+
+/// GELU to within 0.0002, which is far below a step of int8, at a third of the cost.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn rough_gelu(values: &mut [f32]) {
+    // Fitted to (Φ(x) − ½) / x in powers of x², and made to reach ½ at the edge.
+    const EDGE: f32 = 4.0;
+    const FIT: [f32; 7] =
+        [2.2588218e-08, -1.5888277e-06, 4.7763897e-05, -0.00081218756, 0.008763691, -0.064554416, 0.39787027];
+    for x in values {
+        let above = if *x < -EDGE { -EDGE } else { *x };
+        let within = if above > EDGE { EDGE } else { above };
+        let square = within * within;
+        *x = above * (0.5 + within * FIT[1..].iter().fold(FIT[0], |sum, term| sum * square + term));
     }
 }
 
@@ -115,6 +130,22 @@ fn moments(x: &[f32], epsilon: f32) -> (f32, f32) {
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn add_and_norm(x: &mut [f32], added: &[f32], norm: Norm) {
     x.iter_mut().zip(added).for_each(|(x, added)| *x += added);
+    normalise(x, norm);
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn add(x: &mut [f32], added: &[f32]) {
+    x.iter_mut().zip(added).for_each(|(x, added)| *x += added);
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn product(a: &[f32], b: &[f32], out: &mut [f32]) {
+    out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (a, b))| *out = a * b);
+}
+
+/// `x = layer_norm(x)`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn normalise(x: &mut [f32], norm: Norm) {
     let (mean, gain) = moments(x, norm.epsilon);
     for (x, (weight, bias)) in x.iter_mut().zip(norm.weight.iter().zip(norm.bias)) {
         *x = (*x - mean) * gain * weight + bias;
@@ -153,6 +184,17 @@ mod tests {
     use super::*;
 
     // GELU, layer norm and their gradients are compared with candle's in `model::ops`.
+
+    #[test]
+    fn rough_gelu_stays_near_the_exact_one() {
+        let x: Vec<f32> = (-6000..6000).map(|n| n as f32 / 1000.0).chain([-300.0, 300.0]).collect();
+        let (mut rough, mut exact) = (x.clone(), x.clone());
+        rough_gelu(&mut rough);
+        gelu(&x, &mut exact);
+        for ((rough, exact), x) in rough.iter().zip(exact).zip(x) {
+            assert!((rough - exact).abs() < 2e-4 + 2e-6 * x.abs(), "{rough} for {exact} at {x}");
+        }
+    }
 
     #[test]
     fn tanh_agrees_with_the_standard_one_even_far_out() {

@@ -1,4 +1,4 @@
-//! The innermost product, which inference and training share.
+//! The innermost product of training.
 //!
 //! Both operands come as panels of 32-bit cells. A cell holds neighbouring values along the summed dimension,
 //! and a panel holds one cell of each of its rows, then the next cell of each, and so on.
@@ -11,31 +11,22 @@ use super::Kernels;
 /// Rows in a left panel. Six rows of sums fit the registers of AVX2 and of AVX-512.
 pub const ROWS: usize = 6;
 pub const MAX_COLUMNS: usize = 64;
-const PORTABLE_COLUMNS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Cell {
-    /// Four bytes, unsigned on the left and signed on the right, summed as `i32`.
-    Bytes,
     /// Two `i16`, summed as `i32`.
     Shorts,
     /// Two `bf16`, summed as `f32`.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Bf16,
 }
 
 impl Cell {
-    pub fn values(self) -> usize {
-        if self == Self::Bytes { 4 } else { 2 }
-    }
-
     /// `sum` plus the dot product of two cells.
     fn add_dot(self, sum: u32, left: u32, right: u32) -> u32 {
         let halves = |cell: u32| [cell as u16, (cell >> 16) as u16];
         let pairs = halves(left).into_iter().zip(halves(right));
         match self {
-            Self::Bytes => (left.to_ne_bytes().into_iter().zip(right.to_ne_bytes()))
-                .fold(sum, |sum, (l, r)| sum.wrapping_add_signed(i32::from(l) * i32::from(r as i8))),
             Self::Shorts => {
                 pairs.fold(sum, |sum, (l, r)| sum.wrapping_add_signed(i32::from(l as i16) * i32::from(r as i16)))
             }
@@ -62,13 +53,9 @@ pub struct Tile {
 impl Tile {
     /// # Safety
     /// This CPU must have every feature that `run` is compiled for.
+    #[cfg(target_arch = "x86_64")]
     pub(super) unsafe fn new(name: &'static str, family: Kernels, cell: Cell, columns: usize, run: Run) -> Self {
         Self { name, family, cell, columns, run }
-    }
-
-    pub(super) fn portable() -> Self {
-        // SAFETY: it needs no CPU feature.
-        unsafe { Self::new("portable", Kernels::Portable, Cell::Shorts, PORTABLE_COLUMNS, portable) }
     }
 
     /// Fills the first `ROWS × columns` of `sums`, row by row, with the bits of each sum.
@@ -93,23 +80,6 @@ impl Tile {
         plain(self.cell, self.columns, left, right, &mut expected);
         ours == expected
     }
-}
-
-/// Loops of fixed length, which the compiler can give to whatever vectors the target always has.
-fn portable(left: &[u32], right: &[u32], out: &mut [u32]) {
-    let left = bytemuck::cast_slice::<u32, i16>(left).as_chunks::<{ 2 * ROWS }>().0;
-    let right = bytemuck::cast_slice::<u32, i16>(right).as_chunks::<{ 2 * PORTABLE_COLUMNS }>().0;
-    let mut sums = [[0_i32; PORTABLE_COLUMNS]; ROWS];
-    for (left, right) in left.iter().zip(right) {
-        for (sums, &[low, high]) in sums.iter_mut().zip(left.as_chunks().0) {
-            for column in 0..PORTABLE_COLUMNS {
-                let low = i32::from(low) * i32::from(right[2 * column]);
-                let high = i32::from(high) * i32::from(right[2 * column + 1]);
-                sums[column] = sums[column].wrapping_add(low.wrapping_add(high));
-            }
-        }
-    }
-    out.copy_from_slice(bytemuck::cast_slice(sums.as_flattened()));
 }
 
 /// What every tile must give. Far too slow for use.
@@ -144,8 +114,6 @@ pub(super) fn detected() -> &'static [Tile] {
 pub(super) fn all_shapes() -> Vec<Tile> {
     let wide = |cell, run| Tile { name: "plain, wide", family: Kernels::Portable, cell, columns: 64, run };
     let mut tiles = supported();
-    tiles.push(Tile::portable());
-    tiles.push(wide(Cell::Bytes, |left, right, sums| plain(Cell::Bytes, 64, left, right, sums)));
     tiles.push(wide(Cell::Shorts, |left, right, sums| plain(Cell::Shorts, 64, left, right, sums)));
     tiles.push(wide(Cell::Bf16, |left, right, sums| plain(Cell::Bf16, 64, left, right, sums)));
     tiles
@@ -164,6 +132,6 @@ mod tests {
 
     #[test]
     fn the_check_catches_a_tile_that_reads_cells_wrongly() {
-        assert!(!Tile { cell: Cell::Bytes, ..Tile::portable() }.agrees_with_plain());
+        assert!(!Tile { cell: Cell::Shorts, ..all_shapes().pop().unwrap() }.agrees_with_plain());
     }
 }

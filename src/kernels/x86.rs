@@ -1,4 +1,4 @@
-//! Tiles for x86-64. They share one body, and differ in the vector's width and the dot product.
+//! Training tiles for x86-64. They share one body, and differ in the vector's width and the dot product.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -40,15 +40,6 @@ macro_rules! tile {
 pub fn supported() -> Vec<Tile> {
     let tiles = [
         tile!(
-            "AVX-512 VNNI",
-            Avx512,
-            Bytes,
-            ["avx512f", "avx512vnni"],
-            [__m512i; 4],
-            _mm512_set1_epi32,
-            |sum, left, right| _mm512_dpbusd_epi32(sum, left, right)
-        ),
-        tile!(
             "AVX-512 bf16",
             Avx512,
             Bf16,
@@ -70,7 +61,6 @@ pub fn supported() -> Vec<Tile> {
             _mm512_set1_epi32,
             |sum, left, right| _mm512_dpwssd_epi32(sum, left, right)
         ),
-        // AVX2's byte product saturates. Bytes widened to i16 take as many multiplies, and the sums are exact.
         tile!("AVX2", Avx2, Shorts, ["avx2"], [__m256i; 2], _mm256_set1_epi32, |sum, left, right| _mm256_add_epi32(
             sum,
             _mm256_madd_epi16(left, right)

@@ -3,18 +3,21 @@
 use std::cell::RefCell;
 
 use anyhow::Result;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::shape::Shape;
-use super::{Batch, CLASS_LAYERS, Weights, read_values};
+use super::{Batch, CLASS_LAYERS, WeightSource};
 use crate::kernels::steps::{self, Norm};
-use crate::kernels::{InputProfile, Int8Linear, Int8Scratch, Matrix, Tile, multiply_f32};
+use crate::kernels::{ByteTile, InputProfile, Int8Linear, Int8Rows, Matrix, multiply_f32};
 
 /// Spans whose states are held at a time.
 const SPAN_CHUNK: usize = 192;
 
 pub struct FastNetwork {
     shape: Shape,
-    words: Vec<f32>,
+    /// Half of the model's weights, and only ever looked up.
+    words: Vec<f16>,
     positions: Vec<f32>,
     embedding_norm: Affine,
     layers: Vec<Layer>,
@@ -44,14 +47,15 @@ struct Affine {
 struct Buffers {
     states: Vec<f32>,
     qkv: Vec<f32>,
+    wanted: Vec<usize>,
     attention: Vec<f32>,
     attended: Vec<f32>,
-    inner: Vec<f32>,
-    update: Vec<f32>,
     starts: Vec<f32>,
     ends: Vec<f32>,
+    pair: Vec<f32>,
     spans: Vec<f32>,
-    int8: Int8Scratch,
+    rows: Int8Rows,
+    inner_rows: Int8Rows,
 }
 
 thread_local!(static BUFFERS: RefCell<Buffers> = RefCell::default());
@@ -60,19 +64,33 @@ fn row(values: &[f32], index: usize, width: usize) -> &[f32] {
     &values[index * width..][..width]
 }
 
-fn rows_of(values: &[f32]) -> impl Fn(usize, &mut [f32]) {
-    |index, out| out.copy_from_slice(row(values, index, out.len()))
+/// The first `length` values of a buffer that never shrinks, since growing again would zero it.
+fn sized(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    buffer.resize(length.max(buffer.len()), 0.0);
+    &mut buffer[..length]
+}
+
+fn write_all(layer: &Int8Linear, rows: &mut Int8Rows, values: &[f32], width: usize) {
+    layer.begin(rows, values.len() / width);
+    values.chunks_exact(width).enumerate().for_each(|(index, values)| layer.write(rows, index, 0, values));
+}
+
+fn store_in(out: &mut [f32], width: usize) -> impl FnMut(usize, usize, &mut [f32]) {
+    move |row, first, values| out[row * width + first..][..values.len()].copy_from_slice(values)
+}
+
+fn add_to(out: &mut [f32], width: usize) -> impl FnMut(usize, usize, &mut [f32]) {
+    move |row, first, values| steps::add(&mut out[row * width + first..], values)
 }
 
 impl FastNetwork {
-    pub fn new(shape: &Shape, weights: &Weights, tile: Tile) -> Result<Self> {
+    pub fn new(shape: &Shape, weights: &dyn WeightSource, tile: ByteTile) -> Result<Self> {
         let values = |name: &str, part: &str| weights.values(&format!("{name}.{part}"));
         let affine = |name: &str| anyhow::Ok(Affine { weight: values(name, "weight")?, bias: values(name, "bias")? });
         let linear = |name: &str| {
             let profile =
                 InputProfile { mean: &values(name, "input_mean")?, deviation: &values(name, "input_deviation")? };
-            let (weight, bias) = (weights.get(&format!("{name}.weight"))?, values(name, "bias")?);
-            anyhow::Ok(read_values(weight, |weight| Ok(Int8Linear::new(tile, weight, &bias, &profile)))?)
+            anyhow::Ok(Int8Linear::new(tile, &values(name, "weight")?, &values(name, "bias")?, &profile))
         };
         let layer = |n: usize| {
             let name = |part: &str| format!("layers.{n}.{part}");
@@ -85,9 +103,15 @@ impl FastNetwork {
                 down_norm: affine(&name("down_norm"))?,
             })
         };
+        let mut words = Vec::with_capacity(shape.vocabulary * shape.width);
+        weights.in_pieces("embeddings.words", &mut |piece| {
+            let filled = words.len();
+            words.resize(filled + piece.len(), f16::ZERO);
+            words[filled..].convert_from_f32_slice(piece);
+        })?;
         Ok(Self {
             shape: shape.clone(),
-            words: weights.values("embeddings.words")?,
+            words,
             positions: weights.values("embeddings.positions")?,
             embedding_norm: affine("embeddings.norm")?,
             layers: (0..shape.layers).map(layer).collect::<Result<_>>()?,
@@ -102,7 +126,10 @@ impl FastNetwork {
     /// A row of logits for each span.
     pub fn logits(&self, batch: &Batch) -> Vec<f32> {
         BUFFERS.with_borrow_mut(|buffers| {
-            self.encode(batch, buffers);
+            self.embed(batch, &mut buffers.states);
+            for (index, layer) in self.layers.iter().enumerate() {
+                self.transform(layer, batch, index + 1 == self.layers.len(), buffers);
+            }
             self.classify(batch, buffers)
         })
     }
@@ -111,60 +138,94 @@ impl FastNetwork {
         Norm { weight: &affine.weight, bias: &affine.bias, epsilon: self.shape.norm_epsilon }
     }
 
-    fn encode(&self, batch: &Batch, buffers: &mut Buffers) {
-        let Buffers { states, qkv, attention, attended, inner, update, int8, .. } = buffers;
-        let (tokens, width) = (batch.tokens.len(), self.shape.width);
-        states.resize(tokens * width, 0.0);
-        attended.resize(tokens * width, 0.0);
+    fn embed(&self, batch: &Batch, states: &mut Vec<f32>) {
+        let width = self.shape.width;
+        let states = sized(states, batch.tokens.len() * width).chunks_exact_mut(width);
         let positions = batch.sequences.iter().flat_map(|tokens| 0..tokens.len());
-        for (state, (&token, position)) in states.chunks_exact_mut(width).zip(batch.tokens.iter().zip(positions)) {
-            state.copy_from_slice(row(&self.words, token as usize, width));
+        for (state, (&token, position)) in states.zip(batch.tokens.iter().zip(positions)) {
+            self.words[token as usize * width..][..width].convert_to_f32_slice(state);
             steps::add_and_norm(state, row(&self.positions, position, width), self.norm(&self.embedding_norm));
-        }
-        let add_and_norm = |states: &mut [f32], update: &[f32], norm| {
-            for (state, update) in states.chunks_exact_mut(width).zip(update.chunks_exact(width)) {
-                steps::add_and_norm(state, update, self.norm(norm));
-            }
-        };
-        for layer in &self.layers {
-            layer.qkv.apply(tokens, rows_of(states), int8, qkv);
-            for sequence in &batch.sequences {
-                let (start, end) = (sequence.start * width, sequence.end * width);
-                self.shape.heads().forward(&qkv[3 * start..3 * end], &mut attended[start..end], attention);
-            }
-            layer.mix.apply(tokens, rows_of(attended), int8, update);
-            add_and_norm(states, update, &layer.mix_norm);
-            layer.up.apply(tokens, rows_of(states), int8, inner);
-            layer.down.apply(tokens, |token, out| steps::gelu(row(inner, token, out.len()), out), int8, update);
-            add_and_norm(states, update, &layer.down_norm);
         }
     }
 
-    fn classify(&self, batch: &Batch, buffers: &mut Buffers) -> Vec<f32> {
-        let Buffers { states, starts, ends, spans, int8, .. } = buffers;
-        let (width, classes) = (self.shape.span_width, self.classes.bias.len());
-        let word = |word: usize| row(states, batch.starts[word] as usize, self.shape.width);
-        self.start.apply(batch.starts.len(), |index, out| out.copy_from_slice(word(index)), int8, starts);
-        self.end.apply(batch.starts.len(), |index, out| out.copy_from_slice(word(index)), int8, ends);
+    /// Leaves a state for each word, where there was one for each token.
+    fn keep_words(&self, batch: &Batch, states: &mut [f32]) {
+        let width = self.shape.width;
+        for (word, &token) in batch.starts.iter().enumerate() {
+            states.copy_within(token as usize * width..(token as usize + 1) * width, word * width);
+        }
+    }
 
+    /// The head reads only each word's first token, so the last layer drops the others as soon as it can.
+    fn transform(&self, layer: &Layer, batch: &Batch, is_last: bool, buffers: &mut Buffers) {
+        let Buffers { states, qkv, wanted, attention, attended, rows, inner_rows, .. } = buffers;
+        let (tokens, width) = (batch.tokens.len(), self.shape.width);
+        let qkv = sized(qkv, tokens * 3 * width);
+        write_all(&layer.qkv, rows, &states[..tokens * width], width);
+        layer.qkv.apply(rows, store_in(qkv, 3 * width));
+
+        let count = if is_last { batch.starts.len() } else { tokens };
+        layer.mix.begin(rows, count);
+        let mut done = 0;
+        for sequence in &batch.sequences {
+            wanted.clear();
+            if is_last {
+                let starts = batch.starts[done..].iter().map(|&token| token as usize - sequence.start);
+                wanted.extend(starts.take_while(|&token| token < sequence.len()));
+            } else {
+                wanted.extend(0..sequence.len());
+            }
+            let qkv = &qkv[sequence.start * 3 * width..sequence.end * 3 * width];
+            let attended = sized(attended, wanted.len() * width);
+            self.shape.heads().forward_at(qkv, wanted, attended, attention);
+            attended.chunks_exact(width).zip(done..).for_each(|(values, row)| layer.mix.write(rows, row, 0, values));
+            done += wanted.len();
+        }
+        if is_last {
+            self.keep_words(batch, states);
+        }
+        let states = &mut states[..count * width];
+        layer.mix.apply(rows, add_to(states, width));
+
+        layer.up.begin(rows, count);
+        for (row, state) in states.chunks_exact_mut(width).enumerate() {
+            steps::normalise(state, self.norm(&layer.mix_norm));
+            layer.up.write(rows, row, 0, state);
+        }
+        layer.down.begin(inner_rows, count);
+        layer.up.apply(rows, |row, first, values| {
+            steps::rough_gelu(values);
+            layer.down.write(inner_rows, row, first, values);
+        });
+        layer.down.apply(inner_rows, add_to(states, width));
+        states.chunks_exact_mut(width).for_each(|state| steps::normalise(state, self.norm(&layer.down_norm)));
+    }
+
+    fn classify(&self, batch: &Batch, buffers: &mut Buffers) -> Vec<f32> {
+        let Buffers { states, starts, ends, pair, spans, rows, .. } = buffers;
+        let (words, word_width) = (batch.starts.len(), self.shape.width);
+        let (width, classes) = (self.shape.span_width, self.classes.bias.len());
+        for (layer, out) in [(&self.start, &mut *starts), (&self.end, &mut *ends)] {
+            write_all(layer, rows, &states[..words * word_width], word_width);
+            layer.apply(rows, store_in(sized(out, words * width), width));
+        }
+
+        let (word, pair) = (|word: usize| row(states, word, word_width), sized(pair, word_width));
         let mut logits = vec![0.0; batch.spans.len() * classes];
         for (chunk, logits) in batch.spans.chunks(SPAN_CHUNK).zip(logits.chunks_mut(SPAN_CHUNK * classes)) {
-            let product = |index: usize, out: &mut [f32]| {
-                let pairs = word(chunk[index].first).iter().zip(word(chunk[index].last));
-                out.iter_mut().zip(pairs).for_each(|(out, (first, last))| *out = first * last);
-            };
-            self.product.apply(chunk.len(), product, int8, spans);
+            self.product.begin(rows, chunk.len());
+            for (index, span) in chunk.iter().enumerate() {
+                steps::product(word(span.first), word(span.last), pair);
+                self.product.write(rows, index, 0, pair);
+            }
+            let spans = sized(spans, chunk.len() * width);
+            self.product.apply(rows, store_in(spans, width));
             for (state, span) in spans.chunks_exact_mut(width).zip(chunk) {
                 let length = row(&self.lengths, span.last - span.first, width);
                 steps::add_and_tanh(state, row(starts, span.first, width), row(ends, span.last, width), length);
             }
-            multiply_f32(
-                Matrix::new(spans, width),
-                Matrix::new(&self.classes.weight, width).transposed(),
-                1.0,
-                logits,
-                classes,
-            );
+            let weight = Matrix::new(&self.classes.weight, width).transposed();
+            multiply_f32(Matrix::new(spans, width), weight, 1.0, logits, classes);
             logits.iter_mut().zip(self.classes.bias.iter().cycle()).for_each(|(logit, bias)| *logit += bias);
         }
         logits

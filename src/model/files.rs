@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::passages::Splitter;
 use super::shape::Shape;
-use super::{Passage, Weights};
+use super::source::WeightsFile;
+use super::{Passage, WeightSource, Weights};
 use crate::durable;
 
 const FORMAT: u32 = 1;
@@ -101,14 +102,32 @@ impl Snapshot {
 
     /// The model in `folder`, and its version.
     pub fn read(folder: &Path) -> Result<(Self, String)> {
-        let read = || {
+        StoredModel::open(folder)?.read()
+    }
+}
+
+/// A checked model, whose weights are still on the disk.
+pub(super) struct StoredModel {
+    pub version: String,
+    pub definition: Definition,
+    pub weights: WeightsFile,
+    card: Card,
+}
+
+impl StoredModel {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let open = || {
             let file = CardFile::read(folder)?;
-            let weights = Weights::read(&folder.join(WEIGHTS), Some(&file.weights_checksum))?;
+            let weights = WeightsFile::open(&folder.join(WEIGHTS), &file.weights_checksum)?;
             file.shape.check(&weights, file.types.len())?;
             let tokenizer = fs::read_to_string(folder.join(TOKENIZER)).context(TOKENIZER)?;
             let definition = Definition::new(file.encoder, file.shape, file.types, tokenizer)?;
-            anyhow::Ok((Self { definition, weights, card: file.card }, file.version))
+            anyhow::Ok(Self { version: file.version, definition, weights, card: file.card })
         };
-        read().with_context(|| format!("cannot load the model in {}", folder.display()))
+        open().with_context(|| format!("cannot load the model in {}", folder.display()))
+    }
+
+    pub fn read(self) -> Result<(Snapshot, String)> {
+        Ok((Snapshot { definition: self.definition, weights: self.weights.whole()?, card: self.card }, self.version))
     }
 }

@@ -11,6 +11,7 @@ mod pretrained;
 mod scorer;
 mod serving;
 mod shape;
+mod source;
 mod store;
 #[cfg(test)]
 pub mod testing;
@@ -28,5 +29,6 @@ pub use pretrained::load_encoder;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, keep_best};
 pub use serving::Model;
 pub use shape::{CLASS_LAYERS, NO_ENTITY};
+use source::WeightSource;
 pub use store::{ModelStore, load};
 pub use weights::{Weights, read_values, write_values};

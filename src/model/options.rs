@@ -5,7 +5,7 @@ use candle_core::Device;
 use serde::Deserialize;
 
 use super::Ops;
-use crate::kernels::{Kernels, Tile};
+use crate::kernels::{ByteTile, Kernels};
 use crate::settings::UsageError;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,7 +43,7 @@ impl Options {
         self.tile().map(drop)
     }
 
-    pub(super) fn tile(&self) -> Result<Tile, UsageError> {
+    pub(super) fn tile(&self) -> Result<ByteTile, UsageError> {
         let lacking = || UsageError("model.kernels names instructions that this CPU lacks: use \"auto\"".into());
         self.kernels.for_inference().ok_or_else(lacking)
     }

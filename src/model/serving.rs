@@ -9,11 +9,14 @@ use super::fast::FastNetwork;
 use super::options::Precision;
 use super::passages::Splitter;
 use super::shape::Shape;
-use super::{Batch, Definition, NO_ENTITY, Network, Ops, Options, Passage, Query, Scored, ScoredSpan, Scorer, Weights};
+use super::{
+    Batch, Definition, NO_ENTITY, Network, Ops, Options, Passage, Query, Scored, ScoredSpan, Scorer, WeightSource,
+    Weights,
+};
 use crate::kernels::{Products, steps};
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
-const CORE_BUDGET: usize = 384;
+const CORE_BUDGET: usize = 288;
 const GPU_BUDGET: usize = 8192;
 /// Spans less likely than this to be entities are reported only when wanted.
 const LEAST_REPORTED: f32 = 0.1;
@@ -31,13 +34,18 @@ enum Engine {
 }
 
 impl Model {
-    pub fn new(version: String, definition: &Definition, weights: &Weights, options: &Options) -> Result<Self> {
+    pub fn new(
+        version: String,
+        definition: &Definition,
+        weights: &dyn WeightSource,
+        options: &Options,
+    ) -> Result<Self> {
         let (device, shape) = (options.device()?, &definition.shape);
         let engine = if device.is_cpu() && options.precision == Precision::Int8 {
             Engine::Int8(Box::new(FastNetwork::new(shape, weights, options.tile()?)?))
         } else {
             let ops = if device.is_cpu() { Ops::Fused(Products::F32) } else { Ops::Plain };
-            Engine::Candle { shape: shape.clone(), weights: weights.on(&device)?, ops }
+            Engine::Candle { shape: shape.clone(), weights: weights.whole()?.on(&device)?, ops }
         };
         Ok(Self { version, types: definition.types.clone(), splitter: definition.splitter.clone(), engine })
     }

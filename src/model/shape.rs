@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Weights;
+use super::WeightSource;
 use crate::kernels::attention::Heads;
 
 /// The class of a span that is no entity. Type `n` is class `n + 1`.
@@ -67,13 +67,21 @@ impl Shape {
     }
 
     /// The kernels trust sizes, so whatever comes from a file passes through here.
-    pub fn check(&self, weights: &Weights, types: usize) -> Result<()> {
-        let sizes = [self.vocabulary, self.width, self.heads, self.inner_width, self.span_width, self.max_span_words];
+    pub fn check(&self, weights: &dyn WeightSource, types: usize) -> Result<()> {
+        let sizes = [
+            self.vocabulary,
+            self.layers,
+            self.width,
+            self.heads,
+            self.inner_width,
+            self.span_width,
+            self.max_span_words,
+        ];
         ensure!(
             !sizes.contains(&0) && self.width.is_multiple_of(self.heads),
             "the sizes do not fit together: {self:?}"
         );
-        ensure!(self.layers <= weights.len(), "{} layers are declared, but there are not as many", self.layers);
+        ensure!(self.layers <= weights.names().len(), "{} layers are declared, but there are not as many", self.layers);
         weights.check(&self.tensors(types))
     }
 }

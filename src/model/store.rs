@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::files::{CARD, CardFile};
-use super::{Card, Model, Options, Scorer, Snapshot};
+use super::files::{CARD, CardFile, StoredModel};
+use super::{Card, Model, Options, Scorer, Snapshot, WeightSource};
 use crate::durable;
 
 /// No write takes this long, so what is unfinished by then was left by a crash.
@@ -22,21 +22,21 @@ pub struct ModelStore {
 
 /// Loads one version's folder, or a store's current version.
 pub fn load(path: &Path, options: &Options) -> Result<Arc<dyn Scorer>> {
-    let (snapshot, version) = read_servable(path)?;
-    Ok(Arc::new(Model::new(version, &snapshot.definition, &snapshot.weights, options)?))
+    let StoredModel { version, definition, weights, .. } = open_servable(path)?;
+    Ok(Arc::new(Model::new(version, &definition, &weights, options)?))
 }
 
-fn read_servable(path: &Path) -> Result<(Snapshot, String)> {
+fn open_servable(path: &Path) -> Result<StoredModel> {
     ensure!(path.is_dir(), "the model {} is not a folder", path.display());
     let store = ModelStore::new(path);
     let folder =
         if path.join(CARD).exists() { Some(path.to_owned()) } else { store.current()?.map(|v| store.folder(&v)) };
     let folder =
         folder.with_context(|| format!("{} holds no model: it has neither {CARD} nor a version", path.display()))?;
-    let (snapshot, version) = Snapshot::read(&folder)?;
-    let profile = snapshot.weights.check(&snapshot.definition.shape.profile_tensors());
+    let stored = StoredModel::open(&folder)?;
+    let profile = stored.weights.check(&stored.definition.shape.profile_tensors());
     profile.with_context(|| format!("the model in {} cannot be served", folder.display()))?;
-    Ok((snapshot, version))
+    Ok(stored)
 }
 
 impl ModelStore {
@@ -120,7 +120,7 @@ impl ModelStore {
 
     /// Publishes the model at `source`, a store or one version's folder, after checking all of it.
     pub fn import(&self, source: &Path) -> Result<String> {
-        let (mut snapshot, version) = read_servable(source)?;
+        let (mut snapshot, version) = open_servable(source)?.read()?;
         snapshot.card.imported_from = Some(version);
         self.publish(&snapshot)
     }

@@ -19,6 +19,7 @@ impl Weights {
         self.0.get(name).with_context(|| format!("the tensor {name} is missing"))
     }
 
+    #[cfg(test)]
     pub fn values(&self, name: &str) -> Result<Vec<f32>> {
         Ok(self.get(name)?.flatten_all()?.to_vec1()?)
     }
@@ -27,6 +28,7 @@ impl Weights {
         self.0.insert(name.into(), tensor);
     }
 
+    #[cfg(test)]
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -34,14 +36,6 @@ impl Weights {
     pub fn on(&self, device: &Device) -> Result<Self> {
         let moved = self.0.iter().map(|(name, tensor)| Ok((name.clone(), tensor.to_device(device)?)));
         Ok(Self(moved.collect::<Result<_>>()?))
-    }
-
-    pub fn check(&self, expected: &[(String, Vec<usize>)]) -> Result<()> {
-        for (name, dimensions) in expected {
-            let actual = self.get(name)?.dims();
-            ensure!(actual == dimensions, "the tensor {name} is {actual:?}, but should be {dimensions:?}");
-        }
-        Ok(())
     }
 
     /// Writes a safetensors file, and returns its checksum.
@@ -62,7 +56,11 @@ impl Weights {
 }
 
 fn checksum(bytes: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(bytes))
+    checksum_text(xxh3_64(bytes))
+}
+
+pub(super) fn checksum_text(hash: u64) -> String {
+    format!("{hash:016x}")
 }
 
 /// Lends the values of an `f32` tensor on the CPU.

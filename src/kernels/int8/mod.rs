@@ -1,0 +1,178 @@
+//! A linear layer in int8, for inference.
+//!
+//! Inputs and weights both become bytes, with a scale for each group of a row, so that no row depends on the rest of
+//! its batch. The integer sums are exact, and the same on every tile.
+
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod arm;
+mod levels;
+#[cfg(test)]
+mod tests;
+mod tile;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::ops::Range;
+
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+use arm::prefetch;
+pub use levels::GROUP;
+pub use tile::{ByteTile, detected};
+use tile::{Inputs, Outputs, ROWS, WEIGHT_CELLS};
+#[cfg(target_arch = "x86_64")]
+use x86::prefetch;
+
+use super::aligned::Aligned;
+use super::steps::sum_of;
+
+#[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little"))))]
+fn prefetch(_: &[u32]) {}
+
+/// Bytes of weights that stay in the first cache while every row passes by.
+const PANEL_BYTES: usize = 16 << 10;
+
+/// What a layer's input channels usually hold.
+pub struct InputProfile<'a> {
+    pub mean: &'a [f32],
+    pub deviation: &'a [f32],
+}
+
+pub struct Int8Linear {
+    tile: ByteTile,
+    outputs: usize,
+    /// Panel after panel, in the order of their use.
+    weights: Aligned<u32>,
+    bias: Vec<[f32; GROUP]>,
+    centres: Vec<[f32; GROUP]>,
+    gains: Vec<[f32; GROUP]>,
+}
+
+/// A layer's inputs as bytes, and room for its sums. It grows to the largest batch and is then reused.
+#[derive(Default)]
+pub struct Int8Rows {
+    count: usize,
+    inputs: Vec<Inputs>,
+    sums: Aligned<f32>,
+}
+
+fn in_groups(values: &[f32]) -> Vec<[f32; GROUP]> {
+    values.chunks(GROUP).map(padded).collect()
+}
+
+fn padded(values: &[f32]) -> [f32; GROUP] {
+    let mut group = [0.0; GROUP];
+    group[..values.len()].copy_from_slice(values);
+    group
+}
+
+/// Rounding costs least when each channel is as large in the inputs as in the weights. This also tames the few
+/// channels of a transformer that are far larger than the rest.
+fn balancing_gains(weight: &[f32], deviation: &[f32]) -> Vec<f32> {
+    let inputs = deviation.len();
+    let mut squares = vec![0.0; inputs];
+    for row in weight.chunks_exact(inputs) {
+        squares.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
+    }
+    // A channel that was quiet while it was measured may not stay so.
+    let usual = deviation.to_vec().select_nth_unstable_by(inputs / 2, f32::total_cmp).1.max(1e-6);
+    let gain = |(square, deviation): (&f32, &f32)| (square.sqrt().max(1e-9) / deviation.max(usual)).sqrt();
+    squares.iter().zip(deviation).map(gain).collect()
+}
+
+impl Int8Linear {
+    /// Packs `weight`, which has a row for each output. The inputs' mean moves into the bias.
+    pub fn new(tile: ByteTile, weight: &[f32], bias: &[f32], profile: &InputProfile) -> Self {
+        let (inputs, outputs) = (profile.mean.len(), bias.len());
+        let gains = balancing_gains(weight, profile.deviation);
+        let centred = |(row, bias): (&[f32], &f32)| bias + sum_of(row, profile.mean, |weight, mean| weight * mean);
+        let bias: Vec<f32> = weight.chunks_exact(inputs).zip(bias).map(centred).collect();
+        let mut layer = Self {
+            tile,
+            outputs,
+            weights: Aligned::default(),
+            bias: in_groups(&bias),
+            centres: in_groups(profile.mean),
+            gains: in_groups(&gains),
+        };
+
+        let mut weights = Aligned::default();
+        let cells = weights.sized(layer.bias.len() * GROUP * layer.gains.len() * WEIGHT_CELLS);
+        let mut places = cells.chunks_exact_mut(WEIGHT_CELLS * tile.columns);
+        for first_output in (0..outputs).step_by(GROUP) {
+            for (groups, first_column) in layer.panels() {
+                for (group, place) in groups.zip(&mut places) {
+                    let rows = weight.chunks_exact(inputs).skip(first_output + first_column).take(tile.columns);
+                    for (column, row) in rows.enumerate() {
+                        let mut values = [0.0; GROUP];
+                        let channels = row[group * GROUP..].iter().zip(&layer.gains[group]);
+                        values.iter_mut().zip(channels).for_each(|(value, (weight, gain))| *value = weight / gain);
+                        tile.pack(levels::of_weights(&values), column, place);
+                    }
+                }
+            }
+        }
+        layer.weights = weights;
+        layer
+    }
+
+    /// The input groups and the first column of each panel that one group of outputs needs.
+    fn panels(&self) -> impl Iterator<Item = (Range<usize>, usize)> + use<> {
+        let (groups, columns) = (self.gains.len(), self.tile.columns);
+        let depth = groups.div_ceil(groups.div_ceil(PANEL_BYTES / (GROUP * columns)));
+        let panels = move |first| (0..GROUP).step_by(columns).map(move |at| (first..groups.min(first + depth), at));
+        (0..groups).step_by(depth).flat_map(panels)
+    }
+
+    /// Makes room for `count` inputs of this layer, which [`Self::write`] must then fill.
+    pub fn begin(&self, rows: &mut Int8Rows, count: usize) {
+        rows.count = count;
+        let needed = count.div_ceil(ROWS) * self.gains.len();
+        rows.inputs.resize(needed.max(rows.inputs.len()), Inputs::EMPTY);
+    }
+
+    /// Sets part or all of an input, from a channel that is a multiple of [`GROUP`].
+    #[inline]
+    pub fn write(&self, rows: &mut Int8Rows, row: usize, first_channel: usize, values: &[f32]) {
+        let mut write = |group: usize, values: &[f32; GROUP]| {
+            let inputs = &mut rows.inputs[row / ROWS * self.gains.len() + group];
+            let bytes = bytemuck::cast_mut(&mut inputs.levels[row % ROWS]);
+            inputs.steps[row % ROWS] =
+                levels::of_inputs(values, &self.centres[group], &self.gains[group], self.tile.zero(), bytes);
+        };
+        let (first, (whole, rest)) = (first_channel / GROUP, values.as_chunks());
+        whole.iter().zip(first..).for_each(|(values, group)| write(group, values));
+        if !rest.is_empty() {
+            write(first + whole.len(), &padded(rest));
+        }
+    }
+
+    /// Hands each group of each row's outputs to `finish(row, first_output, values)` while it is still in the cache.
+    /// Runs on this thread.
+    pub fn apply(&self, rows: &mut Int8Rows, mut finish: impl FnMut(usize, usize, &mut [f32])) {
+        let sums = rows.sums.sized(rows.count.next_multiple_of(ROWS) * GROUP).as_chunks_mut::<GROUP>().0;
+        let mut weights = self.weights.as_slice();
+        for (bias, first_output) in self.bias.iter().zip((0..).step_by(GROUP)) {
+            sums.fill(*bias);
+            weights = self.add_products(&rows.inputs, weights, sums.as_chunks_mut().0);
+            for (row, sums) in sums[..rows.count].iter_mut().enumerate() {
+                finish(row, first_output, &mut sums[..GROUP.min(self.outputs - first_output)]);
+            }
+        }
+    }
+
+    /// Completes one group of outputs, and returns the weights of the later ones.
+    fn add_products<'a>(&self, inputs: &[Inputs], mut weights: &'a [u32], sums: &mut [Outputs]) -> &'a [u32] {
+        for (groups, first_column) in self.panels() {
+            let panel;
+            (panel, weights) = weights.split_at(groups.len() * WEIGHT_CELLS * self.tile.columns);
+            // Weights come from main memory, so each tile fetches its share of the next panel.
+            let share = panel.len().div_ceil(sums.len().max(1)).next_multiple_of(16);
+            let mut next = weights[..panel.len().min(weights.len())].chunks(share);
+            for (inputs, sums) in inputs.chunks_exact(self.gains.len()).zip(&mut *sums) {
+                prefetch(next.next().unwrap_or_default());
+                self.tile.multiply(&inputs[groups.clone()], panel, sums, first_column);
+            }
+        }
+        weights
+    }
+}

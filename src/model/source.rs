@@ -1,0 +1,173 @@
+//! Weights that are read a piece at a time, so that serving never holds a whole model in `f32`.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use candle_core::{Device, Tensor};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::weights::checksum_text;
+use super::{Weights, read_values};
+
+const PIECE_VALUES: usize = 1 << 16;
+
+pub trait WeightSource {
+    fn names(&self) -> Vec<String>;
+
+    fn dimensions(&self, name: &str) -> Result<&[usize]>;
+
+    /// Hands all of a tensor's values to `take`, in order.
+    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()>;
+
+    fn values(&self, name: &str) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(self.dimensions(name)?.iter().product());
+        self.in_pieces(name, &mut |piece| values.extend_from_slice(piece))?;
+        Ok(values)
+    }
+
+    fn whole(&self) -> Result<Weights> {
+        let tensor =
+            |name: &str| anyhow::Ok(Tensor::from_vec(self.values(name)?, self.dimensions(name)?, &Device::Cpu)?);
+        let named = |name: String| tensor(&name).map(|tensor| (name, tensor));
+        Ok(Weights(self.names().into_iter().map(named).collect::<Result<_>>()?))
+    }
+
+    fn check(&self, expected: &[(String, Vec<usize>)]) -> Result<()> {
+        for (name, dimensions) in expected {
+            let actual = self.dimensions(name)?;
+            ensure!(actual == dimensions, "the tensor {name} is {actual:?}, but should be {dimensions:?}");
+        }
+        Ok(())
+    }
+}
+
+impl WeightSource for Weights {
+    fn names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
+    fn dimensions(&self, name: &str) -> Result<&[usize]> {
+        Ok(self.get(name)?.dims())
+    }
+
+    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
+        Ok(read_values(&self.get(name)?.to_device(&Device::Cpu)?, |values| {
+            take(values);
+            Ok(())
+        })?)
+    }
+
+    fn whole(&self) -> Result<Weights> {
+        Ok(self.clone())
+    }
+}
+
+/// A safetensors file whose checksum is right. It stays open, so it can be read even if its version is pruned.
+pub struct WeightsFile {
+    path: PathBuf,
+    file: File,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl WeightsFile {
+    pub fn open(path: &Path, expected_checksum: &str) -> Result<Self> {
+        let open = || {
+            let (mut file, mut checksum) = (File::open(path)?, Xxh3::new());
+            let mut piece = vec![0; PIECE_VALUES * size_of::<f32>()];
+            while let length @ 1.. = file.read(&mut piece)? {
+                checksum.update(&piece[..length]);
+            }
+            ensure!(checksum_text(checksum.digest()) == expected_checksum, "it is damaged: the checksum differs");
+
+            let (size, mut prefix, mut json) = (file.stream_position()?, [0; 8], Vec::new());
+            file.rewind()?;
+            file.read_exact(&mut prefix).context("it has no header")?;
+            (&file).take(u64::from_le_bytes(prefix)).read_to_end(&mut json)?;
+            let header: Metadata = serde_json::from_slice(&json).context("its header is wrong")?;
+            let data_start = file.stream_position()?;
+            ensure!(size.checked_sub(data_start) == Some(header.data_len() as u64), "its header does not fit its size");
+            Ok(Self { path: path.to_owned(), file, header, data_start })
+        };
+        open().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn info(&self, name: &str) -> Result<&TensorInfo> {
+        let info = self.header.info(name).with_context(|| format!("the tensor {name} is missing"))?;
+        ensure!(info.dtype == Dtype::F32, "the tensor {name} is {}, but should be F32", info.dtype);
+        Ok(info)
+    }
+}
+
+impl WeightSource for WeightsFile {
+    fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    fn dimensions(&self, name: &str) -> Result<&[usize]> {
+        Ok(&self.info(name)?.shape)
+    }
+
+    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
+        let (start, end) = self.info(name)?.data_offsets;
+        let mut read = || {
+            let (mut file, count) = (&self.file, (end - start) / size_of::<f32>());
+            let mut buffer = vec![0.0; count.min(PIECE_VALUES)];
+            file.seek(SeekFrom::Start(self.data_start + start as u64))?;
+            for done in (0..count).step_by(PIECE_VALUES) {
+                let piece = &mut buffer[..PIECE_VALUES.min(count - done)];
+                file.read_exact(bytemuck::cast_slice_mut(piece))?;
+                take(piece);
+            }
+            anyhow::Ok(())
+        };
+        read().with_context(|| format!("cannot read {name} from {}", self.path.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::kernels::testing::random;
+
+    #[test]
+    fn a_file_gives_back_tensors_of_several_pieces_even_once_removed() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let (path, large) = (folder.path().join("weights"), random(2 * PIECE_VALUES + 6, 1));
+        let mut weights = Weights::default();
+        weights.insert("large", Tensor::from_vec(large.clone(), (2, PIECE_VALUES + 3), &Device::Cpu)?);
+        weights.insert("small", Tensor::new(&[1.5_f32], &Device::Cpu)?);
+        let file = WeightsFile::open(&path, &weights.write(&path)?)?;
+        fs::remove_file(&path)?;
+        assert_eq!((file.values("small")?, file.dimensions("large")?), (vec![1.5], &[2, PIECE_VALUES + 3][..]));
+        assert_eq!(file.whole()?.values("large")?, large);
+        Ok(())
+    }
+
+    #[test]
+    fn a_wrong_file_with_a_right_checksum_is_refused_with_the_cause() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("weights");
+        Weights([("w".into(), Tensor::new(&[7_u32], &Device::Cpu)?)].into()).write(&path)?;
+        let whole = fs::read(&path)?;
+        let cases = [
+            (&whole[..], "should be F32"),
+            (&whole[..whole.len() - 1], "does not fit its size"),
+            (&[0xff; 20], "header is wrong"),
+            (&[], "no header"),
+        ];
+        for (bytes, cause) in cases {
+            fs::write(&path, bytes)?;
+            let checksum = checksum_text(xxhash_rust::xxh3::xxh3_64(bytes));
+            let error = WeightsFile::open(&path, &checksum).and_then(|file| file.values("w")).unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
+        Ok(())
+    }
+}
