@@ -8,6 +8,7 @@ mod cores;
 mod corpus;
 mod demo;
 mod durable;
+mod gpu_check;
 mod http;
 mod kb;
 mod kernels;

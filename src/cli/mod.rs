@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod eval;
+mod gpu_check;
 mod model;
 mod progress;
 mod run;
@@ -41,6 +42,8 @@ enum Command {
     Bench(bench::Args),
     /// Look after a model store
     Model(model::Args),
+    /// Compare the GPU's results and gradients with the CPU's, and measure its speed
+    GpuCheck,
 }
 
 /// Runs the command that the process's arguments name.
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Eval(args) => eval::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Model(args) => model::run(args),
+        Command::GpuCheck => gpu_check::run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -96,6 +96,7 @@ pub fn run(args: Args) -> Result<()> {
         bar.suspend(|| tracing::info!("pass {epoch} of {epochs}: loss {loss:.3}"));
     }
     bar.finish_and_clear();
+    tracing::info!("the steps ran at {:.0} tokens/s", learner.take_tokens_per_second());
 
     let candidate = learner.candidate()?;
     if let Some(gate) = candidate.card.gate.as_ref().filter(|gate| !gate.passed) {

@@ -7,10 +7,12 @@ mod aligned;
 mod attend;
 pub mod attention;
 mod block;
+pub mod dropout;
 mod float;
 mod int8;
 mod product;
 pub mod steps;
+mod strip;
 #[cfg(test)]
 pub mod testing;
 mod tile;

@@ -1,20 +1,27 @@
 //! The products of training, on all cores.
 //!
-//! Operands are narrowed to 16 bits: `bf16` where the CPU multiplies it, else integers of 12 bits with a scale for
-//! each block of a row, which AVX2 multiplies half again as fast as `f32`.
+//! The left operand is packed whole. A thread then packs a strip of the right one, which stays in its cache while the
+//! left one streams past. So a weight is read from memory once, and each sum is the same on any number of threads.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::Range;
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::float::{self, Matrix};
-use super::steps::round_to_bits;
+use super::strip::{BLOCK, Strip};
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
 
-/// Cells in a block. Its 512 products of at most `LARGEST²` just fit an `i32`.
-const BLOCK: usize = 256;
-const LARGEST: f32 = 2047.0;
-/// The most rows that one thread packs at a time.
-const STRIP: usize = 64;
+const LEFT_ROWS: usize = 8 * ROWS;
+const LANES: usize = 16;
+
+thread_local! {
+    static LEFT: RefCell<Vec<Strip<LEFT_ROWS>>> = RefCell::default();
+    static RIGHT: RefCell<Strip<MAX_COLUMNS>> = RefCell::default();
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Products {
@@ -30,36 +37,13 @@ impl Products {
         }
     }
 
-    /// `left · right`, with `bias` added to each row.
-    pub fn multiply(self, left: Matrix, right: Matrix, bias: Option<&[f32]>) -> Vec<f32> {
-        assert_eq!(left.columns, right.rows);
-        let width = right.columns;
-        let mut out = vec![0.0; left.rows * width];
-        let add_bias = |out: &mut [f32]| {
-            let Some(bias) = bias else { return };
-            out.chunks_exact_mut(width).for_each(|row| row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias));
-        };
+    /// Overwrites `out` with `left · right`, plus `bias` in each row.
+    pub fn multiply(self, left: Matrix, right: Matrix, bias: Option<&[f32]>, out: &mut [f32]) {
+        assert!(left.columns == right.rows && left.columns > 0 && out.len() == left.rows * right.columns);
         match self {
-            Self::F32 => {
-                let rows = left.rows.div_ceil(rayon::current_num_threads()).max(1);
-                out.par_chunks_mut(rows * width).enumerate().for_each(|(index, out)| {
-                    float::multiply(rows_of(left, index * rows, rows), right, 1.0, out, width);
-                    add_bias(out);
-                });
-            }
-            Self::Narrow(tile) => {
-                let right = right.transposed();
-                let pack_right = |first| Strip::pack(tile.cell, rows_of(right, first, STRIP), tile.columns);
-                let right: Vec<Strip> = (0..width).into_par_iter().step_by(STRIP).map(pack_right).collect();
-                let rows = 8 * ROWS;
-                out.par_chunks_mut(rows * width).enumerate().for_each(|(index, out)| {
-                    let left = Strip::pack(tile.cell, rows_of(left, index * rows, rows), ROWS);
-                    multiply_strips(tile, &left, &right, out, width);
-                    add_bias(out);
-                });
-            }
+            Self::F32 => multiply_wide(left, right, bias, out),
+            Self::Narrow(tile) => multiply_narrow(tile, left, right.transposed(), bias, out),
         }
-        out
     }
 }
 
@@ -67,129 +51,119 @@ fn rows_of(matrix: Matrix, first: usize, most: usize) -> Matrix {
     Matrix { values: &matrix.values[first * matrix.row_step..], rows: most.min(matrix.rows - first), ..matrix }
 }
 
-/// Up to [`STRIP`] rows as panels.
-struct Strip {
-    cells: Vec<u32>,
-    /// Cells in a row.
-    depth: usize,
-    /// For each block, what each row's integers are multiplied by.
-    scales: Vec<[f32; STRIP]>,
+fn multiply_wide(left: Matrix, right: Matrix, bias: Option<&[f32]>, out: &mut [f32]) {
+    let (rows, width) = (left.rows.div_ceil(rayon::current_num_threads()).max(1), right.columns);
+    out.par_chunks_mut(rows * width).enumerate().for_each(|(index, out)| {
+        float::multiply(rows_of(left, index * rows, rows), right, 1.0, out, width);
+        let Some(bias) = bias else { return };
+        out.chunks_exact_mut(width).for_each(|row| row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias));
+    });
 }
 
-impl Strip {
-    fn pack(cell: Cell, matrix: Matrix, panel_rows: usize) -> Self {
-        let depth = matrix.columns.div_ceil(2);
-        let cells = vec![0; matrix.rows.next_multiple_of(panel_rows) * depth];
-        let mut strip = Self { cells, depth, scales: vec![[1.0; STRIP]; depth.div_ceil(BLOCK)] };
-        if matrix.column_step == 1 {
-            pack_along_rows(cell, matrix, panel_rows, &mut strip);
-        } else {
-            pack_across_rows(cell, matrix, panel_rows, &mut strip);
-        }
-        strip
+/// `right` has a row for each column of `out`.
+fn multiply_narrow(tile: Tile, left: Matrix, right: Matrix, bias: Option<&[f32]>, out: &mut [f32]) {
+    let (mut kept, count) = (LEFT.take(), left.rows.div_ceil(LEFT_ROWS));
+    kept.resize_with(kept.len().max(count), Strip::default);
+    let strips = &mut kept[..count];
+    strips.par_iter_mut().enumerate().for_each(|(index, strip)| {
+        strip.pack::<ROWS>(tile.cell, rows_of(left, index * LEFT_ROWS, LEFT_ROWS), ROWS);
+    });
+
+    // Rows are shared out too, but only where the columns alone would leave threads idle.
+    let bands = (2 * rayon::current_num_threads()).div_ceil(right.rows.div_ceil(MAX_COLUMNS));
+    let band = count.div_ceil(bands).max(1);
+    Patch::cut(out, right.rows, band * LEFT_ROWS).into_par_iter().with_max_len(1).for_each(|mut patch| {
+        RIGHT.with_borrow_mut(|packed| {
+            packed.pack::<8>(tile.cell, rows_of(right, patch.columns.start, MAX_COLUMNS), tile.columns);
+            let bias = bias.map_or(&[0.0; MAX_COLUMNS][..], |bias| &bias[patch.columns.clone()]);
+            for first_row in patch.rows.clone().step_by(LEFT_ROWS) {
+                multiply_strips(tile, &strips[first_row / LEFT_ROWS], packed, bias, first_row, &mut patch);
+            }
+        });
+    });
+    LEFT.set(kept);
+}
+
+/// A rectangle of a matrix, for one thread to write.
+struct Patch<'a> {
+    matrix: *mut f32,
+    width: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    borrowed: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a patch is the only way to its values, as a `&mut [f32]` is.
+unsafe impl Send for Patch<'_> {}
+
+impl<'a> Patch<'a> {
+    /// Patches of up to `rows` by [`MAX_COLUMNS`], which cover `matrix` and do not overlap.
+    fn cut(matrix: &'a mut [f32], width: usize, rows: usize) -> Vec<Self> {
+        let runs = |all: usize, most: usize| (0..all).step_by(most).map(move |first| first..all.min(first + most));
+        let (height, matrix) = (matrix.len() / width, matrix.as_mut_ptr());
+        let patch = |rows, columns| Self { matrix, width, rows, columns, borrowed: PhantomData };
+        let band = |rows: Range<usize>| runs(width, MAX_COLUMNS).map(move |columns| patch(rows.clone(), columns));
+        runs(height, rows).flat_map(band).collect()
     }
-}
 
-/// Bits that order as `|x|` does, with NaN on top.
-#[inline(always)]
-fn magnitude(x: f32) -> u32 {
-    x.abs().to_bits()
-}
-
-/// The factor that brings the `largest` magnitude to the top of the integers' range.
-/// Integers have no NaN, so this factor carries one on to the product.
-#[inline(always)]
-fn gain(cell: Cell, largest: u32) -> f32 {
-    if cell == Cell::Bf16 { 1.0 } else { LARGEST / f32::from_bits(largest.max(magnitude(1e-30))) }
-}
-
-/// The 16 bits that stand for `x`.
-#[inline(always)]
-fn encode(cell: Cell, x: f32) -> u32 {
-    let to_nearest_even = x.to_bits().wrapping_add(0x7fff + (x.to_bits() >> 16 & 1)) >> 16;
-    if cell == Cell::Bf16 { to_nearest_even } else { round_to_bits(x) & 0xffff }
-}
-
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn pack_along_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut Strip) {
-    let mut encoded = [0; BLOCK];
-    for row in 0..matrix.rows {
-        let values = &matrix.values[row * matrix.row_step..][..matrix.columns];
-        let panel = &mut strip.cells[row / panel_rows * panel_rows * strip.depth..];
-        for (block, values) in values.chunks(2 * BLOCK).enumerate() {
-            let gain = gain(cell, values.iter().fold(0, |largest, &x| largest.max(magnitude(x))));
-            strip.scales[block][row] = 1.0 / gain;
-            encoded[(values.len() - 1) / 2] = 0;
-            for (encoded, x) in bytemuck::cast_slice_mut::<u32, u16>(&mut encoded).iter_mut().zip(values) {
-                *encoded = encode(cell, x * gain) as u16;
-            }
-            let places = panel[block * BLOCK * panel_rows..].chunks_exact_mut(panel_rows);
-            for (place, &encoded) in places.zip(&encoded[..values.len().div_ceil(2)]) {
-                place[row % panel_rows] = encoded;
-            }
-        }
-    }
-}
-
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn pack_across_rows(cell: Cell, matrix: Matrix, panel_rows: usize, strip: &mut Strip) {
-    // A block is gathered first: its columns lie a power of two apart, and would not stay in the cache.
-    let mut gathered = vec![[0.0; STRIP]; 2 * BLOCK];
-    let mut encoded = [0; STRIP];
-    for (block, scales) in strip.scales.iter_mut().enumerate() {
-        let first = block * 2 * BLOCK;
-        let columns = (2 * BLOCK).min(matrix.columns - first);
-        let mut largest = [0; STRIP];
-        for (column, gathered) in gathered[..columns].iter_mut().enumerate() {
-            gathered[..matrix.rows]
-                .copy_from_slice(&matrix.values[(first + column) * matrix.column_step..][..matrix.rows]);
-        }
-        gathered[columns..columns.next_multiple_of(2)].fill([0.0; STRIP]);
-        for column in &gathered[..columns] {
-            for row in 0..STRIP {
-                largest[row] = largest[row].max(magnitude(column[row]));
-            }
-        }
-        let gains = largest.map(|largest| gain(cell, largest));
-        *scales = gains.map(|gain| 1.0 / gain);
-        for (index, [low, high]) in gathered[..columns.next_multiple_of(2)].as_chunks::<2>().0.iter().enumerate() {
-            for row in 0..STRIP {
-                encoded[row] = encode(cell, low[row] * gains[row]) | encode(cell, high[row] * gains[row]) << 16;
-            }
-            let panels = strip.cells.chunks_exact_mut(panel_rows * strip.depth);
-            for (panel, encoded) in panels.zip(encoded.chunks_exact(panel_rows)) {
-                panel[(block * BLOCK + index) * panel_rows..][..panel_rows].copy_from_slice(encoded);
-            }
+    #[inline(always)]
+    fn row(&mut self, row: usize) -> &mut [f32] {
+        assert!(self.rows.contains(&row));
+        // SAFETY: these values lie inside the borrowed matrix, and in no other patch.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.matrix.add(row * self.width + self.columns.start), self.columns.len())
         }
     }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn multiply_strips(tile: Tile, left: &Strip, right: &[Strip], out: &mut [f32], width: usize) {
-    let mut sums = [0; ROWS * MAX_COLUMNS];
-    for first_column in (0..width).step_by(tile.columns) {
-        let (right, within) = (&right[first_column / STRIP], first_column % STRIP);
-        let columns = tile.columns.min(width - first_column);
-        for (block, (left_scales, right_scales)) in left.scales.iter().zip(&right.scales).enumerate() {
-            let (first, cells) = (block * BLOCK, BLOCK.min(left.depth - block * BLOCK));
-            let right_panel = &right.cells[within * left.depth + first * tile.columns..][..cells * tile.columns];
-            let right_scales = &right_scales[within..][..columns];
-            for (panel, out) in out.chunks_mut(ROWS * width).enumerate() {
-                tile.multiply(
-                    &left.cells[(panel * left.depth + first) * ROWS..][..cells * ROWS],
-                    right_panel,
-                    &mut sums,
-                );
-                for (row, out) in out.chunks_exact_mut(width).enumerate() {
-                    let left_scale = left_scales[panel * ROWS + row];
-                    let sums = sums[row * tile.columns..].iter().zip(right_scales);
-                    for (out, (&sum, right_scale)) in out[first_column..][..columns].iter_mut().zip(sums) {
-                        let sum = if tile.cell == Cell::Bf16 { f32::from_bits(sum) } else { sum as i32 as f32 };
-                        *out += sum * left_scale * right_scale;
+fn multiply_strips(
+    tile: Tile,
+    left: &Strip<LEFT_ROWS>,
+    right: &Strip<MAX_COLUMNS>,
+    bias: &[f32],
+    first_row: usize,
+    out: &mut Patch,
+) {
+    let (mut sums, depth) = ([0; ROWS * MAX_COLUMNS], left.depth);
+    // Sums of floats cannot overflow, so they need no blocks.
+    let step = if tile.cell == Cell::Bf16 { depth } else { BLOCK };
+    for (block, first) in (0..depth).step_by(step).enumerate() {
+        let cells = step.min(depth - first);
+        for column in (0..right.rows).step_by(tile.columns) {
+            let columns = column..right.rows.min(column + tile.columns);
+            let right_panel = &right.cells()[column * depth + first * tile.columns..][..cells * tile.columns];
+            let (right_scales, bias) = (&right.scales[block][column..], (block == 0).then(|| &bias[column..]));
+            for top in (0..left.rows).step_by(ROWS) {
+                tile.multiply(&left.cells()[top * depth + first * ROWS..][..cells * ROWS], right_panel, &mut sums);
+                for row in top..left.rows.min(top + ROWS) {
+                    let (sums, scale) = (&sums[(row - top) * tile.columns..], left.scales[block][row]);
+                    let out = &mut out.row(first_row + row)[columns.clone()];
+                    if tile.cell == Cell::Bf16 {
+                        add_sums(out, bias, sums, right_scales, |sum, _| f32::from_bits(sum));
+                    } else {
+                        add_sums(out, bias, sums, right_scales, |sum, other| sum as i32 as f32 * scale * other);
                     }
                 }
             }
         }
+    }
+}
+
+/// Adds each sum's `value` to `start` if there is one, so that `out` is not read, and else to `out`.
+#[inline(always)]
+fn add_sums(out: &mut [f32], start: Option<&[f32]>, sums: &[u32], scales: &[f32], value: impl Fn(u32, f32) -> f32) {
+    let (vectors, rest) = out.as_chunks_mut::<LANES>();
+    for (index, out) in vectors.iter_mut().enumerate() {
+        let (sums, scales) = (sums.as_chunks::<LANES>().0[index], scales.as_chunks::<LANES>().0[index]);
+        let mut totals = start.map_or_else(|| *out, |start| start.as_chunks::<LANES>().0[index]);
+        for lane in 0..LANES {
+            totals[lane] += value(sums[lane], scales[lane]);
+        }
+        *out = totals;
+    }
+    for (out, index) in rest.iter_mut().zip(vectors.len() * LANES..) {
+        *out = start.map_or(*out, |start| start[index]) + value(sums[index], scales[index]);
     }
 }
 
@@ -203,6 +177,12 @@ mod tests {
         all_shapes().into_iter().map(Products::Narrow).chain([Products::F32])
     }
 
+    fn product(products: Products, left: Matrix, right: Matrix, bias: Option<&[f32]>) -> Vec<f32> {
+        let mut out = vec![f32::INFINITY; left.rows * right.columns];
+        products.multiply(left, right, bias, &mut out);
+        out
+    }
+
     #[test]
     fn products_agree_with_the_plain_one_in_every_layout() {
         for (rows, depth, columns) in [(1, 1, 1), (7, 3, 5), (53, 1031, 70), (5, 1, 130), (1, 64, 2)] {
@@ -213,7 +193,7 @@ mod tests {
                     for products in all_products() {
                         let tolerance = if matches!(products, Products::F32) { 1e-5 } else { 1e-2 };
                         assert_close(
-                            &products.multiply(left, right, Some(&bias)),
+                            &product(products, left, right, Some(&bias)),
                             &expected,
                             tolerance,
                             products.name(),
@@ -228,7 +208,7 @@ mod tests {
     fn the_largest_sums_do_not_overflow() {
         let ones = vec![1.0; 4096];
         for products in all_products() {
-            let sum = products.multiply(Matrix::new(&ones, 4096), Matrix::new(&ones, 1), None);
+            let sum = product(products, Matrix::new(&ones, 4096), Matrix::new(&ones, 1), None);
             assert_close(&sum, &[4096.0], 1e-5, products.name());
         }
     }
@@ -238,7 +218,7 @@ mod tests {
         let (with_nan, ones) = ([1.0, f32::NAN, 1.0, 1.0], [1.0; 4]);
         for products in all_products() {
             for left in [Matrix::new(&with_nan, 2), Matrix::new(&with_nan, 2).transposed()] {
-                assert!(products.multiply(left, Matrix::new(&ones, 2), None).iter().any(|x| x.is_nan()));
+                assert!(product(products, left, Matrix::new(&ones, 2), None).iter().any(|x| x.is_nan()));
             }
         }
     }

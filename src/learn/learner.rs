@@ -1,6 +1,8 @@
 //! Learns from one window at a time. The stream and the `train` command both drive this.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rand::prelude::*;
@@ -11,23 +13,25 @@ use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::santa::Memory;
 use super::targets::Exercise;
 use super::{Lesson, Options, UsedSpan, objective};
-use crate::model::{self, Batch, Card, Definition, Dropout, Gate, Model, Network, Ops, Snapshot, Weights};
+use crate::model::{self, Batch, Card, Definition, Dropout, Gate, Model, Network, Passage, Snapshot, Weights};
 
 /// A batch of long texts ends here, which bounds a step's memory.
-const BATCH_TOKENS: usize = 2048;
-const ENCODER_DROPOUT: f32 = 0.1;
-const SPAN_DROPOUT: f32 = 0.2;
+const CPU_BATCH_TOKENS: usize = 2048;
+const GPU_BATCH_TOKENS: usize = 16_384;
+/// Where attention pads, texts are sorted by length within this many steps. More would make the steps less random.
+const SORTED_STEPS: usize = 4;
 
 pub struct Learner {
     options: Options,
     model_options: model::Options,
-    ops: Ops,
     definition: Definition,
     optimiser: Optimiser,
     memory: Memory,
     card: Card,
     probe: Probe,
     rng: StdRng,
+    stepped_tokens: usize,
+    stepping_time: Duration,
 }
 
 /// With the weights and the optimiser's moments, all that a learner needs to carry on.
@@ -50,7 +54,10 @@ impl Learner {
     pub fn new(options: &Options, model_options: &model::Options) -> Result<Self> {
         let mut rng = StdRng::seed_from_u64(options.seed);
         let (definition, weights) = model::load_encoder(&options.encoder, options.max_span_words, &mut rng)?;
-        let snapshot = Snapshot { definition, weights, card: Card::default() };
+        Self::starting_from(options, model_options, Snapshot { definition, weights, card: Card::default() })
+    }
+
+    pub fn starting_from(options: &Options, model_options: &model::Options, snapshot: Snapshot) -> Result<Self> {
         Self::resume(options, model_options, snapshot, &Weights::default(), Progress::default())
     }
 
@@ -63,7 +70,7 @@ impl Learner {
     ) -> Result<Self> {
         let Snapshot { definition, mut weights, card } = snapshot;
         definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
-        let device = model_options.device()?;
+        let ops = model_options.training_ops()?;
         let first_trained = definition.shape.layers.saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
         let trained: Vec<String> =
             (first_trained..definition.shape.layers).map(|layer| format!("layers.{layer}.")).collect();
@@ -72,28 +79,22 @@ impl Learner {
         Ok(Self {
             options: options.clone(),
             model_options: model_options.clone(),
-            ops: model_options.training_ops(&device),
-            optimiser: Optimiser::new(weights.on(&device)?, learns, &moments.on(&device)?, progress.optimiser_steps)?,
+            optimiser: Optimiser::new(ops, weights, learns, moments, progress.optimiser_steps)?,
             memory: progress.memory,
             probe: Probe::default(),
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
             card: Card { gate: None, imported_from: None, ..card },
             definition,
+            stepped_tokens: 0,
+            stepping_time: Duration::ZERO,
         })
     }
 
     /// What [`Self::resume`] takes.
-    pub(super) fn suspend(&self) -> (Snapshot, Weights, Progress) {
-        let snapshot = Snapshot {
-            definition: self.definition.clone(),
-            weights: self.optimiser.current(),
-            card: self.card.clone(),
-        };
-        (
-            snapshot,
-            self.optimiser.moments(),
-            Progress { optimiser_steps: self.optimiser.steps, memory: self.memory.clone() },
-        )
+    pub(super) fn suspend(&self) -> Result<(Snapshot, Weights, Progress)> {
+        let (definition, card) = (self.definition.clone(), self.card.clone());
+        let progress = Progress { optimiser_steps: self.optimiser.steps, memory: self.memory.clone() };
+        Ok((Snapshot { definition, weights: self.optimiser.current()?, card }, self.optimiser.moments()?, progress))
     }
 
     pub fn encoder(&self) -> &str {
@@ -101,7 +102,12 @@ impl Learner {
     }
 
     pub fn products(&self) -> &'static str {
-        self.ops.name()
+        self.optimiser.ops.name()
+    }
+
+    /// The encoder's tokens in the steps since the last call, over the time from each one's batch to its new weights.
+    pub fn take_tokens_per_second(&mut self) -> f64 {
+        take(&mut self.stepped_tokens) as f64 / take(&mut self.stepping_time).as_secs_f64().max(f64::MIN_POSITIVE)
     }
 
     pub(super) fn max_span_words(&self) -> usize {
@@ -137,17 +143,31 @@ impl Learner {
             )?);
         }
         exercises.shuffle(&mut self.rng);
+        let mut budget = CPU_BATCH_TOKENS;
+        if self.optimiser.ops.pads() {
+            let runs = exercises.chunks_mut(SORTED_STEPS * self.options.batch_texts);
+            runs.for_each(|run| run.sort_by_key(Exercise::tokens));
+            budget = GPU_BATCH_TOKENS;
+        }
 
         let (mut done, mut texts, mut losses) = (0, 0, Vec::new());
         while done < exercises.len() {
-            let size = self.batch_size(&exercises[done..]);
-            losses.extend(self.step(&exercises[done..done + size])?);
+            let size = self.batch_size(&exercises[done..], budget);
+            let batch = &exercises[done..done + size];
+            match self.step(batch) {
+                Ok(loss) => losses.extend(loss),
+                Err(error) => {
+                    budget = self.optimiser.ops.halve(error, batch.iter().map(Exercise::tokens))?;
+                    continue;
+                }
+            }
             done += size;
             texts = lessons.len() * done / exercises.len();
             if !keep_going(texts) {
                 break;
             }
         }
+        self.optimiser.ops.rest();
         self.memory.end_window();
         self.card.texts += texts as u64;
         Ok(WindowReport {
@@ -160,31 +180,32 @@ impl Learner {
     }
 
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
-    fn batch_size(&self, left: &[Exercise]) -> usize {
+    fn batch_size(&self, left: &[Exercise], budget: usize) -> usize {
         let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
-        let mut tokens = 0;
-        let fits = |exercise: &&Exercise| {
-            tokens += exercise.passage.tokens();
-            tokens <= BATCH_TOKENS
-        };
-        left[..even].iter().take_while(fits).count().max(1)
+        self.optimiser.ops.fitting(left[..even].iter().map(Exercise::tokens), budget)
     }
 
-    /// The loss, unless the step had to be skipped.
+    /// The loss, unless the step had to be skipped. After an error nothing has been learned, so it can be tried again.
     fn step(&mut self, exercises: &[Exercise]) -> Result<Option<f32>> {
-        let mut batch = Batch::default();
+        let (began, mut batch) = (Instant::now(), Batch::default());
         exercises.iter().for_each(|exercise| batch.push(&exercise.passage, exercise.spans.iter().copied()));
         let targets: Vec<_> = exercises.iter().flat_map(|exercise| &exercise.targets).collect();
-        let weights = self.optimiser.current();
-        let dropout = Dropout { encoder: ENCODER_DROPOUT, span: SPAN_DROPOUT, seed: self.rng.random() };
-        let network = Network::new(&self.definition.shape, &weights, self.ops).with_dropout(dropout);
-        let loss = objective::loss(&network, &batch, &targets, &mut self.memory, &self.options, &mut self.rng)?;
-        if !self.optimiser.step(&loss, &self.options)? {
+        let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.memory.clone());
+        let learned =
+            Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, ops: &self.optimiser.ops }
+                .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
+                    objective::loss(states, classifier, &targets, &mut memory, &self.options, &mut self.rng)
+                })?;
+        crate::cores::give_way();
+        if !self.optimiser.step(&learned.idle, &self.options)? {
             tracing::warn!("a training step was skipped, because its gradient was not finite");
             return Ok(None);
         }
+        self.memory = memory;
         self.card.steps += 1;
-        Ok(Some(loss.to_scalar()?))
+        self.stepped_tokens += exercises.iter().map(Exercise::tokens).sum::<usize>();
+        self.stepping_time += began.elapsed();
+        Ok(Some(learned.loss))
     }
 
     /// Before the warm-up ends, a model can agree with a text or two only by luck.
@@ -195,14 +216,31 @@ impl Learner {
     /// The averaged model, ready to serve, with the gate's verdict in its card. Write it before learning more.
     pub fn candidate(&self) -> Result<Snapshot> {
         ensure!(!self.probe.is_empty(), "there is nothing to learn from: no text has a labelled entity");
-        let mut weights = self.optimiser.average();
-        let profile =
-            Network::new(&self.definition.shape, &weights, self.ops).profile(&self.probe.batch(&self.definition)?)?;
-        weights.0.extend(profile.0);
+        let mut weights = self.optimiser.average()?;
+        weights.0.extend(self.profile()?.0);
         let agreement =
             self.probe.agreement(&Model::new(String::new(), &self.definition, &weights, &self.model_options)?)?;
         let gate = Some(Gate { agreement, passed: agreement >= self.options.min_agreement });
         Ok(Snapshot { definition: self.definition.clone(), weights, card: Card { gate, ..self.card.clone() } })
+    }
+
+    fn profile(&self) -> Result<Weights> {
+        let (ops, mut passages) = (&self.optimiser.ops, self.probe.passages(&self.definition)?);
+        let network = Network { shape: &self.definition.shape, weights: &self.optimiser.placed_average()?, ops };
+        loop {
+            let mut batch = Batch::default();
+            passages.iter().for_each(|passage| batch.push(passage, passage.spans()));
+            match network.profile(&batch) {
+                Ok(profile) => {
+                    ops.rest();
+                    return Ok(profile);
+                }
+                Err(error) => {
+                    let budget = ops.halve(error, passages.iter().map(Passage::tokens))?;
+                    passages.truncate(ops.fitting(passages.iter().map(Passage::tokens), budget));
+                }
+            }
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 mod answers;
 mod example;
 mod feedback_loss;
+mod flat;
 mod gate;
+mod group;
 mod learner;
 mod objective;
 mod optimiser;

@@ -9,18 +9,17 @@ use super::santa::{self, CONTRAST_WEIGHT, Memory, Mix};
 use super::targets::Target;
 use super::tensors::{cross_entropy, likeliest, probabilities, rows, table};
 use super::{Method, Options};
-use crate::model::{Batch, NO_ENTITY, Network};
+use crate::model::{Classifier, NO_ENTITY};
 
 pub fn loss(
-    network: &Network,
-    batch: &Batch,
+    states: &Tensor,
+    classifier: &Classifier,
     targets: &[&Target],
     memory: &mut Memory,
     options: &Options,
     rng: &mut impl Rng,
 ) -> Result<Tensor> {
-    let states = network.spans(batch)?;
-    let logits = network.logits(&states)?;
+    let logits = classifier.logits(states)?;
     let probabilities = probabilities(&logits)?;
 
     let (mut matched, mut unmatched, mut answered, mut answers) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -52,12 +51,12 @@ pub fn loss(
             if !matched.is_empty() {
                 let (picked, labels): (Vec<_>, Vec<_>) = matched.iter().copied().unzip();
                 losses.push(santa::focal(&rows(&logits, picked.clone())?, &labels, memory)?);
-                contrast = santa::contrastive(&rows(&states, picked)?, &labels)?;
+                contrast = santa::contrastive(&rows(states, picked)?, &labels)?;
                 matched.iter().for_each(|&(row, label)| memory.observe(label, &probabilities[row]));
             }
             let mixes = Mix::draw(&probabilities, &unmatched, &matched, rng);
             if !mixes.is_empty() {
-                losses.push(Mix::loss(&mixes, &network.logits(&Mix::states(&mixes, &states)?)?, memory)?);
+                losses.push(Mix::loss(&mixes, &classifier.logits(&Mix::states(&mixes, states)?)?, memory)?);
             }
             if !unmatched.is_empty() {
                 losses.push(santa::noise_tolerant(&rows(&logits, unmatched)?)?);
@@ -65,7 +64,7 @@ pub fn loss(
         }
     }
     if !answered.is_empty() {
-        let imputation = network.imputation_logits(&rows(&states, answered.clone())?)?;
+        let imputation = classifier.imputation_logits(&rows(states, answered.clone())?)?;
         losses.push(doubly_robust(&rows(&logits, answered)?, &imputation, &answers, options.imputation_weight)?);
     }
 

@@ -1,13 +1,12 @@
 //! The weights while they learn: AdamW, and the moving average that is served.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
-use candle_core::{Tensor, Var};
+use candle_core::Tensor;
 
 use super::Options;
-use crate::kernels::adam::{self, MOMENTUM, SQUARE_MOMENTUM, Step};
-use crate::model::{CLASS_LAYERS, NO_ENTITY, Weights, read_values, write_values};
+use super::group::Group;
+use crate::kernels::adam::{MOMENTUM, SQUARE_MOMENTUM, Step};
+use crate::model::{CLASS_LAYERS, NO_ENTITY, Ops, Weights};
 
 pub const WARM_UP_STEPS: u16 = 20;
 const MAX_GRADIENT_NORM: f32 = 1.5;
@@ -16,141 +15,112 @@ const EPSILON: f32 = 1e-8;
 /// A new type starts as the mean of the others, this much less likely. It then changes no answer, and soon can.
 const NEW_TYPE_HANDICAP: f64 = 1.0;
 
+/// A weight belongs to the first of these that its name starts with. The last is the encoder's.
+const GROUPS: [&str; 4] = [CLASS_LAYERS[0], CLASS_LAYERS[1], "head.", ""];
+
 pub struct Optimiser {
+    pub ops: Ops,
     frozen: Weights,
-    learning: BTreeMap<String, Parameter>,
+    /// As the operations read them.
+    placed_frozen: Weights,
+    groups: Vec<Group>,
     /// Since the moments were last zero.
     pub steps: u64,
 }
 
-struct Parameter {
-    weights: Var,
-    mean: Tensor,
-    square: Tensor,
-    average: Tensor,
-}
-
-impl Parameter {
-    fn apply(&mut self, step: Step, gradient: &Tensor) -> candle_core::Result<()> {
-        if gradient.device().is_cpu() { self.apply_fused(step, gradient) } else { self.apply_plain(step, gradient) }
-    }
-
-    fn apply_fused(&mut self, step: Step, gradient: &Tensor) -> candle_core::Result<()> {
-        read_values(gradient, |gradient| {
-            write_values(&self.weights, |weights| {
-                write_values(&self.mean, |mean| {
-                    write_values(&self.square, |square| {
-                        write_values(&self.average, |average| {
-                            step.apply(gradient, weights, mean, square, average);
-                            Ok(())
-                        })
-                    })
-                })
-            })
-        })
-    }
-
-    fn apply_plain(&mut self, step: Step, gradient: &Tensor) -> candle_core::Result<()> {
-        let toward = |old: &Tensor, new: &Tensor, share: f32| old + ((new - old)? * f64::from(share))?;
-        let gradient = (gradient.detach() * f64::from(step.clip))?;
-        self.mean = toward(&self.mean, &gradient, 1.0 - MOMENTUM)?;
-        self.square = toward(&self.square, &gradient.sqr()?, 1.0 - SQUARE_MOMENTUM)?;
-        let change = ((&self.mean / (self.square.sqrt()? + f64::from(step.epsilon))?)? * f64::from(step.rate))?;
-        let weights = ((self.weights.detach() * f64::from(step.retained))? - change)?;
-        self.average = toward(&self.average, &weights, step.blend)?;
-        self.weights.set(&weights)
-    }
-}
-
 impl Optimiser {
     /// Those of `weights` that `learns` names will change. `saved` is from [`Self::moments`], or empty.
-    pub fn new(weights: Weights, learns: impl Fn(&str) -> bool, saved: &Weights, steps: u64) -> Result<Self> {
-        let (learning, frozen): (BTreeMap<_, _>, _) = weights.0.into_iter().partition(|(name, _)| learns(name));
-        let parameter = |(name, weights): (String, Tensor)| {
-            let saved = |part: &str| {
-                saved.get(&format!("{name}/{part}")).ok().filter(|saved| saved.shape() == weights.shape()).cloned()
-            };
-            let parameter = Parameter {
-                mean: saved("mean").map_or_else(|| weights.zeros_like(), Ok)?,
-                square: saved("square").map_or_else(|| weights.zeros_like(), Ok)?,
-                average: saved("average").map_or_else(|| weights.copy(), Ok)?,
-                weights: Var::from_tensor(&weights)?,
-            };
-            Ok((name, parameter))
-        };
-        Ok(Self {
-            frozen: Weights(frozen),
-            learning: learning.into_iter().map(parameter).collect::<Result<_>>()?,
-            steps,
-        })
-    }
-
-    fn with_frozen(&self, part: impl Fn(&Parameter) -> &Tensor) -> Weights {
-        let mut weights = self.frozen.clone();
-        self.learning.iter().for_each(|(name, parameter)| weights.insert(name, part(parameter).clone()));
-        weights
-    }
-
-    /// Like [`Self::average`] and [`Self::moments`], this shares memory with the optimiser: the next step changes it.
-    pub fn current(&self) -> Weights {
-        self.with_frozen(|parameter| &parameter.weights)
-    }
-
-    pub fn average(&self) -> Weights {
-        self.with_frozen(|parameter| &parameter.average)
-    }
-
-    pub fn moments(&self) -> Weights {
-        let mut saved = Weights::default();
-        for (name, Parameter { mean, square, average, .. }) in &self.learning {
-            for (part, tensor) in [("mean", mean), ("square", square), ("average", average)] {
-                saved.insert(format!("{name}/{part}"), tensor.clone());
+    pub fn new(ops: Ops, weights: Weights, learns: impl Fn(&str) -> bool, saved: &Weights, steps: u64) -> Result<Self> {
+        let (mut frozen, mut groups) = (weights, Vec::new());
+        for prefix in GROUPS {
+            let own = Weights(frozen.0.extract_if(.., |name, _| learns(name) && name.starts_with(prefix)).collect());
+            if own.len() > 0 {
+                groups.push(Group::new(prefix, &own, saved, &ops)?);
             }
         }
-        saved
+        let placed = frozen.0.iter().map(|(name, weight)| Ok((name.clone(), ops.place(weight)?)));
+        let placed_frozen = Weights(placed.collect::<Result<_>>()?);
+        ops.device().synchronize()?;
+        Ok(Self { ops, frozen, placed_frozen, groups, steps })
+    }
+
+    fn collect(&self, start: &Weights, part: impl Fn(&Group) -> Result<Vec<(String, Tensor)>>) -> Result<Weights> {
+        let mut all = start.clone();
+        self.groups.iter().try_for_each(|group| part(group).map(|tensors| all.0.extend(tensors)))?;
+        Ok(all)
+    }
+
+    /// The current weights, as the operations read them.
+    pub fn placed(&self) -> Result<Weights> {
+        self.collect(&self.placed_frozen, |group| group.layout.views(&group.state.weights.to_dtype(self.ops.dtype())?))
+    }
+
+    pub fn placed_average(&self) -> Result<Weights> {
+        self.collect(&self.placed_frozen, |group| group.layout.views(&group.state.average.to_dtype(self.ops.dtype())?))
+    }
+
+    /// The places where [`Self::step`] looks for the gradients.
+    pub fn gradients(&self) -> Result<Weights> {
+        self.collect(&Weights::default(), |group| group.layout.views(&group.gradient))
+    }
+
+    /// On the host. Like [`Self::average`] and [`Self::moments`], this may share memory with the optimiser, so that
+    /// the next step changes it.
+    pub fn current(&self) -> Result<Weights> {
+        self.collect(&self.frozen, |group| group.on_host(&group.state.weights))
+    }
+
+    pub fn average(&self) -> Result<Weights> {
+        self.collect(&self.frozen, |group| group.on_host(&group.state.average))
+    }
+
+    pub fn moments(&self) -> Result<Weights> {
+        self.collect(&Weights::default(), |group| Ok(group.moments()?.0.into_iter().collect()))
     }
 
     pub fn add_classes(&mut self, count: usize) -> Result<()> {
-        let is_class_layer = |name: &str| CLASS_LAYERS.iter().any(|layer| name.starts_with(layer));
-        for (name, parameter) in self.learning.iter_mut().filter(|(name, _)| is_class_layer(name)) {
-            let handicap = if name.ends_with("bias") { NEW_TYPE_HANDICAP } else { 0.0 };
-            let with_zeros = |old: &Tensor| old.pad_with_zeros(0, 0, count);
-            let grown = |old: &Tensor| match old.dim(0)? - 1 {
-                0 => with_zeros(old),
-                types => {
-                    let new = (old.narrow(0, NO_ENTITY + 1, types)?.mean_keepdim(0)? - handicap)?;
-                    Tensor::cat(&[vec![old], vec![&new; count]].concat(), 0)
-                }
-            };
-            *parameter = Parameter {
-                weights: Var::from_tensor(&grown(&parameter.weights.detach())?)?,
-                mean: with_zeros(&parameter.mean)?,
-                square: with_zeros(&parameter.square)?,
-                average: grown(&parameter.average)?,
-            };
+        let grow = |(name, old): (String, Tensor)| {
+            let (types, is_moment) = (old.dim(0)? - 1, name.ends_with("/mean") || name.ends_with("/square"));
+            if types == 0 || is_moment {
+                return Ok((name, old.pad_with_zeros(0, 0, count)?));
+            }
+            let handicap = if name.contains(".bias") { NEW_TYPE_HANDICAP } else { 0.0 };
+            let new = (old.narrow(0, NO_ENTITY + 1, types)?.mean_keepdim(0)? - handicap)?;
+            anyhow::Ok((name, Tensor::cat(&[vec![&old], vec![&new; count]].concat(), 0)?))
+        };
+        let mut grown = Vec::new();
+        for (index, group) in self.groups.iter().enumerate().filter(|(_, group)| CLASS_LAYERS.contains(&group.prefix)) {
+            let weights = Weights(group.on_host(&group.state.weights)?.into_iter().map(grow).collect::<Result<_>>()?);
+            let moments = Weights(group.moments()?.0.into_iter().map(grow).collect::<Result<_>>()?);
+            grown.push((index, Group::new(group.prefix, &weights, &moments, &self.ops)?));
         }
+        self.ops.device().synchronize()?;
+        grown.into_iter().for_each(|(index, group)| self.groups[index] = group);
         Ok(())
     }
 
-    /// False, with nothing changed, if the gradient is not finite.
-    pub fn step(&mut self, loss: &Tensor, options: &Options) -> Result<bool> {
-        let gradients = loss.backward()?;
-        let mut squares = 0.0;
-        for gradient in self.learning.values().filter_map(|parameter| gradients.get(&parameter.weights)) {
-            squares += match gradient.device().is_cpu() {
-                true => read_values(gradient, |values| Ok(adam::sum_of_squares(values)))?,
-                false => gradient.sqr()?.sum_all()?.to_scalar()?,
-            };
-        }
-        if !squares.is_finite() {
+    /// Moves all weights but those of the `idle` layers. False if the gradient is not finite. Then nothing has
+    /// changed, and neither has it after an error.
+    pub fn step(&mut self, idle: &[&str], options: &Options) -> Result<bool> {
+        let mut groups: Vec<_> = self.groups.iter_mut().filter(|group| !idle.contains(&group.prefix)).collect();
+        let squares: Vec<_> = groups.iter().map(|group| group.squares(&self.ops)).collect::<Result<_, _>>()?;
+        let norm = Tensor::stack(&squares, 0)?.sum_all()?.to_scalar::<f32>()?.sqrt();
+        if !norm.is_finite() {
             return Ok(false);
         }
-        self.steps += 1;
-        for (name, parameter) in &mut self.learning {
-            let Some(gradient) = gradients.get(&parameter.weights) else { continue };
-            let rate = if name.starts_with("head.") { options.head_learning_rate } else { options.learning_rate };
-            parameter.apply(schedule(self.steps as f32, rate, squares.sqrt(), options.average_steps), gradient)?;
+        let step_of = |group: &Group| {
+            let rate = if group.prefix.is_empty() { options.learning_rate } else { options.head_learning_rate };
+            schedule((self.steps + 1) as f32, rate, norm, options.average_steps)
+        };
+        match self.ops {
+            Ops::Fused(_) => groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?,
+            Ops::Composed(_) => {
+                let new: Vec<_> = groups.iter().map(|group| group.stepped(step_of(group))).collect::<Result<_, _>>()?;
+                self.ops.device().synchronize()?;
+                groups.iter_mut().zip(new).for_each(|(group, state)| group.state = state);
+            }
         }
+        self.steps += 1;
         Ok(true)
     }
 }
@@ -170,43 +140,58 @@ fn schedule(step: f32, rate: f32, gradient_norm: f32, average_steps: usize) -> S
 
 #[cfg(test)]
 mod tests {
-    use candle_core::Device;
+    use candle_core::{DType, Device, Var};
     use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 
     use super::*;
+    use crate::kernels::Products;
     use crate::kernels::testing::{assert_close, random};
 
-    fn optimiser_of(values: &Tensor) -> Result<Optimiser> {
-        Optimiser::new(Weights([("w".into(), values.copy()?)].into()), |_| true, &Weights::default(), 0)
+    const IMPUTATION: &str = "head.imputation.bias";
+
+    /// One of each kind, over the weights `w` and [`IMPUTATION`].
+    fn optimisers(values: &[f32]) -> Result<[Optimiser; 2]> {
+        let values = Tensor::new(values, &Device::Cpu)?;
+        let weights = Weights([("w".into(), values.clone()), (IMPUTATION.into(), values)].into());
+        let of = |ops| Optimiser::new(ops, weights.clone(), |_| true, &Weights::default(), 0);
+        Ok([of(Ops::fused(Products::F32))?, of(Ops::composed(Device::Cpu, DType::F32))?])
+    }
+
+    fn step(optimiser: &mut Optimiser, gradient: &[f32]) -> Result<bool> {
+        for place in optimiser.gradients()?.0.values() {
+            place.slice_set(&Tensor::new(gradient, &Device::Cpu)?, 0, 0)?;
+        }
+        optimiser.step(&[CLASS_LAYERS[1]], &Options { learning_rate: 0.05, average_steps: 5, ..Options::default() })
     }
 
     #[test]
-    fn both_updates_agree_with_candles_adamw() -> Result<()> {
-        let start = Tensor::new(random(50, 1), &Device::Cpu)?;
-        let (mut fused, mut plain) = (optimiser_of(&start)?, optimiser_of(&start)?);
-        let reference = Var::from_tensor(&start)?;
+    fn both_updates_agree_with_candles_adamw_on_the_clipped_gradient() -> Result<()> {
+        let start = random(50, 1);
+        let (mut both, reference) = (optimisers(&start)?, Var::new(&start[..], &Device::Cpu)?);
         let mut adamw = AdamW::new(vec![reference.clone()], ParamsAdamW::default())?;
-        for step in 1..30_u8 {
-            let gradient = Tensor::new(random(50, step.into()), &Device::Cpu)?;
-            let factors = schedule(step.into(), 0.05, 1.0, 5);
-            fused.learning.get_mut("w").unwrap().apply_fused(factors, &gradient)?;
-            plain.learning.get_mut("w").unwrap().apply_plain(factors, &gradient)?;
-            adamw.set_learning_rate(0.05 * (f64::from(step) / 20.0).min(1.0));
-            adamw.backward_step(&(reference.as_tensor() * &gradient)?.sum_all()?)?;
+        for number in 1..30_u8 {
+            let gradient: Vec<_> = random(50, number.into()).iter().map(|x| x * f32::from(number % 4) * 0.2).collect();
+            both.iter_mut().try_for_each(|optimiser| step(optimiser, &gradient).map(drop))?;
+            let norm = gradient.iter().map(|x| x * x).sum::<f32>().sqrt();
+            let clipped = (Tensor::new(gradient, &Device::Cpu)? * f64::from((MAX_GRADIENT_NORM / norm).min(1.0)))?;
+            adamw.set_learning_rate(0.05 * (f64::from(number) / 20.0).min(1.0));
+            adamw.backward_step(&(reference.as_tensor() * clipped)?.sum_all()?)?;
         }
-        assert_close(&fused.current().values("w")?, &reference.to_vec1()?, 1e-4, "fused");
-        assert_close(&plain.current().values("w")?, &reference.to_vec1()?, 1e-4, "plain");
-        assert_close(&fused.average().values("w")?, &plain.average().values("w")?, 1e-4, "average");
-        assert_ne!(fused.average().values("w")?, fused.current().values("w")?);
+        for optimiser in &both {
+            assert_close(&optimiser.current()?.values("w")?, &reference.to_vec1()?, 1e-4, optimiser.ops.name());
+            assert_ne!(optimiser.average()?.values("w")?, optimiser.current()?.values("w")?);
+            assert_eq!(optimiser.current()?.values(IMPUTATION)?, start, "an idle layer stays as it is");
+        }
+        assert_close(&both[0].average()?.values("w")?, &both[1].average()?.values("w")?, 1e-4, "average");
         Ok(())
     }
 
     #[test]
     fn a_gradient_that_is_not_finite_changes_nothing() -> Result<()> {
-        let mut optimiser = optimiser_of(&Tensor::new(&[1.0_f32, 0.0], &Device::Cpu)?)?;
-        let loss = optimiser.current().get("w")?.log()?.sum_all()?;
-        assert!(!optimiser.step(&loss, &Options::default())?);
-        assert_eq!((optimiser.current().values("w")?, optimiser.steps), (vec![1.0, 0.0], 0));
+        for mut optimiser in optimisers(&[1.0, 0.0])? {
+            assert!(!step(&mut optimiser, &[1.0, f32::INFINITY])?);
+            assert_eq!((optimiser.current()?.values("w")?, optimiser.steps), (vec![1.0, 0.0], 0));
+        }
         Ok(())
     }
 }

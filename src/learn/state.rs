@@ -76,7 +76,7 @@ impl StateFolder {
     pub fn write(&self, state: &mut State, learner: Option<&Learner>) -> Result<()> {
         if let Some(learner) = learner {
             let generation = state.saved.as_ref().map_or(1, |saved| saved.generation + 1);
-            let (folder, (snapshot, moments, progress)) = (self.weights_folder(generation), learner.suspend());
+            let (folder, (snapshot, moments, progress)) = (self.weights_folder(generation), learner.suspend()?);
             snapshot.write(&folder, generation)?;
             state.saved =
                 Some(SavedLearner { generation, moments_checksum: moments.write(&folder.join(MOMENTS))?, progress });

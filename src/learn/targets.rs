@@ -98,6 +98,10 @@ impl Exercise {
         Ok(definition.split(&lesson.example.text)?.into_iter().map(exercise).collect())
     }
 
+    pub fn tokens(&self) -> usize {
+        self.passage.tokens()
+    }
+
     /// False if the span is another passage's, or too long for the model.
     fn add(&mut self, span: ByteSpan, target: impl FnOnce() -> Target) -> bool {
         let Some(span) = self.passage.find(span) else { return false };

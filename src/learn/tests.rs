@@ -10,7 +10,7 @@ use super::*;
 use crate::kb::KnowledgeBase;
 use crate::kernels::testing::{assert_close, random};
 use crate::model::testing::tiny_encoder;
-use crate::model::{self, ModelStore, Query, keep_best};
+use crate::model::{self, DeviceChoice, ModelStore, Query, keep_best};
 use crate::text::ByteSpan;
 
 pub fn logits_of<const N: usize>(probabilities: &[[f32; N]]) -> Tensor {
@@ -42,6 +42,7 @@ struct World {
     _encoder: TempDir,
     folder: TempDir,
     options: Options,
+    model_options: model::Options,
     kb: KnowledgeBase,
 }
 
@@ -61,7 +62,13 @@ impl World {
             ..Options::default()
         };
         let rows = [PEOPLE.map(|name| (name, "PER")), PLACES.map(|name| (name, "LOC"))].concat();
-        Self { _encoder: encoder, folder: TempDir::new().unwrap(), options, kb: KnowledgeBase::of(&rows) }
+        Self {
+            _encoder: encoder,
+            folder: TempDir::new().unwrap(),
+            options,
+            model_options: model::Options::default(),
+            kb: KnowledgeBase::of(&rows),
+        }
     }
 
     fn store(&self) -> ModelStore {
@@ -69,7 +76,7 @@ impl World {
     }
 
     fn open(&self) -> Result<Trainer> {
-        Trainer::open(&self.options, &model::Options::default(), self.store())
+        Trainer::open(&self.options, &self.model_options, self.store())
     }
 
     fn example(&self, text: &str) -> Example {
@@ -95,7 +102,7 @@ impl World {
 
     /// What the current model alone finds, as `text/TYPE`.
     fn tag(&self, text: &str) -> Result<Vec<String>> {
-        let model = model::load(self.folder.path(), &model::Options::default())?;
+        let model = model::load(self.folder.path(), &self.model_options)?;
         let scored = model.score(&[Query { text, wanted: &[] }])?.remove(0);
         let likely = scored.spans.iter().filter_map(|span| Some((span.span, span.entity()?))).collect();
         let found = keep_best(likely, |&(span, (_, score))| (span, score));
@@ -124,6 +131,42 @@ fn both_methods_learn_the_lists_labels() -> Result<()> {
         world.trained()?;
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"], "{method:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Result<()> {
+    let mut world = World::new();
+    world.model_options.device = DeviceChoice::StandIn(usize::MAX);
+    let mut trainer = world.trained()?;
+    assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    let text = "Bo left Oslo by bus";
+    trainer.answer(world.example(text), answer_on(text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
+    settle(&mut trainer)?;
+    drop(trainer);
+
+    world.model_options.device = DeviceChoice::Cpu;
+    let mut trainer = world.open()?;
+    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.learn_window(&mut |_| false)?;
+    assert!(trainer.checkpoint(json!(null))?.is_some());
+    assert_eq!(world.tag("Di toured Lima today")?, ["Di/PER", "Lima/LOC"]);
+    Ok(())
+}
+
+#[test]
+fn a_step_that_runs_out_of_memory_is_halved_and_no_text_is_lost() -> Result<()> {
+    let world = World::new();
+    let lessons = vec![Lesson::from(world.example("Ada saw Oslo by bus .")); 16];
+    let learn = |memory_tokens| {
+        let model_options = model::Options { device: DeviceChoice::StandIn(memory_tokens), ..Default::default() };
+        let mut learner = Learner::new(&world.options, &model_options)?;
+        let report = learner.learn(&lessons, &mut |_| true)?;
+        anyhow::Ok((report.texts, report.spans[0].weight, learner.candidate()?.card.steps))
+    };
+    // Each text has 8 tokens.
+    assert_eq!([learn(64)?, learn(63)?, learn(20)?], [(16, 16.0, 2), (16, 16.0, 4), (16, 16.0, 8)]);
+    assert!(format!("{:#}", learn(7).unwrap_err()).contains("too little free memory"));
     Ok(())
 }
 
@@ -213,7 +256,7 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
     let (world, model_options) = (World::new(), model::Options::default());
     let lessons: Vec<Lesson> = world.examples().into_iter().map(Lesson::from).collect();
     let everything = |learner: &Learner| {
-        let (snapshot, mut all, _) = learner.suspend();
+        let (snapshot, mut all, _) = learner.suspend().unwrap();
         all.0.extend(snapshot.weights.0);
         all.0.keys().map(|name| all.values(name).unwrap()).collect::<Vec<_>>()
     };

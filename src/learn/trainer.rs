@@ -5,10 +5,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rand::prelude::*;
 
-use super::learner::Progress;
 use super::state::{State, StateFolder};
 use super::{Answer, Example, Learner, Options, WindowReport};
-use crate::model::{self, ModelStore, Snapshot, Weights};
+use crate::model::{self, ModelStore, Snapshot};
 use crate::text::{ByteSpan, words};
 
 #[derive(Debug, thiserror::Error)]
@@ -171,8 +170,7 @@ impl Trainer {
 
 /// A version that cannot be loaded is reported and passed over, so that the next one can replace it.
 fn start_from(store: &ModelStore, version: &str, options: &Options, model_options: &model::Options) -> Option<Learner> {
-    let resume =
-        |(snapshot, _)| Learner::resume(options, model_options, snapshot, &Weights::default(), Progress::default());
+    let resume = |(snapshot, _)| Learner::starting_from(options, model_options, snapshot);
     let learner = Snapshot::read(&store.folder(version)).and_then(resume);
     match &learner {
         Ok(_) => tracing::info!("the trainer starts from model {version}"),

@@ -1,13 +1,16 @@
 //! The span model: encoders, head, decoding and model files. Knows nothing of Kafka.
 
+mod device_engine;
 mod fast;
 mod files;
+mod gpu;
 mod hub;
 mod network;
 mod ops;
 mod options;
 mod passages;
 mod pretrained;
+mod random;
 mod scorer;
 mod serving;
 mod shape;
@@ -21,14 +24,15 @@ mod weights;
 
 pub use files::{Card, Definition, Gate, Snapshot};
 pub use hub::fetch_encoder;
-pub use network::{Dropout, Network};
+pub use network::{Classifier, Dropout, Network};
 pub use ops::Ops;
-pub use options::Options;
+pub use options::{DeviceChoice, Options, Precision};
 pub use passages::{Batch, Passage, WordSpan};
 pub use pretrained::load_encoder;
+pub use random::random_model;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, keep_best};
 pub use serving::Model;
-pub use shape::{CLASS_LAYERS, NO_ENTITY};
+pub use shape::{CLASS_LAYERS, NO_ENTITY, Shape};
 use source::WeightSource;
 pub use store::{ModelStore, load};
 pub use weights::{Weights, read_values, write_values};

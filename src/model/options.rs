@@ -1,11 +1,10 @@
 //! The `[model]` settings: where and how the arithmetic is done.
 
 use anyhow::{Context, Result};
-use candle_core::Device;
 use serde::Deserialize;
 
-use super::Ops;
-use crate::kernels::{ByteTile, Kernels};
+use super::{Ops, gpu};
+use crate::kernels::{ByteTile, Kernels, Products};
 use crate::settings::UsageError;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -23,12 +22,16 @@ pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda,
+    /// The GPU's path on the CPU. It runs out of memory on a batch of more than this many tokens.
+    #[cfg(test)]
+    #[serde(skip)]
+    StandIn(usize),
 }
 
-/// Of inference on the CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
+    /// Of inference on the CPU. On a GPU it means `bf16`, in training too.
     #[default]
     Int8,
     F32,
@@ -48,18 +51,28 @@ impl Options {
         self.kernels.for_inference().ok_or_else(lacking)
     }
 
-    pub fn device(&self) -> Result<Device> {
+    /// The operations on the GPU, or none if the model is to run on the CPU.
+    fn gpu(&self) -> Result<Option<Ops>> {
+        let wants_half = self.precision != Precision::F32;
         match self.device {
-            DeviceChoice::Cpu => Ok(Device::Cpu),
-            DeviceChoice::Cuda => Device::new_cuda(0).context("model.device is \"cuda\", but no GPU can be used"),
-            DeviceChoice::Auto => Ok(Device::cuda_if_available(0).unwrap_or_else(|error| {
-                tracing::warn!("no GPU can be used, so the model runs on the CPU: {error}");
-                Device::Cpu
-            })),
+            DeviceChoice::Cuda => {
+                gpu::open(wants_half).map(Some).context("model.device is \"cuda\", but no GPU can be used")
+            }
+            DeviceChoice::Auto if cfg!(feature = "cuda") => Ok(gpu::open(wants_half)
+                .inspect_err(|error| tracing::warn!("no GPU can be used, so the model runs on the CPU: {error:#}"))
+                .ok()),
+            DeviceChoice::Auto | DeviceChoice::Cpu => Ok(None),
+            #[cfg(test)]
+            DeviceChoice::StandIn(tokens) => Ok(Some(super::testing::stand_in(wants_half, tokens))),
         }
     }
 
-    pub fn training_ops(&self, device: &Device) -> Ops {
-        if device.is_cpu() { Ops::Fused(self.kernels.for_training()) } else { Ops::Plain }
+    /// What serves the network itself, or none if the int8 kernels serve.
+    pub(super) fn serving_ops(&self) -> Result<Option<Ops>> {
+        Ok(self.gpu()?.or_else(|| (self.precision == Precision::F32).then(|| Ops::fused(Products::F32))))
+    }
+
+    pub fn training_ops(&self) -> Result<Ops> {
+        Ok(self.gpu()?.unwrap_or_else(|| Ops::fused(self.kernels.for_training())))
     }
 }

@@ -2,17 +2,30 @@
 
 use std::fs;
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::Weights;
+use super::ops::Composed;
+use super::{Ops, Weights};
 use crate::kernels::testing::random;
 
 const WIDTH: usize = 32;
 const INNER: usize = 48;
 const POSITIONS: usize = 66;
 const LAYERS: usize = 2;
+
+/// The GPU's operations on the CPU, with memory for a batch of `tokens`.
+pub fn stand_in(is_half: bool, tokens: usize) -> Ops {
+    let mut composed = Composed::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 });
+    composed.memory_tokens = tokens;
+    Ops::Composed(composed)
+}
+
+/// As candle passes on cudarc's `DriverError`.
+pub fn out_of_memory() -> candle_core::Error {
+    candle_core::Error::Cuda("DriverError(CUDA_ERROR_OUT_OF_MEMORY, \"out of memory\")".into()).bt()
+}
 
 /// `family` is a `model_type`. The vocabulary has `words` whole, and spells any other word of ASCII.
 pub fn tiny_encoder(family: &str, words: &[&str]) -> TempDir {

@@ -1,26 +1,24 @@
 use std::fs;
 
 use anyhow::Result;
-use candle_core::{DType, Device, Tensor, Var};
-use candle_nn::VarBuilder;
-use candle_transformers::models::{bert, distilbert, xlm_roberta};
+use candle_core::{Device, Tensor};
 use rand::prelude::*;
 use tempfile::TempDir;
 
 use super::options::Precision;
 use super::testing::tiny_encoder;
 use super::*;
+use crate::kernels::Products;
 use crate::kernels::testing::{assert_close, random};
-use crate::kernels::{Kernels, Products};
 use crate::text::{ByteSpan, words};
 
-const TEXTS: [&str; 3] = ["Ada flew to Oslo, at last.", "Hi", "No name is in this one"];
+pub(super) const TEXTS: [&str; 3] = ["Ada flew to Oslo, at last.", "Hi", "No name is in this one"];
 
-fn load_named(name: &str) -> Result<(Definition, Weights)> {
+pub(super) fn load_named(name: &str) -> Result<(Definition, Weights)> {
     load_encoder(name, 4, &mut StdRng::seed_from_u64(0))
 }
 
-fn batch_of(definition: &Definition, texts: &[&str]) -> Result<Batch> {
+pub(super) fn batch_of(definition: &Definition, texts: &[&str]) -> Result<Batch> {
     let mut batch = Batch::default();
     for text in texts {
         definition.split(text)?.iter().for_each(|passage| batch.push(passage, passage.spans()));
@@ -29,7 +27,7 @@ fn batch_of(definition: &Definition, texts: &[&str]) -> Result<Batch> {
 }
 
 /// An untrained model of two types, whose head is strong enough to give varied scores.
-fn snapshot() -> Result<Snapshot> {
+pub(super) fn snapshot() -> Result<Snapshot> {
     let (mut definition, mut weights) = load_named(tiny_encoder("bert", &[]).path().to_str().unwrap())?;
     definition.types = vec!["LOC".into(), "PER".into()];
     for layer in CLASS_LAYERS {
@@ -37,18 +35,19 @@ fn snapshot() -> Result<Snapshot> {
             .insert(format!("{layer}.weight"), (Tensor::from_vec(random(3 * 256, 1), (3, 256), &Device::Cpu)? * 0.2)?);
         weights.insert(format!("{layer}.bias"), Tensor::new(random(3, 2), &Device::Cpu)?);
     }
-    let profile = Network::new(&definition.shape, &weights, Ops::Plain).profile(&batch_of(&definition, &TEXTS)?)?;
+    let profile = Network { shape: &definition.shape, weights: &weights, ops: &Ops::fused(Products::F32) }
+        .profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
     Ok(Snapshot { definition, weights, card: Card::default() })
 }
 
-fn serve(snapshot: &Snapshot, precision: Precision) -> Result<Model> {
+pub(super) fn serve(snapshot: &Snapshot, precision: Precision) -> Result<Model> {
     let options = Options { precision, device: options::DeviceChoice::Cpu, ..Options::default() };
     Model::new("test".into(), &snapshot.definition, &snapshot.weights, &options)
 }
 
 /// Every span that the model can score, for each text.
-fn score_all(model: &dyn Scorer, texts: &[&str]) -> Result<Vec<Scored>> {
+pub(super) fn score_all(model: &dyn Scorer, texts: &[&str]) -> Result<Vec<Scored>> {
     let all_spans = |text: &&str| {
         let words = words(text);
         let from = |first: usize| {
@@ -69,99 +68,8 @@ fn score_all(model: &dyn Scorer, texts: &[&str]) -> Result<Vec<Scored>> {
     Ok(scored)
 }
 
-fn probabilities(scored: &[Scored]) -> Vec<f32> {
+pub(super) fn probabilities(scored: &[Scored]) -> Vec<f32> {
     scored.iter().flat_map(|text| &text.spans).flat_map(|span| span.probabilities.clone()).collect()
-}
-
-fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f32) -> Result<()> {
-    let [config, _, checkpoint] = fetch_encoder(name)?;
-    let mut config: serde_json::Value = serde_json::from_slice(&fs::read(config)?)?;
-    config["position_embedding_type"] = "absolute".into();
-    let stock = VarBuilder::from_buffered_safetensors(fs::read(checkpoint)?, DType::F32, &Device::Cpu)?.pp(family);
-    let (definition, weights) = load_named(name)?;
-    let batch = batch_of(&definition, &TEXTS)?;
-
-    let mut expected = Vec::new();
-    for sequence in &batch.sequences {
-        let ids = Tensor::new(&batch.tokens[sequence.clone()], &Device::Cpu)?.unsqueeze(0)?;
-        let (zeros, ones, config, stock) = (ids.zeros_like()?, ids.ones_like()?, config.clone(), stock.clone());
-        let states = match family {
-            "bert" => bert::BertModel::load(stock, &serde_json::from_value(config)?)?.forward(&ids, &zeros, None)?,
-            "roberta" => xlm_roberta::XLMRobertaModel::new(&serde_json::from_value(config)?, stock)?
-                .forward(&ids, &ones, &zeros, None, None, None)?,
-            _ => distilbert::DistilBertModel::load(stock, &serde_json::from_value(config)?)?
-                .forward(&ids, &zeros.to_dtype(DType::U8)?)?,
-        };
-        expected.extend(states.flatten_all()?.to_vec1::<f32>()?);
-    }
-    for ops in [Ops::Plain, Ops::Fused(Products::F32)] {
-        let states = Network::new(&definition.shape, &weights, ops).encode(&batch)?;
-        assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
-    }
-    Ok(())
-}
-
-#[test]
-fn the_forward_pass_agrees_with_candle_transformers() -> Result<()> {
-    // Its DistilBERT approximates GELU with tanh, which the published model does not.
-    for (family, tolerance) in [("bert", 1e-5), ("roberta", 1e-5), ("distilbert", 1e-3)] {
-        assert_agrees_with_candle_transformers(tiny_encoder(family, &[]).path().to_str().unwrap(), family, tolerance)?;
-    }
-    Ok(())
-}
-
-#[test]
-#[ignore = "downloads 600 MB from the hub"]
-fn published_encoders_agree_with_candle_transformers() -> Result<()> {
-    assert_agrees_with_candle_transformers("distilbert/distilroberta-base", "roberta", 1e-4)?;
-    assert_agrees_with_candle_transformers("distilbert/distilbert-base-cased", "distilbert", 2e-3)
-}
-
-#[test]
-fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()> {
-    let Snapshot { definition, weights, .. } = snapshot()?;
-    let batch = batch_of(&definition, &TEXTS)?;
-    let loss = |weights: &Weights, ops| {
-        let network = Network::new(&definition.shape, weights, ops);
-        let logits = network.logits(&network.spans(&batch)?)?;
-        anyhow::Ok(
-            (Tensor::from_vec(random(logits.elem_count(), 3), logits.shape(), &Device::Cpu)? * logits)?.sum_all()?,
-        )
-    };
-    let names: Vec<_> = definition
-        .shape
-        .tensors(2)
-        .into_iter()
-        .map(|(name, _)| name)
-        .filter(|name| !name.contains("imputation"))
-        .collect();
-    let variables = Weights(
-        names
-            .iter()
-            .map(|name| Ok((name.clone(), Var::from_tensor(weights.get(name)?)?.into_inner())))
-            .collect::<Result<_>>()?,
-    );
-    let plain = loss(&variables, Ops::Plain)?.backward()?;
-    let fused = loss(&variables, Ops::Fused(Products::F32))?.backward()?;
-    let narrow = loss(&variables, Ops::Fused(Kernels::Auto.for_training()))?.backward()?;
-
-    for name in &names {
-        let variable = variables.get(name)?;
-        let [plain, fused, narrow] =
-            [&plain, &fused, &narrow].map(|all| all.get(variable).unwrap_or_else(|| panic!("{name} has no gradient")));
-        let values = |gradient: &Tensor| gradient.flatten_all()?.to_vec1::<f32>();
-        assert_close(&values(fused)?, &values(plain)?, 1e-3, name);
-        assert_close(&values(narrow)?, &values(plain)?, 5e-2, name);
-
-        let length = fused.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>()?;
-        let moved = |distance: f32| {
-            let mut weights = weights.clone();
-            weights.insert(name, (variable.detach() + (fused * f64::from(distance / length))?)?);
-            anyhow::Ok(loss(&weights, Ops::Fused(Products::F32))?.to_scalar::<f32>()?)
-        };
-        assert_close(&[(moved(0.01)? - moved(-0.01)?) / 0.02], &[length], 0.02, name);
-    }
-    Ok(())
 }
 
 #[test]

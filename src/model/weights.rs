@@ -33,11 +33,6 @@ impl Weights {
         self.0.len()
     }
 
-    pub fn on(&self, device: &Device) -> Result<Self> {
-        let moved = self.0.iter().map(|(name, tensor)| Ok((name.clone(), tensor.to_device(device)?)));
-        Ok(Self(moved.collect::<Result<_>>()?))
-    }
-
     /// Writes a safetensors file, and returns its checksum.
     pub fn write(&self, path: &Path) -> Result<String> {
         let bytes = safetensors::serialize(&self.0, None)?;

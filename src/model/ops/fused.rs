@@ -1,158 +1,229 @@
-//! Our kernels as nodes of candle's graph.
+//! The operations by our kernels, on all cores. Sums are taken in a fixed order, so that a seed reproduces a run.
 
 use std::ops::Range;
 
-use candle_core::{CpuStorage, CustomOp1, CustomOp3, Device, Layout, Result, Shape, Tensor};
+use candle_core::{Device, Result, Tensor};
 use rayon::prelude::*;
 
+use super::buffers::{Buffer, Pool};
+use super::{AddNorm, Affine, Operations};
 use crate::kernels::attention::Heads;
+use crate::kernels::dropout::Mask;
 use crate::kernels::steps::{self, Norm};
 use crate::kernels::{Matrix, Products};
-use crate::model::weights::{contiguous, read_values};
+use crate::model::{read_values, write_values};
 
-type Output = Result<(CpuStorage, Shape)>;
-type Gradients = Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)>;
+/// Rows that one thread takes at a time.
+const BAND: usize = 32;
 
-/// Values that one thread takes at a time.
-const CHUNK: usize = 1 << 14;
-
-fn shaped_as(tensor: &Tensor, values: Vec<f32>) -> Result<Option<Tensor>> {
-    Tensor::from_vec(values, tensor.shape(), &Device::Cpu).map(Some)
+pub struct Fused {
+    pub(super) products: Products,
+    pub(super) pool: Pool,
 }
 
-fn read_both<T>(a: &Tensor, b: &Tensor, read: impl FnOnce(&[f32], &[f32]) -> T) -> Result<T> {
-    read_values(a, |a| read_values(b, |b| Ok(read(a, b))))
-}
-
-fn bias_gradient(bias: &Tensor, from_above: &Tensor) -> Result<Option<Tensor>> {
-    read_values(from_above, |rows| shaped_as(bias, steps::column_sums(rows, bias.elem_count())))
-}
-
-pub struct Linear(pub Products);
-
-impl CustomOp3 for Linear {
-    fn name(&self) -> &'static str {
-        "linear"
+impl Fused {
+    pub(super) fn new(products: Products) -> Self {
+        Self { products, pool: Pool::default() }
     }
 
-    fn cpu_fwd(&self, x: &CpuStorage, xs: &Layout, w: &CpuStorage, ws: &Layout, b: &CpuStorage, bs: &Layout) -> Output {
-        let ((rows, inputs), bias) = (xs.shape().dims2()?, contiguous(b, bs)?);
-        let weight = Matrix::new(contiguous(w, ws)?, inputs).transposed();
-        let out = self.0.multiply(Matrix::new(contiguous(x, xs)?, inputs), weight, Some(bias));
-        Ok((CpuStorage::F32(out), (rows, bias.len()).into()))
+    fn rows_at(&self, values: &[f32], width: usize, indices: &[u32]) -> Buffer {
+        let mut out = self.pool.take(indices.len(), width);
+        let rows = out.par_chunks_mut(width).zip(indices).with_min_len(BAND);
+        rows.for_each(|(out, &index)| out.copy_from_slice(&values[index as usize * width..][..width]));
+        out
     }
 
-    fn bwd(&self, x: &Tensor, weight: &Tensor, bias: &Tensor, _: &Tensor, from_above: &Tensor) -> Gradients {
-        let (outputs, inputs) = weight.dims2()?;
-        let gradient = |wanted: &Tensor, other: &Tensor, orient: fn(Matrix) -> Matrix| {
-            if !wanted.track_op() {
-                return Ok(None);
-            }
-            let product = read_both(from_above, other, |from_above, other| {
-                self.0.multiply(orient(Matrix::new(from_above, outputs)), Matrix::new(other, inputs), None)
-            });
-            shaped_as(wanted, product?)
-        };
-        Ok((gradient(x, weight, |m| m)?, gradient(weight, x, |m| m.transposed())?, bias_gradient(bias, from_above)?))
-    }
-}
-
-pub struct LayerNorm {
-    pub epsilon: f32,
-}
-
-impl CustomOp3 for LayerNorm {
-    fn name(&self) -> &'static str {
-        "layer_norm"
-    }
-
-    fn cpu_fwd(&self, x: &CpuStorage, xs: &Layout, w: &CpuStorage, ws: &Layout, b: &CpuStorage, bs: &Layout) -> Output {
-        let norm = Norm { weight: contiguous(w, ws)?, bias: contiguous(b, bs)?, epsilon: self.epsilon };
-        let (x, width) = (contiguous(x, xs)?, norm.weight.len());
-        let mut out = vec![0.0; x.len()];
-        out.par_chunks_mut(width).zip(x.par_chunks(width)).for_each(|(out, x)| steps::add_and_norm(out, x, norm));
-        Ok((CpuStorage::F32(out), xs.shape().clone()))
-    }
-
-    fn bwd(&self, x: &Tensor, weight: &Tensor, bias: &Tensor, _: &Tensor, from_above: &Tensor) -> Gradients {
-        let width = weight.elem_count();
-        let (mut gradient, mut weight_gradient) = (from_above.flatten_all()?.to_vec1()?, vec![0.0; width]);
-        read_both(x, weight, |x, weight| {
-            let norm = Norm { weight, bias: &[], epsilon: self.epsilon };
-            for (x, gradient) in x.chunks_exact(width).zip(gradient.chunks_exact_mut(width)) {
-                steps::norm_backward(x, norm, gradient, &mut weight_gradient);
-            }
-        })?;
-        Ok((shaped_as(x, gradient)?, shaped_as(weight, weight_gradient)?, bias_gradient(bias, from_above)?))
-    }
-}
-
-pub struct Gelu;
-
-impl CustomOp1 for Gelu {
-    fn name(&self) -> &'static str {
-        "gelu"
-    }
-
-    fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Output {
-        let x = contiguous(x, layout)?;
-        let mut out = vec![0.0; x.len()];
-        out.par_chunks_mut(CHUNK).zip(x.par_chunks(CHUNK)).for_each(|(out, x)| steps::gelu(x, out));
-        Ok((CpuStorage::F32(out), layout.shape().clone()))
-    }
-
-    fn bwd(&self, x: &Tensor, _: &Tensor, from_above: &Tensor) -> Result<Option<Tensor>> {
-        let mut gradient = vec![0.0; x.elem_count()];
-        read_both(x, from_above, |x, from_above| {
-            let chunks = (x.par_chunks(CHUNK), from_above.par_chunks(CHUNK), gradient.par_chunks_mut(CHUNK));
-            chunks.into_par_iter().for_each(|(x, from_above, gradient)| {
-                gradient.copy_from_slice(from_above);
-                steps::gelu_backward(x, gradient);
-            });
-        })?;
-        shaped_as(x, gradient)
-    }
-}
-
-pub struct Attention {
-    pub sequences: Vec<Range<usize>>,
-    pub heads: Heads,
-}
-
-impl Attention {
-    /// Rows of `width` for all tokens, each sequence's filled by `fill`, on all cores.
-    fn by_sequence(&self, width: usize, fill: impl Fn(&Range<usize>, &mut [f32]) + Sync) -> Vec<f32> {
-        let mut out = vec![0.0; self.sequences.last().map_or(0, |last| last.end) * width];
+    /// Rows of `width` for all tokens, each sequence's filled by `fill`.
+    fn by_sequence(
+        &self,
+        all: &[Range<usize>],
+        width: usize,
+        fill: impl Fn(&Range<usize>, &mut [f32]) + Sync,
+    ) -> Buffer {
+        let mut out = self.pool.take(all.last().map_or(0, |last| last.end), width);
         let mut rest = &mut out[..];
-        let parts: Vec<_> = self.sequences.iter().filter_map(|rows| rest.split_off_mut(..rows.len() * width)).collect();
-        parts.into_par_iter().zip(&self.sequences).for_each(|(part, rows)| fill(rows, part));
+        let parts: Vec<_> = all.iter().filter_map(|tokens| rest.split_off_mut(..tokens.len() * width)).collect();
+        parts.into_par_iter().zip(all).with_max_len(1).for_each(|(part, tokens)| fill(tokens, part));
         out
     }
 }
 
-fn rows<'a>(values: &'a [f32], rows: &Range<usize>, width: usize) -> &'a [f32] {
-    &values[rows.start * width..rows.end * width]
+fn rows<'a>(x: &'a Buffer, rows: &Range<usize>) -> &'a [f32] {
+    &x[rows.start * x.width..rows.end * x.width]
 }
 
-impl CustomOp1 for Attention {
-    fn name(&self) -> &'static str {
-        "attention"
+/// Changes `x` band by band, given the same band of `other`.
+fn change(mut x: Buffer, other: &Buffer, step: impl Fn(&mut [f32], &[f32]) + Sync) -> Result<Buffer> {
+    let band = BAND * x.width;
+    x.par_chunks_mut(band).zip(other.par_chunks(band)).for_each(|(x, other)| step(x, other));
+    Ok(x)
+}
+
+fn store_total<'a>(into: &Tensor, parts: impl Iterator<Item = &'a Vec<f32>>) -> Result<()> {
+    write_values(into, |total| {
+        total.fill(0.0);
+        parts.for_each(|part| total.iter_mut().zip(part).for_each(|(total, x)| *total += x));
+        Ok(())
+    })
+}
+
+fn read_layer<T>(layer: Affine, read: impl FnOnce(&[f32], &[f32]) -> T) -> Result<T> {
+    let bias = layer.bias.to_vec1()?;
+    read_values(layer.weight, |weight| Ok(read(weight, &bias)))
+}
+
+impl Operations for Fused {
+    type Rows = Buffer;
+    type Sequences = (Vec<Range<usize>>, Heads);
+    /// The queries, keys and values.
+    type Attention = Buffer;
+
+    fn import(&self, matrix: &Tensor) -> Result<Buffer> {
+        let mut out = self.pool.take(matrix.dim(0)?, matrix.dim(1)?);
+        read_values(matrix, |values| {
+            out.copy_from_slice(values);
+            Ok(out)
+        })
     }
 
-    fn cpu_fwd(&self, qkv: &CpuStorage, layout: &Layout) -> Output {
-        let (qkv, width) = (contiguous(qkv, layout)?, self.heads.width);
-        let out = self
-            .by_sequence(width, |tokens, out| self.heads.forward(rows(qkv, tokens, 3 * width), out, &mut Vec::new()));
-        Ok((CpuStorage::F32(out), (layout.dims()[0], width).into()))
+    fn export(&self, x: &Buffer) -> Result<Tensor> {
+        Tensor::from_slice(x, (x.rows, x.width), &Device::Cpu)
     }
 
-    fn bwd(&self, qkv: &Tensor, _: &Tensor, from_above: &Tensor) -> Result<Option<Tensor>> {
-        let width = self.heads.width;
-        let gradient = read_both(qkv, from_above, |qkv, from_above| {
-            self.by_sequence(3 * width, |tokens, gradient| {
-                self.heads.backward(rows(qkv, tokens, 3 * width), rows(from_above, tokens, width), gradient);
-            })
+    fn look_up(&self, table: &Tensor, indices: &[u32]) -> Result<Buffer> {
+        read_values(table, |values| Ok(self.rows_at(values, table.dim(1)?, indices)))
+    }
+
+    fn pick(&self, x: &Buffer, indices: &[u32]) -> Result<Buffer> {
+        Ok(self.rows_at(x, x.width, indices))
+    }
+
+    fn pick_backward(&self, above: &Buffer, indices: &[u32], rows: usize) -> Result<Buffer> {
+        let (width, mut out) = (above.width, self.pool.take(rows, above.width));
+        out.par_chunks_mut(BAND * width).enumerate().for_each(|(band, out)| {
+            out.fill(0.0);
+            let picks = above.chunks_exact(width).zip(indices);
+            for (above, &index) in picks.filter(|&(_, &index)| index as usize / BAND == band) {
+                out[index as usize % BAND * width..].iter_mut().zip(above).for_each(|(sum, x)| *sum += x);
+            }
         });
-        shaped_as(qkv, gradient?)
+        Ok(out)
+    }
+
+    fn add(&self, x: Buffer, other: &Buffer) -> Result<Buffer> {
+        change(x, other, |x, other| x.iter_mut().zip(other).for_each(|(x, other)| *x += other))
+    }
+
+    fn multiply(&self, x: Buffer, other: &Buffer) -> Result<Buffer> {
+        change(x, other, |x, other| x.iter_mut().zip(other).for_each(|(x, other)| *x *= other))
+    }
+
+    fn dropout(&self, mut x: Buffer, mask: Option<Mask>) -> Result<Buffer> {
+        if let Some(mask) = mask {
+            let band = BAND * x.width;
+            x.par_chunks_mut(band).enumerate().for_each(|(index, x)| mask.apply(index * band, x));
+        }
+        Ok(x)
+    }
+
+    fn tanh(&self, mut x: Buffer) -> Result<Buffer> {
+        let zeros = vec![0.0; BAND * x.width];
+        x.par_chunks_mut(zeros.len()).for_each(|x| steps::add_and_tanh(x, &zeros, &zeros, &zeros));
+        Ok(x)
+    }
+
+    fn tanh_backward(&self, above: Buffer, output: &Buffer) -> Result<Buffer> {
+        change(above, output, |above, output| above.iter_mut().zip(output).for_each(|(x, y)| *x *= 1.0 - y * y))
+    }
+
+    fn gelu(&self, x: &Buffer) -> Result<Buffer> {
+        change(self.pool.take(x.rows, x.width), x, |out, x| steps::gelu(x, out))
+    }
+
+    fn gelu_backward(&self, above: Buffer, x: &Buffer) -> Result<Buffer> {
+        change(above, x, |above, x| steps::gelu_backward(x, above))
+    }
+
+    fn linear(&self, x: &Buffer, layer: Affine) -> Result<Buffer> {
+        read_layer(layer, |weight, bias| {
+            let mut out = self.pool.take(x.rows, bias.len());
+            self.products.multiply(x.matrix(), Matrix::new(weight, x.width).transposed(), Some(bias), &mut out);
+            out
+        })
+    }
+
+    fn linear_backward(&self, above: &Buffer, weight: &Tensor) -> Result<Buffer> {
+        let mut out = self.pool.take(above.rows, weight.dim(1)?);
+        read_values(weight, |weight| {
+            self.products.multiply(above.matrix(), Matrix::new(weight, out.width), None, &mut out);
+            Ok(out)
+        })
+    }
+
+    fn linear_gradients(&self, above: &Buffer, x: &Buffer, into: Affine) -> Result<()> {
+        let bands = above.par_chunks(BAND * above.width);
+        store_total(into.bias, bands.map(|rows| steps::column_sums(rows, above.width)).collect::<Vec<_>>().iter())?;
+        write_values(into.weight, |gradient| {
+            self.products.multiply(above.matrix().transposed(), x.matrix(), None, gradient);
+            Ok(())
+        })
+    }
+
+    fn add_norm(&self, mut update: Buffer, residual: &Buffer, step: AddNorm) -> Result<[Buffer; 2]> {
+        let (width, mut out) = (update.width, self.pool.take(update.rows, update.width));
+        read_layer(step.norm, |weight, bias| {
+            let rows = (update.par_chunks_mut(width), residual.par_chunks(width), out.par_chunks_mut(width));
+            rows.into_par_iter().enumerate().with_min_len(BAND).for_each(|(row, (update, residual, out))| {
+                if let Some(mask) = step.mask {
+                    mask.apply(row * width, update);
+                }
+                out.copy_from_slice(update);
+                steps::add_and_norm(out, residual, Norm { weight, bias, epsilon: step.epsilon });
+                update.iter_mut().zip(residual).for_each(|(sum, residual)| *sum += residual);
+            });
+        })?;
+        Ok([update, out])
+    }
+
+    fn add_norm_backward(
+        &self,
+        mut above: Buffer,
+        mut sum: Buffer,
+        step: AddNorm,
+        into: Affine,
+    ) -> Result<[Buffer; 2]> {
+        let (width, band) = (sum.width, BAND * sum.width);
+        let parts: Vec<[Vec<f32>; 2]> = read_layer(step.norm, |weight, bias| {
+            let norm = Norm { weight, bias, epsilon: step.epsilon };
+            let backward = |(index, (above, sum)): (usize, (&mut [f32], &mut [f32]))| {
+                let (mut of_weight, of_bias) = (vec![0.0; width], steps::column_sums(above, width));
+                for (above, sum) in above.chunks_exact_mut(width).zip(sum.chunks_exact(width)) {
+                    steps::norm_backward(sum, norm, above, &mut of_weight);
+                }
+                // The sum is no longer needed, so the update's gradient takes its place.
+                sum.copy_from_slice(above);
+                if let Some(mask) = step.mask {
+                    mask.apply(index * band, sum);
+                }
+                [of_weight, of_bias]
+            };
+            above.par_chunks_mut(band).zip(sum.par_chunks_mut(band)).enumerate().map(backward).collect()
+        })?;
+        store_total(into.weight, parts.iter().map(|[of_weight, _]| of_weight))?;
+        store_total(into.bias, parts.iter().map(|[_, of_bias]| of_bias))?;
+        Ok([sum, above])
+    }
+
+    fn sequences(&self, tokens: &[Range<usize>], heads: Heads) -> Result<Self::Sequences> {
+        Ok((tokens.to_vec(), heads))
+    }
+
+    fn attention(&self, qkv: Buffer, (all, heads): &Self::Sequences) -> Result<(Buffer, Buffer)> {
+        let attend = |tokens: &_, out: &mut _| heads.forward(rows(&qkv, tokens), out, &mut Default::default());
+        Ok((self.by_sequence(all, heads.width, attend), qkv))
+    }
+
+    fn attention_backward(&self, above: &Buffer, qkv: Buffer, (all, heads): &Self::Sequences) -> Result<Buffer> {
+        Ok(self.by_sequence(all, qkv.width, |tokens, out| heads.backward(rows(&qkv, tokens), rows(above, tokens), out)))
     }
 }

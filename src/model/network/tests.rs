@@ -1,0 +1,136 @@
+use std::fs;
+
+use candle_core::{DType, Device};
+use candle_nn::VarBuilder;
+use candle_transformers::models::{bert, distilbert, xlm_roberta};
+
+use super::*;
+use crate::kernels::testing::{assert_close, random};
+use crate::kernels::{Kernels, Products};
+use crate::model::testing::{stand_in, tiny_encoder};
+use crate::model::tests::{TEXTS, batch_of, load_named, snapshot};
+use crate::model::{CLASS_LAYERS, Snapshot, fetch_encoder};
+
+fn fused() -> Ops {
+    Ops::fused(Products::F32)
+}
+
+fn half() -> Ops {
+    stand_in(true, usize::MAX)
+}
+
+fn place(weights: &Weights, ops: &Ops) -> Result<Weights> {
+    weights.0.iter().map(|(name, weight)| Ok((name.clone(), ops.place(weight)?))).collect::<Result<_>>().map(Weights)
+}
+
+fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f32) -> Result<()> {
+    let [config, _, checkpoint] = fetch_encoder(name)?;
+    let mut config: serde_json::Value = serde_json::from_slice(&fs::read(config)?)?;
+    config["position_embedding_type"] = "absolute".into();
+    let stock = VarBuilder::from_buffered_safetensors(fs::read(checkpoint)?, DType::F32, &Device::Cpu)?.pp(family);
+    let (definition, weights) = load_named(name)?;
+    let mut batch = batch_of(&definition, &TEXTS)?;
+
+    let mut expected = Vec::new();
+    for sequence in &batch.sequences {
+        let ids = Tensor::new(&batch.tokens[sequence.clone()], &Device::Cpu)?.unsqueeze(0)?;
+        let (zeros, ones, config, stock) = (ids.zeros_like()?, ids.ones_like()?, config.clone(), stock.clone());
+        let states = match family {
+            "bert" => bert::BertModel::load(stock, &serde_json::from_value(config)?)?.forward(&ids, &zeros, None)?,
+            "roberta" => xlm_roberta::XLMRobertaModel::new(&serde_json::from_value(config)?, stock)?
+                .forward(&ids, &ones, &zeros, None, None, None)?,
+            _ => distilbert::DistilBertModel::load(stock, &serde_json::from_value(config)?)?
+                .forward(&ids, &zeros.to_dtype(DType::U8)?)?,
+        };
+        expected.extend(states.flatten_all()?.to_vec1::<f32>()?);
+    }
+    // Every token is taken for a word, so that each one's state is compared.
+    batch.starts = (0..batch.tokens.len() as u32).collect();
+    for (ops, tolerance) in [(fused(), tolerance), (stand_in(false, usize::MAX), tolerance), (half(), 0.05)] {
+        let network = Network { shape: &definition.shape, weights: &place(&weights, &ops)?, ops: &ops };
+        let states = match &ops {
+            Ops::Fused(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(&batch)?.0)?,
+            Ops::Composed(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(&batch)?.0)?,
+        };
+        assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_forward_pass_agrees_with_candle_transformers() -> Result<()> {
+    // Its DistilBERT approximates GELU with tanh, which the published model does not.
+    for (family, tolerance) in [("bert", 1e-5), ("roberta", 1e-5), ("distilbert", 1e-3)] {
+        assert_agrees_with_candle_transformers(tiny_encoder(family, &[]).path().to_str().unwrap(), family, tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "downloads 600 MB from the hub"]
+fn published_encoders_agree_with_candle_transformers() -> Result<()> {
+    assert_agrees_with_candle_transformers("distilbert/distilroberta-base", "roberta", 1e-4)?;
+    assert_agrees_with_candle_transformers("distilbert/distilbert-base-cased", "distilbert", 2e-3)
+}
+
+/// A loss with dropout, and its gradients for the head and for the encoder's layers from `lowest` up.
+fn learn(model: &Snapshot, ops: &Ops, lowest: usize) -> Result<(Learned, Weights)> {
+    let (shape, mut gradients) = (&model.definition.shape, Weights::default());
+    for (name, dimensions) in shape.tensors(2) {
+        if name.starts_with("head.") || (lowest..shape.layers).any(|n| name.starts_with(&format!("layers.{n}."))) {
+            // Whatever is not overwritten will show.
+            gradients
+                .insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?.to_dtype(ops.dtype())?);
+        }
+    }
+    let network = Network { shape, weights: &place(&model.weights, ops)?, ops };
+    // More tokens than one thread takes at a time.
+    let batch = batch_of(&model.definition, &[TEXTS[0], TEXTS[1], TEXTS[2], "So on, and so on"])?;
+    let learned = network.learn(&batch, &Dropout::new(7), &gradients, |states, classifier| {
+        let logits = classifier.logits(states)?;
+        Ok((Tensor::from_vec(random(logits.elem_count(), 3), logits.shape(), &Device::Cpu)? * logits)?.sum_all()?)
+    })?;
+    let taught = gradients.0.into_iter().filter(|(name, _)| !learned.idle.iter().any(|idle| name.starts_with(idle)));
+    let widened = taught.map(|(name, gradient)| Ok((name, gradient.to_dtype(DType::F32)?))).collect::<Result<_>>()?;
+    Ok((learned, Weights(widened)))
+}
+
+#[test]
+fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()> {
+    let model = snapshot()?;
+    let (learned, gradients) = learn(&model, &fused(), 0)?;
+    assert_eq!((learned.idle, gradients.len()), (vec![CLASS_LAYERS[1]], 2 * 12 + 9));
+    for (name, gradient) in &gradients.0 {
+        let own = (gradient / f64::from(gradient.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>()?))?;
+        let other = Tensor::from_vec(random(gradient.elem_count(), 4), gradient.shape(), &Device::Cpu)?;
+        // The second direction would show a part of the gradient that is missing.
+        for direction in [own.clone(), (own + (other / (gradient.elem_count() as f64).sqrt())?)?] {
+            let moved = |distance: f64| {
+                let mut model = model.clone();
+                model.weights.insert(name, (model.weights.get(name)? + (&direction * distance)?)?);
+                anyhow::Ok(learn(&model, &fused(), 2)?.0.loss)
+            };
+            let slope = (gradient * &direction)?.sum_all()?.to_scalar::<f32>()?;
+            assert_close(&[(moved(0.01)? - moved(-0.01)?) / 0.02], &[slope], 0.01, name);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn all_operations_give_the_same_gradients_however_many_layers_learn() -> Result<()> {
+    let model = snapshot()?;
+    let (_, expected) = learn(&model, &fused(), 0)?;
+    let narrow = Ops::fused(Kernels::Auto.for_training());
+    for (ops, tolerance) in [(fused(), 0.0), (stand_in(false, usize::MAX), 1e-4), (narrow, 0.05), (half(), 0.08)] {
+        for lowest in 0..=2 {
+            let (_, gradients) = learn(&model, &ops, lowest)?;
+            assert_eq!(gradients.len(), (2 - lowest) * 12 + 9);
+            for name in gradients.0.keys() {
+                let what = format!("{name} on {}", ops.name());
+                assert_close(&gradients.values(name)?, &expected.values(name)?, tolerance, &what);
+            }
+        }
+    }
+    Ok(())
+}
