@@ -34,7 +34,7 @@ impl Optimiser {
         let (mut frozen, mut groups) = (weights, Vec::new());
         for prefix in GROUPS {
             let own = Weights(frozen.0.extract_if(.., |name, _| learns(name) && name.starts_with(prefix)).collect());
-            if own.len() > 0 {
+            if !own.0.is_empty() {
                 groups.push(Group::new(prefix, &own, saved, &ops)?);
             }
         }
