@@ -43,7 +43,7 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let tagger = args.flags.tagger()?;
+    let tagger = args.flags.tagger_with(|options| options.cache_bytes = 0)?;
     let name = args.file.display().to_string();
     let texts = Texts::open(&args.file, args.format)?.take(args.limit.unwrap_or(usize::MAX));
     let inputs: Vec<_> =

@@ -13,7 +13,7 @@ use crate::kb::KnowledgeBase;
 use crate::model;
 use crate::records::{Source, TagResult};
 use crate::settings::{Settings, UsageError};
-use crate::tag::{Input, Tagger};
+use crate::tag::{Input, Options, Tagger};
 
 /// Texts handed to the tagger at once: enough for the model to fill every core.
 pub const BATCH_TEXTS: usize = 512;
@@ -39,8 +39,14 @@ pub struct TaggerFlags {
 
 impl TaggerFlags {
     pub fn tagger(self) -> Result<Tagger> {
+        self.tagger_with(|_| {})
+    }
+
+    /// `adjust` has the last word on the `[tagger]` settings.
+    pub fn tagger_with(self, adjust: impl FnOnce(&mut Options)) -> Result<Tagger> {
         let mut settings = Settings::load(self.config.as_deref())?;
         settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
+        adjust(&mut settings.tagger);
         // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
         let files = if self.kb.is_empty() && self.config.is_some() { settings.kb.files } else { self.kb };
         if files.is_empty() && self.model.is_none() {

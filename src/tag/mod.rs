@@ -1,6 +1,7 @@
 //! Text in, result out: the one tagger behind files and Kafka. Knows nothing of either.
 
 mod ask;
+mod cache;
 mod judge;
 mod options;
 #[cfg(test)]
@@ -8,7 +9,7 @@ mod tests;
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
@@ -17,6 +18,7 @@ use crate::kb::{KnowledgeBase, Match};
 use crate::model::{Query, Scorer};
 use crate::records::{self, Candidate, Entity, SCHEMA, Source, TagResult};
 use crate::text::{ByteSpan, Offsets, words};
+pub use cache::CachedModel;
 use judge::{Finding, Judge};
 pub use options::Options;
 
@@ -34,13 +36,15 @@ pub struct Tagged {
     pub results: Vec<TagResult>,
     /// The encoder's tokens, or words where there is no model.
     pub tokens: usize,
+    /// How many inputs needed no work from the model, because it had scored the same text.
+    pub repeats: usize,
 }
 
 pub struct Tagger {
     kb: Arc<KnowledgeBase>,
     options: Options,
     /// Locked only to copy or replace the pointer, never while scoring.
-    model: RwLock<Option<Arc<dyn Scorer>>>,
+    model: RwLock<Option<Arc<CachedModel>>>,
 }
 
 impl Tagger {
@@ -50,15 +54,24 @@ impl Tagger {
 
     /// Takes effect with the next batch. One in progress finishes on the model it began with.
     pub fn set_model(&self, model: Arc<dyn Scorer>) {
+        let model = Arc::new(CachedModel::new(model, self.options.cache_bytes));
         let previous = self.model.write().unwrap_or_else(PoisonError::into_inner).replace(model);
         // Freeing the weights takes a while, so it happens after the lock is released.
         drop(previous);
     }
 
+    pub fn model(&self) -> Option<Arc<CachedModel>> {
+        self.model.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
-        let model = self.model.read().unwrap_or_else(PoisonError::into_inner).clone();
+        self.tag_by(self.model().as_deref(), inputs)
+    }
+
+    /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`].
+    pub fn tag_by(&self, model: Option<&CachedModel>, inputs: &[Input]) -> Result<Tagged> {
         cores::tagging(|| match model {
-            Some(model) => self.tag_with(model.as_ref(), inputs),
+            Some(model) => self.tag_with(model, inputs),
             None => Ok(self.tag_from_list(inputs)),
         })
     }
@@ -70,30 +83,26 @@ impl Tagger {
             (self.result(input, matches.iter().map(Finding::from_list).collect(), None), words.len())
         };
         let (results, words): (_, Vec<_>) = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(tag).unzip();
-        Tagged { results, tokens: words.iter().sum() }
+        Tagged { results, tokens: words.iter().sum(), repeats: 0 }
     }
 
-    fn tag_with(&self, model: &dyn Scorer, inputs: &[Input]) -> Result<Tagged> {
+    fn tag_with(&self, model: &CachedModel, inputs: &[Input]) -> Result<Tagged> {
         let matches: Vec<Vec<Match>> =
             inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(|input| self.kb.find(&input.text)).collect();
         let wanted: Vec<Vec<ByteSpan>> =
             matches.iter().map(|matches| matches.iter().map(|found| found.span).collect()).collect();
         let queries: Vec<_> =
             inputs.iter().zip(&wanted).map(|(input, wanted)| Query { text: &input.text, wanted }).collect();
-        let scored = model.score(&queries)?;
+        let (scored, repeats) = model.score(&queries)?;
 
         let version = model.version();
-        ensure!(scored.len() == inputs.len(), "model {version} scored {} of {} texts", scored.len(), inputs.len());
-        let mut probabilities = scored.iter().flat_map(|text| &text.spans).flat_map(|span| &span.probabilities);
-        ensure!(probabilities.all(|p| p.is_finite()), "model {version} gave a score that is not a number");
-
         let judge = Judge::new(model.types(), self.kb.types(), self.options.list_weight);
         let results = (inputs, &matches, &scored)
             .into_par_iter()
             .with_min_len(TEXTS_PER_TASK)
             .map(|(input, matches, scored)| self.result(input, judge.findings(matches, &scored.spans), Some(version)))
             .collect();
-        Ok(Tagged { results, tokens: scored.iter().map(|text| text.tokens).sum() })
+        Ok(Tagged { results, tokens: scored.iter().map(|text| text.tokens).sum(), repeats })
     }
 
     fn result(&self, input: &Input, findings: Vec<Finding>, model_version: Option<&str>) -> TagResult {

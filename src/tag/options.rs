@@ -14,11 +14,13 @@ pub struct Options {
     pub list_weight: f32,
     /// Whether a result repeats the message's text.
     pub include_text: bool,
+    /// Memory for the model's scores of recent texts; 0 for none.
+    pub cache_bytes: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { top_k: 3, explore: 0.1, list_weight: 0.4, include_text: true }
+        Self { top_k: 3, explore: 0.1, list_weight: 0.4, include_text: true, cache_bytes: 16 << 20 }
     }
 }
 

@@ -71,7 +71,7 @@ fn summary(result: &TagResult) -> String {
 fn without_a_model_the_lists_types_share_the_score() {
     let kb = KnowledgeBase::of(&[("Évry", "PER"), ("Évry", "LOC"), ("Oder", "RIVER")]);
     let tagger = Tagger::new(Arc::new(kb), Options { top_k: 1, explore: 1.0, ..Options::default() });
-    let Tagged { results, tokens } = tagger.tag(&inputs("🚂 Évry, Oder", 1)).unwrap();
+    let Tagged { results, tokens, .. } = tagger.tag(&inputs("🚂 Évry, Oder", 1)).unwrap();
     assert_eq!(summary(&results[0]), "Évry (kb) LOC 0.50 PER 0.50; Oder (kb) RIVER 1.00");
     assert_eq!((tokens, &results[0].model_version), (4, &None));
     let entity = &results[0].entities[0];
@@ -195,4 +195,17 @@ fn a_broken_model_is_an_error() {
     let tagger = tagger(&[], &[("Zed", [f32::NAN; 4])], Options::default());
     let error = tagger.tag(&inputs("Zed", 1)).err().unwrap();
     assert_eq!(error.to_string(), "model v1 gave a score that is not a number");
+}
+
+#[test]
+fn repeats_share_scores_but_not_the_list_shown_and_a_new_model_forgets_them() {
+    let tagger = tagger(&[], &[("Zed", [0.1, 0.0, 0.7, 0.05])], Options { explore: 0.5, ..Options::default() });
+    let inputs = inputs("Zed", 100);
+    assert_eq!(tagger.tag(&inputs).unwrap().repeats, 99);
+    let Tagged { results, repeats, .. } = tagger.tag(&inputs).unwrap();
+    let drawn = results.iter().filter(|result| result.entities[0].ask.policy == Policy::Uniform).count();
+    assert!(repeats == 100 && (25..75).contains(&drawn), "{repeats} {drawn}");
+
+    tagger.set_model(Arc::new(Fake { version: "v2", opinions: vec![("Zed", [0.9, 0.0, 0.0, 0.0])], pause: None }));
+    assert_eq!(tag(&tagger, "Zed").entities[0].r#type, "LOC");
 }

@@ -20,7 +20,8 @@ pub fn admin_config(duty: &Duty) -> ClientConfig {
 
 pub fn consumer_config(duty: &Duty) -> ClientConfig {
     let defaults = [
-        ("queued.max.messages.kbytes", "16384"),
+        // Also the size of a fetch, which grows many times over when it is decompressed and split into records.
+        ("queued.max.messages.kbytes", "2048"),
         // The stock second of rest after the queue fills would starve a fast reader.
         ("fetch.queue.backoff.ms", "20"),
         // Other requests wait behind a fetch.

@@ -43,6 +43,11 @@ impl Outgoing {
         Self { record, fate: Fate::DeadLetter(rejection) }
     }
 
+    /// Roughly the memory that it takes.
+    pub fn size(&self) -> usize {
+        self.record.size() + if let Fate::Result(json) = &self.fate { json.capacity() } else { 0 }
+    }
+
     /// Falls back to something that the broker may accept.
     fn refused(&mut self, code: RDKafkaErrorCode) -> Result<()> {
         let place = format!("offset {} of {}", self.record.offset, self.record.partition);

@@ -1,13 +1,16 @@
 //! The tagger: one result or one dead letter for each input.
 //!
 //! This thread polls and commits, and a worker tags, so a slow model never keeps the consumer from polling and no
-//! rebalance is served inside a transaction. At most three batches are held: being read, tagged and written.
+//! rebalance is served inside a transaction. Neither waits for the other while there is work: a transaction takes
+//! whatever has been tagged since the last.
 
 mod decode;
+mod desk;
 mod models;
+mod pace;
 mod worker;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,25 +20,28 @@ use rdkafka::consumer::CommitMode;
 use tracing::info;
 
 use super::Duty;
-use super::kafka::{Event, Outgoing, Partition, Reader, Record, Writer, offset_list, topics};
+use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topics};
 use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
-use models::Models;
 use worker::Worker;
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
-const BUSY_POLL: Duration = Duration::from_millis(5);
-/// With a full queue, polls are skipped for this long before partitions are paused, which costs the prefetch.
+/// How long a transaction waits for the records just read, and so also how often a busy tagger polls.
+const GATHER: Duration = Duration::from_millis(10);
+/// Reading rests while this much waits to be tagged.
+const WAITING_BYTES: usize = 2 << 20;
+/// Even then one record is read this often, to stay in the group. At twice the bytes, partitions are paused instead,
+/// which costs the prefetch.
 const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
 
 pub(super) fn run(duty: &Duty) -> Result<()> {
     let tagger = Arc::new(Tagger::new(duty.kb.clone(), duty.settings.tagger.clone()));
-    let models = Models::watch(duty)?;
-    duty.keep_trying(|| session(duty, &tagger, &models))
+    models::watch(duty, tagger.clone())?;
+    duty.keep_trying(|| session(duty, &tagger))
 }
 
-fn session(duty: &Duty, tagger: &Arc<Tagger>, models: &Models) -> Result<()> {
+fn session(duty: &Duty, tagger: &Arc<Tagger>) -> Result<()> {
     let names = &duty.settings.topics;
     let Some([inputs, results, dead_letters]) =
         topics::wait_for(duty, [&names.input, &names.entities, &names.dead_letters])?
@@ -50,17 +56,17 @@ fn session(duty: &Duty, tagger: &Arc<Tagger>, models: &Models) -> Result<()> {
     reader.subscribe(&[&names.input])?;
     let mut session = Session {
         duty,
-        models,
         reader,
         writer,
         worker: Worker::start(tagger.clone(), duty.settings.clone())?,
-        queued: VecDeque::new(),
-        queued_bytes: 0,
-        revoked_while_tagging: Vec::new(),
         tagged: Vec::new(),
         polled: Instant::now(),
     };
-    while !(duty.stopping() && !session.worker.is_busy() && session.tagged.is_empty()) {
+    while !duty.stopping() {
+        session.step()?;
+    }
+    session.worker.desk.close();
+    while session.has_work() {
         session.step()?;
     }
     Ok(())
@@ -79,57 +85,50 @@ fn begin_at_the_end(reader: &Reader, inputs: &[Partition]) -> Result<()> {
 
 struct Session<'a> {
     duty: &'a Duty,
-    models: &'a Models,
     reader: Reader,
     writer: Writer,
     worker: Worker,
-    queued: VecDeque<Record>,
-    queued_bytes: usize,
-    /// Even if one of these comes back, it is read again from its committed offset.
-    revoked_while_tagging: Vec<Partition>,
+    /// Collected from the desk, and not yet committed.
     tagged: Vec<Outgoing>,
     polled: Instant,
 }
 
 impl Session<'_> {
     fn step(&mut self) -> Result<()> {
+        self.worker.check()?;
         self.read()?;
-        if !self.has_room() && !self.duty.stopping() {
-            cores::report_backlog();
-        }
         if self.tagged.is_empty() {
-            let wait = if self.has_room() { Duration::ZERO } else { 4 * BUSY_POLL };
-            if let Some(tagged) = self.worker.collect(wait)? {
-                self.tagged = tagged;
-                self.tagged.retain(|outgoing| !self.revoked_while_tagging.contains(&outgoing.record.partition));
-            }
-        }
-        if !self.worker.is_busy() && !self.duty.stopping() {
-            self.hand_to_worker()?;
+            self.tagged = self.worker.desk.collect(GATHER);
         }
         self.write()
     }
 
-    fn has_room(&self) -> bool {
-        self.queued_bytes < self.worker.batch_bytes() && !self.duty.stopping()
+    fn has_work(&self) -> bool {
+        self.worker.desk.has_work() || !self.tagged.is_empty()
     }
 
     fn read(&mut self) -> Result<()> {
-        if self.has_room() {
-            self.reader.resume()?;
-        } else if self.polled.elapsed() > LONGEST_WITHOUT_POLL {
-            self.reader.pause()?;
-        } else {
-            return Ok(());
+        let mut bytes = self.worker.desk.waiting_bytes();
+        let is_full = bytes >= WAITING_BYTES;
+        if is_full && !self.duty.stopping() {
+            cores::report_backlog();
         }
-        let idle = !self.worker.is_busy() && self.queued.is_empty() && self.tagged.is_empty();
-        let mut timeout = if idle { IDLE_POLL } else { BUSY_POLL };
+        if !is_full && !self.duty.stopping() {
+            self.reader.resume()?;
+        } else if self.polled.elapsed() < LONGEST_WITHOUT_POLL {
+            return Ok(());
+        } else if bytes >= 2 * WAITING_BYTES {
+            self.reader.pause()?;
+        }
+        let mut timeout = if self.has_work() { Duration::ZERO } else { IDLE_POLL };
+        let mut records = Vec::new();
         while let Some(event) = self.reader.poll(std::mem::take(&mut timeout))? {
             match event {
                 Event::Record(record) => {
-                    self.queued_bytes += record.size();
-                    self.queued.push_back(record);
-                    if !self.has_room() {
+                    bytes += record.size();
+                    records.push(record);
+                    if bytes >= WAITING_BYTES {
+                        cores::report_backlog();
                         break;
                     }
                 }
@@ -138,34 +137,17 @@ impl Session<'_> {
                     self.duty.set_ready(true);
                 }
                 Event::Revoked { partitions, evicted } => {
-                    self.queued.retain(|record| !partitions.contains(&record.partition));
-                    self.queued_bytes = self.queued.iter().map(Record::size).sum();
+                    records.retain(|record| !partitions.contains(&record.partition));
+                    self.worker.desk.revoke(&partitions);
                     self.tagged.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
-                    self.revoked_while_tagging.extend(partitions);
                     self.duty.set_ready(!evicted);
                 }
                 Event::End(_) => {}
             }
         }
+        self.worker.desk.add(records);
         self.polled = Instant::now();
         Ok(())
-    }
-
-    fn hand_to_worker(&mut self) -> Result<()> {
-        if let Some(model) = self.models.take_new() {
-            info!("tagging with model {}", model.version());
-            self.worker.set_model(model);
-        }
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while bytes < self.worker.batch_bytes()
-            && let Some(record) = self.queued.pop_front()
-        {
-            bytes += record.size();
-            batch.push(record);
-        }
-        self.queued_bytes -= bytes;
-        self.revoked_while_tagging.clear();
-        if batch.is_empty() { Ok(()) } else { self.worker.submit(batch) }
     }
 
     /// A batch that was aborted stays, and is tried again after the next poll.

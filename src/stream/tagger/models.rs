@@ -1,61 +1,52 @@
 //! Loads each new version from the model store in the background.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tracing::{info, warn};
 
-use crate::model::{ModelStore, Scorer};
+use crate::model::ModelStore;
 use crate::stream::{Duty, Every, spawn};
+use crate::tag::Tagger;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A version that failed to load may have met a passing fault of the disk.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Models(Receiver<Arc<dyn Scorer>>);
-
-impl Models {
-    /// Returns once the store's current model, if any, is loaded, so that it tags the first message.
-    pub fn watch(duty: &Duty) -> Result<Self> {
-        let (loaded, models) = mpsc::sync_channel(1);
-        let mut watcher = Watcher {
-            store: ModelStore::new(&duty.settings.store.models),
-            duty: duty.clone(),
-            loaded,
-            serving: None,
-            failed: None,
-            complaint: Every::seconds(30),
-        };
-        let first_look = duty.unless_stopped(move || {
-            watcher.look();
-            watcher.fall_back();
-            watcher
-        });
-        if let Some(mut watcher) = first_look? {
-            if watcher.serving.is_none() {
-                info!("no model yet: tagging from the knowledge base alone");
-            }
-            spawn("models", move || {
-                while !watcher.duty.stopping() {
-                    watcher.duty.sleep(LOOK_EVERY);
-                    watcher.look();
-                }
-            })?;
+/// Returns once the store's current model, if any, is loaded, so that it tags the first message.
+pub fn watch(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
+    let mut watcher = Watcher {
+        store: ModelStore::new(&duty.settings.store.models),
+        duty: duty.clone(),
+        tagger,
+        serving: None,
+        failed: None,
+        complaint: Every::seconds(30),
+    };
+    let first_look = duty.unless_stopped(move || {
+        watcher.look();
+        watcher.fall_back();
+        watcher
+    });
+    if let Some(mut watcher) = first_look? {
+        if watcher.serving.is_none() {
+            info!("no model yet: tagging from the knowledge base alone");
         }
-        Ok(Self(models))
+        spawn("models", move || {
+            while !watcher.duty.stopping() {
+                watcher.duty.sleep(LOOK_EVERY);
+                watcher.look();
+            }
+        })?;
     }
-
-    pub fn take_new(&self) -> Option<Arc<dyn Scorer>> {
-        self.0.try_recv().ok()
-    }
+    Ok(())
 }
 
 struct Watcher {
     duty: Duty,
     store: ModelStore,
-    loaded: SyncSender<Arc<dyn Scorer>>,
+    tagger: Arc<Tagger>,
     serving: Option<String>,
     failed: Option<(String, Instant)>,
     complaint: Every,
@@ -93,8 +84,8 @@ impl Watcher {
 
     fn serve(&mut self, version: String) -> Result<()> {
         let model = self.store.load(&version, &self.duty.settings.model);
-        // Sending fails only once the role has ended.
-        self.loaded.send(model.with_context(|| format!("cannot load model {version}"))?).ok();
+        self.tagger.set_model(model.with_context(|| format!("cannot load model {version}"))?);
+        info!("tagging with model {version}");
         self.serving = Some(version);
         Ok(())
     }

@@ -1,124 +1,125 @@
-//! Tags one batch at a time on its own thread, and sizes batches by how long they take.
+//! Tags one batch after another on its own thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+use rayon::prelude::*;
 
 use super::decode::decode;
-use crate::model::Scorer;
+use super::desk::Desk;
+use super::pace::Pace;
+use crate::cores;
 use crate::records::TagResult;
 use crate::settings::{self, Settings};
 use crate::stream::kafka::{Outgoing, Record, Rejection};
 use crate::stream::spawn;
-use crate::tag::{Input, Tagger};
+use crate::tag::{CachedModel, Input, Tagger};
 
-const BATCH_TIME: Duration = Duration::from_millis(300);
-const SMALLEST_BATCH_BYTES: usize = 4 << 10;
-const LARGEST_BATCH_BYTES: usize = 2 << 20;
+/// With fewer records than this, handing them to another core costs more than it saves.
+const RECORDS_PER_TASK: usize = 128;
 
 pub struct Worker {
-    tagger: Arc<Tagger>,
-    batches: Sender<Vec<Record>>,
-    finished: Receiver<(Result<Vec<Outgoing>>, Duration)>,
-    /// The size of the batch being tagged.
-    busy_bytes: Option<usize>,
-    batch_bytes: usize,
+    pub desk: Arc<Desk>,
+    thread: Option<JoinHandle<Result<()>>>,
 }
 
 impl Worker {
     pub fn start(tagger: Arc<Tagger>, settings: Arc<Settings>) -> Result<Self> {
-        let (batches, inbox) = mpsc::channel();
-        let (outbox, finished) = mpsc::channel();
-        let shared = tagger.clone();
-        spawn("tagging", move || {
-            inbox.into_iter().try_for_each(|batch| {
-                let began = Instant::now();
-                outbox.send((tag_batch(&shared, &settings.input, batch), began.elapsed())).ok()
-            })
-        })?;
-        Ok(Self { tagger, batches, finished, busy_bytes: None, batch_bytes: SMALLEST_BATCH_BYTES })
+        let desk = Arc::new(Desk::default());
+        let shared = desk.clone();
+        Ok(Self { desk, thread: Some(spawn("tagging", move || work(&shared, &tagger, &settings.input))?) })
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.busy_bytes.is_some()
-    }
-
-    pub fn batch_bytes(&self) -> usize {
-        self.batch_bytes
-    }
-
-    /// Batches start small again: one sized for the list alone would keep a model busy for minutes.
-    pub fn set_model(&mut self, model: Arc<dyn Scorer>) {
-        self.tagger.set_model(model);
-        self.batch_bytes = SMALLEST_BATCH_BYTES;
-    }
-
-    pub fn submit(&mut self, batch: Vec<Record>) -> Result<()> {
-        self.busy_bytes = Some(batch.iter().map(Record::size).sum());
-        self.batches.send(batch).map_err(|_| anyhow!("the tagging thread has ended"))
-    }
-
-    pub fn collect(&mut self, wait: Duration) -> Result<Option<Vec<Outgoing>>> {
-        let Some(bytes) = self.busy_bytes else { return Ok(None) };
-        match self.finished.recv_timeout(wait) {
-            Ok((tagged, took)) => {
-                self.busy_bytes = None;
-                self.batch_bytes = next_batch_bytes(self.batch_bytes, bytes, took);
-                tagged.map(Some)
-            }
-            Err(RecvTimeoutError::Timeout) => Ok(None),
-            Err(RecvTimeoutError::Disconnected) => bail!("the tagging thread has ended"),
+    /// The error that has ended the thread, if one has.
+    pub fn check(&mut self) -> Result<()> {
+        match self.thread.take_if(|thread| thread.is_finished()) {
+            Some(thread) => thread.join().map_err(|_| anyhow!("the tagging thread crashed"))?,
+            None => Ok(()),
         }
     }
 }
 
-/// Shrinks at once but grows by steps, since a run of dead letters is quick and says nothing of the model.
-fn next_batch_bytes(current: usize, bytes: usize, took: Duration) -> usize {
-    let fitting = bytes as f64 * BATCH_TIME.div_duration_f64(took);
-    (fitting as usize).min(2 * current).clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES)
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.desk.close();
+    }
 }
 
-fn tag_batch(tagger: &Tagger, settings: &settings::Input, records: Vec<Record>) -> Result<Vec<Outgoing>> {
-    let mut inputs = Vec::new();
+fn work(desk: &Desk, tagger: &Tagger, settings: &settings::Input) -> Result<()> {
+    let mut pace = Pace::new();
+    while let Some((batch, model)) = desk.take_batch(|| {
+        let model = tagger.model();
+        (pace.batch_bytes(model.as_deref().map(CachedModel::version)), model)
+    }) {
+        let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
+        let (outgoing, worked) = cores::tagging(|| tag_batch(tagger, model.as_deref(), settings, batch))?;
+        pace.note(bytes * worked / count, began.elapsed());
+        desk.hand_back(outgoing);
+    }
+    Ok(())
+}
+
+/// What to write for each record, and how many of them were neither dead letters nor repeats.
+fn tag_batch(
+    tagger: &Tagger,
+    model: Option<&CachedModel>,
+    settings: &settings::Input,
+    records: Vec<Record>,
+) -> Result<(Vec<Outgoing>, usize)> {
     let decoded: Vec<_> =
-        records.iter().map(|record| decode(record, settings).map(|input| inputs.push(input))).collect();
-    let mut results = tag_each(tagger, &inputs)?.into_iter();
-    let outgoing = records.into_iter().zip(decoded).map(|(record, decoded)| {
-        Ok(match decoded.and_then(|()| results.next().expect("one for each input")) {
-            Ok(result) => Outgoing::result(record, serde_json::to_vec(&result)?),
+        records.par_iter().with_min_len(RECORDS_PER_TASK).map(|record| decode(record, settings)).collect();
+    let mut inputs = Vec::with_capacity(records.len());
+    let accepted: Vec<_> = decoded.into_iter().map(|decoded| decoded.map(|input| inputs.push(input))).collect();
+    let (results, worked) = tag_each(tagger, model, &inputs)?;
+    let written = results.into_par_iter().with_min_len(RECORDS_PER_TASK).map(|result| result.map(|r| to_json(&r)));
+    let mut written = written.collect::<Vec<_>>().into_iter();
+    let outgoing = records.into_iter().zip(accepted).map(|(record, accepted)| {
+        Ok(match accepted.and_then(|()| written.next().expect("one for each input")) {
+            Ok(json) => Outgoing::result(record, json?),
             Err(rejection) => Outgoing::dead_letter(record, rejection),
         })
     });
-    outgoing.collect()
+    Ok((outgoing.collect::<Result<_>>()?, worked))
+}
+
+fn to_json(result: &TagResult) -> serde_json::Result<Vec<u8>> {
+    // A close guess spares growing the buffer by steps.
+    let mut json = Vec::with_capacity(400 * (1 + result.entities.len()) + result.text.as_ref().map_or(0, String::len));
+    serde_json::to_writer(&mut json, result).map(|()| json)
 }
 
 /// A text that makes the tagger fail would do so after every restart, so it is singled out and turned away.
-fn tag_each(tagger: &Tagger, inputs: &[Input]) -> Result<Vec<Result<TagResult, Rejection>>> {
-    let tag = |inputs: &[Input]| match catch_unwind(AssertUnwindSafe(|| tagger.tag(inputs))) {
-        Ok(tagged) => tagged.map(|tagged| tagged.results),
-        Err(_) => Err(anyhow!("the tagger panicked")),
+fn tag_each(
+    tagger: &Tagger,
+    model: Option<&CachedModel>,
+    inputs: &[Input],
+) -> Result<(Vec<Result<TagResult, Rejection>>, usize)> {
+    let tag = |inputs: &[Input]| {
+        catch_unwind(AssertUnwindSafe(|| tagger.tag_by(model, inputs)))
+            .unwrap_or_else(|_| Err(anyhow!("the tagger panicked")))
     };
-    if let Ok(results) = tag(inputs) {
-        return Ok(results.into_iter().map(Ok).collect());
+    if let Ok(tagged) = tag(inputs) {
+        return Ok((tagged.results.into_iter().map(Ok).collect(), inputs.len() - tagged.repeats));
     }
-    let harmless = Input { source: Default::default(), time: Default::default(), text: "It works in Paris.".into() };
+    // A new text each time, or the cache would answer for a model that has broken down since.
+    let text = format!("It works in Paris {} times.", rand::random::<u64>());
+    let harmless = Input { source: Default::default(), time: Default::default(), text };
     tag(&[harmless]).context("the model fails whatever the text")?;
-    let alone = |input| tag(slice::from_ref(input))?.pop().context("the tagger gave no result");
-    Ok(inputs
-        .iter()
-        .map(|input| alone(input).map_err(|error| Rejection::new("tagging_failed", format!("{error:#}"))))
-        .collect())
+    let alone = |input| tag(slice::from_ref(input))?.results.pop().context("the tagger gave no result");
+    let results =
+        inputs.iter().map(|input| alone(input).map_err(|error| Rejection::new("tagging_failed", format!("{error:#}"))));
+    Ok((results.collect(), inputs.len()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::kb::KnowledgeBase;
-    use crate::model::{Query, Scored};
+    use crate::model::{Query, Scored, Scorer};
 
     /// Panics on any text that holds its string.
     struct Allergic(&'static str);
@@ -143,7 +144,7 @@ mod tests {
         tagger.set_model(Arc::new(model));
         let input =
             |text: &&str| Input { source: Default::default(), time: Default::default(), text: text.to_string() };
-        tag_each(&tagger, &texts.iter().map(input).collect::<Vec<_>>())
+        Ok(tag_each(&tagger, tagger.model().as_deref(), &texts.iter().map(input).collect::<Vec<_>>())?.0)
     }
 
     #[test]
@@ -157,13 +158,5 @@ mod tests {
     #[test]
     fn a_model_that_always_fails_turns_nothing_away() {
         assert!(tag_with(Allergic(""), &["bread"]).is_err());
-    }
-
-    #[test]
-    fn batches_settle_on_what_fits_the_time() {
-        for (bytes_per_second, expected) in [(100.0, SMALLEST_BATCH_BYTES), (4e4, 12_000), (1e8, LARGEST_BATCH_BYTES)] {
-            let next = |size, _| next_batch_bytes(size, size, Duration::from_secs_f64(size as f64 / bytes_per_second));
-            assert!((0..12).fold(SMALLEST_BATCH_BYTES, next).abs_diff(expected) <= 1);
-        }
     }
 }

@@ -1,0 +1,177 @@
+//! The two bounded queues between the thread that talks to Kafka and the thread that tags.
+
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::stream::kafka::{Outgoing, Partition, Record};
+
+/// Tagging rests while this much waits to be written.
+const TAGGED_BYTES: usize = 6 << 20;
+
+#[derive(Default)]
+pub struct Desk {
+    trays: Mutex<Trays>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Trays {
+    waiting: VecDeque<Record>,
+    waiting_bytes: usize,
+    is_tagging: bool,
+    /// Even if one of these comes back, it is read again from its committed offset.
+    revoked_while_tagging: Vec<Partition>,
+    tagged: Vec<Outgoing>,
+    tagged_bytes: usize,
+    closed: bool,
+}
+
+impl Trays {
+    fn has_batch(&self) -> bool {
+        !self.closed && !self.waiting.is_empty() && self.tagged_bytes < TAGGED_BYTES
+    }
+}
+
+impl Desk {
+    fn trays(&self) -> MutexGuard<'_, Trays> {
+        self.trays.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.trays().waiting_bytes
+    }
+
+    /// Whether more will be tagged, or has been, with no more input.
+    pub fn has_work(&self) -> bool {
+        let trays = self.trays();
+        trays.is_tagging || trays.has_batch() || !trays.tagged.is_empty()
+    }
+
+    pub fn add(&self, records: Vec<Record>) {
+        if !records.is_empty() {
+            let mut trays = self.trays();
+            trays.waiting_bytes += records.iter().map(Record::size).sum::<usize>();
+            trays.waiting.extend(records);
+            self.changed.notify_all();
+        }
+    }
+
+    /// Drops all work on these partitions, also that which is being tagged.
+    pub fn revoke(&self, partitions: &[Partition]) {
+        let mut trays = self.trays();
+        trays.waiting.retain(|record| !partitions.contains(&record.partition));
+        trays.waiting_bytes = trays.waiting.iter().map(Record::size).sum();
+        trays.tagged.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
+        trays.tagged_bytes = trays.tagged.iter().map(Outgoing::size).sum();
+        trays.revoked_while_tagging.extend_from_slice(partitions);
+        self.changed.notify_all();
+    }
+
+    /// No more batches are begun.
+    pub fn close(&self) {
+        self.trays().closed = true;
+        self.changed.notify_all();
+    }
+
+    /// All that is tagged, in order, after giving the work in hand up to `wait` to finish.
+    pub fn collect(&self, wait: Duration) -> Vec<Outgoing> {
+        let waited = self.changed.wait_timeout_while(self.trays(), wait, |trays| trays.is_tagging || trays.has_batch());
+        let (mut trays, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if std::mem::take(&mut trays.tagged_bytes) >= TAGGED_BYTES {
+            self.changed.notify_all();
+        }
+        std::mem::take(&mut trays.tagged)
+    }
+
+    /// Waits for records. `plan` then says how many bytes of them to take, and for what. `None` once closed.
+    pub fn take_batch<T>(&self, plan: impl FnOnce() -> (usize, T)) -> Option<(Vec<Record>, T)> {
+        let waited = self.changed.wait_while(self.trays(), |trays| !trays.closed && !trays.has_batch());
+        let mut trays = waited.unwrap_or_else(PoisonError::into_inner);
+        if trays.closed {
+            return None;
+        }
+        let (limit, purpose) = plan();
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < limit
+            && let Some(record) = trays.waiting.pop_front()
+        {
+            bytes += record.size();
+            batch.push(record);
+        }
+        trays.waiting_bytes -= bytes;
+        trays.is_tagging = true;
+        trays.revoked_while_tagging.clear();
+        Some((batch, purpose))
+    }
+
+    pub fn hand_back(&self, mut batch: Vec<Outgoing>) {
+        let mut trays = self.trays();
+        batch.retain(|outgoing| !trays.revoked_while_tagging.contains(&outgoing.record.partition));
+        trays.tagged_bytes += batch.iter().map(Outgoing::size).sum::<usize>();
+        trays.tagged.append(&mut batch);
+        trays.is_tagging = false;
+        self.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn partition(number: i32) -> Partition {
+        Partition { topic: "in".into(), number }
+    }
+
+    fn records(places: &[(i32, i64)]) -> Vec<Record> {
+        places
+            .iter()
+            .map(|&(number, offset)| Record { partition: partition(number), offset, ..Record::default() })
+            .collect()
+    }
+
+    fn take(desk: &Desk, count: usize, result_bytes: usize) -> Vec<Outgoing> {
+        let (batch, ()) = desk.take_batch(|| (count * Record::default().size(), ())).unwrap();
+        batch.into_iter().map(|record| Outgoing::result(record, vec![0; result_bytes])).collect()
+    }
+
+    fn collect(desk: &Desk) -> Vec<(i32, i64)> {
+        desk.collect(Duration::ZERO).iter().map(|done| (done.record.partition.number, done.record.offset)).collect()
+    }
+
+    #[test]
+    fn a_partition_that_leaves_and_comes_back_keeps_none_of_its_work() {
+        let desk = Desk::default();
+        desk.add(records(&[(0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2)]));
+        desk.hand_back(take(&desk, 2, 0));
+        let being_tagged = take(&desk, 2, 0);
+        desk.revoke(&[partition(0)]);
+        desk.add(records(&[(0, 0)]));
+        desk.hand_back(being_tagged);
+        desk.hand_back(take(&desk, 9, 0));
+        assert_eq!(collect(&desk), [(1, 0), (1, 1), (1, 2), (0, 0)]);
+        assert_eq!((desk.waiting_bytes(), desk.has_work()), (0, false));
+    }
+
+    #[test]
+    fn tagging_rests_until_a_full_tray_is_collected() {
+        let desk = Desk::default();
+        desk.add(records(&[(0, 0), (0, 1)]));
+        desk.hand_back(take(&desk, 1, TAGGED_BYTES));
+        assert!(!desk.trays().has_batch());
+        assert_eq!(collect(&desk), [(0, 0)]);
+        assert!(desk.trays().has_batch());
+    }
+
+    #[test]
+    fn closing_lets_the_batch_in_hand_finish_and_begins_no_other() {
+        let desk = Desk::default();
+        desk.add(records(&[(0, 0), (0, 1)]));
+        let being_tagged = take(&desk, 1, 0);
+        desk.close();
+        assert!(desk.has_work());
+        desk.hand_back(being_tagged);
+        assert!(desk.take_batch(|| (1, ())).is_none());
+        assert_eq!((collect(&desk), desk.has_work()), (vec![(0, 0)], false));
+    }
+}

@@ -1,0 +1,67 @@
+//! Sizes batches by how long they take, which suits one core and a GPU alike.
+
+use std::time::Duration;
+
+/// Only a backlog fills a batch, so this costs no latency, and the cores rarely wait for one another at its end.
+const BATCH_TIME: Duration = Duration::from_secs(1);
+const SMALLEST_BATCH_BYTES: usize = 4 << 10;
+const LARGEST_BATCH_BYTES: usize = 1 << 20;
+
+pub struct Pace {
+    model_version: Option<String>,
+    batch_bytes: usize,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { model_version: None, batch_bytes: SMALLEST_BATCH_BYTES }
+    }
+
+    /// Batches start small again for each model: one sized for the list alone would keep a model busy for minutes.
+    pub fn batch_bytes(&mut self, model_version: Option<&str>) -> usize {
+        if self.model_version.as_deref() != model_version {
+            *self = Self { model_version: model_version.map(Into::into), ..Self::new() };
+        }
+        self.batch_bytes
+    }
+
+    /// `worked_bytes` leaves out dead letters and repeats: they are quick, and say nothing of the next batch.
+    pub fn note(&mut self, worked_bytes: usize, took: Duration) {
+        if worked_bytes > 0 {
+            let fitting = worked_bytes as f64 * BATCH_TIME.div_duration_f64(took);
+            self.batch_bytes =
+                (fitting as usize).min(2 * self.batch_bytes).clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settled(seconds: impl Fn(f64) -> f64) -> Pace {
+        let mut pace = Pace::new();
+        for _ in 0..12 {
+            let bytes = pace.batch_bytes(Some("v1"));
+            pace.note(bytes, Duration::from_secs_f64(seconds(bytes as f64)));
+        }
+        pace
+    }
+
+    #[test]
+    fn batches_settle_on_what_fits_the_time() {
+        assert_eq!(settled(|bytes| bytes / 100.0).batch_bytes, SMALLEST_BATCH_BYTES);
+        assert!(settled(|bytes| bytes / 4e4).batch_bytes.abs_diff(40_000) <= 1);
+        // As on a GPU, where a call costs much however small it is.
+        assert_eq!(settled(|bytes| 0.005 + bytes / 5e6).batch_bytes, LARGEST_BATCH_BYTES);
+    }
+
+    #[test]
+    fn repeats_change_nothing_and_another_model_starts_small() {
+        let mut pace = settled(|bytes| bytes / 4e4);
+        let before = pace.batch_bytes(Some("v1"));
+        pace.note(0, Duration::from_micros(50));
+        assert_eq!(pace.batch_bytes(Some("v1")), before);
+        assert_eq!(pace.batch_bytes(Some("v2")), SMALLEST_BATCH_BYTES);
+    }
+}
