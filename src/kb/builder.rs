@@ -1,14 +1,13 @@
-//! From rows to the automaton and its tables.
+//! From rows to the trie and its tables.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Entry, KnowledgeBase};
+use super::{Entry, KnowledgeBase, Trie};
 use crate::text::{Folded, words};
 
 pub struct Row<'a> {
@@ -63,28 +62,21 @@ impl Builder {
         rows.dedup_by(|a, b| key(a) == key(b));
 
         let mut hash = Xxh3::with_seed(ignore_case.into());
-        let (mut patterns, mut first_entries) = (Vec::new(), Vec::new());
+        let (mut distinct, mut first_entries) = (Vec::new(), Vec::new());
         for (index, (name, r#type, id)) in rows.iter().map(key).enumerate() {
             for part in [name, types[r#type].as_bytes(), id.as_bytes()] {
                 hash.update(&(part.len() as u64).to_le_bytes());
                 hash.update(part);
             }
-            if patterns.last() != Some(&name) {
-                patterns.push(name);
+            if distinct.last() != Some(&name) {
+                distinct.push(name);
                 first_entries.push(index);
             }
         }
         first_entries.push(rows.len());
         let version = (!rows.is_empty()).then(|| format!("{:016x}", hash.digest()));
         let entries = rows.into_iter().map(|(_, entry)| entry).collect();
-
-        // Every pattern starts with the byte that starts every word, so a prefilter could skip nothing.
-        let names = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .prefilter(false)
-            .build(patterns)
-            .context("the knowledge base is too large")?;
+        let names = Trie::new(&distinct)?;
         Ok(KnowledgeBase { names, first_entries, entries, ids, types, ignore_case, version })
     }
 }

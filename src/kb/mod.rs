@@ -7,20 +7,20 @@ mod builder;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trie;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
-use aho_corasick::{AhoCorasick, Input};
 use anyhow::Result;
 
 use crate::text::{ByteSpan, Folded, Lines, words};
 use builder::Builder;
+use trie::Trie;
 
 pub struct KnowledgeBase {
-    /// One pattern for each distinct folded name.
-    names: AhoCorasick,
-    /// Pattern `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
+    names: Trie,
+    /// Name `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
     first_entries: Vec<usize>,
     /// Within a name, sorted by type and then id.
     entries: Vec<Entry>,
@@ -78,13 +78,16 @@ impl KnowledgeBase {
             return matches;
         }
         let folded = Folded::new(text, words, self.ignore_case);
-        let mut input = Input::new(folded.bytes());
-        while let Some(found) = self.names.find(input.clone()) {
-            let name = found.pattern().as_usize();
+        let mut first = 0;
+        while first < words.len() {
+            let Some((name, count)) = self.names.longest(folded.steps_from(first)) else {
+                first += 1;
+                continue;
+            };
+            let span = ByteSpan { start: words[first].start, end: words[first + count - 1].end };
             let entries = &self.entries[self.first_entries[name]..self.first_entries[name + 1]];
-            matches.push(Match { span: folded.source(found.range()), entries, kb: self });
-            // The edge that closes this name may open the next.
-            input.set_start(found.end() - 1);
+            matches.push(Match { span, entries, kb: self });
+            first += count;
         }
         matches
     }

@@ -47,7 +47,7 @@ pub fn entity_place(entity_id: &str) -> Option<(&str, CodePointSpan)> {
 
 /// Each part follows its length, so that no two lists of parts give the same bytes.
 fn joined<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(512);
     for part in parts {
         bytes.extend_from_slice(&(part.len() as u64).to_le_bytes());
         bytes.extend_from_slice(part);

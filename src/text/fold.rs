@@ -33,64 +33,76 @@ fn caseless(word: &str) -> String {
     letters.filter(|&c| (std::mem::replace(&mut previous, c), c) != ('i', '\u{307}')).nfkc().collect()
 }
 
-/// A text's folded words with their edges marked, and the way back to the text.
+/// A text's folded words with their edges marked. Names are folded in the same way.
 ///
-/// Names are folded in the same way, so a name can only occur in a text from one word edge to another.
-pub struct Folded<'a> {
+/// A run of words is read in steps: the first word, and then each further one together with the gap before it.
+pub struct Folded {
     bytes: Vec<u8>,
-    words: &'a [ByteSpan],
-    /// For each word, the place of its opening edge in `bytes`. Words that touch share an edge.
-    openings: Vec<usize>,
+    /// Each word's place in `bytes`, with its closing edge. Words that touch share an edge.
+    words: Vec<Range<usize>>,
 }
 
-impl<'a> Folded<'a> {
-    pub fn new(text: &str, words: &'a [ByteSpan], ignore_case: bool) -> Self {
-        let mut bytes = Vec::with_capacity(text.len() + 2 * words.len());
-        let mut openings = Vec::with_capacity(words.len());
-        let mut previous = None;
-        for &span in words {
-            match previous.replace(span) {
+impl Folded {
+    pub fn new(text: &str, spans: &[ByteSpan], ignore_case: bool) -> Self {
+        let mut bytes = Vec::with_capacity(text.len() + 2 * spans.len());
+        let mut words = Vec::with_capacity(spans.len());
+        let (mut previous, all_ascii) = (None, text.is_ascii());
+        for &span in spans {
+            match previous.replace(span).map(|previous| gap(text, previous, span)) {
                 None => bytes.push(EDGE),
-                Some(previous) => bytes.extend_from_slice(gap(text, previous, span)),
+                Some(Some(gap)) => bytes.extend_from_slice(&[gap, EDGE]),
+                Some(None) => {}
             }
-            let start = bytes.len();
-            openings.push(start - 1);
-            let word = span.of(text);
-            if !ignore_case {
-                bytes.extend_from_slice(readable(word).as_bytes());
-            } else if word.is_ascii() {
-                bytes.extend(word.bytes().map(|byte| byte.to_ascii_lowercase()));
+            let (start, word) = (bytes.len(), span.of(text));
+            if all_ascii || word.is_ascii() {
+                bytes.extend_from_slice(word.as_bytes());
             } else {
-                bytes.extend_from_slice(caseless(word).as_bytes());
+                bytes.extend_from_slice(if ignore_case { caseless(word).into() } else { readable(word) }.as_bytes());
             }
             bytes.push(EDGE);
+            words.push(start..bytes.len());
         }
-        Self { bytes, words, openings }
+        if ignore_case {
+            bytes.make_ascii_lowercase();
+        }
+        Self { bytes, words }
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// The part of the text behind a range of [`Self::bytes`] in which a folded name was found.
-    pub fn source(&self, found: Range<usize>) -> ByteSpan {
-        let first = self.openings.partition_point(|&opening| opening < found.start);
-        let after_last = self.openings.partition_point(|&opening| opening < found.end - 1);
-        ByteSpan { start: self.words[first].start, end: self.words[after_last - 1].end }
+    /// The steps from the word with this index to the text's end.
+    pub fn steps_from(&self, first: usize) -> impl Iterator<Item = &[u8]> {
+        let mut start = self.words[first].start;
+        self.words[first..].iter().map(move |word| &self.bytes[std::mem::replace(&mut start, word.end)..word.end])
+    }
+
+    /// All the steps in what [`Self::bytes`] gave.
+    pub fn steps_of(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let mut rest = bytes.get(1..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let gap = if matches!(rest, [b' ' | b'\n', EDGE, ..]) { 2 } else { 0 };
+            let edge = gap + rest[gap..].iter().position(|&byte| byte == EDGE)?;
+            rest.split_off(..=edge)
+        })
     }
 }
 
-/// What stands between one word's closing edge and the next word's first byte.
-fn gap(text: &str, before: ByteSpan, after: ByteSpan) -> &'static [u8] {
+/// What stands for the space between two words, if it counts.
+fn gap(text: &str, before: ByteSpan, after: ByteSpan) -> Option<u8> {
+    let bytes = text.as_bytes();
+    match bytes[before.end..after.start] {
+        [] => return None,
+        [b' '] if bytes[before.start].is_ascii() && bytes[after.start].is_ascii() => return Some(b' '),
+        _ => {}
+    }
     let between = &text[before.end..after.start];
     let unspaced = |word: ByteSpan| word.of(text).starts_with(|c| Class::of(c) == Class::Unspaced);
-    if between.len() > 1 && ends_paragraph(between) {
-        &[b'\n', EDGE]
-    } else if between.contains(|c| Class::of(c) == Class::Space) && !unspaced(before) && !unspaced(after) {
-        &[b' ', EDGE]
-    } else {
-        &[]
+    if ends_paragraph(between) {
+        return Some(b'\n');
     }
+    (between.contains(|c| Class::of(c) == Class::Space) && !unspaced(before) && !unspaced(after)).then_some(b' ')
 }
 
 fn ends_paragraph(space: &str) -> bool {
@@ -115,6 +127,14 @@ mod tests {
         ];
         for (word, expected) in cases {
             assert_eq!(readable(word), expected);
+        }
+    }
+
+    #[test]
+    fn a_names_steps_are_those_of_the_same_words_in_a_text() {
+        for text in ["one", "Tel  Aviv-Yafo\n\n¨ 广 州", "a ¨"] {
+            let folded = Folded::new(text, &crate::text::words(text), true);
+            assert!(Folded::steps_of(folded.bytes()).eq(folded.steps_from(0)), "{text:?}");
         }
     }
 

@@ -24,15 +24,18 @@ pub(super) enum Class {
 }
 
 impl Class {
+    #[inline]
     pub(super) fn of(c: char) -> Self {
         match c {
             'a'..='z' | 'A'..='Z' | '0'..='9' => Self::Letter,
+            ' ' => Self::Space,
             '!'..='~' => Self::Sign,
             _ if c.is_whitespace() || c.is_control() => Self::Space,
             _ => Self::beyond_ascii(c),
         }
     }
 
+    #[inline(never)]
     fn beyond_ascii(c: char) -> Self {
         let category = CodePointMapData::<GeneralCategory>::new().get(c);
         match c {
@@ -62,10 +65,13 @@ impl Class {
 
 /// Splits at white space, around each punctuation mark or symbol, and between the characters of unspaced scripts.
 pub fn words(text: &str) -> Vec<ByteSpan> {
-    let mut words: Vec<ByteSpan> = Vec::new();
+    let mut words: Vec<ByteSpan> = Vec::with_capacity(text.len() / 4);
     // The class of the last word, until white space closes it.
     let mut open = None;
-    for (start, c) in text.char_indices() {
+    let mut end = 0;
+    while let Some(c) = text[end..].chars().next() {
+        let start = end;
+        end += c.len_utf8();
         let class = Class::of(c);
         let continues = match class {
             Class::Invisible => continue,
@@ -77,7 +83,10 @@ pub fn words(text: &str) -> Vec<ByteSpan> {
             Class::Letter | Class::Hangul => open == Some(class),
             Class::Unspaced | Class::Sign => false,
         };
-        let end = start + c.len_utf8();
+        if class == Class::Letter {
+            // Most of a text passes here, without being decoded.
+            end += text.as_bytes()[end..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        }
         match words.last_mut() {
             Some(word) if continues => word.end = end,
             _ => {
