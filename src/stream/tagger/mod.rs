@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::Duty;
 use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topics};
@@ -162,7 +162,9 @@ impl Session<'_> {
             next.insert(&record.partition, Offset::Offset(record.offset + 1));
         }
         let offsets = offset_list(next)?;
+        let began = Instant::now();
         if self.writer.write(batch, &offsets, &self.reader)? {
+            debug!("committed {count} records in {} ms", began.elapsed().as_millis());
             self.tagged.drain(..count);
         }
         Ok(())
