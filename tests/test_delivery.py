@@ -145,8 +145,12 @@ def test_a_batch_that_outlasts_the_poll_interval_gets_nobody_evicted(pipeline, t
         began = time.monotonic()
         pipeline.send("input", {"id": pipeline.sent, "text": "far " * words})
         pipeline.sent += 1
+        # More than the tagger will queue, so that it has to pause the partition.
+        for _ in range(2):
+            pipeline.send("input", {"id": pipeline.sent, "text": "", "padding": " " * (5 << 20)})
+            pipeline.sent += 1
         pipeline.send_texts(100)
-        assert not pipeline.results(pipeline.sent)[-101]["entities"]
+        assert not pipeline.results(pipeline.sent)[-103]["entities"]
         if time.monotonic() - began > 5:
             break
     else:
