@@ -12,11 +12,10 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::float::{self, Matrix};
-use super::strip::{BLOCK, Strip};
+use super::strip::{BLOCK, Strip, prefetch};
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
 
 const LEFT_ROWS: usize = 8 * ROWS;
-const LANES: usize = 16;
 
 thread_local! {
     static LEFT: RefCell<Vec<Strip<LEFT_ROWS>>> = RefCell::default();
@@ -69,15 +68,20 @@ fn multiply_narrow(tile: Tile, left: Matrix, right: Matrix, bias: Option<&[f32]>
         strip.pack::<ROWS>(tile.cell, rows_of(left, index * LEFT_ROWS, LEFT_ROWS), ROWS);
     });
 
+    let multiply = match tile.columns {
+        16 => multiply_strips::<16>,
+        _ => multiply_strips::<MAX_COLUMNS>,
+    };
     // Rows are shared out too, but only where the columns alone would leave threads idle.
     let bands = (2 * rayon::current_num_threads()).div_ceil(right.rows.div_ceil(MAX_COLUMNS));
     let band = count.div_ceil(bands).max(1);
     Patch::cut(out, right.rows, band * LEFT_ROWS).into_par_iter().with_max_len(1).for_each(|mut patch| {
         RIGHT.with_borrow_mut(|packed| {
             packed.pack::<8>(tile.cell, rows_of(right, patch.columns.start, MAX_COLUMNS), tile.columns);
-            let bias = bias.map_or(&[0.0; MAX_COLUMNS][..], |bias| &bias[patch.columns.clone()]);
+            let mut start = [0.0; MAX_COLUMNS];
+            start.iter_mut().zip(bias.map_or(&[][..], |bias| &bias[patch.columns.clone()])).for_each(|(a, b)| *a = *b);
             for first_row in patch.rows.clone().step_by(LEFT_ROWS) {
-                multiply_strips(tile, &strips[first_row / LEFT_ROWS], packed, bias, first_row, &mut patch);
+                multiply(tile, &strips[first_row / LEFT_ROWS], packed, &start, first_row, &mut patch);
             }
         });
     });
@@ -117,32 +121,37 @@ impl<'a> Patch<'a> {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn multiply_strips(
+fn multiply_strips<const COLUMNS: usize>(
     tile: Tile,
     left: &Strip<LEFT_ROWS>,
     right: &Strip<MAX_COLUMNS>,
-    bias: &[f32],
+    bias: &[f32; MAX_COLUMNS],
     first_row: usize,
     out: &mut Patch,
 ) {
+    assert_eq!(tile.columns, COLUMNS);
     let (mut sums, depth) = ([0; ROWS * MAX_COLUMNS], left.depth);
     // Sums of floats cannot overflow, so they need no blocks.
     let step = if tile.cell == Cell::Bf16 { depth } else { BLOCK };
     for (block, first) in (0..depth).step_by(step).enumerate() {
-        let cells = step.min(depth - first);
-        for column in (0..right.rows).step_by(tile.columns) {
-            let columns = column..right.rows.min(column + tile.columns);
-            let right_panel = &right.cells()[column * depth + first * tile.columns..][..cells * tile.columns];
-            let (right_scales, bias) = (&right.scales[block][column..], (block == 0).then(|| &bias[column..]));
+        let (cells, left_scales, right_scales) = (step.min(depth - first), left.scales[block], right.scales[block]);
+        for (panel, column) in (0..right.rows).step_by(COLUMNS).enumerate() {
+            let right_panel = &right.cells()[column * depth + first * COLUMNS..][..cells * COLUMNS];
+            let (scales, bias) = (&right_scales.as_chunks::<COLUMNS>().0[panel], &bias.as_chunks().0[panel]);
             for top in (0..left.rows).step_by(ROWS) {
+                let rows = top..left.rows.min(top + ROWS);
+                for row in rows.clone() {
+                    prefetch::<COLUMNS>(out.row(first_row + row)[column..].as_ptr());
+                }
                 tile.multiply(&left.cells()[top * depth + first * ROWS..][..cells * ROWS], right_panel, &mut sums);
-                for row in top..left.rows.min(top + ROWS) {
-                    let (sums, scale) = (&sums[(row - top) * tile.columns..], left.scales[block][row]);
-                    let out = &mut out.row(first_row + row)[columns.clone()];
-                    if tile.cell == Cell::Bf16 {
-                        add_sums(out, bias, sums, right_scales, |sum, _| f32::from_bits(sum));
+                for (row, sums) in rows.zip(sums.as_chunks::<COLUMNS>().0) {
+                    let (out, start) = (&mut out.row(first_row + row)[column..], (block == 0).then_some(bias));
+                    if let Some(whole) = out.first_chunk_mut() {
+                        add_sums(tile.cell, sums, left_scales[row], scales, start, whole);
                     } else {
-                        add_sums(out, bias, sums, right_scales, |sum, other| sum as i32 as f32 * scale * other);
+                        let mut padded = std::array::from_fn(|column| out.get(column).copied().unwrap_or(0.0));
+                        add_sums(tile.cell, sums, left_scales[row], scales, start, &mut padded);
+                        out.copy_from_slice(&padded[..out.len()]);
                     }
                 }
             }
@@ -150,21 +159,25 @@ fn multiply_strips(
     }
 }
 
-/// Adds each sum's `value` to `start` if there is one, so that `out` is not read, and else to `out`.
+/// Adds the value of each sum to `start` if there is one, and else to `out`.
 #[inline(always)]
-fn add_sums(out: &mut [f32], start: Option<&[f32]>, sums: &[u32], scales: &[f32], value: impl Fn(u32, f32) -> f32) {
-    let (vectors, rest) = out.as_chunks_mut::<LANES>();
-    for (index, out) in vectors.iter_mut().enumerate() {
-        let (sums, scales) = (sums.as_chunks::<LANES>().0[index], scales.as_chunks::<LANES>().0[index]);
-        let mut totals = start.map_or_else(|| *out, |start| start.as_chunks::<LANES>().0[index]);
-        for lane in 0..LANES {
-            totals[lane] += value(sums[lane], scales[lane]);
+fn add_sums<const N: usize>(
+    cell: Cell,
+    sums: &[u32; N],
+    scale: f32,
+    scales: &[f32; N],
+    start: Option<&[f32; N]>,
+    out: &mut [f32; N],
+) {
+    let mut totals = *start.unwrap_or(out);
+    if cell == Cell::Bf16 {
+        totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += f32::from_bits(sum));
+    } else {
+        for column in 0..N {
+            totals[column] += sums[column] as i32 as f32 * scale * scales[column];
         }
-        *out = totals;
     }
-    for (out, index) in rest.iter_mut().zip(vectors.len() * LANES..) {
-        *out = start.map_or(*out, |start| start[index]) + value(sums[index], scales[index]);
-    }
+    *out = totals;
 }
 
 #[cfg(test)]

@@ -90,8 +90,9 @@ impl Learner {
         })
     }
 
-    /// What [`Self::resume`] takes.
+    /// What [`Self::resume`] takes. The steps' buffers are freed, since saving needs memory and a rest may follow.
     pub(super) fn suspend(&self) -> Result<(Snapshot, Weights, Progress)> {
+        self.optimiser.ops.rest();
         let (definition, card) = (self.definition.clone(), self.card.clone());
         let progress = Progress { optimiser_steps: self.optimiser.steps, memory: self.memory.clone() };
         Ok((Snapshot { definition, weights: self.optimiser.current()?, card }, self.optimiser.moments()?, progress))
@@ -167,7 +168,6 @@ impl Learner {
                 break;
             }
         }
-        self.optimiser.ops.rest();
         self.memory.end_window();
         self.card.texts += texts as u64;
         Ok(WindowReport {

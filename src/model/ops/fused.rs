@@ -62,7 +62,7 @@ fn change(mut x: Buffer, other: &Buffer, step: impl Fn(&mut [f32], &[f32]) + Syn
 fn store_total<'a>(into: &Tensor, parts: impl Iterator<Item = &'a Vec<f32>>) -> Result<()> {
     write_values(into, |total| {
         total.fill(0.0);
-        parts.for_each(|part| total.iter_mut().zip(part).for_each(|(total, x)| *total += x));
+        parts.for_each(|part| steps::add(total, part));
         Ok(())
     })
 }
@@ -104,14 +104,14 @@ impl Operations for Fused {
             out.fill(0.0);
             let picks = above.chunks_exact(width).zip(indices);
             for (above, &index) in picks.filter(|&(_, &index)| index as usize / BAND == band) {
-                out[index as usize % BAND * width..].iter_mut().zip(above).for_each(|(sum, x)| *sum += x);
+                steps::add(&mut out[index as usize % BAND * width..], above);
             }
         });
         Ok(out)
     }
 
     fn add(&self, x: Buffer, other: &Buffer) -> Result<Buffer> {
-        change(x, other, |x, other| x.iter_mut().zip(other).for_each(|(x, other)| *x += other))
+        change(x, other, steps::add)
     }
 
     fn multiply(&self, x: Buffer, other: &Buffer) -> Result<Buffer> {
@@ -177,9 +177,9 @@ impl Operations for Fused {
                 if let Some(mask) = step.mask {
                     mask.apply(row * width, update);
                 }
+                steps::add(update, residual);
                 out.copy_from_slice(update);
-                steps::add_and_norm(out, residual, Norm { weight, bias, epsilon: step.epsilon });
-                update.iter_mut().zip(residual).for_each(|(sum, residual)| *sum += residual);
+                steps::normalise(out, Norm { weight, bias, epsilon: step.epsilon });
             });
         })?;
         Ok([update, out])
