@@ -45,7 +45,9 @@ impl DeviceEngine {
         let (mut ready, mut next) = (Vec::new(), 0);
         while next < queries.len() || !ready.is_empty() {
             let (first, mut bytes) = (next, 0);
-            while next < queries.len() && bytes < GROUP_BYTES {
+            // The device idles while the first group is tokenised.
+            let most = if first == 0 { GROUP_BYTES / 2 } else { GROUP_BYTES };
+            while next < queries.len() && bytes < most {
                 (next, bytes) = (next + 1, bytes + queries[next].text.len());
             }
             let mut split = Ok(Vec::new());

@@ -43,6 +43,10 @@ impl Options {
             let advice = "model.device is \"cuda\", but this build has no GPU support: build with `--features cuda`";
             return Err(UsageError(advice.into()));
         }
+        // A tagger would otherwise find out only when its first model arrives.
+        if self.device == DeviceChoice::Cuda {
+            self.gpu().map_err(|error| UsageError(format!("{error:#}")))?;
+        }
         self.tile().map(drop)
     }
 
