@@ -65,12 +65,9 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn measure(tagger: &Tagger, inputs: &[Input]) -> Result<Report> {
-    let mut json = Vec::new();
-    let mut serve = |batch| {
+    let serve = |batch| {
         let tagged = tagger.tag(batch)?;
-        json.clear();
-        tagging::write_results(&mut json, &tagged.results)?;
-        std::hint::black_box(&json);
+        std::hint::black_box(tagging::json_lines(tagged.results)?);
         anyhow::Ok(tagged.tokens)
     };
     let messages = inputs.len();

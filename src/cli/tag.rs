@@ -1,6 +1,6 @@
 //! `spanstream tag`: one result for each text of a file or of standard input.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -47,8 +47,8 @@ pub fn run(args: Args) -> Result<()> {
             return reading;
         }
         // What came before a bad line is still written.
-        let results = tagger.tag(&batch)?.results;
-        if !tagging::print(|out| tagging::write_results(out, &results))? {
+        let lines = tagging::json_lines(tagger.tag(&batch)?.results)?;
+        if !tagging::print(|out| lines.iter().try_for_each(|lines| out.write_all(lines)))? {
             return Ok(());
         }
         bar.inc(batch.len() as u64);

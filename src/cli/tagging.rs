@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use chrono::DateTime;
 use clap::builder::RangedU64ValueParser;
+use rayon::prelude::*;
 
 use crate::corpus::Text;
 use crate::kb::KnowledgeBase;
@@ -71,11 +72,15 @@ pub fn input(file: &str, index: usize, Text { id, text }: Text) -> Input {
     Input { source, time: DateTime::UNIX_EPOCH, text }
 }
 
-pub fn write_results(out: &mut impl Write, results: &[TagResult]) -> io::Result<()> {
-    results.iter().try_for_each(|result| {
-        serde_json::to_writer(&mut *out, result)?;
-        out.write_all(b"\n")
-    })
+/// A line for each result, written on all cores and so in several pieces.
+pub fn json_lines(results: Vec<TagResult>) -> serde_json::Result<Vec<Vec<u8>>> {
+    const RESULTS_PER_TASK: usize = 64;
+    let append = |mut lines: Vec<u8>, result: TagResult| {
+        serde_json::to_writer(&mut lines, &result)?;
+        lines.push(b'\n');
+        Ok(lines)
+    };
+    results.into_par_iter().with_min_len(RESULTS_PER_TASK).try_fold(Vec::new, append).collect()
 }
 
 /// Writes to standard output and flushes. `false` if the reader has left, as `head` does, which is no error.

@@ -8,7 +8,7 @@ use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Entry, KnowledgeBase, Trie};
-use crate::text::{Folded, words};
+use crate::text::{fold, words};
 
 pub struct Row<'a> {
     pub surface: &'a str,
@@ -40,7 +40,7 @@ impl Builder {
         ensure!(!r#type.contains(char::is_control), "the type {:?} holds a control character", r#type);
 
         let (name_start, id_start) = (self.names.len(), self.ids.len());
-        self.names.extend_from_slice(Folded::new(surface, &words, self.ignore_case).bytes());
+        self.names.extend(fold(surface, &words, self.ignore_case));
         self.ids.push_str(id);
         if !self.types.contains_key(r#type) {
             self.types.insert(r#type.into(), self.types.len());

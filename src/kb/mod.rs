@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::text::{ByteSpan, Folded, Lines, words};
+use crate::text::{ByteSpan, Lines, fold, words};
 use builder::Builder;
 use trie::Trie;
 
@@ -77,18 +77,11 @@ impl KnowledgeBase {
         if self.entries.is_empty() {
             return matches;
         }
-        let folded = Folded::new(text, words, self.ignore_case);
-        let mut first = 0;
-        while first < words.len() {
-            let Some((name, count)) = self.names.longest(folded.steps_from(first)) else {
-                first += 1;
-                continue;
-            };
-            let span = ByteSpan { start: words[first].start, end: words[first + count - 1].end };
+        self.names.find(&fold(text, words, self.ignore_case), |name, run| {
+            let span = ByteSpan { start: words[run.start].start, end: words[run.end - 1].end };
             let entries = &self.entries[self.first_entries[name]..self.first_entries[name + 1]];
             matches.push(Match { span, entries, kb: self });
-            first += count;
-        }
+        });
         matches
     }
 }

@@ -1,83 +1,141 @@
-//! The folded names as a tree with a word on each branch, all in one hash table.
+//! The folded names as a tree with a word on each branch, held in two hash tables.
 //!
-//! A name can begin only where a word does, so a text costs about one look-up for each word. An automaton over bytes
+//! A name can begin only where a word does, so a text costs one or two look-ups for each word. An automaton over bytes
 //! takes a step, and with a large list a cache miss, for each byte.
 
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use hashbrown::HashTable;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::text::Folded;
+use crate::text::{Gap, folded_words};
 
-const ROOT: u32 = 0;
-const NO_NAME: u32 = u32::MAX;
+const NONE: u32 = u32::MAX;
 
+#[derive(Default)]
 pub struct Trie {
-    /// The branches' words, end to end.
-    words: Vec<u8>,
-    branches: HashTable<Branch>,
+    /// The distinct words, end to end.
+    spellings: Vec<u8>,
+    words: HashTable<Word>,
+    /// From a name's second word on.
+    branches: HashTable<(Step, Node)>,
 }
 
-struct Branch {
-    from: u32,
-    /// The word's place in `words`. No two end at the same byte, so its end also stands for the node that it leads to.
-    word: Range<u32>,
-    /// The name that ends here.
+struct Word {
+    spelling: Range<u32>,
+    number: u32,
+    /// Where this word leads as a name's first.
+    node: Node,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    /// The name that ends here, or [`NONE`].
     name: u32,
+    /// The number by which branches from here know this node, or [`NONE`] if there are none.
+    fork: u32,
 }
 
-impl Branch {
-    fn word<'a>(&self, words: &'a [u8]) -> &'a [u8] {
-        &words[self.word.start as usize..self.word.end as usize]
+const EMPTY: Node = Node { name: NONE, fork: NONE };
+
+#[derive(Clone, Copy, PartialEq)]
+struct Step {
+    fork: u32,
+    gap_and_word: u32,
+}
+
+impl Step {
+    fn new(fork: u32, gap: Gap, word: u32) -> Self {
+        Self { fork, gap_and_word: word << 2 | gap as u32 }
+    }
+
+    fn hash(self) -> u64 {
+        xxh3_64(bytemuck::bytes_of(&[self.fork, self.gap_and_word]))
     }
 }
 
-fn hash(from: u32, word: &[u8]) -> u64 {
-    xxh3_64_with_seed(word, from.into())
+impl Word {
+    fn spelling<'a>(&self, spellings: &'a [u8]) -> &'a [u8] {
+        &spellings[self.spelling.start as usize..self.spelling.end as usize]
+    }
 }
 
 impl Trie {
-    /// `names` are [`Folded::bytes`], each once. They are numbered in this order.
+    /// `names` are folded, and each comes once. They are numbered in this order.
     pub fn new(names: &[&[u8]]) -> Result<Self> {
+        // A word takes two bytes at least, so every number fits, with two bits to spare.
         let bytes: usize = names.iter().map(|name| name.len()).sum();
-        ensure!(u32::try_from(bytes).is_ok(), "the knowledge base is too large: its names take more than 4 GiB");
-        let (mut words, mut branches) = (Vec::new(), HashTable::with_capacity(names.len()));
+        ensure!(bytes < 1 << 31, "the knowledge base is too large: its names take more than 2 GiB");
+        let mut trie = Self::default();
+        let (mut steps, mut forks) = (Vec::new(), 0);
         for (number, name) in (0..).zip(names) {
-            let (mut from, mut steps) = (ROOT, Folded::steps_of(name).peekable());
-            while let Some(word) = steps.next() {
-                let entry = branches.entry(
-                    hash(from, word),
-                    |branch: &Branch| branch.from == from && branch.word(&words) == word,
-                    |branch| hash(branch.from, branch.word(&words)),
-                );
-                let branch = entry.or_insert_with(|| {
-                    let start = words.len() as u32;
-                    words.extend_from_slice(word);
-                    Branch { from, word: start..words.len() as u32, name: NO_NAME }
-                });
-                let branch = branch.into_mut();
-                from = branch.word.end;
-                if steps.peek().is_none() {
-                    branch.name = number;
+            let mut words = folded_words(name);
+            let Some((_, first)) = words.next() else { continue };
+            steps.extend(words.map(|(gap, word)| (gap, learn(&mut trie.words, &mut trie.spellings, word).number)));
+            let mut node = &mut learn(&mut trie.words, &mut trie.spellings, first).node;
+            for (gap, word) in steps.drain(..) {
+                if node.fork == NONE {
+                    node.fork = forks;
+                    forks += 1;
                 }
+                let step = Step::new(node.fork, gap, word);
+                let branch = trie.branches.entry(step.hash(), |(other, _)| *other == step, |(other, _)| other.hash());
+                node = &mut branch.or_insert((step, EMPTY)).into_mut().1;
             }
+            node.name = number;
         }
-        Ok(Self { words, branches })
+        Ok(trie)
     }
 
-    /// The longest name that `steps` begin with: its number, and how many words it has.
-    pub fn longest<'a>(&self, steps: impl Iterator<Item = &'a [u8]>) -> Option<(usize, usize)> {
-        let (mut from, mut longest) = (ROOT, None);
-        for (word, count) in steps.zip(1..) {
-            let is_it = |branch: &Branch| branch.from == from && branch.word(&self.words) == word;
-            let Some(branch) = self.branches.find(hash(from, word), is_it) else { break };
-            if branch.name != NO_NAME {
-                longest = Some((branch.name as usize, count));
+    /// The leftmost and then longest names in a folded text: the number of each, and the indices of its words.
+    pub fn find(&self, folded: &[u8], mut found: impl FnMut(usize, Range<usize>)) {
+        let mut words = Vec::with_capacity(folded.len() / 4);
+        words.extend(
+            folded_words(folded).map(|(gap, word)| {
+                (gap, self.words.find(xxh3_64(word), |known| known.spelling(&self.spellings) == word))
+            }),
+        );
+        let mut first = 0;
+        while first < words.len() {
+            match self.longest(&words[first..]) {
+                Some((name, count)) => {
+                    found(name as usize, first..first + count);
+                    first += count;
+                }
+                None => first += 1,
             }
-            from = branch.word.end;
         }
-        longest
     }
+
+    /// The longest name that `words` begin with, and how many of them it takes.
+    fn longest(&self, words: &[(Gap, Option<&Word>)]) -> Option<(u32, usize)> {
+        let (mut node, mut count, mut longest) = (words[0].1?.node, 1, None);
+        loop {
+            if node.name != NONE {
+                longest = Some((node.name, count));
+            }
+            let Some(next) = words.get(count).and_then(|&(gap, word)| self.follow(node, gap, word?)) else {
+                return longest;
+            };
+            (node, count) = (next, count + 1);
+        }
+    }
+
+    fn follow(&self, from: Node, gap: Gap, word: &Word) -> Option<Node> {
+        let step = (from.fork != NONE).then(|| Step::new(from.fork, gap, word.number))?;
+        self.branches.find(step.hash(), |(other, _)| *other == step).map(|&(_, node)| node)
+    }
+}
+
+/// The word's entry, which is added if it is new.
+fn learn<'a>(words: &'a mut HashTable<Word>, spellings: &mut Vec<u8>, word: &[u8]) -> &'a mut Word {
+    let number = words.len() as u32;
+    let is_it = |known: &Word| known.spelling(spellings) == word;
+    let entry = words.entry(xxh3_64(word), is_it, |known| xxh3_64(known.spelling(spellings))).or_insert_with(|| {
+        let start = spellings.len() as u32;
+        spellings.extend_from_slice(word);
+        Word { spelling: start..spellings.len() as u32, number, node: EMPTY }
+    });
+    entry.into_mut()
 }

@@ -1,7 +1,6 @@
 //! Folding: spellings that a reader takes for the same become the same bytes.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
@@ -33,76 +32,70 @@ fn caseless(word: &str) -> String {
     letters.filter(|&c| (std::mem::replace(&mut previous, c), c) != ('i', '\u{307}')).nfkc().collect()
 }
 
-/// A text's folded words with their edges marked. Names are folded in the same way.
-///
-/// A run of words is read in steps: the first word, and then each further one together with the gap before it.
-pub struct Folded {
-    bytes: Vec<u8>,
-    /// Each word's place in `bytes`, with its closing edge. Words that touch share an edge.
-    words: Vec<Range<usize>>,
+/// What counts of the space before a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    None,
+    Space,
+    Paragraph,
 }
 
-impl Folded {
-    pub fn new(text: &str, spans: &[ByteSpan], ignore_case: bool) -> Self {
-        let mut bytes = Vec::with_capacity(text.len() + 2 * spans.len());
-        let mut words = Vec::with_capacity(spans.len());
-        let (mut previous, all_ascii) = (None, text.is_ascii());
-        for &span in spans {
-            match previous.replace(span).map(|previous| gap(text, previous, span)) {
-                None => bytes.push(EDGE),
-                Some(Some(gap)) => bytes.extend_from_slice(&[gap, EDGE]),
-                Some(None) => {}
-            }
-            let (start, word) = (bytes.len(), span.of(text));
-            if all_ascii || word.is_ascii() {
-                bytes.extend_from_slice(word.as_bytes());
-            } else {
-                bytes.extend_from_slice(if ignore_case { caseless(word).into() } else { readable(word) }.as_bytes());
-            }
-            bytes.push(EDGE);
-            words.push(start..bytes.len());
+/// A text's folded words with their edges and gaps marked. Words that touch share an edge.
+pub fn fold(text: &str, words: &[ByteSpan], ignore_case: bool) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len() + 2 * words.len());
+    let (mut previous, all_ascii) = (None, text.is_ascii());
+    for &span in words {
+        match previous.replace(span).map(|previous| gap(text, previous, span)) {
+            None => bytes.push(EDGE),
+            Some(Gap::None) => {}
+            Some(Gap::Space) => bytes.extend_from_slice(&[b' ', EDGE]),
+            Some(Gap::Paragraph) => bytes.extend_from_slice(&[b'\n', EDGE]),
         }
-        if ignore_case {
-            bytes.make_ascii_lowercase();
+        let word = span.of(text);
+        if all_ascii || word.is_ascii() {
+            bytes.extend_from_slice(word.as_bytes());
+        } else {
+            bytes.extend_from_slice(if ignore_case { caseless(word).into() } else { readable(word) }.as_bytes());
         }
-        Self { bytes, words }
+        bytes.push(EDGE);
     }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    if ignore_case {
+        bytes.make_ascii_lowercase();
     }
-
-    /// The steps from the word with this index to the text's end.
-    pub fn steps_from(&self, first: usize) -> impl Iterator<Item = &[u8]> {
-        let mut start = self.words[first].start;
-        self.words[first..].iter().map(move |word| &self.bytes[std::mem::replace(&mut start, word.end)..word.end])
-    }
-
-    /// All the steps in what [`Self::bytes`] gave.
-    pub fn steps_of(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-        let mut rest = bytes.get(1..).unwrap_or_default();
-        std::iter::from_fn(move || {
-            let gap = if matches!(rest, [b' ' | b'\n', EDGE, ..]) { 2 } else { 0 };
-            let edge = gap + rest[gap..].iter().position(|&byte| byte == EDGE)?;
-            rest.split_off(..=edge)
-        })
-    }
+    bytes
 }
 
-/// What stands for the space between two words, if it counts.
-fn gap(text: &str, before: ByteSpan, after: ByteSpan) -> Option<u8> {
+/// Reads what [`fold`] has written: one item for each of the words that it was given.
+pub fn folded_words(folded: &[u8]) -> impl Iterator<Item = (Gap, &[u8])> {
+    let mut rest = folded.get(1..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (gap, onward) = match rest {
+            [b' ', EDGE, onward @ ..] => (Gap::Space, onward),
+            [b'\n', EDGE, onward @ ..] => (Gap::Paragraph, onward),
+            onward => (Gap::None, onward),
+        };
+        let edge = onward.iter().position(|&byte| byte == EDGE)?;
+        rest = &onward[edge + 1..];
+        Some((gap, &onward[..edge]))
+    })
+}
+
+fn gap(text: &str, before: ByteSpan, after: ByteSpan) -> Gap {
     let bytes = text.as_bytes();
     match bytes[before.end..after.start] {
-        [] => return None,
-        [b' '] if bytes[before.start].is_ascii() && bytes[after.start].is_ascii() => return Some(b' '),
+        [] => return Gap::None,
+        [b' '] if bytes[before.start].is_ascii() && bytes[after.start].is_ascii() => return Gap::Space,
         _ => {}
     }
     let between = &text[before.end..after.start];
     let unspaced = |word: ByteSpan| word.of(text).starts_with(|c| Class::of(c) == Class::Unspaced);
     if ends_paragraph(between) {
-        return Some(b'\n');
+        Gap::Paragraph
+    } else if between.contains(|c| Class::of(c) == Class::Space) && !unspaced(before) && !unspaced(after) {
+        Gap::Space
+    } else {
+        Gap::None
     }
-    (between.contains(|c| Class::of(c) == Class::Space) && !unspaced(before) && !unspaced(after)).then_some(b' ')
 }
 
 fn ends_paragraph(space: &str) -> bool {
@@ -131,11 +124,12 @@ mod tests {
     }
 
     #[test]
-    fn a_names_steps_are_those_of_the_same_words_in_a_text() {
-        for text in ["one", "Tel  Aviv-Yafo\n\n¨ 广 州", "a ¨"] {
-            let folded = Folded::new(text, &crate::text::words(text), true);
-            assert!(Folded::steps_of(folded.bytes()).eq(folded.steps_from(0)), "{text:?}");
-        }
+    fn folded_words_are_read_back_with_their_gaps() {
+        let text = "Tel  Aviv-\n\n¨ 广 州";
+        let folded = fold(text, &crate::text::words(text), true);
+        let (gaps, words): (Vec<_>, Vec<_>) = folded_words(&folded).unzip();
+        assert_eq!(words, ["tel", "aviv", "-", " \u{308}", "广", "州"].map(str::as_bytes));
+        assert_eq!(gaps, [Gap::None, Gap::Space, Gap::None, Gap::Paragraph, Gap::None, Gap::None]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
-pub use fold::{Folded, readable};
+pub use fold::{Gap, fold, folded_words, readable};
 pub use lines::Lines;
 pub use offsets::{CodePointSpan, Offsets};
 pub use words::words;
