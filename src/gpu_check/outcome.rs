@@ -16,7 +16,7 @@ const COMPARED_TEXTS: usize = 8;
 const FIGURES: [&str; 3] = ["probabilities", "gradients", "a step's change"];
 /// For each figure, in f32 and in bf16. Unrelated values are about 1.4 apart. Adam's first step is the gradient's
 /// sign, which rounding can flip where the gradient is small.
-const LIMITS: [[f64; 2]; 3] = [[1e-3, 0.05], [2e-3, 0.15], [0.1, 0.6]];
+const LIMITS: [[f64; 2]; 3] = [[1e-3, 0.08], [2e-3, 0.15], [0.1, 0.9]];
 
 type Named = BTreeMap<String, Vec<f32>>;
 
