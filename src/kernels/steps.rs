@@ -183,7 +183,7 @@ mod tests {
     use super::super::testing::{assert_close, random};
     use super::*;
 
-    // GELU, layer norm and their gradients are compared with candle's in `model::ops`.
+    // GELU, layer norm and their gradients are compared with candle's in `model::network`.
 
     #[test]
     fn rough_gelu_stays_near_the_exact_one() {

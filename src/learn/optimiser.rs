@@ -19,6 +19,7 @@ const NEW_TYPE_HANDICAP: f64 = 1.0;
 const GROUPS: [&str; 4] = [CLASS_LAYERS[0], CLASS_LAYERS[1], "head.", ""];
 
 pub struct Optimiser {
+    /// First, to be dropped before the tensors.
     pub ops: Ops,
     frozen: Weights,
     /// As the operations read them.

@@ -19,9 +19,10 @@ const CPU_BUDGET: usize = 768;
 const GROUP_BYTES: usize = 64 << 10;
 
 pub struct DeviceEngine {
+    /// First, to be dropped before the weights.
+    ops: Ops,
     shape: Shape,
     weights: Weights,
-    ops: Ops,
     /// Halved whenever the device runs out of memory.
     budget: AtomicUsize,
     /// cuBLAS has one workspace, which two threads' streams must not use at once.

@@ -69,31 +69,31 @@ impl Network<'_> {
         loss: impl FnOnce(&Tensor, &Classifier) -> Result<Tensor>,
     ) -> Result<Learned> {
         let (purpose, classifier) = (Purpose::Learning { dropout, gradients }, Classifier::learning(self, dropout)?);
-        let mut outcome = None;
         let gradient_of = |states: Tensor| {
             let states = Var::from_tensor(&states)?;
             let loss = loss(&states, &classifier)?;
             let mut found = loss.backward()?;
-            outcome = Some((loss, classifier.store_gradients(&found, gradients)?));
-            found.remove(&states).context("the loss does not depend on the spans")
+            let idle = classifier.store_gradients(&found, gradients)?;
+            Ok((found.remove(&states).context("the loss does not depend on the spans")?, (loss, idle)))
         };
-        match self.ops {
+        let (loss, idle) = match self.ops {
             Ops::Fused(ops) => forward_and_backward(Pass::new(self, ops, &purpose), batch, gradient_of)?,
             Ops::Composed(ops) => forward_and_backward(Pass::new(self, ops, &purpose), batch, gradient_of)?,
-        }
-        let (loss, idle) = outcome.context("the loss was not taken")?;
+        };
         Ok(Learned { loss: loss.to_scalar()?, idle })
     }
 }
 
-fn forward_and_backward<O: Operations>(
+/// `gradient_of` turns the spans' states into their gradient, and into something to return.
+fn forward_and_backward<O: Operations, T>(
     pass: Pass<O>,
     batch: &Batch,
-    gradient_of: impl FnOnce(Tensor) -> Result<Tensor>,
-) -> Result<()> {
+    gradient_of: impl FnOnce(Tensor) -> Result<(Tensor, T)>,
+) -> Result<T> {
     let (words, encoder) = pass.encode(batch)?;
     let head = pass.span_states(words, batch)?;
-    let of_states = pass.ops.import(&gradient_of(pass.ops.export(&head.states)?)?)?;
-    let of_words = pass.span_states_backward(of_states, head, batch)?;
-    pass.encode_backward(of_words, encoder, batch)
+    let (of_states, outcome) = gradient_of(pass.ops.export(&head.states)?)?;
+    let of_words = pass.span_states_backward(pass.ops.import(&of_states)?, head, batch)?;
+    pass.encode_backward(of_words, encoder, batch)?;
+    Ok(outcome)
 }

@@ -51,6 +51,15 @@ impl Composed {
     }
 }
 
+/// A thread can free GPU memory only once it has used the device, so an owner drops this before its tensors.
+impl Drop for Composed {
+    fn drop(&mut self) {
+        if let Err(error) = self.device.synchronize() {
+            tracing::warn!("the GPU's memory may not be freed: {error}");
+        }
+    }
+}
+
 /// The CPU has no product of `bf16`, and rounds a sum after each term. Widened, it does what a GPU does.
 pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
     if x.device().is_cpu() { x.to_dtype(DType::F32) } else { Ok(x.clone()) }

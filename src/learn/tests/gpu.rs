@@ -1,0 +1,40 @@
+//! The trainer on the GPU's path, with the CPU standing in.
+
+use super::*;
+use crate::model::DeviceChoice;
+
+#[test]
+fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Result<()> {
+    let mut world = World::new();
+    world.model_options.device = DeviceChoice::StandIn(usize::MAX);
+    let mut trainer = world.trained()?;
+    assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    let text = "Bo left Oslo by bus";
+    trainer.answer(world.example(text), answer_on(text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
+    settle(&mut trainer)?;
+    drop(trainer);
+
+    world.model_options.device = DeviceChoice::Cpu;
+    let mut trainer = world.open()?;
+    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.learn_window(&mut |_| false)?;
+    assert!(trainer.checkpoint(json!(null))?.is_some());
+    assert_eq!(world.tag("Di toured Lima today")?, ["Di/PER", "Lima/LOC"]);
+    Ok(())
+}
+
+#[test]
+fn a_step_that_runs_out_of_memory_is_halved_and_no_text_is_lost() -> Result<()> {
+    let world = World::new();
+    let lessons = vec![Lesson::from(world.example("Ada saw Oslo by bus .")); 16];
+    let learn = |memory_tokens| {
+        let model_options = model::Options { device: DeviceChoice::StandIn(memory_tokens), ..Default::default() };
+        let mut learner = Learner::new(&world.options, &model_options)?;
+        let report = learner.learn(&lessons, &mut |_| true)?;
+        anyhow::Ok((report.texts, report.spans[0].weight, learner.candidate()?.card.steps))
+    };
+    // Each text has 8 tokens.
+    assert_eq!([learn(64)?, learn(63)?, learn(20)?], [(16, 16.0, 2), (16, 16.0, 4), (16, 16.0, 8)]);
+    assert!(format!("{:#}", learn(7).unwrap_err()).contains("too little free memory"));
+    Ok(())
+}
