@@ -4,10 +4,14 @@
 //! cores and uses up the time of both. So training also waits, between its operations, while tagging is at work.
 
 use std::cell::Cell;
+use std::env;
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use crate::kernels::environment::set_variable_at_start;
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// How long a report of a backlog holds. It lapses, so a tagger that hangs on the broker holds nobody up.
@@ -20,6 +24,17 @@ static CORES: LazyLock<Cores> = LazyLock::new(|| Cores::new(LONGEST_WAIT));
 
 thread_local! {
     static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Gives every pool as many threads as the process has CPUs. Call it before the first thread starts.
+///
+/// Rayon finds that number by itself. Candle's pool, which spins, counts the host's cores unless this variable is set.
+pub fn size_pools() {
+    const THREADS: &str = "RAYON_NUM_THREADS";
+    let is_chosen = env::var(THREADS).is_ok_and(|count| count.parse::<NonZeroUsize>().is_ok());
+    if !is_chosen && let Ok(cpus) = thread::available_parallelism() {
+        set_variable_at_start(THREADS, &cpus.to_string());
+    }
 }
 
 /// Lowers this thread's priority, and makes it one of those that [`give_way`] holds back.

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,19 +14,22 @@ from harness import TIMEOUT, command, environment, sentence, wait_until
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or sets the CPU affinity")
 
 
-def output(*arguments, prefix=(), **variables):
-    line = [*prefix, *command(*arguments)]
+def output(*arguments, **variables):
+    line = command(*arguments)
     done = subprocess.run(line, env=environment(**variables), stdout=subprocess.PIPE, check=True, timeout=TIMEOUT)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def ticks(process, prefix=""):
-    """The CPU time of the threads whose name starts so."""
-    total = 0
+def threads(process):
+    """The name and the CPU time of each."""
     for thread in Path(f"/proc/{process.popen.pid}/task").iterdir():
-        name, _, fields = (thread / "stat").read_text().partition("(")[2].rpartition(")")
-        total += sum(map(int, fields.split()[11:13])) if name.startswith(prefix) else 0
-    return total
+        with suppress(FileNotFoundError, ProcessLookupError):
+            name, _, fields = (thread / "stat").read_text().partition("(")[2].rpartition(")")
+            yield name, sum(map(int, fields.split()[11:13]))
+
+
+def ticks(process, prefix=""):
+    return sum(ticks for name, ticks in threads(process) if name.startswith(prefix))
 
 
 def test_the_cache_changes_no_result_and_each_repeat_draws_its_own_list(tmp_path, trained_model):
@@ -44,12 +48,21 @@ def test_the_cache_changes_no_result_and_each_repeat_draws_its_own_list(tmp_path
 
 
 @on_linux
-def test_threads_follow_the_cpus_that_the_process_may_use(tmp_path, trained_model):
-    texts = tmp_path / "texts.txt"
-    texts.write_text(sentence(0))
-    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-    [report] = output("bench", "--json", "--model", trained_model, texts, prefix=one_cpu, RAYON_NUM_THREADS="")
-    assert report["threads"] == 1
+def test_threads_follow_the_cpus_that_the_process_may_use(pipeline):
+    pipeline.settings["trainer"]["window_texts"] = 32
+    pipeline.create("input")
+    # Long enough for candle to turn to its own pool.
+    for _ in range(32):
+        pipeline.send("input", {"text": " ".join(map(sentence, range(20)))})
+    pipeline.flush()
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        process = pipeline.start("tagger,trainer", RAYON_NUM_THREADS="")
+    finally:
+        os.sched_setaffinity(0, allowed)
+    process.wait_for_log(" answered), loss")
+    assert [name for name, _ in threads(process) if name.startswith(("trainer-", "candle"))] == ["trainer-0"]
 
 
 @on_linux

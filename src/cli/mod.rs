@@ -48,6 +48,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    crate::cores::size_pools();
     let command = Cli::parse().command;
     // The demo draws its own account of what happens.
     start_logging(if matches!(command, Command::Demo(_)) { "warn" } else { "warn,spanstream=info" });

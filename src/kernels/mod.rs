@@ -8,6 +8,7 @@ mod attend;
 pub mod attention;
 mod block;
 pub mod dropout;
+pub mod environment;
 mod float;
 mod int8;
 mod product;

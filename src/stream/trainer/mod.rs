@@ -17,7 +17,6 @@ use super::answers::{parse_answer, parse_result};
 use super::kafka::{Outgoing, Record, Rejection, Writer, topics};
 use super::{Duty, Every};
 use crate::archive::{Archive, TrainingRow};
-use crate::cores;
 use crate::learn::{Example, StoreBusy, Trainer, WindowReport};
 use crate::model::ModelStore;
 use feed::Feed;
@@ -218,10 +217,7 @@ impl Session<'_> {
 
     fn learn(&mut self) -> Result<()> {
         let began = Instant::now();
-        let report = self.trainer.learn_window(&mut |_| {
-            cores::give_way();
-            !self.duty.stopping()
-        })?;
+        let report = self.trainer.learn_window(&mut |_| !self.duty.stopping())?;
         let WindowReport { id, texts, loss, spans, .. } = &report;
         let answered = spans.iter().filter(|span| span.source == "feedback").count();
         let seconds = began.elapsed().as_secs_f32();
