@@ -1,4 +1,4 @@
-//! The two bounded queues between the thread that talks to Kafka and the thread that tags.
+//! The two bounded queues between the thread that talks to Kafka and those that tag.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -19,17 +19,34 @@ pub struct Desk {
 struct Trays {
     waiting: VecDeque<Record>,
     waiting_bytes: usize,
-    is_tagging: bool,
-    /// Even if one of these comes back, it is read again from its committed offset.
-    revoked_while_tagging: Vec<Partition>,
+    /// In the order of their taking. One that finishes early waits here for those before it.
+    begun: VecDeque<Begun>,
+    /// The number of the first in `begun`.
+    first_begun: usize,
     tagged: Vec<Outgoing>,
     tagged_bytes: usize,
     closed: bool,
 }
 
+#[derive(Default)]
+struct Begun {
+    /// Even if one of these comes back, it is read again from its committed offset.
+    revoked: Vec<Partition>,
+    finished: Option<Vec<Outgoing>>,
+    finished_bytes: usize,
+}
+
+/// Holds a batch's place in the order.
+pub struct Ticket(usize);
+
 impl Trays {
     fn has_batch(&self) -> bool {
-        !self.closed && !self.waiting.is_empty() && self.tagged_bytes < TAGGED_BYTES
+        let held_back: usize = self.begun.iter().map(|batch| batch.finished_bytes).sum();
+        !self.closed && !self.waiting.is_empty() && self.tagged_bytes + held_back < TAGGED_BYTES
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.begun.is_empty() || self.has_batch()
     }
 }
 
@@ -45,7 +62,7 @@ impl Desk {
     /// Whether more will be tagged, or has been, with no more input.
     pub fn has_work(&self) -> bool {
         let trays = self.trays();
-        trays.is_tagging || trays.has_batch() || !trays.tagged.is_empty()
+        trays.is_busy() || !trays.tagged.is_empty()
     }
 
     pub fn add(&self, records: Vec<Record>) {
@@ -64,7 +81,7 @@ impl Desk {
         trays.waiting_bytes = trays.waiting.iter().map(Record::size).sum();
         trays.tagged.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
         trays.tagged_bytes = trays.tagged.iter().map(Outgoing::size).sum();
-        trays.revoked_while_tagging.extend_from_slice(partitions);
+        trays.begun.iter_mut().for_each(|batch| batch.revoked.extend_from_slice(partitions));
         self.changed.notify_all();
     }
 
@@ -76,16 +93,16 @@ impl Desk {
 
     /// All that is tagged, in order, after giving the work in hand up to `wait` to finish.
     pub fn collect(&self, wait: Duration) -> Vec<Outgoing> {
-        let waited = self.changed.wait_timeout_while(self.trays(), wait, |trays| trays.is_tagging || trays.has_batch());
+        let waited = self.changed.wait_timeout_while(self.trays(), wait, |trays| trays.is_busy());
         let (mut trays, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        if std::mem::take(&mut trays.tagged_bytes) >= TAGGED_BYTES {
+        if std::mem::take(&mut trays.tagged_bytes) > 0 {
             self.changed.notify_all();
         }
         std::mem::take(&mut trays.tagged)
     }
 
     /// Waits for records. `plan` then says how many bytes of them to take, and for what. `None` once closed.
-    pub fn take_batch<T>(&self, plan: impl FnOnce() -> (usize, T)) -> Option<(Vec<Record>, T)> {
+    pub fn take_batch<T>(&self, plan: impl FnOnce() -> (usize, T)) -> Option<(Ticket, Vec<Record>, T)> {
         let waited = self.changed.wait_while(self.trays(), |trays| !trays.closed && !trays.has_batch());
         let mut trays = waited.unwrap_or_else(PoisonError::into_inner);
         if trays.closed {
@@ -100,17 +117,24 @@ impl Desk {
             batch.push(record);
         }
         trays.waiting_bytes -= bytes;
-        trays.is_tagging = true;
-        trays.revoked_while_tagging.clear();
-        Some((batch, purpose))
+        let ticket = Ticket(trays.first_begun + trays.begun.len());
+        trays.begun.push_back(Begun::default());
+        Some((ticket, batch, purpose))
     }
 
-    pub fn hand_back(&self, mut batch: Vec<Outgoing>) {
-        let mut trays = self.trays();
-        batch.retain(|outgoing| !trays.revoked_while_tagging.contains(&outgoing.record.partition));
-        trays.tagged_bytes += batch.iter().map(Outgoing::size).sum::<usize>();
-        trays.tagged.append(&mut batch);
-        trays.is_tagging = false;
+    pub fn hand_back(&self, Ticket(number): Ticket, batch: Vec<Outgoing>) {
+        let bytes = batch.iter().map(Outgoing::size).sum();
+        let trays = &mut *self.trays();
+        let begun = &mut trays.begun[number - trays.first_begun];
+        (begun.finished, begun.finished_bytes) = (Some(batch), bytes);
+        while let Some(Begun { revoked, finished, finished_bytes }) =
+            trays.begun.pop_front_if(|next| next.finished.is_some())
+        {
+            let kept = finished.into_iter().flatten().filter(|outgoing| !revoked.contains(&outgoing.record.partition));
+            trays.tagged.extend(kept);
+            trays.tagged_bytes += finished_bytes;
+            trays.first_begun += 1;
+        }
         self.changed.notify_all();
     }
 }
@@ -130,9 +154,11 @@ mod tests {
             .collect()
     }
 
-    fn take(desk: &Desk, count: usize, result_bytes: usize) -> Vec<Outgoing> {
-        let (batch, ()) = desk.take_batch(|| (count * Record::default().size(), ())).unwrap();
-        batch.into_iter().map(|record| Outgoing::result(record, vec![0; result_bytes])).collect()
+    /// Takes a batch, and gives what hands it back.
+    fn take(desk: &Desk, count: usize, result_bytes: usize) -> impl FnOnce() {
+        let (ticket, batch, ()) = desk.take_batch(|| (count * Record::default().size(), ())).unwrap();
+        let results = batch.into_iter().map(|record| Outgoing::result(record, vec![0; result_bytes])).collect();
+        || desk.hand_back(ticket, results)
     }
 
     fn collect(desk: &Desk) -> Vec<(i32, i64)> {
@@ -143,12 +169,12 @@ mod tests {
     fn a_partition_that_leaves_and_comes_back_keeps_none_of_its_work() {
         let desk = Desk::default();
         desk.add(records(&[(0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2)]));
-        desk.hand_back(take(&desk, 2, 0));
-        let being_tagged = take(&desk, 2, 0);
+        take(&desk, 2, 0)();
+        let hand_back = take(&desk, 2, 0);
         desk.revoke(&[partition(0)]);
         desk.add(records(&[(0, 0)]));
-        desk.hand_back(being_tagged);
-        desk.hand_back(take(&desk, 9, 0));
+        hand_back();
+        take(&desk, 9, 0)();
         assert_eq!(collect(&desk), [(1, 0), (1, 1), (1, 2), (0, 0)]);
         assert_eq!((desk.waiting_bytes(), desk.has_work()), (0, false));
     }
@@ -157,9 +183,22 @@ mod tests {
     fn tagging_rests_until_a_full_tray_is_collected() {
         let desk = Desk::default();
         desk.add(records(&[(0, 0), (0, 1)]));
-        desk.hand_back(take(&desk, 1, TAGGED_BYTES));
+        take(&desk, 1, TAGGED_BYTES)();
         assert!(!desk.trays().has_batch());
         assert_eq!(collect(&desk), [(0, 0)]);
+        assert!(desk.trays().has_batch());
+    }
+
+    #[test]
+    fn a_batch_that_overtakes_keeps_its_place_and_counts_against_the_bound() {
+        let desk = Desk::default();
+        desk.add(records(&[(0, 0), (0, 1), (1, 0), (0, 2)]));
+        let hand_back = take(&desk, 1, 0);
+        take(&desk, 2, TAGGED_BYTES)();
+        assert!(collect(&desk).is_empty() && !desk.trays().has_batch());
+        desk.revoke(&[partition(1)]);
+        hand_back();
+        assert_eq!(collect(&desk), [(0, 0), (0, 1)]);
         assert!(desk.trays().has_batch());
     }
 
@@ -167,10 +206,10 @@ mod tests {
     fn closing_lets_the_batch_in_hand_finish_and_begins_no_other() {
         let desk = Desk::default();
         desk.add(records(&[(0, 0), (0, 1)]));
-        let being_tagged = take(&desk, 1, 0);
+        let hand_back = take(&desk, 1, 0);
         desk.close();
         assert!(desk.has_work());
-        desk.hand_back(being_tagged);
+        hand_back();
         assert!(desk.take_batch(|| (1, ())).is_none());
         assert_eq!((collect(&desk), desk.has_work()), (vec![(0, 0)], false));
     }

@@ -1,4 +1,4 @@
-//! Tags one batch after another on its own thread.
+//! Tags the batches on the desk, on threads of its own.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
@@ -19,27 +19,31 @@ use crate::stream::kafka::{Outgoing, Record, Rejection};
 use crate::stream::spawn;
 use crate::tag::{CachedModel, Input, Tagger};
 
+/// Batches in hand at once. The second takes the cores that the first leaves idle, so a short text need not wait
+/// for a long one to finish before it starts.
+const LANES: usize = 2;
 /// With fewer records than this, handing them to another core costs more than it saves.
 const RECORDS_PER_TASK: usize = 128;
 
 pub struct Worker {
     pub desk: Arc<Desk>,
-    thread: Option<JoinHandle<Result<()>>>,
+    lanes: Vec<JoinHandle<Result<()>>>,
 }
 
 impl Worker {
     pub fn start(tagger: Arc<Tagger>, settings: Arc<Settings>) -> Result<Self> {
-        let desk = Arc::new(Desk::default());
-        let shared = desk.clone();
-        Ok(Self { desk, thread: Some(spawn("tagging", move || work(&shared, &tagger, &settings.input))?) })
+        let mut worker = Self { desk: Arc::default(), lanes: Vec::new() };
+        for _ in 0..LANES {
+            let (desk, tagger, settings) = (worker.desk.clone(), tagger.clone(), settings.clone());
+            worker.lanes.push(spawn("tagging", move || work(&desk, &tagger, &settings.input))?);
+        }
+        Ok(worker)
     }
 
-    /// The error that has ended the thread, if one has.
+    /// The error that has ended a thread, if one has.
     pub fn check(&mut self) -> Result<()> {
-        match self.thread.take_if(|thread| thread.is_finished()) {
-            Some(thread) => thread.join().map_err(|_| anyhow!("the tagging thread crashed"))?,
-            None => Ok(()),
-        }
+        let mut ended = self.lanes.extract_if(.., |lane| lane.is_finished());
+        ended.try_for_each(|lane| lane.join().map_err(|_| anyhow!("a tagging thread crashed"))?)
     }
 }
 
@@ -51,14 +55,14 @@ impl Drop for Worker {
 
 fn work(desk: &Desk, tagger: &Tagger, settings: &settings::Input) -> Result<()> {
     let mut pace = Pace::new();
-    while let Some((batch, model)) = desk.take_batch(|| {
+    while let Some((ticket, batch, model)) = desk.take_batch(|| {
         let model = tagger.model();
         (pace.batch_bytes(model.as_deref().map(CachedModel::version)), model)
     }) {
         let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
         let (outgoing, worked) = cores::tagging(|| tag_batch(tagger, model.as_deref(), settings, batch))?;
         pace.note(bytes * worked / count, began.elapsed());
-        desk.hand_back(outgoing);
+        desk.hand_back(ticket, outgoing);
     }
     Ok(())
 }
