@@ -16,8 +16,8 @@ use crate::records::{Source, TagResult};
 use crate::settings::{Settings, UsageError};
 use crate::tag::{Input, Options, Tagger};
 
-/// Texts handed to the tagger at once: enough for the model to fill every core.
-pub const BATCH_TEXTS: usize = 512;
+/// Texts handed to the tagger at once: enough to fill every core, or to keep a GPU busy while more are tokenised.
+pub const BATCH_TEXTS: usize = if cfg!(feature = "cuda") { 8192 } else { 512 };
 
 #[derive(clap::Args)]
 pub struct TaggerFlags {
