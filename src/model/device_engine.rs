@@ -8,7 +8,7 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use super::passages::Splitter;
-use super::serving::LEAST_REPORTED;
+use super::serving::SURELY_NO_ENTITY;
 use super::shape::Shape;
 use super::{Batch, NO_ENTITY, Network, Ops, Passage, Query, Scored, ScoredSpan, Weights};
 
@@ -89,14 +89,14 @@ impl DeviceEngine {
         passages.iter().for_each(|(_, passage)| batch.push(passage, passage.spans()));
         let logits = Network { shape: &self.shape, weights: &self.weights, ops: &self.ops }.logits(&batch)?;
         let probabilities = candle_nn::ops::softmax_last_dim(&logits)?;
-        let is_likely = probabilities.narrow(1, NO_ENTITY, 1)?.le(1.0 - LEAST_REPORTED)?.flatten_all()?;
+        let is_unlikely = probabilities.narrow(1, NO_ENTITY, 1)?.gt(SURELY_NO_ENTITY)?.flatten_all()?;
 
         let spans = passages.iter().flat_map(|(query, one)| one.spans().map(move |span| (*query, one.bytes(span))));
         let (rows, reported): (Vec<u32>, Vec<_>) = (0..)
             .zip(spans)
-            .zip(is_likely.to_vec1::<u8>()?)
-            .filter(|((_, (query, span)), is_likely)| {
-                *is_likely != 0 || queries[*query].wanted.binary_search(span).is_ok()
+            .zip(is_unlikely.to_vec1::<u8>()?)
+            .filter(|((_, (query, span)), is_unlikely)| {
+                *is_unlikely == 0 || queries[*query].wanted.binary_search(span).is_ok()
             })
             .map(|(numbered, _)| numbered)
             .unzip();
@@ -159,7 +159,7 @@ mod tests {
             let served = on_stand_in(&model, Precision::Int8, usize::MAX)?;
             let all = score_all(&served, &[text])?.remove(0).spans;
             let (likely, unlikely): (Vec<_>, Vec<_>) =
-                all.iter().partition(|span| span.probabilities.iter().sum::<f32>() >= LEAST_REPORTED);
+                all.iter().partition(|span| span.probabilities.iter().sum::<f32>() >= 1.0 - SURELY_NO_ENTITY);
             assert_eq!(!likely.is_empty(), some_are_likely);
             for wanted in [&[][..], &[unlikely[1].span]] {
                 let mut expected: Vec<_> = likely.iter().map(|span| span.span).chain(wanted.iter().copied()).collect();

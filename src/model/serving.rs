@@ -13,8 +13,8 @@ use crate::kernels::steps;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
 const CORE_BUDGET: usize = 288;
-/// Spans less likely than this to be entities are reported only when wanted.
-pub(super) const LEAST_REPORTED: f32 = 0.1;
+/// A span likelier than this to be no entity is reported only when wanted. A NaN is not, so it comes to light.
+pub(super) const SURELY_NO_ENTITY: f32 = 0.9;
 
 pub struct Model {
     version: String,
@@ -59,7 +59,8 @@ impl Model {
             let spans = passage.spans().map(|span| passage.bytes(span)).zip(rows.by_ref());
             spans
                 .filter(|(span, row)| {
-                    1.0 - row[NO_ENTITY] >= LEAST_REPORTED || queries[*query].wanted.binary_search(span).is_ok()
+                    let is_unlikely = row[NO_ENTITY] > SURELY_NO_ENTITY;
+                    !is_unlikely || queries[*query].wanted.binary_search(span).is_ok()
                 })
                 .map(|(span, row)| ScoredSpan { span, probabilities: row[NO_ENTITY + 1..].to_vec() })
                 .collect()

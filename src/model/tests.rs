@@ -83,6 +83,17 @@ fn int8_stays_close_to_f32() -> Result<()> {
 }
 
 #[test]
+fn a_score_that_is_not_a_number_is_reported_and_not_taken_for_no_entity() -> Result<()> {
+    let mut snapshot = snapshot()?;
+    snapshot.weights.insert("layers.0.up.bias", (snapshot.weights.get("layers.0.up.bias")? * f64::NAN)?);
+    for precision in [Precision::Int8, Precision::F32] {
+        let scores = probabilities(&serve(&snapshot, precision)?.score(&[Query { text: TEXTS[0], wanted: &[] }])?);
+        assert!(!scores.is_empty() && scores.iter().all(|score| score.is_nan()), "{precision:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_result_does_not_depend_on_the_rest_of_its_batch() -> Result<()> {
     let long = "many words here ".repeat(50);
     for precision in [Precision::Int8, Precision::F32] {

@@ -93,7 +93,7 @@ impl ByteTile {
             let first_column = GROUP - self.columns;
             for (group, weights) in weights.chunks_exact_mut(WEIGHT_CELLS * self.columns).enumerate() {
                 let case = |index: usize| &cases[(first_case + index) % cases.len()];
-                for row in 0..ROWS {
+                for (row, expected) in expected.iter_mut().enumerate() {
                     let bytes = bytemuck::cast_mut(&mut inputs[group].levels[row]);
                     levels::of_inputs(case(row), &[0.0; GROUP], &[1.0; GROUP], self.zero(), bytes);
                     let bytes = bytes.map(|byte| byte.wrapping_sub(self.zero()) as i8);
@@ -102,7 +102,7 @@ impl ByteTile {
                         let (levels, step) = (levels::of_weights(case(column + 8 * group)).0, (1 + column % 7) as f32);
                         self.pack((levels, step), column, weights);
                         let sum: i32 = bytes.iter().zip(levels).map(|(&x, w)| i32::from(x) * i32::from(w)).sum();
-                        expected[row][first_column + column] += sum as f32 * step * inputs[group].steps[row];
+                        expected[first_column + column] += sum as f32 * step * inputs[group].steps[row];
                     }
                 }
             }

@@ -48,7 +48,7 @@ impl<O: Operations> Pass<'_, O> {
             tape.layers.extend(self.learns(&format!("layers.{number}.qkv")).then_some(layer));
             x = output;
         }
-        Ok((if self.shape.layers == 0 { ops.pick(&x, &batch.starts)? } else { x }, tape))
+        Ok((x, tape))
     }
 
     pub fn encode_backward(&self, mut above: O::Rows, mut tape: Tape<O>, batch: &Batch) -> Result<()> {
