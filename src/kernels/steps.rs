@@ -26,13 +26,12 @@ pub(super) fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f3
     a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).chain(sums).sum()
 }
 
-/// The least and the greatest value. Comparing them as integers vectorises, and does not skip a NaN.
+/// Comparing values as integers vectorises.
 #[inline(always)]
-pub(super) fn extremes(values: &[f32]) -> (f32, f32) {
+fn greatest(values: &[f32]) -> f32 {
     let flip_negative = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
-    let ordered = values.iter().map(|x| flip_negative(x.to_bits() as i32));
-    let (least, most) = ordered.fold((i32::MAX, i32::MIN), |(least, most), x| (least.min(x), most.max(x)));
-    (f32::from_bits(flip_negative(least) as u32), f32::from_bits(flip_negative(most) as u32))
+    let most = values.iter().map(|x| flip_negative(x.to_bits() as i32)).fold(i32::MIN, i32::max);
+    f32::from_bits(flip_negative(most) as u32)
 }
 
 /// `eˣ` for `x ≤ 0`, as a power of two times the series of the remainder. It stays clear of slow subnormal numbers.
@@ -101,7 +100,7 @@ pub fn add_and_tanh(x: &mut [f32], a: &[f32], b: &[f32], c: &[f32]) {
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn softmax(rows: &mut [f32], width: usize) {
     for row in rows.chunks_exact_mut(width) {
-        let (_, most) = extremes(row);
+        let most = greatest(row);
         row.iter_mut().for_each(|x| *x -= most);
     }
     // One run over all rows, since each is too short to fill the vectors.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use anyhow::Result;
 
 use super::Lesson;
-use crate::model::{Definition, Passage, Query, Scorer, keep_best};
+use crate::model::{Batch, Definition, Query, Scorer, keep_best};
 
 const PROBE_TEXTS: usize = 128;
 const PROBE_BYTES: usize = 32 << 10;
@@ -34,10 +34,12 @@ impl Probe {
     }
 
     /// Typical input, to measure the int8 layers' ranges on.
-    pub fn passages(&self, definition: &Definition) -> Result<Vec<Passage>> {
+    pub fn batch(&self, definition: &Definition) -> Result<Batch> {
         let passages: Vec<_> =
             self.0.iter().map(|lesson| definition.split(&lesson.example.text)).collect::<Result<_>>()?;
-        Ok(passages.into_iter().flatten().take(PROFILE_PASSAGES).collect())
+        let mut batch = Batch::default();
+        passages.iter().flatten().take(PROFILE_PASSAGES).for_each(|passage| batch.push(passage, passage.spans()));
+        Ok(batch)
     }
 
     /// F1 of the model alone against the labels and picks, from 0 to 100.

@@ -13,7 +13,9 @@ use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::santa::Memory;
 use super::targets::Exercise;
 use super::{Lesson, Options, UsedSpan, objective};
-use crate::model::{self, Batch, Card, Definition, Dropout, Gate, Model, Network, Passage, Snapshot, Weights};
+use crate::model::{
+    self, Batch, Card, Definition, DeviceChoice, Dropout, Gate, Model, Network, Ops, Snapshot, Weights,
+};
 
 /// A batch of long texts ends here, which bounds a step's memory.
 const CPU_BATCH_TOKENS: usize = 2048;
@@ -216,31 +218,28 @@ impl Learner {
     /// The averaged model, ready to serve, with the gate's verdict in its card. Write it before learning more.
     pub fn candidate(&self) -> Result<Snapshot> {
         ensure!(!self.probe.is_empty(), "there is nothing to learn from: no text has a labelled entity");
-        let mut weights = self.optimiser.average()?;
-        weights.0.extend(self.profile()?.0);
-        let agreement =
-            self.probe.agreement(&Model::new(String::new(), &self.definition, &weights, &self.model_options)?)?;
-        let gate = Some(Gate { agreement, passed: agreement >= self.options.min_agreement });
-        Ok(Snapshot { definition: self.definition.clone(), weights, card: Card { gate, ..self.card.clone() } })
+        let average = self.optimiser.average()?;
+        let on_device =
+            || self.judge(&average, &self.optimiser.placed_average()?, &self.optimiser.ops, &self.model_options);
+        match on_device() {
+            // A second model may not fit beside the trainer's, and nothing that was learned may be lost for that.
+            Err(error) if model::is_out_of_memory(&error) => {
+                tracing::warn!("the GPU ran out of memory, so the new model is judged on the CPU");
+                let on_cpu = model::Options { device: DeviceChoice::Cpu, ..self.model_options.clone() };
+                self.judge(&average, &average, &on_cpu.training_ops()?, &on_cpu)
+            }
+            judged => judged,
+        }
     }
 
-    fn profile(&self) -> Result<Weights> {
-        let (ops, mut passages) = (&self.optimiser.ops, self.probe.passages(&self.definition)?);
-        let network = Network { shape: &self.definition.shape, weights: &self.optimiser.placed_average()?, ops };
-        loop {
-            let mut batch = Batch::default();
-            passages.iter().for_each(|passage| batch.push(passage, passage.spans()));
-            match network.profile(&batch) {
-                Ok(profile) => {
-                    ops.rest();
-                    return Ok(profile);
-                }
-                Err(error) => {
-                    let budget = ops.halve(error, passages.iter().map(Passage::tokens))?;
-                    passages.truncate(ops.fitting(passages.iter().map(Passage::tokens), budget));
-                }
-            }
-        }
+    /// `placed` is `average` as `ops` reads it.
+    fn judge(&self, average: &Weights, placed: &Weights, ops: &Ops, options: &model::Options) -> Result<Snapshot> {
+        let (network, mut weights) = (Network { shape: &self.definition.shape, weights: placed, ops }, average.clone());
+        weights.0.extend(network.profile(&self.probe.batch(&self.definition)?)?.0);
+        ops.rest();
+        let agreement = self.probe.agreement(&Model::new(String::new(), &self.definition, &weights, options)?)?;
+        let gate = Some(Gate { agreement, passed: agreement >= self.options.min_agreement });
+        Ok(Snapshot { definition: self.definition.clone(), weights, card: Card { gate, ..self.card.clone() } })
     }
 }
 

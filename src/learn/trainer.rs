@@ -128,7 +128,7 @@ impl Trainer {
         self.adopt_import()?;
         let version = if self.unsaved_weights && self.learner.has_candidate() { self.publish()? } else { None };
         self.state.position = position;
-        self.folder.write(&mut self.state, self.unsaved_weights.then_some(&self.learner))?;
+        self.threads.install(|| self.folder.write(&mut self.state, self.unsaved_weights.then_some(&self.learner)))?;
         (self.unsaved_input, self.unsaved_weights, self.last_checkpoint) = (false, false, Instant::now());
         Ok(version)
     }
@@ -146,7 +146,7 @@ impl Trainer {
         if self.unadopted_import()?.is_some() {
             return Ok(None);
         }
-        let version = self.store.publish(&candidate)?;
+        let version = self.threads.install(|| self.store.publish(&candidate))?;
         self.has_published = true;
         self.store.prune(self.options.keep_versions)?;
         Ok(Some(version))

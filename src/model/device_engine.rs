@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use candle_core::Tensor;
-use rayon::prelude::*;
 
-use super::passages::Splitter;
+use super::passages::{Numbered, Splitter};
 use super::serving::SURELY_NO_ENTITY;
 use super::shape::Shape;
-use super::{Batch, NO_ENTITY, Network, Ops, Passage, Query, Scored, ScoredSpan, Weights};
+use super::{Batch, NO_ENTITY, Network, Ops, Query, Scored, ScoredSpan, Weights};
+use crate::cores;
 
 /// Tokens in a batch, with padding.
 const GPU_BUDGET: usize = 16_384;
@@ -23,21 +23,22 @@ pub struct DeviceEngine {
     ops: Ops,
     shape: Shape,
     weights: Weights,
-    /// Halved whenever the device runs out of memory.
+    /// Halved whenever the device runs out of memory. It grows back slowly, since the lack may have been a passing one.
     budget: AtomicUsize,
     /// cuBLAS has one workspace, which two threads' streams must not use at once.
     turn: Mutex<()>,
 }
 
-/// A passage, with the index of its query.
-type Numbered = (usize, Passage);
+fn full_budget(ops: &Ops) -> usize {
+    if ops.pads() { GPU_BUDGET } else { CPU_BUDGET }
+}
 
 impl DeviceEngine {
     pub fn new(shape: &Shape, weights: &Weights, ops: Ops) -> Result<Self> {
         let place = |(name, _): (String, _)| anyhow::Ok((name.clone(), ops.place(weights.get(&name)?)?));
         let weights = Weights(shape.tensors(0).into_iter().map(place).collect::<Result<_>>()?);
         ops.device().synchronize()?;
-        let budget = AtomicUsize::new(if ops.pads() { GPU_BUDGET } else { CPU_BUDGET });
+        let budget = AtomicUsize::new(full_budget(&ops));
         Ok(Self { shape: shape.clone(), weights, ops, budget, turn: Mutex::default() })
     }
 
@@ -66,17 +67,19 @@ impl DeviceEngine {
     fn score_group(&self, mut passages: &[Numbered], queries: &[Query], results: &mut [Scored]) -> Result<()> {
         let tokens = |(_, passage): &Numbered| passage.tokens();
         while !passages.is_empty() {
-            let count = self.ops.fitting(passages.iter().map(tokens), self.budget.load(Ordering::Relaxed));
-            let (batch, rest) = passages.split_at(count);
+            cores::give_way();
             let _turn = self.ops.device().is_cuda().then(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let budget = self.budget.load(Ordering::Relaxed);
+            let (batch, rest) = passages.split_at(self.ops.fitting(passages.iter().map(tokens), budget));
             match self.score_batch(batch, queries) {
                 Ok(spans) => {
                     spans.into_iter().for_each(|(query, span)| results[query].spans.push(span));
                     batch.iter().for_each(|(query, passage)| results[*query].tokens += passage.owned_tokens());
                     passages = rest;
+                    self.budget.store(full_budget(&self.ops).min(budget + budget.div_ceil(64)), Ordering::Relaxed);
                 }
                 Err(error) => {
-                    self.budget.fetch_min(self.ops.halve(error, batch.iter().map(tokens))?, Ordering::Relaxed);
+                    self.budget.store(self.ops.halve(error, batch.iter().map(tokens))?, Ordering::Relaxed);
                 }
             }
         }
@@ -114,9 +117,7 @@ impl DeviceEngine {
 
 /// The passages of `queries`, which are numbered from `first`, shortest first.
 fn split_and_sort(splitter: &Splitter, queries: &[Query], first: usize) -> Result<Vec<Numbered>> {
-    let split: Vec<_> = queries.par_iter().map(|query| splitter.split(query.text)).collect::<Result<_>>()?;
-    let numbered = split.into_iter().zip(first..).flat_map(|(all, query)| all.into_iter().map(move |one| (query, one)));
-    let mut passages: Vec<Numbered> = numbered.collect();
+    let mut passages = splitter.split_all(queries, first)?;
     passages.sort_by_key(|(_, passage)| passage.tokens());
     Ok(passages)
 }
@@ -126,6 +127,7 @@ mod tests {
     use super::*;
     use crate::kernels::testing::assert_close;
     use crate::model::options::{DeviceChoice, Precision};
+    use crate::model::testing::stand_in;
     use crate::model::tests::{TEXTS, probabilities, score_all, serve, snapshot};
     use crate::model::{Model, Options, Scorer, Snapshot};
 
@@ -172,6 +174,17 @@ mod tests {
     }
 
     #[test]
+    fn a_halved_budget_grows_back() -> Result<()> {
+        let (model, query) = (snapshot()?, || Query { text: TEXTS[1], wanted: &[] });
+        let engine = DeviceEngine::new(&model.definition.shape, &model.weights, stand_in(false, 7))?;
+        engine.score(&model.definition.splitter, &[query(), query()])?;
+        let halved = engine.budget.load(Ordering::Relaxed);
+        engine.score(&model.definition.splitter, &[query()])?;
+        assert!(halved < 16 && engine.budget.load(Ordering::Relaxed) > halved, "{halved}");
+        Ok(())
+    }
+
+    #[test]
     fn a_text_that_does_not_fit_alone_is_an_error() -> Result<()> {
         let error = score_all(&on_stand_in(&snapshot()?, Precision::Int8, 10)?, &TEXTS).unwrap_err();
         assert!(format!("{error:#}").contains("too little free memory"), "{error:#}");
@@ -180,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_batchs_padding_counts_against_the_budget_where_there_is_any() {
-        let (padding, packing) = (crate::model::testing::stand_in(true, 0), Ops::fused(crate::kernels::Products::F32));
+        let (padding, packing) = (stand_in(true, 0), Ops::fused(crate::kernels::Products::F32));
         let lengths = [2, 7, 8, 9, 3];
         assert_eq!([padding, packing].map(|ops| ops.fitting(lengths.into_iter(), 32)), [3, 5]);
     }

@@ -8,6 +8,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::shape::Shape;
 use super::{Batch, CLASS_LAYERS, WeightSource};
+use crate::cores;
 use crate::kernels::steps::{self, Norm};
 use crate::kernels::{ByteTile, InputProfile, Int8Linear, Int8Rows, Matrix, multiply_f32};
 
@@ -88,6 +89,7 @@ impl FastNetwork {
         let values = |name: &str, part: &str| weights.values(&format!("{name}.{part}"));
         let affine = |name: &str| anyhow::Ok(Affine { weight: values(name, "weight")?, bias: values(name, "bias")? });
         let linear = |name: &str| {
+            cores::give_way();
             let profile =
                 InputProfile { mean: &values(name, "input_mean")?, deviation: &values(name, "input_deviation")? };
             anyhow::Ok(Int8Linear::new(tile, &values(name, "weight")?, &values(name, "bias")?, &profile))

@@ -39,7 +39,7 @@ fn try_out(device: &Device, dtype: DType) -> Result<()> {
     Ok(())
 }
 
-fn is_out_of_memory(error: &anyhow::Error) -> bool {
+pub fn is_out_of_memory(error: &anyhow::Error) -> bool {
     let message = format!("{error:#}");
     OUT_OF_MEMORY.iter().any(|name| message.contains(name))
 }
@@ -54,7 +54,7 @@ impl Ops {
         // What the batch held is only free once the device has caught up.
         self.device().synchronize()?;
         if lengths.len() <= 1 {
-            return Err(error.context("the GPU has too little free memory for even one text"));
+            return Err(error.context("the GPU has too little free memory for the model and even one text"));
         }
         let budget = self.running_sizes(lengths).last().unwrap_or(0) / 2;
         tracing::warn!("the GPU ran out of memory, so batches are halved to {budget} tokens");

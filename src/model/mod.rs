@@ -23,6 +23,7 @@ mod tests;
 mod weights;
 
 pub use files::{Card, Definition, Gate, Snapshot};
+pub use gpu::is_out_of_memory;
 pub use hub::fetch_encoder;
 pub use network::{Classifier, Dropout, Network};
 pub use ops::Ops;

@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rayon::prelude::*;
 use tokenizers::Tokenizer;
 
+use super::Query;
 use super::shape::Shape;
 use crate::text::{self, ByteSpan};
 
@@ -71,6 +73,9 @@ impl Passage {
         (self.owned.contains(&first) && fits).then_some(WordSpan { first, last })
     }
 }
+
+/// A passage, with the index of its query.
+pub(super) type Numbered = (usize, Passage);
 
 /// Passages laid end to end, with no padding.
 #[derive(Default)]
@@ -144,6 +149,16 @@ impl Splitter {
             Passage { tokens, words: words[range].to_vec(), starts, owned, max_span_words: self.max_span_words }
         };
         Ok(windows(&lengths, self.room, self.max_span_words).into_iter().map(passage).collect())
+    }
+
+    /// Works on all cores. The queries are numbered from `first`.
+    pub(super) fn split_all(&self, queries: &[Query], first: usize) -> Result<Vec<Numbered>> {
+        let split: Vec<_> = queries.par_iter().map(|query| self.split(query.text)).collect::<Result<_>>()?;
+        Ok(split
+            .into_iter()
+            .zip(first..)
+            .flat_map(|(all, query)| all.into_iter().map(move |one| (query, one)))
+            .collect())
     }
 
     fn pieces(&self, word: &str) -> Result<Arc<[u32]>> {

@@ -7,8 +7,9 @@ use rayon::prelude::*;
 
 use super::device_engine::DeviceEngine;
 use super::fast::FastNetwork;
-use super::passages::Splitter;
-use super::{Batch, Definition, NO_ENTITY, Options, Passage, Query, Scored, ScoredSpan, Scorer, WeightSource};
+use super::passages::{Numbered, Splitter};
+use super::{Batch, Definition, NO_ENTITY, Options, Query, Scored, ScoredSpan, Scorer, WeightSource};
+use crate::cores;
 use crate::kernels::steps;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
@@ -43,19 +44,16 @@ impl Model {
     }
 
     /// The spans to report of each passage, which comes with the index of its query.
-    fn score_batch(
-        &self,
-        network: &FastNetwork,
-        passages: &[(usize, Passage)],
-        queries: &[Query],
-    ) -> Vec<Vec<ScoredSpan>> {
+    fn score_batch(&self, network: &FastNetwork, passages: &[Numbered], queries: &[Query]) -> Vec<Vec<ScoredSpan>> {
+        // The gate scores on the trainer's threads.
+        cores::give_way();
         let mut batch = Batch::default();
         passages.iter().for_each(|(_, passage)| batch.push(passage, passage.spans()));
         let mut scores = network.logits(&batch);
         let classes = self.types.len() + 1;
         steps::softmax(&mut scores, classes);
         let mut rows = scores.chunks_exact(classes);
-        let report = |(query, passage): &(usize, Passage)| {
+        let report = |(query, passage): &Numbered| {
             let spans = passage.spans().map(|span| passage.bytes(span)).zip(rows.by_ref());
             spans
                 .filter(|(span, row)| {
@@ -98,11 +96,8 @@ impl Scorer for Model {
             Engine::Int8(network) => network,
             Engine::Device(engine) => return engine.score(&self.splitter, queries),
         };
-        let split: Vec<_> = queries.par_iter().map(|query| self.splitter.split(query.text)).collect::<Result<_>>()?;
-        let numbered =
-            split.into_iter().enumerate().flat_map(|(query, all)| all.into_iter().map(move |one| (query, one)));
-        let passages: Vec<(usize, Passage)> = numbered.collect();
-        let tokens = |(_, passage): &(usize, Passage)| passage.tokens();
+        let passages = self.splitter.split_all(queries, 0)?;
+        let tokens = |(_, passage): &Numbered| passage.tokens();
         let batches = fill_batches(&passages, tokens, CORE_BUDGET, rayon::current_num_threads());
         let score = |batch| self.score_batch(network, batch, queries);
         let scored: Vec<_> = batches.into_par_iter().with_max_len(1).map(score).collect();

@@ -144,6 +144,7 @@ mod tests {
         weights.insert("large", Tensor::from_vec(large.clone(), (2, PIECE_VALUES + 3), &Device::Cpu)?);
         weights.insert("small", Tensor::new(&[1.5_f32], &Device::Cpu)?);
         let file = WeightsFile::open(&path, &weights.write(&path)?)?;
+        assert!(fs::read(&path)? == safetensors::serialize(&weights.0, None)?, "the crate writes other bytes");
         fs::remove_file(&path)?;
         assert_eq!((file.values("small")?, file.dimensions("large")?), (vec![1.5], &[2, PIECE_VALUES + 3][..]));
         assert_eq!(file.whole()?.values("large")?, large);

@@ -7,9 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Storage, Tensor};
-use xxhash_rust::xxh3::xxh3_64;
+use safetensors::tensor::{Metadata, TensorInfo, View};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use crate::durable;
+use crate::{cores, durable};
+
+const WRITE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
 pub struct Weights(pub BTreeMap<String, Tensor>);
@@ -33,11 +36,33 @@ impl Weights {
         self.0.len()
     }
 
-    /// Writes a safetensors file, and returns its checksum.
+    /// Writes a safetensors file, and returns its checksum. One tensor is copied at a time, and tagging may come between.
     pub fn write(&self, path: &Path) -> Result<String> {
-        let bytes = safetensors::serialize(&self.0, None)?;
-        durable::replace(path, |file| Ok(file.write_all(&bytes)?))?;
-        Ok(checksum(&bytes))
+        let (header, mut checksum) = (self.header()?, Xxh3::new());
+        durable::replace(path, |file| {
+            let mut write = |bytes: &[u8]| {
+                cores::give_way();
+                checksum.update(bytes);
+                file.write_all(bytes)
+            };
+            write(&(header.len() as u64).to_le_bytes())?;
+            write(&header)?;
+            Ok(self.0.values().try_for_each(|tensor| tensor.data().chunks(WRITE_BYTES).try_for_each(&mut write))?)
+        })?;
+        Ok(checksum_text(checksum.digest()))
+    }
+
+    fn header(&self) -> Result<Vec<u8>> {
+        let mut end = 0;
+        let entries = self.0.iter().map(|(name, tensor)| {
+            let data_offsets = (end, end + tensor.data_len());
+            end = data_offsets.1;
+            (name.clone(), TensorInfo { dtype: View::dtype(tensor), shape: tensor.dims().to_vec(), data_offsets })
+        });
+        let mut header = serde_json::to_vec(&Metadata::new(None, entries.collect())?)?;
+        // So that a reader which maps the file finds the values aligned.
+        header.resize(header.len().next_multiple_of(8), b' ');
+        Ok(header)
     }
 
     pub fn read(path: &Path, expected_checksum: Option<&str>) -> Result<Self> {

@@ -33,8 +33,8 @@ fn a_step_that_runs_out_of_memory_is_halved_and_no_text_is_lost() -> Result<()> 
         let report = learner.learn(&lessons, &mut |_| true)?;
         anyhow::Ok((report.texts, report.spans[0].weight, learner.candidate()?.card.steps))
     };
-    // Each text has 8 tokens.
-    assert_eq!([learn(64)?, learn(63)?, learn(20)?], [(16, 16.0, 2), (16, 16.0, 4), (16, 16.0, 8)]);
-    assert!(format!("{:#}", learn(7).unwrap_err()).contains("too little free memory"));
+    // Each text has 8 tokens. Below 128, the candidate is judged on the CPU.
+    assert_eq!([learn(128)?, learn(127)?, learn(40)?], [(16, 16.0, 2), (16, 16.0, 4), (16, 16.0, 8)]);
+    assert!(format!("{:#}", learn(15).unwrap_err()).contains("too little free memory"));
     Ok(())
 }

@@ -19,7 +19,7 @@ pub struct Composed {
     pub(super) dtype: DType,
     /// For each share of dropout, the factors from the first draw on. A mask is a view, and costs no kernel.
     factors: Mutex<Vec<(f32, Tensor)>>,
-    /// A batch of more tokens runs out of memory.
+    /// A batch of more tokens runs out of memory, and one of half as many midway through its backward pass.
     #[cfg(test)]
     pub memory_tokens: usize,
 }
@@ -60,7 +60,7 @@ impl Drop for Composed {
     }
 }
 
-/// The CPU has no product of `bf16`, and rounds a sum after each term. Widened, it does what a GPU does.
+/// The CPU has no product of `bf16`, and rounds a sum after each term. Widened, it sums as a GPU does.
 pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
     if x.device().is_cpu() { x.to_dtype(DType::F32) } else { Ok(x.clone()) }
 }
@@ -192,6 +192,10 @@ impl Operations for Composed {
     }
 
     fn attention_backward(&self, above: &Tensor, kept: Attended, sequences: &Padded) -> Result<Tensor> {
+        #[cfg(test)]
+        if 2 * above.dim(0)? > self.memory_tokens {
+            return Err(crate::model::testing::out_of_memory());
+        }
         sequences.backward(above, kept)
     }
 }
