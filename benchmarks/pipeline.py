@@ -2,7 +2,7 @@
 """The tagger through Apache Kafka, with transactions. Needs Linux, and a broker such as `deploy/local-kafka`'s.
 
 throughput  works off a backlog with the cache off, and sets the rate beside `spanstream bench` on the same texts
-latency     sends at a steady rate with the cache off, and times each input until its result can be read
+latency     sends at even intervals with the cache off, and times each input until its result can be read
 memory      watches resident memory under a backlog of texts that all differ, so that the cache fills
 
 SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
@@ -92,7 +92,7 @@ def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) 
             deployment.send(values[sent % len(values)], sent)
             sent += 1
         deployment.producer.poll(0)
-        records = reader.consume(10_000, 0.005)
+        records = reader.consume(10_000, 0.002)
         now = time.monotonic() - began
         for record in records:
             if not record.error():
@@ -109,6 +109,7 @@ def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) 
         max_ms=round(ranked[-1]),
         first_quarter_p50_ms=round(statistics.median(delays[:quarter])),
         last_quarter_p50_ms=round(statistics.median(delays[-quarter:])),
+        models_loaded=deployment.log().count("tagging with model"),
         windows_learned=deployment.log().count(" spans ("),
     )
 

@@ -4,6 +4,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::steps::sum_of;
+use crate::cores;
 
 pub const MOMENTUM: f32 = 0.9;
 pub const SQUARE_MOMENTUM: f32 = 0.999;
@@ -33,7 +34,10 @@ impl Step {
     ) {
         let [weights, mean, square, average] = [weights, mean, square, average].map(|all| all.par_chunks_mut(CHUNK));
         (gradient.par_chunks(CHUNK), weights, mean, square, average).into_par_iter().for_each(
-            |(gradient, weights, mean, square, average)| update(self, gradient, weights, mean, square, average),
+            |(gradient, weights, mean, square, average)| {
+                cores::give_way();
+                update(self, gradient, weights, mean, square, average);
+            },
         );
     }
 }

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::float::{self, Matrix};
 use super::strip::{BLOCK, Strip, prefetch};
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
+use crate::cores;
 
 const LEFT_ROWS: usize = 8 * ROWS;
 
@@ -76,6 +77,7 @@ fn multiply_narrow(tile: Tile, left: Matrix, right: Matrix, bias: Option<&[f32]>
     let bands = (2 * rayon::current_num_threads()).div_ceil(right.rows.div_ceil(MAX_COLUMNS));
     let band = count.div_ceil(bands).max(1);
     Patch::cut(out, right.rows, band * LEFT_ROWS).into_par_iter().with_max_len(1).for_each(|mut patch| {
+        cores::give_way();
         RIGHT.with_borrow_mut(|packed| {
             packed.pack::<8>(tile.cell, rows_of(right, patch.columns.start, MAX_COLUMNS), tile.columns);
             let mut start = [0.0; MAX_COLUMNS];

@@ -16,6 +16,8 @@ use crate::text::{self, ByteSpan};
 const MAX_TOKENS: usize = 256;
 /// A word's state is that of its first token, so the rest of a very long one adds nothing but cost.
 const MAX_WORD_CHARS: usize = 64;
+/// Fewer are split on the calling thread, which spares them the queue behind the model's work.
+const TEXTS_PER_TASK: usize = 16;
 const CACHED_WORDS: usize = 1 << 16;
 
 /// Words from `first` to `last`, both included.
@@ -153,7 +155,11 @@ impl Splitter {
 
     /// Works on all cores. The queries are numbered from `first`.
     pub(super) fn split_all(&self, queries: &[Query], first: usize) -> Result<Vec<Numbered>> {
-        let split: Vec<_> = queries.par_iter().map(|query| self.split(query.text)).collect::<Result<_>>()?;
+        let split: Vec<_> = queries
+            .par_iter()
+            .with_min_len(TEXTS_PER_TASK)
+            .map(|query| self.split(query.text))
+            .collect::<Result<_>>()?;
         Ok(split
             .into_iter()
             .zip(first..)

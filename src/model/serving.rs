@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::device_engine::DeviceEngine;
 use super::fast::FastNetwork;
@@ -99,8 +98,13 @@ impl Scorer for Model {
         let passages = self.splitter.split_all(queries, 0)?;
         let tokens = |(_, passage): &Numbered| passage.tokens();
         let batches = fill_batches(&passages, tokens, CORE_BUDGET, rayon::current_num_threads());
-        let score = |batch| self.score_batch(network, batch, queries);
-        let scored: Vec<_> = batches.into_par_iter().with_max_len(1).map(score).collect();
+        let mut scored = vec![Vec::new(); batches.len()];
+        // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting for it.
+        rayon::in_place_scope(|scope| {
+            for (batch, scored) in batches.into_iter().zip(&mut scored) {
+                scope.spawn(move |_| *scored = self.score_batch(network, batch, queries));
+            }
+        });
         let mut results: Vec<Scored> = queries.iter().map(|_| Scored::default()).collect();
         for ((query, passage), spans) in passages.iter().zip(scored.into_iter().flatten()) {
             results[*query].spans.extend(spans);

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::buffers::{Buffer, Pool};
 use super::{AddNorm, Affine, Operations};
+use crate::cores;
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;
 use crate::kernels::steps::{self, Norm};
@@ -43,7 +44,10 @@ impl Fused {
         let mut out = self.pool.take(all.last().map_or(0, |last| last.end), width);
         let mut rest = &mut out[..];
         let parts: Vec<_> = all.iter().filter_map(|tokens| rest.split_off_mut(..tokens.len() * width)).collect();
-        parts.into_par_iter().zip(all).with_max_len(1).for_each(|(part, tokens)| fill(tokens, part));
+        parts.into_par_iter().zip(all).with_max_len(1).for_each(|(part, tokens)| {
+            cores::give_way();
+            fill(tokens, part);
+        });
         out
     }
 }

@@ -49,6 +49,10 @@ pub fn consumer_config(duty: &Duty) -> ClientConfig {
 pub fn producer_config(duty: &Duty) -> ClientConfig {
     // The broker judges a record's size, after compression. Batches stay well under its usual limit.
     let mut config = config(duty, &[("message.max.bytes", "67108864"), ("batch.size", "250000")]);
+    // A transaction's records are sent all at once, so there is nothing to linger for.
+    if config.get("queue.buffering.max.ms").is_none() {
+        set_default(&mut config, "linger.ms", "2");
+    }
     if config.get("compression.codec").is_none() {
         set_default(&mut config, "compression.type", "zstd");
     }

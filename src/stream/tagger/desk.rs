@@ -8,6 +8,12 @@ use crate::stream::kafka::{Outgoing, Partition, Record};
 
 /// Tagging rests while this much waits to be written.
 const TAGGED_BYTES: usize = 6 << 20;
+/// Reading rests while this many full batches wait. Headers have no size that can be counted, so what waits for a slow
+/// model must be few records as well as few bytes.
+const WAITING_BATCHES: usize = 3;
+pub const WAITING_BYTES: usize = 2 << 20;
+/// Without a backlog, a batch is at most a full one over this, so that its first record need not wait for its last.
+const SHORT_BATCH_DIVISOR: usize = 16;
 
 #[derive(Default)]
 pub struct Desk {
@@ -19,6 +25,8 @@ pub struct Desk {
 struct Trays {
     waiting: VecDeque<Record>,
     waiting_bytes: usize,
+    /// Of the latest plan.
+    full_batch_bytes: usize,
     /// In the order of their taking. One that finishes early waits here for those before it.
     begun: VecDeque<Begun>,
     /// The number of the first in `begun`.
@@ -59,6 +67,11 @@ impl Desk {
         self.trays().waiting_bytes
     }
 
+    /// How many bytes may wait.
+    pub fn room(&self) -> usize {
+        (WAITING_BATCHES * self.trays().full_batch_bytes).clamp(1, WAITING_BYTES)
+    }
+
     /// Whether more will be tagged, or has been, with no more input.
     pub fn has_work(&self) -> bool {
         let trays = self.trays();
@@ -91,9 +104,10 @@ impl Desk {
         self.changed.notify_all();
     }
 
-    /// All that is tagged, in order, after giving the work in hand up to `wait` to finish.
+    /// All that is tagged, in order, after waiting up to `wait` if nothing is yet.
     pub fn collect(&self, wait: Duration) -> Vec<Outgoing> {
-        let waited = self.changed.wait_timeout_while(self.trays(), wait, |trays| trays.is_busy());
+        let is_pending = |trays: &mut Trays| trays.tagged.is_empty() && trays.is_busy();
+        let waited = self.changed.wait_timeout_while(self.trays(), wait, is_pending);
         let (mut trays, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if std::mem::take(&mut trays.tagged_bytes) > 0 {
             self.changed.notify_all();
@@ -101,14 +115,16 @@ impl Desk {
         std::mem::take(&mut trays.tagged)
     }
 
-    /// Waits for records. `plan` then says how many bytes of them to take, and for what. `None` once closed.
+    /// Waits for records. `plan` then says how many bytes make a full batch, and for what. `None` once closed.
     pub fn take_batch<T>(&self, plan: impl FnOnce() -> (usize, T)) -> Option<(Ticket, Vec<Record>, T)> {
         let waited = self.changed.wait_while(self.trays(), |trays| !trays.closed && !trays.has_batch());
         let mut trays = waited.unwrap_or_else(PoisonError::into_inner);
         if trays.closed {
             return None;
         }
-        let (limit, purpose) = plan();
+        let (full, purpose) = plan();
+        let limit = if trays.waiting_bytes >= full { full } else { full.div_ceil(SHORT_BATCH_DIVISOR) };
+        trays.full_batch_bytes = full;
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < limit
             && let Some(record) = trays.waiting.pop_front()
@@ -174,9 +190,20 @@ mod tests {
         desk.revoke(&[partition(0)]);
         desk.add(records(&[(0, 0)]));
         hand_back();
-        take(&desk, 9, 0)();
+        take(&desk, 2, 0)();
         assert_eq!(collect(&desk), [(1, 0), (1, 1), (1, 2), (0, 0)]);
         assert_eq!((desk.waiting_bytes(), desk.has_work()), (0, false));
+    }
+
+    #[test]
+    fn only_a_backlog_gives_a_full_batch_and_few_of_those_may_wait() {
+        let (desk, full) = (Desk::default(), 2 * SHORT_BATCH_DIVISOR);
+        desk.add(records(&vec![(0, 0); full + 9]));
+        for expected in [full, 2] {
+            take(&desk, full, 0)();
+            assert_eq!(collect(&desk).len(), expected);
+        }
+        assert_eq!(desk.room(), WAITING_BATCHES * full * Record::default().size());
     }
 
     #[test]

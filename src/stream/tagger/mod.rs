@@ -24,15 +24,14 @@ use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topi
 use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
+use desk::WAITING_BYTES;
 use worker::Worker;
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
-/// How long a transaction waits for the records just read, and so also how often a busy tagger polls.
-const GATHER: Duration = Duration::from_millis(10);
-/// Reading rests while this much waits to be tagged.
-const WAITING_BYTES: usize = 2 << 20;
-/// Even then one record is read this often, to stay in the group. At twice the bytes, partitions are paused instead,
-/// which costs the prefetch.
+/// How often a tagger polls while it waits for results.
+const BUSY_POLL: Duration = Duration::from_millis(4);
+/// While reading rests, one record is still read this often, to stay in the group. At twice [`WAITING_BYTES`],
+/// partitions are paused instead, which costs the prefetch.
 const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
 
 pub(super) fn run(duty: &Duty) -> Result<()> {
@@ -98,7 +97,7 @@ impl Session<'_> {
         self.worker.check()?;
         self.read()?;
         if self.tagged.is_empty() {
-            self.tagged = self.worker.desk.collect(GATHER);
+            self.tagged = self.worker.desk.collect(BUSY_POLL);
         }
         self.write()
     }
@@ -108,8 +107,8 @@ impl Session<'_> {
     }
 
     fn read(&mut self) -> Result<()> {
-        let mut bytes = self.worker.desk.waiting_bytes();
-        let is_full = bytes >= WAITING_BYTES;
+        let (mut bytes, room) = (self.worker.desk.waiting_bytes(), self.worker.desk.room());
+        let is_full = bytes >= room;
         if is_full && !self.duty.stopping() {
             cores::report_backlog();
         }
@@ -127,7 +126,7 @@ impl Session<'_> {
                 Event::Record(record) => {
                     bytes += record.size();
                     records.push(record);
-                    if bytes >= WAITING_BYTES {
+                    if bytes >= room {
                         cores::report_backlog();
                         break;
                     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Only a backlog fills a batch, so this costs no latency, and a shutdown waits no longer for one.
+/// Of a full batch, which only a backlog gives. A shutdown waits about this long.
 const BATCH_TIME: Duration = Duration::from_secs(1);
 const SMALLEST_BATCH_BYTES: usize = 4 << 10;
 const LARGEST_BATCH_BYTES: usize = 1 << 20;
