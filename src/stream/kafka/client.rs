@@ -53,8 +53,10 @@ pub fn producer_config(duty: &Duty) -> ClientConfig {
     if config.get("queue.buffering.max.ms").is_none() {
         set_default(&mut config, "linger.ms", "2");
     }
-    if config.get("compression.codec").is_none() {
-        set_default(&mut config, "compression.type", "zstd");
+    if config.get("compression.codec").or(config.get("compression.type")).is_none() {
+        config.set("compression.type", "zstd");
+        // One thread compresses all that goes to a broker, and with a list alone the transaction waits for it.
+        set_default(&mut config, "compression.level", "1");
     }
     config.set("enable.idempotence", "true");
     if duty.settings.kafka.guarantee == Guarantee::ExactlyOnce {

@@ -6,6 +6,8 @@ use std::time::Duration;
 const BATCH_TIME: Duration = Duration::from_secs(1);
 const SMALLEST_BATCH_BYTES: usize = 4 << 10;
 const LARGEST_BATCH_BYTES: usize = 1 << 20;
+/// From one batch to the next, at most: a small batch says little of a very large one.
+const GROWTH: usize = 8;
 
 pub struct Pace {
     model_version: Option<String>,
@@ -30,7 +32,7 @@ impl Pace {
         if worked_bytes > 0 {
             let fitting = worked_bytes as f64 * BATCH_TIME.div_duration_f64(took);
             self.batch_bytes =
-                (fitting as usize).min(2 * self.batch_bytes).clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
+                (fitting as usize).min(GROWTH * self.batch_bytes).clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
         }
     }
 }
