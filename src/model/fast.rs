@@ -1,11 +1,14 @@
 //! Inference in int8 on the CPU. One batch runs on one thread, so threads never wait for each other.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use anyhow::Result;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use xxhash_rust::xxh3::Xxh3;
 
+use super::reuse::Latest;
 use super::shape::Shape;
 use super::{Batch, CLASS_LAYERS, WeightSource};
 use crate::cores;
@@ -18,7 +21,7 @@ const SPAN_CHUNK: usize = 192;
 pub struct FastNetwork {
     shape: Shape,
     /// Half of the model's weights, and only ever looked up.
-    words: Vec<f16>,
+    words: Arc<Vec<f16>>,
     positions: Vec<f32>,
     embedding_norm: Affine,
     layers: Vec<Layer>,
@@ -84,6 +87,22 @@ fn add_to(out: &mut [f32], width: usize) -> impl FnMut(usize, usize, &mut [f32])
     move |row, first, values| steps::add(&mut out[row * width + first..], values)
 }
 
+fn word_embeddings(weights: &dyn WeightSource) -> Result<Arc<Vec<f16>>> {
+    const NAME: &str = "embeddings.words";
+    static WORDS: Latest<Vec<f16>> = Latest::new();
+    let mut hash = Xxh3::new();
+    weights.in_pieces(NAME, &mut |piece| hash.update(bytemuck::cast_slice(piece)))?;
+    WORDS.get_or_make(hash.digest128(), || {
+        let mut words = Vec::with_capacity(weights.dimensions(NAME)?.iter().product());
+        weights.in_pieces(NAME, &mut |piece| {
+            let filled = words.len();
+            words.resize(filled + piece.len(), f16::ZERO);
+            words[filled..].convert_from_f32_slice(piece);
+        })?;
+        Ok(words)
+    })
+}
+
 impl FastNetwork {
     pub fn new(shape: &Shape, weights: &dyn WeightSource, tile: ByteTile) -> Result<Self> {
         let values = |name: &str, part: &str| weights.values(&format!("{name}.{part}"));
@@ -105,15 +124,9 @@ impl FastNetwork {
                 down_norm: affine(&name("down_norm"))?,
             })
         };
-        let mut words = Vec::with_capacity(shape.vocabulary * shape.width);
-        weights.in_pieces("embeddings.words", &mut |piece| {
-            let filled = words.len();
-            words.resize(filled + piece.len(), f16::ZERO);
-            words[filled..].convert_from_f32_slice(piece);
-        })?;
         Ok(Self {
             shape: shape.clone(),
-            words,
+            words: word_embeddings(weights)?,
             positions: weights.values("embeddings.positions")?,
             embedding_norm: affine("embeddings.norm")?,
             layers: (0..shape.layers).map(layer).collect::<Result<_>>()?,

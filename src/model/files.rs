@@ -7,8 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::passages::Splitter;
+use super::reuse::Latest;
 use super::shape::Shape;
 use super::source::WeightsFile;
 use super::{Passage, WeightSource, Weights};
@@ -31,7 +33,9 @@ pub struct Definition {
 
 impl Definition {
     pub(super) fn new(encoder: String, shape: Shape, types: Vec<String>, tokenizer_json: String) -> Result<Self> {
-        let splitter = Arc::new(Splitter::new(&tokenizer_json, &shape)?);
+        static SPLITTER: Latest<Splitter> = Latest::new();
+        let hash = xxh3_128_with_seed(tokenizer_json.as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
+        let splitter = SPLITTER.get_or_make(hash, || Splitter::new(&tokenizer_json, &shape))?;
         Ok(Self { encoder, shape, types, tokenizer_json: tokenizer_json.into(), splitter })
     }
 

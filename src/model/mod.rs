@@ -11,6 +11,7 @@ mod options;
 mod passages;
 mod pretrained;
 mod random;
+mod reuse;
 mod scorer;
 mod serving;
 mod shape;

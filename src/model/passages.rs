@@ -116,6 +116,10 @@ impl Splitter {
     pub fn new(tokenizer_json: &str, shape: &Shape) -> Result<Self> {
         let mut tokenizer: Tokenizer = tokenizer_json.parse().map_err(|error| anyhow!("tokenizer.json: {error}"))?;
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
+        // Its own cache lives on in each thread after the tokenizer is gone, and ours does the same job.
+        let mut uncached = tokenizer.get_model().clone();
+        uncached.resize_cache(0);
+        tokenizer.with_model(uncached);
         let largest = tokenizer.get_vocab(true).into_values().max().unwrap_or(0) as usize;
         ensure!(
             largest < shape.vocabulary,

@@ -36,6 +36,8 @@ pub fn watch(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
         spawn("models", move || {
             while !watcher.duty.stopping() {
                 watcher.duty.sleep(LOOK_EVERY);
+                // What another thread frees of a model stays with this one, which made it, until it tidies up.
+                mimalloc::collect(false);
                 watcher.look();
             }
         })?;
