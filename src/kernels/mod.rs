@@ -54,3 +54,12 @@ impl Kernels {
         self == Self::Auto || self == family
     }
 }
+
+/// Those of `tiles` that agree with the plain product. No one machine can test them all, so each proves itself here.
+fn proven<T>(tiles: Vec<T>, agrees: fn(&T) -> bool, name: fn(&T) -> &'static str) -> Vec<T> {
+    let (sound, faulty): (Vec<_>, Vec<_>) = tiles.into_iter().partition(agrees);
+    for tile in &faulty {
+        tracing::warn!("the {} kernel gives wrong sums on this CPU, so a slower one is used", name(tile));
+    }
+    sound
+}

@@ -126,9 +126,8 @@ fn moments(x: &[f32], epsilon: f32) -> (f32, f32) {
 }
 
 /// `x = layer_norm(x + added)`.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn add_and_norm(x: &mut [f32], added: &[f32], norm: Norm) {
-    x.iter_mut().zip(added).for_each(|(x, added)| *x += added);
+    add(x, added);
     normalise(x, norm);
 }
 

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use super::Kernels;
+use super::{Kernels, proven};
 
 /// Rows in a left panel. Six rows of sums fit the registers of AVX2 and of AVX-512.
 pub const ROWS: usize = 6;
@@ -97,15 +97,10 @@ fn supported() -> Vec<Tile> {
     Vec::new()
 }
 
-/// The vector tiles that this CPU runs, best first. No one machine can test them all, so each proves itself here.
+/// The vector tiles that this CPU runs, best first.
 pub(super) fn detected() -> &'static [Tile] {
-    static TILES: LazyLock<Vec<Tile>> = LazyLock::new(|| {
-        let (sound, faulty): (Vec<_>, Vec<_>) = supported().into_iter().partition(Tile::agrees_with_plain);
-        for tile in faulty {
-            tracing::warn!("the {} kernel gives wrong sums on this CPU, so a slower one is used", tile.name);
-        }
-        sound
-    });
+    static TILES: LazyLock<Vec<Tile>> =
+        LazyLock::new(|| proven(supported(), Tile::agrees_with_plain, |tile| tile.name));
     &TILES
 }
 

@@ -4,8 +4,8 @@
 use std::sync::LazyLock;
 
 use super::levels::{self, CELLS, GROUP};
-use crate::kernels::Kernels;
 use crate::kernels::block::{self, LANES};
+use crate::kernels::{Kernels, proven};
 
 /// Six rows of sums fit the registers of every vector family.
 pub const ROWS: usize = 6;
@@ -145,15 +145,10 @@ fn supported() -> Vec<ByteTile> {
     vector.into_iter().chain([portable]).collect()
 }
 
-/// The tiles that this CPU runs, best first. No one machine can test them all, so each proves itself here.
+/// The tiles that this CPU runs, best first.
 pub fn detected() -> &'static [ByteTile] {
-    static TILES: LazyLock<Vec<ByteTile>> = LazyLock::new(|| {
-        let (sound, faulty): (Vec<_>, Vec<_>) = supported().into_iter().partition(ByteTile::agrees_with_plain);
-        for tile in faulty {
-            tracing::warn!("the {} kernel gives wrong sums on this CPU, so a slower one is used", tile.name);
-        }
-        sound
-    });
+    static TILES: LazyLock<Vec<ByteTile>> =
+        LazyLock::new(|| proven(supported(), ByteTile::agrees_with_plain, |tile| tile.name));
     &TILES
 }
 
