@@ -10,7 +10,7 @@ use super::learner::Progress;
 use super::pool::Pool;
 use super::{Learner, Options};
 use crate::durable;
-use crate::model::{self, Snapshot, Weights};
+use crate::model::{self, Snapshot, WeightSource, WeightsFile};
 
 const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
@@ -68,7 +68,7 @@ impl StateFolder {
     ) -> Result<Option<Learner>> {
         let Some(saved) = &state.saved else { return Ok(None) };
         let folder = self.weights_folder(saved.generation);
-        let moments = Weights::read(&folder.join(MOMENTS), Some(&saved.moments_checksum))?;
+        let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
         Learner::resume(options, model_options, Snapshot::read(&folder)?.0, &moments, saved.progress.clone()).map(Some)
     }
 

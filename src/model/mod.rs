@@ -35,6 +35,6 @@ pub use random::random_model;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, keep_best};
 pub use serving::Model;
 pub use shape::{CLASS_LAYERS, NO_ENTITY, Shape};
-use source::WeightSource;
+pub use source::{WeightSource, WeightsFile};
 pub use store::{ModelStore, load};
 pub use weights::{Weights, read_values, write_values};

@@ -64,7 +64,7 @@ pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Re
     let (family, config) =
         read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
     let mut load = || {
-        let mut weights = rename(family, &config, &Weights::read(&checkpoint, None)?)?;
+        let mut weights = rename(family, &config, &Weights::read(&checkpoint)?)?;
         let (vocabulary, width) = weights.get("embeddings.words")?.dims2()?;
         let shape = Shape {
             vocabulary,

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Storage, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo, View};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{cores, durable};
 
@@ -65,18 +65,14 @@ impl Weights {
         Ok(header)
     }
 
-    pub fn read(path: &Path, expected_checksum: Option<&str>) -> Result<Self> {
+    /// A checkpoint from elsewhere, of any type of value. Our own files have a checksum: see [`super::WeightsFile`].
+    pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let bytes = fs::read(path)?;
-            ensure!(expected_checksum.is_none_or(|sum| sum == checksum(&bytes)), "it is damaged: the checksum differs");
-            Ok(Self(candle_core::safetensors::load_buffer(&bytes, &Device::Cpu)?.into_iter().collect()))
+            anyhow::Ok(Self(candle_core::safetensors::load_buffer(&bytes, &Device::Cpu)?.into_iter().collect()))
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
-}
-
-fn checksum(bytes: &[u8]) -> String {
-    checksum_text(xxh3_64(bytes))
 }
 
 pub(super) fn checksum_text(hash: u64) -> String {
