@@ -43,7 +43,7 @@ pub fn write_versioned(path: &Path, format: u32, content: &impl Serialize) -> Re
     replace(path, |file| Ok(serde_json::to_writer_pretty(file, &Versioned { format, content })?))
 }
 
-/// Reads what [`write_versioned`] wrote, and refuses any other format before looking at the rest.
+/// Reads what [`write_versioned`] wrote, in `format` or an earlier one, and refuses any other before looking at the rest.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
@@ -52,7 +52,10 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T
     let read = || {
         let json = fs::read(path)?;
         let found = serde_json::from_slice::<Header>(&json)?.format;
-        ensure!(found == format, "it has format {found}, and this spanstream reads format {format}: upgrade it");
+        ensure!(
+            (1..=format).contains(&found),
+            "it has format {found}, and this spanstream reads up to format {format}: upgrade it"
+        );
         Ok(serde_json::from_slice(&json)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

@@ -8,6 +8,7 @@ mod cores;
 mod corpus;
 mod demo;
 mod durable;
+mod exam;
 mod gpu_check;
 mod http;
 mod kb;

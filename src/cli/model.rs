@@ -1,10 +1,13 @@
 //! `spanstream model`: upkeep of a pipeline's model store.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 
-use crate::model::ModelStore;
+use super::tagging::print;
+use crate::model::{CardFile, ModelStore};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -12,12 +15,41 @@ pub struct Args {
     /// The pipeline's settings, which name its store
     #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
+    /// A model store, instead of the one in the settings
+    #[arg(long, value_name = "DIR", global = true)]
+    store: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// List the versions, oldest first
+    List {
+        /// Print each version's card as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a version's card
+    Show {
+        /// Its name or number [default: the one that is served]
+        version: Option<String>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Serve one version until `unpin`, while the trainer carries on
+    Pin {
+        /// Its name or number [default: the one that is served]
+        version: Option<String>,
+    },
+    /// Serve the newest version again
+    Unpin,
+    /// Go back to an earlier version: taggers serve it, and the trainer drops what it has learned since
+    Rollback {
+        /// Its name or number [default: the one before the one that is served]
+        version: Option<String>,
+    },
     /// Make a model from `train` the current one: taggers serve it, and the trainer carries on from it
     Import {
         /// A model store, or one version's folder
@@ -27,9 +59,92 @@ enum Command {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let store = ModelStore::new(Settings::load(args.config.as_deref())?.store.models);
-    match args.command {
-        Command::Import { source } => println!("{}", store.import(&source)?),
+    let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
+    let store = ModelStore::new(&root);
+    let served = || store.current()?.with_context(|| format!("{} holds no model", root.display()));
+    let named = |version: Option<String>| version.map_or_else(served, |version| store.find(&version));
+    let version = match args.command {
+        Command::List { json } => return list(&store, json),
+        Command::Show { version, json } => {
+            let card = Standing::read(&store)?.describe(&store.card_file(&named(version)?)?)?;
+            return print(|out| if json { writeln!(out, "{card}") } else { write_fields(out, "", &card) }).map(drop);
+        }
+        Command::Pin { version } => named(version).and_then(|version| store.pin(&version).map(|()| version))?,
+        Command::Unpin => store.unpin().and_then(|()| served())?,
+        Command::Rollback { version } => store.roll_back(version.map(|name| store.find(&name)).transpose()?)?,
+        Command::Import { source } => {
+            let (version, pinned) = (store.import(&source)?, store.pinned()?);
+            pinned.inspect(|pinned| tracing::warn!("{pinned} is pinned, so it is served until `model unpin`"));
+            version
+        }
+    };
+    print(|out| writeln!(out, "{version}")).map(drop)
+}
+
+/// Which version is served, and why.
+struct Standing {
+    served: Option<String>,
+    is_pinned: bool,
+}
+
+impl Standing {
+    fn read(store: &ModelStore) -> Result<Self> {
+        Ok(Self { served: store.current()?, is_pinned: store.pinned()?.is_some() })
     }
-    Ok(())
+
+    fn of(&self, version: &str) -> &'static str {
+        match (self.served.as_deref() == Some(version), self.is_pinned) {
+            (true, true) => "pinned",
+            (true, false) => "served",
+            (false, _) => "kept",
+        }
+    }
+
+    fn describe(&self, file: &CardFile) -> Result<Value> {
+        // By way of text, or 0.9 in `f32` would be shown with sixteen digits.
+        let mut card: Value = serde_json::from_str(&serde_json::to_string(file)?)?;
+        card["state"] = self.of(&file.version).into();
+        Ok(card)
+    }
+}
+
+fn list(store: &ModelStore, json: bool) -> Result<()> {
+    let (standing, mut lines) = (Standing::read(store)?, Vec::new());
+    for version in store.newest_first()?.iter().rev() {
+        match store.card_file(version) {
+            Ok(file) if json => lines.push(standing.describe(&file)?.to_string()),
+            Ok(file) => lines.push(row(&file, standing.of(version))),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+    if lines.is_empty() {
+        tracing::info!("the store holds no model");
+    } else if !json {
+        lines.insert(0, format!("{:16} {:7} {:20} {:>10}  gate", "version", "state", "created (UTC)", "texts"));
+    }
+    print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}"))).map(drop)
+}
+
+fn row(CardFile { version, created, card, .. }: &CardFile, state: &str) -> String {
+    let mut notes = Vec::new();
+    if let Some(gate) = &card.gate {
+        notes.push(if gate.passed { "passed" } else { "failed" }.to_owned());
+        notes.extend(gate.f1.zip(gate.evidence.as_ref()).map(|(f1, evidence)| format!("F1 {f1:.1} ({evidence})")));
+    }
+    let how = if card.replaces.is_some() { "rolled back to" } else { "imported from" };
+    notes.extend(card.imported_from.as_ref().map(|source| format!("{how} {source}")));
+    let created = created.format("%Y-%m-%d %H:%M:%S");
+    format!("{version:16} {state:7} {created:20} {:>10}  {}", card.texts, notes.join(", "))
+}
+
+/// A line for each field that has a value, with nested names joined by dots.
+fn write_fields(out: &mut impl Write, name: &str, value: &Value) -> io::Result<()> {
+    match value {
+        Value::Null => Ok(()),
+        Value::Object(fields) => fields.iter().try_for_each(|(field, value)| {
+            write_fields(out, &if name.is_empty() { field.clone() } else { format!("{name}.{field}") }, value)
+        }),
+        Value::String(text) => writeln!(out, "{name:24} {}", text.escape_debug()),
+        other => writeln!(out, "{name:24} {other}"),
+    }
 }

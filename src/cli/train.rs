@@ -1,19 +1,19 @@
 //! `spanstream train`: the stream's learner, fed from files.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rand::prelude::*;
 
 use super::progress;
 use crate::corpus::{self, Format, Labelled};
 use crate::kb::KnowledgeBase;
-use crate::learn::{self, Example, Label, Learner, Lesson, Method};
+use crate::learn::{self, Course, Example, Label, Method, Setup};
 use crate::model::ModelStore;
 use crate::settings::{Settings, UsageError};
 
-/// Without `--epochs`, there are enough passes for about this many steps.
-const USUAL_STEPS: usize = 900;
+/// Without `--epochs`, the passes are this over the root of the number of texts: few texts need more of them.
+const USUAL_EFFORT: f64 = 150.0;
 const MOST_USUAL_EPOCHS: usize = 20;
 
 #[derive(clap::Args)]
@@ -43,12 +43,18 @@ pub struct Args {
     /// The loss [default: santa]
     #[arg(long)]
     method: Option<Method>,
-    /// Passes over the texts [default: enough for about 900 steps, and at most 20]
+    /// Passes over the texts [default: 150 / √texts, from 1 to 20; with --stream, 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     epochs: Option<u16>,
     /// The same seed gives the same model on the same CPU [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// CoNLL columns with true tags, for the gate and for calibration; they are not learned
+    #[arg(long, value_name = "FILE")]
+    gold: Option<PathBuf>,
+    /// Take the texts in order, as the pipeline's trainer would, carrying on from the store and publishing as it goes
+    #[arg(long)]
+    stream: bool,
     /// A settings file, for its [trainer] and [model] sections
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -60,56 +66,34 @@ pub fn run(args: Args) -> Result<()> {
         encoder: args.encoder.clone().unwrap_or(settings.trainer.encoder),
         method: args.method.unwrap_or(settings.trainer.method),
         seed: args.seed.unwrap_or(settings.trainer.seed),
+        gold: args.gold.clone().or(settings.trainer.gold),
         ..settings.trainer
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    let mut lessons = read_lessons(&args, args.ignore_case || settings.kb.ignore_case)?;
+    let kb = Arc::new(KnowledgeBase::load(&args.kb, args.ignore_case || settings.kb.ignore_case)?);
+    let examples = read_examples(&args, &kb)?;
     let store = ModelStore::new(&args.out);
     store.prepare()?;
 
-    let mut learner = Learner::new(&options, &settings.model)?;
-    learner.add_types(lessons.iter().flat_map(Lesson::entities).map(|(_, r#type)| r#type))?;
-    let usual_epochs = || (USUAL_STEPS * options.batch_texts).div_ceil(lessons.len()).min(MOST_USUAL_EPOCHS);
-    let epochs = args.epochs.map_or_else(usual_epochs, usize::from);
-    tracing::info!(
-        "training {} with {} products: {epochs} × {} texts",
-        learner.encoder(),
-        learner.products(),
-        lessons.len()
-    );
-
-    let bar = progress::bar("training", Some(epochs * lessons.len()));
-    let mut rng = StdRng::seed_from_u64(options.seed);
-    for epoch in 1..=epochs {
-        lessons.shuffle(&mut rng);
-        let mut loss = 0.0;
-        for window in lessons.chunks(lessons.len().div_ceil(lessons.len().div_ceil(options.window_texts))) {
-            let before = bar.position();
-            let report = learner.learn(window, &mut |done| {
-                bar.set_position(before + done as u64);
-                true
-            })?;
-            bar.set_message(format!("loss {:.3}", report.loss));
-            tracing::debug!("window {}: loss {:.3}", report.id, report.loss);
-            loss += report.loss * window.len() as f32 / lessons.len() as f32;
-        }
-        bar.suspend(|| tracing::info!("pass {epoch} of {epochs}: loss {loss:.3}"));
-    }
+    let usual = (USUAL_EFFORT / (examples.len() as f64).sqrt()).round() as usize;
+    let passes = args.epochs.map_or(if args.stream { 1 } else { usual.clamp(1, MOST_USUAL_EPOCHS) }, usize::from);
+    let (setup, texts) =
+        (Setup { options, model: settings.model, kb, tagger: settings.tagger }, passes * examples.len());
+    tracing::info!("{passes} × {} texts", examples.len());
+    let bar = progress::bar("training", Some(texts));
+    let progress = &|share| bar.set_position((share * texts as f64) as u64);
+    let course = Course { setup: &setup, store: &store, examples, passes, progress };
+    let version = if args.stream { course.as_a_stream() } else { course.in_passes() }?;
     bar.finish_and_clear();
-    tracing::info!("the steps ran at {:.0} tokens/s", learner.take_tokens_per_second());
 
-    let candidate = learner.candidate()?;
-    if let Some(gate) = candidate.card.gate.as_ref().filter(|gate| !gate.passed) {
-        tracing::warn!(
-            "the model agrees with its own labels at only {:.1} F1: give it more text or more passes",
-            gate.agreement
-        );
+    if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {
+        tracing::warn!("a pipeline would not serve this model; more text or more passes may help: {gate}");
     }
-    println!("{}", store.folder(&store.publish(&candidate)?).display());
+    println!("{}", store.folder(&version).display());
     Ok(())
 }
 
-fn read_lessons(args: &Args, ignore_case: bool) -> Result<Vec<Lesson>> {
+fn read_examples(args: &Args, kb: &KnowledgeBase) -> Result<Vec<Example>> {
     let (path, examples): (_, Vec<Example>) = match (&args.labels, &args.text) {
         (Some(path), _) => {
             let example = |Labelled { text, entities }| {
@@ -119,9 +103,8 @@ fn read_lessons(args: &Args, ignore_case: bool) -> Result<Vec<Lesson>> {
             (path, corpus::read_labelled(path)?.into_iter().map(example).collect())
         }
         (None, Some(path)) => {
-            let kb = KnowledgeBase::load(&args.kb, ignore_case)?;
             let texts = corpus::read_texts(path, args.format)?.into_iter();
-            (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, &kb)).collect())
+            (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)).collect())
         }
         (None, None) => unreachable!("clap requires one of the two"),
     };
@@ -131,5 +114,5 @@ fn read_lessons(args: &Args, ignore_case: bool) -> Result<Vec<Lesson>> {
         "there is nothing to learn: {} has no {missing}",
         path.display()
     );
-    Ok(examples.into_iter().map(Lesson::from).collect())
+    Ok(examples)
 }

@@ -14,12 +14,13 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
+use crate::exam::Exam;
 use crate::kb::KnowledgeBase;
 use crate::model::{self, ModelStore};
 use crate::settings::{Http, Kb, Settings, Store};
 use crate::stream::{self, Role};
 use broker::Broker;
-use exam::Exam;
+use exam::Marks;
 use folder::Folder;
 use screen::Screen;
 use world::World;
@@ -57,8 +58,8 @@ impl Demo {
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
         let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
-        let exam = Exam::new(kb, settings.tagger.clone(), held_out);
-        let screen = Screen::new(length, exam.mark(None)?);
+        let exam = Exam { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
+        let screen = Screen::new(length, Marks::of(&exam, None)?);
         screen.introduce(&folder, texts.len(), held_out_count)?;
         let mut show = Show {
             world: World::new(&broker, texts, settings.trainer.seed),
@@ -130,7 +131,7 @@ impl Show<'_> {
         };
         let passed = self.began.elapsed();
         let model = self.store.load(&version, &self.model_options).context("cannot score the new model")?;
-        self.screen.report(passed, &version, &self.exam.mark(Some(model))?)?;
+        self.screen.report(passed, &version, &Marks::of(&self.exam, Some(model))?)?;
         self.reported = Some(version);
         Ok(())
     }

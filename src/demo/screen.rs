@@ -86,8 +86,8 @@ impl Screen {
     }
 
     fn row(&self, passed: Duration, name: &str, marks: &Marks) -> String {
-        let (f1, found, Marks { wrong, unlisted, .. }) = (marks.f1(), marks.discovered(), marks);
-        let (seconds, gain) = (passed.as_secs(), f1 - self.lists_alone.f1());
+        let (f1, found, Marks { wrong, unlisted, .. }) = (marks.f1, marks.discovered(), marks);
+        let (seconds, gain) = (passed.as_secs(), f1 - self.lists_alone.f1);
         let mut row = format!("{seconds:3} s  {name:15}  {f1:4.1}  {gain:+5.1}  {wrong:5}  {found:2} of {unlisted}");
         if self.is_styled {
             let filled = GAUGE_CELLS * found / unlisted.max(&1);

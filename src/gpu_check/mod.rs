@@ -48,6 +48,7 @@ impl Check {
             norm_epsilon: 1e-12,
             span_width: 256,
             max_span_words: 10,
+            natural_spelling: true,
         };
         Self { device, shape, timed_texts: 4096, timed_for: Duration::from_secs(3) }
     }
@@ -110,8 +111,9 @@ impl Check {
     }
 
     fn training_speed(&self, subject: &Subject, options: &model::Options, batch_texts: usize) -> Result<f64> {
-        let learn_options = learn::Options { batch_texts, ..learn::Options::default() };
-        let mut learner = Learner::starting_from(&learn_options, options, subject.model.clone())?;
+        let learn_options = learn::Options { batch_texts, rest: false, ..learn::Options::default() };
+        let setup = learn::Setup { options: learn_options, model: options.clone(), ..learn::Setup::default() };
+        let mut learner = Learner::starting_from(&setup, subject.model.clone())?;
         learner.learn(&subject.lessons, &mut |_| false)?;
         learner.take_tokens_per_second();
         // Steps go from short texts to long ones and start again, so whole windows are timed.

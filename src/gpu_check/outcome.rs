@@ -107,9 +107,10 @@ fn gradients(subject: &Subject, ops: &Ops) -> Result<Named> {
 /// What one step of the learner, with its losses and its optimiser, adds to the encoder and to the head.
 fn change(subject: &Subject, options: &model::Options) -> Result<Named> {
     let learn_options = learn::Options { learning_rate: 1e-2, head_learning_rate: 1e-2, ..learn::Options::default() };
-    let mut learner = Learner::starting_from(&learn_options, options, subject.model.clone())?;
+    let setup = learn::Setup { options: learn_options, model: options.clone(), ..learn::Setup::default() };
+    let mut learner = Learner::starting_from(&setup, subject.model.clone())?;
     learner.learn(&subject.even_lessons, &mut |_| true)?;
-    let (after, mut changes) = (learner.candidate()?.weights, Named::new());
+    let (after, mut changes) = (learner.candidate()?.0.weights, Named::new());
     for (name, before) in subject.model.weights.0.iter().filter(|(name, _)| !name.starts_with("embeddings.")) {
         let part = if name.starts_with("head.") { "the head" } else { "the encoder" };
         changes.entry(part.into()).or_default().extend((after.get(name)? - before)?.flatten_all()?.to_vec1::<f32>()?);

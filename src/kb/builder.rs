@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use rayon::slice::ParallelSliceMut;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::{Entry, KnowledgeBase, Trie};
 use crate::text::{fold, words};
+
+const SAMPLED_ROWS: usize = 16_384;
 
 pub struct Row<'a> {
     pub surface: &'a str,
@@ -26,6 +28,8 @@ pub struct Builder {
     /// Each type's number, in order of first appearance.
     types: BTreeMap<String, usize>,
     rows: Vec<(Range<usize>, Entry)>,
+    /// The surfaces and types with the lowest hashes, which do not depend on the order of the rows.
+    sample: BTreeMap<u64, (String, String)>,
 }
 
 impl Builder {
@@ -47,11 +51,19 @@ impl Builder {
         }
         let entry = Entry { r#type: self.types[r#type], id: id_start..self.ids.len() };
         self.rows.push((name_start..self.names.len(), entry));
+
+        let hash = xxh3_64_with_seed(surface.as_bytes(), xxh3_64(r#type.as_bytes()));
+        if self.sample.len() < SAMPLED_ROWS || self.sample.last_key_value().is_some_and(|(&last, _)| hash < last) {
+            self.sample.insert(hash, (surface[words[0].start..words[words.len() - 1].end].into(), r#type.into()));
+            if self.sample.len() > SAMPLED_ROWS {
+                self.sample.pop_last();
+            }
+        }
         Ok(())
     }
 
     pub fn build(self) -> Result<KnowledgeBase> {
-        let Self { ignore_case, names, ids, types, mut rows } = self;
+        let Self { ignore_case, names, ids, types, mut rows, sample } = self;
         let mut sorted_place = vec![0; types.len()];
         types.values().enumerate().for_each(|(place, &number)| sorted_place[number] = place);
         rows.iter_mut().for_each(|(_, entry)| entry.r#type = sorted_place[entry.r#type]);
@@ -77,6 +89,7 @@ impl Builder {
         let version = (!rows.is_empty()).then(|| format!("{:016x}", hash.digest()));
         let entries = rows.into_iter().map(|(_, entry)| entry).collect();
         let names = Trie::new(&distinct)?;
-        Ok(KnowledgeBase { names, first_entries, entries, ids, types, ignore_case, version })
+        let sample = sample.into_values().collect();
+        Ok(KnowledgeBase { names, first_entries, entries, ids, types, sample, ignore_case, version })
     }
 }

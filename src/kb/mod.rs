@@ -18,6 +18,7 @@ use crate::text::{ByteSpan, Lines, fold, words};
 use builder::Builder;
 use trie::Trie;
 
+#[derive(Default)]
 pub struct KnowledgeBase {
     names: Trie,
     /// Name `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
@@ -27,6 +28,7 @@ pub struct KnowledgeBase {
     /// All ids end to end, which spares a million small allocations.
     ids: String,
     types: Vec<String>,
+    sample: Vec<(String, String)>,
     ignore_case: bool,
     version: Option<String>,
 }
@@ -64,6 +66,11 @@ impl KnowledgeBase {
     /// Sorted.
     pub fn types(&self) -> &[String] {
         &self.types
+    }
+
+    /// Surfaces as they were written, with their types: all of a small list, and a fair part of a large one.
+    pub fn sample(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.sample.iter().map(|(surface, r#type)| (surface.as_str(), r#type.as_str()))
     }
 
     /// The matches in text order. They do not overlap.

@@ -85,9 +85,9 @@ impl Answers {
         by_age.into_iter().for_each(|(_, key)| drop(self.remove(key)));
     }
 
-    pub fn attach(&self, example: Example) -> Lesson {
+    pub fn attach(&self, example: Example, is_new: bool) -> Lesson {
         let answers = self.by_text.get(&key(&example.text)).map_or(&[][..], |answered| &answered.answers);
-        Lesson { answers: answers.iter().map(|(_, answer)| answer.clone()).collect(), example }
+        Lesson { answers: answers.iter().map(|(_, answer)| answer.clone()).collect(), example, is_new }
     }
 
     /// Texts used in fewer than `passes` windows.

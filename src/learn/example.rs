@@ -1,5 +1,7 @@
 //! What the trainer learns from.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::kb::KnowledgeBase;
@@ -15,7 +17,7 @@ pub struct Example {
     pub labels: Vec<Label>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Label {
     pub span: ByteSpan,
     /// The span is of one of these.
@@ -66,15 +68,41 @@ impl Answer {
 pub struct Lesson {
     pub example: Example,
     pub answers: Vec<Answer>,
+    /// No window has had it before.
+    pub is_new: bool,
 }
 
 impl From<Example> for Lesson {
     fn from(example: Example) -> Self {
-        Self { example, answers: Vec::new() }
+        Self { example, answers: Vec::new(), is_new: true }
     }
 }
 
 impl Lesson {
+    pub fn text(&self) -> &str {
+        &self.example.text
+    }
+
+    /// The spans of the labels and the answers, sorted.
+    pub fn marked_spans(&self) -> Vec<ByteSpan> {
+        let labelled = self.example.labels.iter().map(|label| label.span);
+        Vec::from_iter(labelled.chain(self.answers.iter().map(|answer| answer.span)).collect::<BTreeSet<_>>())
+    }
+
+    /// How many of the answers hold for a tagger that gives a span the type `type_of` it.
+    pub fn answers_met_by<'a>(&self, type_of: impl Fn(ByteSpan) -> Option<&'a String>) -> usize {
+        let is_met = |answer: &&Answer| match (&answer.verdict, type_of(answer.span)) {
+            (Verdict::Pick(name), said) => said == Some(name),
+            (Verdict::NoneShown, said) => said.is_some_and(|name| !answer.shown.contains(name)),
+            (Verdict::NotEntity, said) => said.is_none(),
+        };
+        self.answers.iter().filter(is_met).count()
+    }
+
+    pub fn answers_met_by_the_list(&self) -> usize {
+        self.answers_met_by(|span| self.example.labels.iter().find(|label| label.span == span)?.types.first())
+    }
+
     /// The labels that no answer outranks. One that confirms an entity also rules out those that overlap it.
     pub fn standing_labels(&self) -> impl Iterator<Item = &Label> {
         let outranks = |answer: &Answer, span| match answer.verdict {

@@ -22,7 +22,7 @@ impl Observed {
         offered(class) || self.chosen.is_some_and(|chosen| !offered(chosen))
     }
 
-    fn allows(&self, class: usize) -> bool {
+    pub fn allows(&self, class: usize) -> bool {
         self.chosen.map_or(!self.judged(class), |chosen| chosen == class)
     }
 }

@@ -2,35 +2,46 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rand::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::gate::Probe;
+use super::augment::Names;
+use super::coverage::Coverage;
+use super::estimate::Probe;
+use super::objective::Objective;
 use super::optimiser::{Optimiser, WARM_UP_STEPS};
+use super::recent::Recent;
 use super::santa::Memory;
-use super::targets::Exercise;
-use super::{Lesson, Options, UsedSpan, objective};
-use crate::model::{
-    self, Batch, Card, Definition, DeviceChoice, Dropout, Gate, Model, Network, Ops, Snapshot, Weights,
-};
+use super::seen::Seen;
+use super::targets::{Draft, Exercise};
+use super::teacher::{self, Guidance};
+use super::{Lesson, Options, Setup, UsedSpan, averaged};
+use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
+use crate::text::ByteSpan;
 
 /// A batch of long texts ends here, which bounds a step's memory.
 const CPU_BATCH_TOKENS: usize = 2048;
 const GPU_BATCH_TOKENS: usize = 16_384;
 /// Where attention pads, texts are sorted by length within this many steps. More would make the steps less random.
 const SORTED_STEPS: usize = 4;
+/// The averaged model starts to teach after this many steps. Where the texts have already come round again it starts
+/// after fewer, before it knows their labels by heart.
+const STEPS_BEFORE_TEACHING: u64 = 250;
+const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
 
 pub struct Learner {
     options: Options,
     model_options: model::Options,
     definition: Definition,
     optimiser: Optimiser,
-    memory: Memory,
+    progress: Progress,
     card: Card,
-    probe: Probe,
+    names: Names,
+    recent: Recent,
     rng: StdRng,
     stepped_tokens: usize,
     stepping_time: Duration,
@@ -38,9 +49,16 @@ pub struct Learner {
 
 /// With the weights and the optimiser's moments, all that a learner needs to carry on.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Progress {
     optimiser_steps: u64,
     memory: Memory,
+    coverage: Coverage,
+    /// The labelled names that training has shown.
+    seen: Seen,
+    /// The step since which the present loss has been in use.
+    first_step: u64,
+    teachers_bias: f32,
 }
 
 #[derive(Debug)]
@@ -49,29 +67,32 @@ pub struct WindowReport {
     pub texts: usize,
     pub loss: f32,
     pub spans: Vec<UsedSpan>,
+    /// Every step was skipped for a gradient that was not finite.
+    pub has_failed: bool,
 }
 
 impl Learner {
     /// Starts from the pretrained encoder.
-    pub fn new(options: &Options, model_options: &model::Options) -> Result<Self> {
-        let mut rng = StdRng::seed_from_u64(options.seed);
-        let (definition, weights) = model::load_encoder(&options.encoder, options.max_span_words, &mut rng)?;
-        Self::starting_from(options, model_options, Snapshot { definition, weights, card: Card::default() })
+    pub fn new(setup: &Setup) -> Result<Self> {
+        let Options { encoder, max_span_words, seed, .. } = &setup.options;
+        let (definition, weights) = model::load_encoder(encoder, *max_span_words, &mut StdRng::seed_from_u64(*seed))?;
+        Self::starting_from(setup, Snapshot { definition, weights, card: Card::default() })
     }
 
-    pub fn starting_from(options: &Options, model_options: &model::Options, snapshot: Snapshot) -> Result<Self> {
-        Self::resume(options, model_options, snapshot, &Weights::default(), Progress::default())
+    pub fn starting_from(setup: &Setup, snapshot: Snapshot) -> Result<Self> {
+        Self::resume(setup, snapshot, &Weights::default(), Progress::default())
     }
 
-    pub(super) fn resume(
-        options: &Options,
-        model_options: &model::Options,
-        snapshot: Snapshot,
-        moments: &Weights,
-        progress: Progress,
-    ) -> Result<Self> {
-        let Snapshot { definition, mut weights, card } = snapshot;
+    pub(super) fn resume(setup: &Setup, snapshot: Snapshot, moments: &Weights, mut progress: Progress) -> Result<Self> {
+        let (Setup { options, model: model_options, kb, .. }, parts) = (setup, setup.options.parts());
+        let Snapshot { mut definition, mut weights, card } = snapshot;
         definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
+        Neighbours::remove_from(&mut weights);
+        if definition.decoding.competition != parts.readings {
+            progress.first_step = card.steps;
+        }
+        definition.decoding = Decoding { competition: parts.readings, ..Decoding::default() };
+        let kb_version = kb.version().map(Into::into);
         let ops = model_options.training_ops()?;
         let first_trained = definition.shape.layers.saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
         let trained: Vec<String> =
@@ -82,10 +103,11 @@ impl Learner {
             options: options.clone(),
             model_options: model_options.clone(),
             optimiser: Optimiser::new(ops, weights, learns, moments, progress.optimiser_steps)?,
-            memory: progress.memory,
-            probe: Probe::default(),
+            progress,
+            names: if parts.swaps { Names::of(kb) } else { Names::default() },
+            recent: Recent::default(),
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
-            card: Card { gate: None, imported_from: None, ..card },
+            card: Card { gate: None, imported_from: None, replaces: None, kb_version, ..card },
             definition,
             stepped_tokens: 0,
             stepping_time: Duration::ZERO,
@@ -96,7 +118,7 @@ impl Learner {
     pub(super) fn suspend(&self) -> Result<(Snapshot, Weights, Progress)> {
         self.optimiser.ops.rest();
         let (definition, card) = (self.definition.clone(), self.card.clone());
-        let progress = Progress { optimiser_steps: self.optimiser.steps, memory: self.memory.clone() };
+        let progress = Progress { optimiser_steps: self.optimiser.steps, ..self.progress.clone() };
         Ok((Snapshot { definition, weights: self.optimiser.current()?, card }, self.optimiser.moments()?, progress))
     }
 
@@ -113,8 +135,9 @@ impl Learner {
         take(&mut self.stepped_tokens) as f64 / take(&mut self.stepping_time).as_secs_f64().max(f64::MIN_POSITIVE)
     }
 
-    pub(super) fn max_span_words(&self) -> usize {
-        self.definition.shape.max_span_words
+    /// The words of `span` as the model counts them, and the most that it scores.
+    pub(super) fn measure(&self, text: &str, span: ByteSpan) -> (usize, usize) {
+        (self.definition.words(span.of(text)).len(), self.definition.shape.max_span_words)
     }
 
     pub(super) fn steps(&self) -> u64 {
@@ -134,17 +157,9 @@ impl Learner {
     /// After each step `keep_going` hears how many texts are done, and may end the window.
     pub fn learn(&mut self, lessons: &[Lesson], keep_going: &mut dyn FnMut(usize) -> bool) -> Result<WindowReport> {
         self.add_types(lessons.iter().flat_map(Lesson::entities).map(|(_, r#type)| r#type))?;
-        self.probe.refresh(lessons);
-        let mut exercises = Vec::new();
+        self.recent.refresh(lessons);
         // With no type yet, there is nothing to tell apart.
-        for lesson in lessons.iter().filter(|_| !self.definition.types.is_empty()) {
-            exercises.extend(Exercise::all_of(
-                lesson,
-                &self.definition,
-                self.options.negatives_per_word,
-                &mut self.rng,
-            )?);
-        }
+        let mut exercises = if self.definition.types.is_empty() { Vec::new() } else { self.prepare(lessons)? };
         exercises.shuffle(&mut self.rng);
         let mut budget = CPU_BATCH_TOKENS;
         if self.optimiser.ops.pads() {
@@ -170,15 +185,59 @@ impl Learner {
                 break;
             }
         }
-        self.memory.end_window();
+        self.progress.memory.end_window();
         self.card.texts += texts as u64;
+        for lesson in lessons[..texts].iter().filter(|lesson| lesson.is_new) {
+            self.card.new_texts += 1;
+            self.card.answers += lesson.answers.len() as u64;
+        }
         Ok(WindowReport {
             // A window that a crash undid was still used, and its successor must not take its id.
             id: format!("{:08}-{:08x}", self.card.steps, rand::random::<u32>()),
             texts,
+            has_failed: done > 0 && losses.is_empty(),
             loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
             spans: merge_repeats(exercises.drain(..done).flat_map(|exercise| exercise.used)),
         })
+    }
+
+    /// None if the trainer may rest.
+    fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
+        let shown: Vec<_> = lessons.iter().map(|lesson| self.names.swap(lesson, &mut self.rng)).collect();
+        let guidance = match self.teacher()? {
+            Some(teacher) => match teacher::advise(&teacher, self.progress.teachers_bias, &shown)? {
+                advice if self.options.rest && !advice.is_news => return Ok(Vec::new()),
+                advice => advice.guidance,
+            },
+            None => shown.iter().map(|_| Guidance::Own).collect(),
+        };
+        let mut exercises = Vec::new();
+        for ((original, shown), guidance) in lessons.iter().zip(&shown).zip(guidance) {
+            let draft = Draft { original, shown, guidance };
+            exercises.extend(draft.exercises(&self.definition, &self.options, &mut self.rng)?);
+            shown.entities().for_each(|(span, _)| _ = self.progress.seen.insert(span.of(shown.text())));
+            // A swap draws every name of the list alike, which says nothing of how much of the text the list covers.
+            for label in original.standing_labels() {
+                let types: Vec<_> =
+                    label.types.iter().filter_map(|name| Some(self.definition.class_of(name)? - 1)).collect();
+                self.progress.coverage.observe(self.measure(original.text(), label.span).0, &types);
+            }
+        }
+        Ok(exercises)
+    }
+
+    fn teacher(&self) -> Result<Option<Model>> {
+        let steps = self.card.steps.saturating_sub(self.progress.first_step);
+        let is_replaying = 2 * self.card.texts >= 3 * self.card.new_texts;
+        let first = if is_replaying { FEWEST_STEPS_BEFORE_TEACHING } else { STEPS_BEFORE_TEACHING };
+        let is_ready = self.options.parts().teacher && steps >= first && !self.recent.is_empty();
+        is_ready.then(|| Ok(self.averaged(false)?.1)).transpose()
+    }
+
+    /// Where calibration finds the threshold too high, as with a thin list, the teacher's is lowered. It is never
+    /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
+    pub(super) fn lean_by(&mut self, entity_bias: f32) {
+        self.progress.teachers_bias = entity_bias.max(0.0);
     }
 
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
@@ -191,19 +250,20 @@ impl Learner {
     fn step(&mut self, exercises: &[Exercise]) -> Result<Option<f32>> {
         let (began, mut batch) = (Instant::now(), Batch::default());
         exercises.iter().for_each(|exercise| batch.push(&exercise.passage, exercise.spans.iter().copied()));
-        let targets: Vec<_> = exercises.iter().flat_map(|exercise| &exercise.targets).collect();
-        let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.memory.clone());
+        let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.progress.memory.clone());
+        let mut objective =
+            Objective { options: &self.options, coverage: &self.progress.coverage, memory: &mut memory };
         let learned =
             Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, ops: &self.optimiser.ops }
                 .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
-                    objective::loss(states, classifier, &targets, &mut memory, &self.options, &mut self.rng)
+                    objective.loss(exercises, states, classifier, &mut self.rng)
                 })?;
         crate::cores::give_way();
         if !self.optimiser.step(&learned.idle, &self.options)? {
             tracing::warn!("a training step was skipped, because its gradient was not finite");
             return Ok(None);
         }
-        self.memory = memory;
+        self.progress.memory = memory;
         self.card.steps += 1;
         self.stepped_tokens += exercises.iter().map(Exercise::tokens).sum::<usize>();
         self.stepping_time += began.elapsed();
@@ -212,34 +272,30 @@ impl Learner {
 
     /// Before the warm-up ends, a model can agree with a text or two only by luck.
     pub(super) fn has_candidate(&self) -> bool {
-        !self.probe.is_empty() && self.card.steps >= WARM_UP_STEPS.into()
+        !self.recent.is_empty() && self.card.steps >= WARM_UP_STEPS.into()
     }
 
-    /// The averaged model, ready to serve, with the gate's verdict in its card. Write it before learning more.
-    pub fn candidate(&self) -> Result<Snapshot> {
-        ensure!(!self.probe.is_empty(), "there is nothing to learn from: no text has a labelled entity");
-        let average = self.optimiser.average()?;
-        let on_device =
-            || self.judge(&average, &self.optimiser.placed_average()?, &self.optimiser.ops, &self.model_options);
-        match on_device() {
-            // A second model may not fit beside the trainer's, and nothing that was learned may be lost for that.
-            Err(error) if model::is_out_of_memory(&error) => {
-                tracing::warn!("the GPU ran out of memory, so the new model is judged on the CPU");
-                let on_cpu = model::Options { device: DeviceChoice::Cpu, ..self.model_options.clone() };
-                self.judge(&average, &average, &on_cpu.training_ops()?, &on_cpu)
-            }
-            judged => judged,
-        }
+    pub(super) fn is_young(&self) -> bool {
+        self.card.steps < STEPS_BEFORE_TEACHING
     }
 
-    /// `placed` is `average` as `ops` reads it.
-    fn judge(&self, average: &Weights, placed: &Weights, ops: &Ops, options: &model::Options) -> Result<Snapshot> {
-        let (network, mut weights) = (Network { shape: &self.definition.shape, weights: placed, ops }, average.clone());
-        weights.0.extend(network.profile(&self.probe.batch(&self.definition)?)?.0);
-        ops.rest();
-        let agreement = self.probe.agreement(&Model::new(String::new(), &self.definition, &weights, options)?)?;
-        let gate = Some(Gate { agreement, passed: agreement >= self.options.min_agreement });
-        Ok(Snapshot { definition: self.definition.clone(), weights, card: Card { gate, ..self.card.clone() } })
+    /// The averaged model, to store and to serve. The snapshot may change with the next step, so write it first.
+    pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
+        ensure!(!self.recent.is_empty(), "there is nothing to learn from: no text has a labelled entity");
+        let (weights, model) = self.averaged(self.options.parts().neighbours)?;
+        Ok((Snapshot { definition: self.definition.clone(), weights, card: self.card.clone() }, Arc::new(model)))
+    }
+
+    fn averaged(&self, with_neighbours: bool) -> Result<(Weights, Model)> {
+        averaged::serve(&self.optimiser, &self.definition, &self.recent, with_neighbours, &self.model_options)
+    }
+
+    pub(super) fn recent(&self) -> impl Iterator<Item = &Lesson> {
+        self.recent.lessons()
+    }
+
+    pub(super) fn probe(&self, lessons: Vec<Lesson>) -> Probe<'_> {
+        Probe { lessons, seen: &self.progress.seen, coverage: &self.progress.coverage }
     }
 }
 

@@ -1,28 +1,40 @@
 //! Learning: losses, windows, replay and publishing. Knows nothing of Kafka or Parquet.
 
 mod answers;
+mod augment;
+mod averaged;
+mod calibration;
+mod course;
+mod coverage;
+mod estimate;
 mod example;
 mod feedback_loss;
 mod flat;
 mod gate;
 mod group;
+mod held_out;
 mod learner;
 mod objective;
 mod optimiser;
 mod options;
 mod pool;
+mod reading_loss;
+mod recent;
 mod santa;
+mod seen;
 mod state;
 mod targets;
+mod teacher;
 mod tensors;
 #[cfg(test)]
 mod tests;
 mod trainer;
 mod user;
 
+pub use course::Course;
 pub use example::{Answer, Example, Label, Lesson, Verdict};
 pub use learner::{Learner, WindowReport};
-pub use options::{Method, Options};
+pub use options::{Method, Options, Parts, Setup};
 pub use state::StoreBusy;
 pub use targets::UsedSpan;
 pub use trainer::Trainer;

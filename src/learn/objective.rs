@@ -1,76 +1,111 @@
-//! One step's loss: each kind of span gets its own, and they are averaged.
+//! One step's loss: SANTA's on single spans, the doubly robust one on answers, and that on whole readings.
 
 use anyhow::Result;
 use candle_core::Tensor;
 use rand::Rng;
 
-use super::feedback_loss::doubly_robust;
+use super::coverage::Coverage;
+use super::feedback_loss::{Observed, doubly_robust};
+use super::reading_loss::{ListFaults, Reading};
 use super::santa::{self, CONTRAST_WEIGHT, Memory, Mix};
-use super::targets::Target;
-use super::tensors::{cross_entropy, likeliest, probabilities, rows, table};
-use super::{Method, Options};
-use crate::model::{Classifier, NO_ENTITY};
+use super::targets::{Exercise, Target};
+use super::tensors::{likeliest, probabilities, rows};
+use super::{Options, Parts};
+use crate::model::Classifier;
 
-pub fn loss(
-    states: &Tensor,
-    classifier: &Classifier,
-    targets: &[&Target],
-    memory: &mut Memory,
-    options: &Options,
-    rng: &mut impl Rng,
-) -> Result<Tensor> {
-    let logits = classifier.logits(states)?;
-    let probabilities = probabilities(&logits)?;
+/// The spans that have a loss of their own, as rows of the batch.
+#[derive(Default)]
+struct Sorted {
+    /// With their classes.
+    matched: Vec<(usize, usize)>,
+    unmatched: Vec<usize>,
+    answered: Vec<(usize, Observed)>,
+}
 
-    let (mut matched, mut unmatched, mut answered, mut answers) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (row, target) in targets.iter().enumerate() {
-        match target {
-            // Of an ambiguous name's types, the label is the one that its context suggests.
-            Target::Matched(classes) => {
-                matched.extend(likeliest(&probabilities[row], classes.iter().copied()).map(|label| (row, label)))
-            }
-            Target::Unmatched => unmatched.push(row),
-            Target::Answered(answer) => {
-                answered.push(row);
-                answers.push(answer.clone());
+impl Sorted {
+    /// Where `reading` contradicts the list, the span is set aside.
+    fn add(&mut self, exercise: &Exercise, first_row: usize, probabilities: &[Vec<f32>], reading: Option<&Reading>) {
+        for (index, target) in &exercise.targets {
+            let (row, belief) = (first_row + index, reading.map(|reading| reading.belief(*index)));
+            match target {
+                Target::Matched(classes) => {
+                    // Of an ambiguous name's types, the label is the one that its context suggests.
+                    let label = likeliest(&probabilities[row], classes.iter().copied());
+                    let stands = |&label: &usize| belief.is_none_or(|belief| belief[label - 1] >= 0.5);
+                    self.matched.extend(label.filter(stands).map(|label| (row, label)));
+                }
+                Target::Unmatched if belief.is_some_and(|belief| belief.iter().sum::<f32>() >= 0.5) => {}
+                Target::Unmatched => self.unmatched.push(row),
+                Target::Answered(answer) => self.answered.push((row, answer.clone())),
             }
         }
     }
+}
 
-    let (mut losses, mut contrast) = (Vec::new(), None);
-    match options.method {
-        Method::Ce => {
-            let (picked, labels): (Vec<_>, Vec<_>) =
-                matched.into_iter().chain(unmatched.into_iter().map(|row| (row, NO_ENTITY))).unzip();
-            if !picked.is_empty() {
-                let logits = rows(&logits, picked)?;
-                losses.push(cross_entropy(&logits, &table(&logits, |row, class| f32::from(labels[row] == class))?)?);
+pub struct Objective<'a> {
+    pub options: &'a Options,
+    pub coverage: &'a Coverage,
+    pub memory: &'a mut Memory,
+}
+
+impl Objective<'_> {
+    /// `states` has a row for each span of each exercise.
+    pub fn loss(
+        &mut self,
+        exercises: &[Exercise],
+        states: &Tensor,
+        classifier: &Classifier,
+        rng: &mut impl Rng,
+    ) -> Result<Tensor> {
+        let (logits, parts) = (classifier.logits(states)?, self.options.parts());
+        let (values, probabilities) = (logits.to_vec2::<f32>()?, probabilities(&logits)?);
+        let faults = ListFaults { coverage: self.coverage, best_coverage: self.options.list_coverage };
+        let (mut sorted, mut readings, mut first_row) = (Sorted::default(), Vec::new(), 0);
+        for exercise in exercises {
+            let values = &values[first_row..][..exercise.spans.len()];
+            let reading = parts.readings.then(|| Reading::of(exercise, values, &faults));
+            sorted.add(exercise, first_row, &probabilities, reading.as_ref());
+            readings.extend(reading);
+            first_row += values.len();
+        }
+
+        let Sorted { matched, unmatched, answered } = sorted;
+        let (mut of_spans, mut terms) = (Vec::new(), Vec::new());
+        if !matched.is_empty() {
+            let (picked, labels): (Vec<_>, Vec<_>) = matched.iter().copied().unzip();
+            of_spans.push(santa::of_matched(&rows(&logits, picked.clone())?, &labels, self.memory, &parts)?);
+            if parts.contrast
+                && let Some(contrast) = santa::contrastive(&rows(states, picked)?, &labels)?
+            {
+                terms.push((contrast * CONTRAST_WEIGHT)?);
+            }
+            matched.iter().for_each(|&(row, label)| self.memory.observe(label, &probabilities[row]));
+        }
+        let mixes = if parts.mixup { Mix::draw(&probabilities, &unmatched, &matched, rng) } else { Vec::new() };
+        if !mixes.is_empty() {
+            of_spans.push(Mix::loss(&mixes, &classifier.logits(&Mix::states(&mixes, states)?)?, self.memory, &parts)?);
+        }
+        if !unmatched.is_empty() {
+            of_spans.push(santa::of_unmatched(&rows(&logits, unmatched)?, &parts)?);
+        }
+
+        let per_passage = |sum: Tensor| sum / exercises.len() as f64;
+        if !answered.is_empty() {
+            let (picked, answers): (Vec<_>, Vec<_>) = answered.into_iter().unzip();
+            let imputation = classifier.imputation_logits(&rows(states, picked.clone())?)?;
+            let loss = doubly_robust(&rows(&logits, picked)?, &imputation, &answers, self.options.imputation_weight)?;
+            // An answer weighs as much as a label does in the heaviest loss.
+            match parts {
+                Parts { readings: true, .. } => terms.push(per_passage(loss.sum_all()?)?),
+                _ => of_spans.push(loss),
             }
         }
-        Method::Santa => {
-            if !matched.is_empty() {
-                let (picked, labels): (Vec<_>, Vec<_>) = matched.iter().copied().unzip();
-                losses.push(santa::focal(&rows(&logits, picked.clone())?, &labels, memory)?);
-                contrast = santa::contrastive(&rows(states, picked)?, &labels)?;
-                matched.iter().for_each(|&(row, label)| memory.observe(label, &probabilities[row]));
-            }
-            let mixes = Mix::draw(&probabilities, &unmatched, &matched, rng);
-            if !mixes.is_empty() {
-                losses.push(Mix::loss(&mixes, &classifier.logits(&Mix::states(&mixes, states)?)?, memory)?);
-            }
-            if !unmatched.is_empty() {
-                losses.push(santa::noise_tolerant(&rows(&logits, unmatched)?)?);
-            }
+        if parts.readings {
+            terms.push(per_passage(Reading::loss(&readings, &logits)?)?);
         }
+        if !of_spans.is_empty() {
+            terms.push((Tensor::cat(&of_spans, 0)?.mean_all()? * (1.0 - CONTRAST_WEIGHT))?);
+        }
+        Ok(Tensor::stack(&terms, 0)?.sum_all()?)
     }
-    if !answered.is_empty() {
-        let imputation = classifier.imputation_logits(&rows(states, answered.clone())?)?;
-        losses.push(doubly_robust(&rows(&logits, answered)?, &imputation, &answers, options.imputation_weight)?);
-    }
-
-    let mean = (Tensor::cat(&losses, 0)?.mean_all()? * (1.0 - CONTRAST_WEIGHT))?;
-    Ok(match contrast {
-        Some(contrast) => (mean + (contrast * CONTRAST_WEIGHT)?)?,
-        None => mean,
-    })
 }

@@ -1,13 +1,32 @@
 //! The `[trainer]` settings. `docs/learning.md` describes each.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use serde::Deserialize;
+
+use crate::kb::KnowledgeBase;
+use crate::{model, tag};
+
+/// All that training is told.
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub options: Options,
+    pub model: model::Options,
+    /// Empty where the labels come from a file.
+    pub kb: Arc<KnowledgeBase>,
+    /// How models are served, for the gate's gold file.
+    pub tagger: tag::Options,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub encoder: String,
     pub method: Method,
+    pub parts: Parts,
+    pub list_coverage: f32,
     pub seed: u64,
     pub max_span_words: usize,
     /// Counted from the top. All of them, if unset.
@@ -22,7 +41,11 @@ pub struct Options {
     pub window_seconds: f64,
     pub reservoir_texts: usize,
     pub replay_passes: u32,
+    pub skip_repeats: bool,
+    pub rest: bool,
     pub publish_seconds: f64,
+    pub gold: Option<PathBuf>,
+    pub gate_tolerance: f32,
     pub min_agreement: f32,
     pub keep_versions: usize,
 }
@@ -31,10 +54,53 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
-    /// Separate losses for wrong labels and for missing ones
+    /// Losses that allow for wrong labels and for missing ones
     Santa,
     /// Cross-entropy with negative sampling, as a baseline
     Ce,
+}
+
+/// The parts of [`Method::Santa`].
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Parts {
+    pub memory: bool,
+    pub focal: bool,
+    pub contrast: bool,
+    pub gce: bool,
+    pub sparsity: bool,
+    pub mixup: bool,
+    pub neighbours: bool,
+    pub readings: bool,
+    pub teacher: bool,
+    pub swaps: bool,
+    pub disguises: bool,
+    pub calibration: bool,
+}
+
+impl Parts {
+    pub const fn all(on: bool) -> Self {
+        Self {
+            memory: on,
+            focal: on,
+            contrast: on,
+            gce: on,
+            sparsity: on,
+            mixup: on,
+            neighbours: on,
+            readings: on,
+            teacher: on,
+            swaps: on,
+            disguises: on,
+            calibration: on,
+        }
+    }
+}
+
+impl Default for Parts {
+    fn default() -> Self {
+        Self::all(true)
+    }
 }
 
 impl Default for Options {
@@ -42,12 +108,14 @@ impl Default for Options {
         Self {
             encoder: "distilbert/distilroberta-base".into(),
             method: Method::Santa,
+            parts: Parts::default(),
+            list_coverage: 0.75,
             seed: 0,
             max_span_words: 10,
             trained_layers: None,
-            batch_texts: 32,
-            learning_rate: 3e-5,
-            head_learning_rate: 5e-4,
+            batch_texts: 16,
+            learning_rate: 5e-5,
+            head_learning_rate: 1e-3,
             average_steps: 100,
             negatives_per_word: 0.35,
             imputation_weight: 0.1,
@@ -55,7 +123,11 @@ impl Default for Options {
             window_seconds: 15.0,
             reservoir_texts: 20_000,
             replay_passes: 8,
+            skip_repeats: true,
+            rest: true,
             publish_seconds: 60.0,
+            gold: None,
+            gate_tolerance: 1.5,
             min_agreement: 50.0,
             keep_versions: 3,
         }
@@ -63,11 +135,20 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The parts in effect. The teacher speaks through the loss on readings, and so goes with it.
+    pub fn parts(&self) -> Parts {
+        match self.method {
+            Method::Santa => Parts { teacher: self.parts.teacher && self.parts.readings, ..self.parts },
+            Method::Ce => Parts::all(false),
+        }
+    }
+
     pub fn validate(&self) -> Result<()> {
         const DAY: f64 = 86_400.0;
         ensure!(!self.encoder.is_empty(), "trainer.encoder is empty");
         for (key, value, allowed) in [
             ("max_span_words", self.max_span_words as f64, 1.0..=60.0),
+            ("list_coverage", self.list_coverage.into(), 0.0..=1.0),
             ("batch_texts", self.batch_texts as f64, 1.0..=4096.0),
             ("learning_rate", self.learning_rate.into(), 0.0..=1.0),
             ("head_learning_rate", self.head_learning_rate.into(), 0.0..=1.0),
@@ -80,6 +161,7 @@ impl Options {
             ("replay_passes", self.replay_passes.into(), 1.0..=1e6),
             ("publish_seconds", self.publish_seconds, 0.0..=DAY),
             ("min_agreement", self.min_agreement.into(), 0.0..=100.0),
+            ("gate_tolerance", self.gate_tolerance.into(), 0.0..=100.0),
             ("keep_versions", self.keep_versions as f64, 2.0..=1e6),
         ] {
             ensure!(allowed.contains(&value), "trainer.{key} must be from {} to {}", allowed.start(), allowed.end());

@@ -4,6 +4,8 @@ use rand::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::answers::Answers;
+use super::held_out::HeldOut;
+use super::seen::Seen;
 use super::{Example, Lesson, Options};
 
 /// A text this long counts as two in a window, and so on, which keeps windows of long texts short.
@@ -14,6 +16,8 @@ const RESERVOIR_BYTES_PER_TEXT: usize = 4096;
 const HORIZON: usize = 20;
 /// How often a window repeats a recently answered text, where there is room.
 const ANSWER_COPIES: usize = 4;
+/// For this many texts that are due, a window has one more from anywhere in the reservoir, which keeps old topics alive.
+const TEXTS_PER_REMINDER: usize = 5;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Pool {
@@ -24,6 +28,11 @@ pub struct Pool {
     reservoir_seen: usize,
     reservoir_bytes: usize,
     pub answers: Answers,
+    #[serde(default)]
+    pub held_out: HeldOut,
+    /// The texts that have come, with their labels.
+    #[serde(default)]
+    pub seen: Seen,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +46,19 @@ fn cost(example: &Example) -> usize {
 }
 
 impl Pool {
-    pub fn offer(&mut self, mut example: Example, options: &Options, rng: &mut impl Rng) {
+    /// A repeat is dropped, unless the list now labels it otherwise.
+    pub fn offer(&mut self, example: Example, options: &Options, rng: &mut impl Rng) {
+        let is_new = self.seen.insert((&example.text, &example.labels));
+        if is_new || !options.skip_repeats {
+            self.held_out.offer(example, is_new, rng).into_iter().for_each(|example| self.admit(example, options, rng));
+        }
+    }
+
+    pub fn has_fresh(&self) -> bool {
+        !self.fresh.is_empty()
+    }
+
+    fn admit(&mut self, mut example: Example, options: &Options, rng: &mut impl Rng) {
         self.fresh_seen += 1;
         if self.fresh.len() < options.window_texts {
             return self.fresh.push(example);
@@ -75,7 +96,7 @@ impl Pool {
         let size = options.window_texts;
         let for_answers = self.answers.unfinished(options.replay_passes) > 0;
         let mut window = self.take_answered(options);
-        let mut room = size.saturating_sub(window.iter().map(cost).sum()).max(size.div_ceil(4));
+        let mut room = size.saturating_sub(window.iter().map(|(example, _)| cost(example)).sum()).max(size.div_ceil(4));
         let mut fits = |example: &Example| {
             let fits = room > 0;
             room = room.saturating_sub(cost(example));
@@ -91,14 +112,22 @@ impl Pool {
         let replayable = self.reservoir.iter_mut().filter(|kept| for_answers || kept.uses < options.replay_passes);
         for kept in fresh.iter_mut().chain(replayable).take_while(|kept| fits(&kept.example)) {
             kept.uses = kept.uses.saturating_add(1);
-            window.push(kept.example.clone());
+            window.push((kept.example.clone(), kept.uses == 1));
+        }
+        let mut room = window.iter().map(|(example, _)| cost(example)).sum::<usize>() / TEXTS_PER_REMINDER;
+        // Only of texts that have been learned, so that each new one is counted when it has its turn.
+        for kept in self.reservoir.iter().filter(|kept| kept.uses > 0).choose_multiple(rng, room) {
+            if let Some(left) = room.checked_sub(cost(&kept.example)) {
+                room = left;
+                window.push((kept.example.clone(), false));
+            }
         }
         fresh.into_iter().for_each(|kept| self.keep(kept, options, rng));
-        window.into_iter().map(|example| self.answers.attach(example)).collect()
+        window.into_iter().map(|(example, is_new)| self.answers.attach(example, is_new)).collect()
     }
 
-    /// New answers may fill the whole window, and replayed ones a quarter of it.
-    fn take_answered(&mut self, options: &Options) -> Vec<Example> {
+    /// New answers may fill the whole window, and replayed ones a quarter of it. Each says whether it is new.
+    fn take_answered(&mut self, options: &Options) -> Vec<(Example, bool)> {
         let (size, mut filled) = (options.window_texts, 0);
         let taken = self.answers.take(|example, uses| {
             let fits = match uses {
@@ -111,7 +140,10 @@ impl Pool {
             fits
         });
         let copies = (size / 4 / filled.max(1)).clamp(1, ANSWER_COPIES);
-        let repeated = |(example, uses)| vec![example; if uses <= options.replay_passes { copies } else { 1 }];
+        let repeated = |(example, uses): (Example, u32)| {
+            let copies = if uses <= options.replay_passes { copies } else { 1 };
+            (0..copies).map(move |copy| (example.clone(), uses == 1 && copy == 0))
+        };
         taken.into_iter().flat_map(repeated).collect()
     }
 }
@@ -120,7 +152,7 @@ impl Pool {
 mod tests {
     use std::collections::HashMap;
 
-    use super::super::{Answer, Verdict};
+    use super::super::{Answer, Label, Verdict};
     use super::*;
     use crate::text::ByteSpan;
 
@@ -144,14 +176,38 @@ mod tests {
     #[test]
     fn a_burst_is_replayed_evenly_and_then_the_trainer_rests() {
         let (mut pool, options, mut rng) = pool_of(350);
-        let mut uses = HashMap::new();
+        let (mut uses, mut new) = (HashMap::new(), 0);
         while pool.waiting(&options) > 0 {
             let window = pool.take_window(&options, &mut rng);
-            assert!((1..=100).contains(&window.len()));
-            window.into_iter().for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
+            assert!((1..=120).contains(&window.len()));
+            new += window.iter().filter(|lesson| lesson.is_new).count();
+            let due = window.len() - window.len() / (TEXTS_PER_REMINDER + 1);
+            window.into_iter().take(due).for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
         }
-        assert_eq!(uses.len(), 350);
-        assert!(uses.values().all(|&count| count == 3));
+        assert_eq!((uses.len(), new), (350, 350));
+        assert!(uses.values().all(|&count| count >= 3) && uses.values().sum::<usize>() < 3 * 350 + 30);
+    }
+
+    #[test]
+    fn a_repeat_is_dropped_unless_its_labels_have_changed() {
+        let (mut pool, options, mut rng) = pool_of(3);
+        (0..1000).for_each(|_| pool.offer(example(1), &options, &mut rng));
+        assert_eq!(pool.waiting(&options), 3);
+        let labels = vec![Label { span: SPAN, types: vec!["LOC".into()] }];
+        pool.offer(Example { labels, ..example(1) }, &options, &mut rng);
+        pool.offer(example(1), &Options { skip_repeats: false, ..options.clone() }, &mut rng);
+        assert_eq!(pool.waiting(&options), 5);
+    }
+
+    #[test]
+    fn texts_that_have_had_their_passes_come_back_beside_a_new_topic() {
+        let (mut pool, options, mut rng) = pool_of(300);
+        while pool.waiting(&options) > 0 {
+            pool.take_window(&options, &mut rng);
+        }
+        (1000..1100).for_each(|n| pool.offer(example(n), &options, &mut rng));
+        let window = pool.take_window(&options, &mut rng);
+        assert_eq!((window.len(), window.iter().filter(|lesson| lesson.example.id.len() < 4).count()), (120, 20));
     }
 
     #[test]
@@ -166,7 +222,7 @@ mod tests {
     #[test]
     fn long_texts_shorten_the_window_and_the_reservoir() {
         let (mut pool, options, mut rng) = pool_of(0);
-        (0..900).for_each(|n| pool.offer(Example { text: "x".repeat(25_500), ..example(n) }, &options, &mut rng));
+        (0..900).for_each(|n| pool.offer(Example { text: format!("{n:25500}"), ..example(n) }, &options, &mut rng));
         assert_eq!(pool.take_window(&options, &mut rng).len(), 2);
         assert!(
             pool.reservoir.iter().map(|kept| kept.example.text.len()).sum::<usize>() <= 400 * RESERVOIR_BYTES_PER_TEXT
@@ -202,7 +258,7 @@ mod tests {
         answers.add(example(1), answer("bo", Verdict::NoneShown));
         answers.add(example(1), answer("ann", Verdict::Pick("LOC".into())));
         let on_a_repeat = |answers: &Answers| {
-            let lesson = answers.attach(Example { id: "another message".into(), ..example(1) });
+            let lesson = answers.attach(Example { id: "another message".into(), ..example(1) }, true);
             lesson.answers.into_iter().map(|answer| answer.verdict).collect::<Vec<_>>()
         };
         assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown, Verdict::Pick("LOC".into())]);

@@ -9,6 +9,7 @@ use rand::prelude::*;
 use rand_distr::Beta;
 use serde::{Deserialize, Serialize};
 
+use super::Parts;
 use super::tensors::{EXCLUDED, cross_entropy, likeliest, log_softmax, rows, table};
 use crate::model::NO_ENTITY;
 
@@ -64,17 +65,26 @@ impl Memory {
     }
 }
 
-/// For each matched span, `−Σ α·t·(1−o)²·log o` against the target `t` that the memory smooths.
-pub fn focal(logits: &Tensor, labels: &[usize], memory: &Memory) -> Result<Tensor> {
-    let doubt = (1.0 - log_softmax(logits)?.exp()?)?.sqr()?;
-    cross_entropy(logits, &(table(logits, |row, class| memory.target(labels[row], class))? * doubt)?)? * FOCAL_ALPHA
+/// For each matched span, `−Σ α·t·(1−o)²·log o` against the target `t` that the memory smooths. Without either part,
+/// that is cross-entropy.
+pub fn of_matched(logits: &Tensor, labels: &[usize], memory: &Memory, parts: &Parts) -> Result<Tensor> {
+    let blank = Memory::default();
+    let targets = table(logits, |row, class| if parts.memory { memory } else { &blank }.target(labels[row], class))?;
+    if !parts.focal {
+        return cross_entropy(logits, &targets);
+    }
+    cross_entropy(logits, &(targets * (1.0 - log_softmax(logits)?.exp()?)?.sqr()?)?)? * FOCAL_ALPHA
 }
 
-/// For each unmatched span, generalised cross-entropy `(1 − o_none^q)/q`, plus a pull toward one class.
-pub fn noise_tolerant(logits: &Tensor) -> Result<Tensor> {
-    let log_o = log_softmax(&(logits / SHARPENING)?)?;
-    let generalised = ((1.0 - (log_o.narrow(1, NO_ENTITY, 1)?.squeeze(1)? * GCE_Q)?.exp()?)? / GCE_Q)?;
-    generalised + ((log_o * SPARSITY_POWER)?.exp()?.sum(1)? * SPARSITY_WEIGHT)?
+/// For each unmatched span, generalised cross-entropy `(1 − o_none^q)/q` or the plain one, plus a pull toward one class.
+pub fn of_unmatched(logits: &Tensor, parts: &Parts) -> Result<Tensor> {
+    let sharpened = log_softmax(&(logits / SHARPENING)?)?;
+    let of_none = |log_o: &Tensor| log_o.narrow(1, NO_ENTITY, 1)?.squeeze(1);
+    let loss = match parts.gce {
+        true => ((1.0 - (of_none(&sharpened)? * GCE_Q)?.exp()?)? / GCE_Q)?,
+        false => of_none(&log_softmax(logits)?)?.neg()?,
+    };
+    if parts.sparsity { loss + ((sharpened * SPARSITY_POWER)?.exp()?.sum(1)? * SPARSITY_WEIGHT)? } else { Ok(loss) }
 }
 
 /// Draws matched spans of one type together, and away from the others. None where no two share a type.
@@ -130,10 +140,14 @@ impl Mix {
     }
 
     /// Given the logits of [`Self::states`], mixes the two losses as the states were mixed.
-    pub fn loss(mixes: &[Self], logits: &Tensor, memory: &Memory) -> Result<Tensor> {
+    pub fn loss(mixes: &[Self], logits: &Tensor, memory: &Memory, parts: &Parts) -> Result<Tensor> {
         let labels: Vec<usize> = mixes.iter().map(|mix| mix.label).collect();
-        Self::blend(mixes, &noise_tolerant(logits)?.unsqueeze(1)?, &focal(logits, &labels, memory)?.unsqueeze(1)?)?
-            .squeeze(1)
+        Self::blend(
+            mixes,
+            &of_unmatched(logits, parts)?.unsqueeze(1)?,
+            &of_matched(logits, &labels, memory, parts)?.unsqueeze(1)?,
+        )?
+        .squeeze(1)
     }
 
     fn blend(mixes: &[Self], unmatched: &Tensor, matched: &Tensor) -> Result<Tensor> {
@@ -146,6 +160,8 @@ mod tests {
     use super::super::tests::{assert_gradient, logits_of};
     use super::*;
     use crate::kernels::testing::assert_close;
+
+    const ALL: Parts = Parts::all(true);
 
     fn memory() -> Memory {
         let mut memory = Memory::default();
@@ -172,20 +188,44 @@ mod tests {
     fn span_losses_have_the_values_of_their_formulas() -> Result<()> {
         let logits = logits_of(&[[0.2, 0.5, 0.3]]);
         let expected = -0.5 * (0.02 * 0.64 * 0.2_f32.ln() + 0.92 * 0.25 * 0.5_f32.ln() + 0.06 * 0.49 * 0.3_f32.ln());
-        assert_close(&focal(&logits, &[1], &memory())?.to_vec1()?, &[expected], 1e-5, "focal");
+        assert_close(&of_matched(&logits, &[1], &memory(), &ALL)?.to_vec1()?, &[expected], 1e-5, "focal");
 
         let sharp = [0.2_f32, 0.5, 0.3].map(|o| o.powf(1.0 / 0.7));
         let o = sharp.map(|o| o / sharp.iter().sum::<f32>());
         let tolerant = (1.0 - o[0].powf(0.3)) / 0.3 + 0.1 * o.iter().map(|o| o.sqrt()).sum::<f32>();
-        assert_close(&noise_tolerant(&logits)?.to_vec1()?, &[tolerant], 1e-5, "noise-tolerant");
+        assert_close(&of_unmatched(&logits, &ALL)?.to_vec1()?, &[tolerant], 1e-5, "noise-tolerant");
 
         let mix = [Mix { unmatched: 0, matched: 0, label: 1, share: 0.75 }];
         assert_close(
-            &Mix::loss(&mix, &logits, &memory())?.to_vec1()?,
+            &Mix::loss(&mix, &logits, &memory(), &ALL)?.to_vec1()?,
             &[0.75 * tolerant + 0.25 * expected],
             1e-5,
             "mixup",
         );
+        Ok(())
+    }
+
+    #[test]
+    fn each_part_of_a_span_loss_can_be_switched_off() -> Result<()> {
+        let (logits, none) = (logits_of(&[[0.2, 0.5, 0.3]]), Parts::all(false));
+        let [to_none, to_label, to_other] = [0.2_f32, 0.5, 0.3].map(|o| -o.ln());
+        for (parts, expected) in [
+            (none, to_label),
+            (Parts { focal: true, ..none }, 0.5 * 0.25 * to_label),
+            (Parts { memory: true, ..none }, 0.02 * to_none + 0.92 * to_label + 0.06 * to_other),
+        ] {
+            assert_close(&of_matched(&logits, &[1], &memory(), &parts)?.to_vec1()?, &[expected], 1e-5, "matched");
+            assert_gradient(|x| of_matched(x, &[1, 2, 1, 2], &memory(), &parts));
+        }
+        // Sharpened, the probabilities are 0.154148, 0.570747 and 0.275105.
+        for (parts, expected) in [
+            (none, to_none),
+            (Parts { gce: true, ..none }, 1.431144),
+            (Parts { sparsity: true, ..none }, to_none + 0.16726),
+        ] {
+            assert_close(&of_unmatched(&logits, &parts)?.to_vec1()?, &[expected], 1e-4, "unmatched");
+            assert_gradient(|x| of_unmatched(x, &parts));
+        }
         Ok(())
     }
 
@@ -209,9 +249,9 @@ mod tests {
     #[test]
     fn gradients_match_finite_differences() {
         let mixes = [Mix { unmatched: 0, matched: 3, label: 1, share: 0.7 }];
-        assert_gradient(|x| focal(x, &[1, 2, 1, 2], &memory()));
-        assert_gradient(noise_tolerant);
+        assert_gradient(|x| of_matched(x, &[1, 2, 1, 2], &memory(), &ALL));
+        assert_gradient(|x| of_unmatched(x, &ALL));
         assert_gradient(|x| Ok(contrastive(x, &[1, 2, 1, 1])?.unwrap()));
-        assert_gradient(|x| Mix::loss(&mixes, &Mix::states(&mixes, x)?, &memory()));
+        assert_gradient(|x| Mix::loss(&mixes, &Mix::states(&mixes, x)?, &memory(), &ALL));
     }
 }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::learner::Progress;
 use super::pool::Pool;
-use super::{Learner, Options};
+use super::{Learner, Setup};
 use crate::durable;
-use crate::model::{self, Snapshot, WeightSource, WeightsFile};
+use crate::model::{Snapshot, WeightSource, WeightsFile};
 
 const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
@@ -60,16 +60,11 @@ impl StateFolder {
         if path.try_exists()? { durable::read_versioned(&path, FORMAT) } else { Ok(State::default()) }
     }
 
-    pub fn read_learner(
-        &self,
-        state: &State,
-        options: &Options,
-        model_options: &model::Options,
-    ) -> Result<Option<Learner>> {
+    pub fn read_learner(&self, state: &State, setup: &Setup) -> Result<Option<Learner>> {
         let Some(saved) = &state.saved else { return Ok(None) };
         let folder = self.weights_folder(saved.generation);
         let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
-        Learner::resume(options, model_options, Snapshot::read(&folder)?.0, &moments, saved.progress.clone()).map(Some)
+        Learner::resume(setup, Snapshot::read(&folder)?.0, &moments, saved.progress.clone()).map(Some)
     }
 
     /// `learner` is given when it has changed since the last write.

@@ -1,4 +1,4 @@
-//! Turns a lesson into the spans that one step learns from, and what each should be.
+//! Turns a lesson into the passages that a step learns from, and what is known of their spans.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,8 @@ use anyhow::Result;
 use rand::prelude::*;
 
 use super::feedback_loss::Observed;
-use super::{Lesson, Verdict};
+use super::teacher::Guidance;
+use super::{Lesson, Options, Verdict, augment};
 use crate::model::{Definition, NO_ENTITY, Passage, WordSpan};
 use crate::text::{ByteSpan, Offsets};
 
@@ -44,43 +45,48 @@ pub struct UsedSpan {
 /// One passage of a lesson.
 pub struct Exercise {
     pub passage: Passage,
+    /// All of the passage's, in order. The other fields point into these.
     pub spans: Vec<WordSpan>,
-    pub targets: Vec<Target>,
+    /// The labels and answers, and then a sample of the other spans.
+    pub targets: Vec<(usize, Target)>,
+    /// For the spans that the teacher gives any chance.
+    pub teachers_margins: Option<Vec<(usize, Vec<f32>)>>,
+    /// Its labels are taken as they stand.
+    pub is_trusted: bool,
     pub used: Vec<UsedSpan>,
 }
 
-impl Exercise {
-    pub fn all_of(
-        lesson: &Lesson,
-        definition: &Definition,
-        negatives_per_word: f32,
-        rng: &mut impl Rng,
-    ) -> Result<Vec<Self>> {
-        let offsets = Offsets::new(&lesson.example.text);
+/// A lesson on its way to the model.
+pub struct Draft<'a> {
+    pub original: &'a Lesson,
+    /// The same, perhaps with other names in the places of its labels.
+    pub shown: &'a Lesson,
+    pub guidance: Guidance,
+}
+
+impl Draft<'_> {
+    pub fn exercises(&self, definition: &Definition, options: &Options, rng: &mut impl Rng) -> Result<Vec<Exercise>> {
+        let (example, parts) = (&self.original.example, options.parts());
+        let offsets = Offsets::new(&example.text);
         let used = |span: ByteSpan, r#type: Option<&str>, source, weight| {
-            let span = offsets.code_points(span);
-            let (message_id, time_ms) = (lesson.example.id.clone(), lesson.example.time_ms);
-            UsedSpan {
-                message_id,
-                time_ms,
-                start: span.start,
-                end: span.end,
-                r#type: r#type.map(Into::into),
-                source,
-                weight,
-            }
+            let (span, message_id, r#type) = (offsets.code_points(span), example.id.clone(), r#type.map(Into::into));
+            UsedSpan { message_id, time_ms: example.time_ms, start: span.start, end: span.end, r#type, source, weight }
         };
         let classes = |types: &[String]| types.iter().filter_map(|name| definition.class_of(name)).collect::<Vec<_>>();
-        let labels: Vec<_> = lesson.standing_labels().collect();
+        let labels: Vec<_> = self.original.standing_labels().zip(self.shown.standing_labels()).collect();
+        let masks = parts.disguises && matches!(self.guidance, Guidance::Teacher(_));
+        let disguises = augment::disguises(self.shown, parts.disguises, masks, rng);
+        let passages = definition.split_disguised(self.shown.text(), disguises)?;
+
         let exercise = |passage: Passage| {
-            let mut exercise = Self { passage, spans: Vec::new(), targets: Vec::new(), used: Vec::new() };
-            for label in &labels {
+            let mut exercise = Exercise::new(passage);
+            for (original, label) in &labels {
                 if exercise.add(label.span, || Target::Matched(classes(&label.types))) {
                     let share = 1.0 / label.types.len() as f32;
-                    exercise.used.extend(label.types.iter().map(|name| used(label.span, Some(name), "kb", share)));
+                    exercise.used.extend(label.types.iter().map(|name| used(original.span, Some(name), "kb", share)));
                 }
             }
-            for answer in &lesson.answers {
+            for answer in &self.shown.answers {
                 let chosen = match &answer.verdict {
                     Verdict::Pick(name) => definition.class_of(name),
                     Verdict::NoneShown => None,
@@ -92,36 +98,64 @@ impl Exercise {
                     exercise.used.push(used(answer.span, answer.picked(), "feedback", 1.0));
                 }
             }
-            exercise.sample_negatives(negatives_per_word, rng);
+            exercise.take_guidance(&self.guidance);
+            exercise.sample_negatives(options.negatives_per_word, rng);
             exercise
         };
-        Ok(definition.split(&lesson.example.text)?.into_iter().map(exercise).collect())
+        Ok(passages.into_iter().map(exercise).collect())
+    }
+}
+
+impl Exercise {
+    pub fn new(passage: Passage) -> Self {
+        let spans = passage.spans().collect();
+        Self { passage, spans, targets: Vec::new(), teachers_margins: None, is_trusted: false, used: Vec::new() }
     }
 
     pub fn tokens(&self) -> usize {
         self.passage.tokens()
     }
 
-    /// False if the span is another passage's, or too long for the model.
+    /// The labels and answers.
+    pub fn marks(&self) -> Vec<(WordSpan, &Target)> {
+        let marked = self.targets.iter().filter(|(_, target)| !matches!(target, Target::Unmatched));
+        marked.map(|(index, target)| (self.spans[*index], target)).collect()
+    }
+
+    /// None if the span is another passage's, or too long for the model.
+    fn index_of(&self, span: ByteSpan) -> Option<usize> {
+        self.spans.binary_search(&self.passage.find(span)?).ok()
+    }
+
     fn add(&mut self, span: ByteSpan, target: impl FnOnce() -> Target) -> bool {
-        let Some(span) = self.passage.find(span) else { return false };
-        self.spans.push(span);
-        self.targets.push(target());
-        true
+        self.index_of(span).map(|index| self.targets.push((index, target()))).is_some()
+    }
+
+    fn take_guidance(&mut self, guidance: &Guidance) {
+        self.is_trusted = matches!(guidance, Guidance::TrustLabels);
+        let Guidance::Teacher(contenders) = guidance else { return };
+        let start = self.spans.first().map_or(0, |&span| self.passage.bytes(span).start);
+        let from_here = &contenders[contenders.partition_point(|one| one.span.start < start)..];
+        let rows: Vec<_> =
+            from_here.iter().map_while(|one| Some((self.index_of(one.span)?, one.margins.clone()))).collect();
+        // A label that cuts one of the model's words has no score, and the teacher could not explain it.
+        if self.targets.iter().all(|(index, _)| rows.binary_search_by_key(index, |row| row.0).is_ok()) {
+            self.teachers_margins = Some(rows);
+        }
     }
 
     /// Few are drawn, so that a name which the list lacks is seldom taught as no entity. That leaves too few inside
     /// names, where "States" would come to outscore "United States", so each name also gives some of its fragments.
     fn sample_negatives(&mut self, per_word: f32, rng: &mut impl Rng) {
-        let mut taken: HashSet<WordSpan> = self.spans.iter().copied().collect();
-        let unlabelled: Vec<WordSpan> = self.passage.spans().filter(|span| !taken.contains(span)).collect();
+        let mut taken: HashSet<usize> = self.targets.iter().map(|(index, _)| *index).collect();
+        let unlabelled: Vec<usize> = (0..self.spans.len()).filter(|index| !taken.contains(index)).collect();
         let count = (per_word * self.passage.owned_words() as f32) as usize + 1;
-        let mut drawn: Vec<WordSpan> = unlabelled.choose_multiple(rng, count).copied().collect();
-        for (name, _) in self.spans.iter().zip(&self.targets).filter(|(_, target)| target.is_entity()) {
-            let fragments = unlabelled.iter().filter(|span| name.first <= span.first && span.last <= name.last);
+        let mut drawn: Vec<usize> = unlabelled.choose_multiple(rng, count).copied().collect();
+        for (name, _) in self.targets.iter().filter(|(_, target)| target.is_entity()) {
+            let fragments = unlabelled.iter().filter(|&&index| self.spans[*name].contains(self.spans[index]));
             drawn.extend(fragments.choose_multiple(rng, FRAGMENTS_PER_NAME));
         }
-        self.spans.extend(drawn.into_iter().filter(|&span| taken.insert(span)));
-        self.targets.resize_with(self.spans.len(), || Target::Unmatched);
+        self.targets
+            .extend(drawn.into_iter().filter(|&index| taken.insert(index)).map(|index| (index, Target::Unmatched)));
     }
 }

@@ -1,6 +1,9 @@
 //! The trainer as a whole, on a tiny encoder and a tiny language, and what the losses' tests share.
 
 mod gpu;
+mod guards;
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor, Var};
@@ -8,11 +11,12 @@ use rand::prelude::*;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::targets::{Exercise, Target};
 use super::*;
 use crate::kb::KnowledgeBase;
 use crate::kernels::testing::{assert_close, random};
 use crate::model::testing::tiny_encoder;
-use crate::model::{self, ModelStore, Query, keep_best};
+use crate::model::{self, ModelStore, Query, Scorer};
 use crate::text::ByteSpan;
 
 pub fn logits_of<const N: usize>(probabilities: &[[f32; N]]) -> Tensor {
@@ -36,16 +40,23 @@ pub fn assert_gradient(loss: impl Fn(&Tensor) -> candle_core::Result<Tensor>) {
     assert_close(&gradient, &expected, 5e-3, "gradient");
 }
 
+/// `targets` point into the spans of `text`, which are in order of their first words and then of their last.
+pub fn exercise_of(text: &str, targets: Vec<(usize, Target)>) -> Exercise {
+    let encoder = tiny_encoder("bert", &[]);
+    let (definition, _) = model::load_encoder(encoder.path().to_str().unwrap(), 4, &mut rand::rng()).unwrap();
+    Exercise { targets, ..Exercise::new(definition.split(text).unwrap().remove(0)) }
+}
+
 const PEOPLE: [&str; 4] = ["Ada", "Bo", "Cy", "Di"];
 const PLACES: [&str; 4] = ["Oslo", "Lima", "Rome", "Kyiv"];
+/// Of [`World::trained`]: six passes over 96 texts, each with 19 more as reminders but the first.
+const STEPS: u64 = 12 + 5 * 15;
 const VERBS: [&str; 4] = ["saw", "left", "likes", "toured"];
 
 struct World {
     _encoder: TempDir,
     folder: TempDir,
-    options: Options,
-    model_options: model::Options,
-    kb: KnowledgeBase,
+    setup: Setup,
 }
 
 impl World {
@@ -61,16 +72,12 @@ impl World {
             window_texts: 96,
             window_seconds: 0.0,
             replay_passes: 6,
+            skip_repeats: false,
             ..Options::default()
         };
         let rows = [PEOPLE.map(|name| (name, "PER")), PLACES.map(|name| (name, "LOC"))].concat();
-        Self {
-            _encoder: encoder,
-            folder: TempDir::new().unwrap(),
-            options,
-            model_options: model::Options::default(),
-            kb: KnowledgeBase::of(&rows),
-        }
+        let setup = Setup { options, kb: Arc::new(KnowledgeBase::of(&rows)), ..Setup::default() };
+        Self { _encoder: encoder, folder: TempDir::new().unwrap(), setup }
     }
 
     fn store(&self) -> ModelStore {
@@ -78,11 +85,11 @@ impl World {
     }
 
     fn open(&self) -> Result<Trainer> {
-        Trainer::open(&self.options, &self.model_options, self.store())
+        Trainer::open(&self.setup, self.store())
     }
 
     fn example(&self, text: &str) -> Example {
-        Example::from_list(format!("id of {text}"), 7, text.into(), &self.kb)
+        Example::from_list(format!("id of {text}"), 7, text.into(), &self.setup.kb)
     }
 
     fn examples(&self) -> Vec<Example> {
@@ -104,11 +111,10 @@ impl World {
 
     /// What the current model alone finds, as `text/TYPE`.
     fn tag(&self, text: &str) -> Result<Vec<String>> {
-        let model = model::load(self.folder.path(), &self.model_options)?;
+        let model = model::load(self.folder.path(), &self.setup.model)?;
         let scored = model.score(&[Query { text, wanted: &[] }])?.remove(0);
-        let likely = scored.spans.iter().filter_map(|span| Some((span.span, span.entity()?))).collect();
-        let found = keep_best(likely, |&(span, (_, score))| (span, score));
-        Ok(found.iter().map(|(span, (index, _))| format!("{}/{}", span.of(text), model.types()[*index])).collect())
+        let found = model::entities(&scored.spans);
+        Ok(found.iter().map(|(span, index, _)| format!("{}/{}", span.of(text), model.types()[*index])).collect())
     }
 }
 
@@ -129,7 +135,7 @@ fn answer_on(text: &str, word: &str, verdict: Verdict, shown: &[&str]) -> Answer
 fn both_methods_learn_the_lists_labels() -> Result<()> {
     for method in [Method::Santa, Method::Ce] {
         let mut world = World::new();
-        world.options.method = method;
+        world.setup.options.method = method;
         world.trained()?;
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"], "{method:?}");
     }
@@ -178,7 +184,7 @@ fn a_window_reports_the_spans_it_used_in_code_points() -> Result<()> {
 #[test]
 fn texts_with_few_labels_or_none_give_finite_losses_and_no_model() -> Result<()> {
     let mut world = World::new();
-    (world.options.learning_rate, world.options.head_learning_rate) = (0.0, 0.0);
+    (world.setup.options.learning_rate, world.setup.options.head_learning_rate) = (0.0, 0.0);
     let mut trainer = world.open()?;
     for text in ["", "nothing here", "Ada", "nothing here", &"Ada saw Oslo . ".repeat(300)] {
         trainer.offer(world.example(text));
@@ -212,14 +218,14 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
     assert!(trainer.window_due(), "the answer still waits");
     trainer.learn_window(&mut |_| false)?;
     let version = trainer.checkpoint(json!(null))?.unwrap();
-    assert_eq!(world.store().card(&version)?.steps, 6 * 12 + 1);
+    assert_eq!(world.store().card(&version)?.steps, STEPS + 1);
     assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     Ok(())
 }
 
 #[test]
 fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
-    let (world, model_options) = (World::new(), model::Options::default());
+    let world = World::new();
     let lessons: Vec<Lesson> = world.examples().into_iter().map(Lesson::from).collect();
     let everything = |learner: &Learner| {
         let (snapshot, mut all, _) = learner.suspend().unwrap();
@@ -227,12 +233,12 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
         all.0.keys().map(|name| all.values(name).unwrap()).collect::<Vec<_>>()
     };
     let learn = || {
-        let mut learner = Learner::new(&world.options, &model_options)?;
+        let mut learner = Learner::new(&world.setup)?;
         learner.learn(&lessons, &mut |_| true).map(|_| learner)
     };
     let (learner, folder) = (learn()?, state::StateFolder::lock(world.store().trainer_folder())?);
     folder.write(&mut state::State::default(), Some(&learner))?;
-    let resumed = folder.read_learner(&folder.read()?, &world.options, &model_options)?.unwrap();
+    let resumed = folder.read_learner(&folder.read()?, &world.setup)?.unwrap();
     assert!(everything(&resumed) == everything(&learner));
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
     Ok(())
@@ -250,7 +256,7 @@ fn the_trainer_carries_on_from_a_model_imported_before_or_while_it_runs() -> Res
         trainer.offer(world.example("Ada saw Oslo today"));
         trainer.learn_window(&mut |_| true)?;
         let card = world.store().card(&trainer.checkpoint(json!(null))?.unwrap())?;
-        assert_eq!((card.steps, card.imported_from), (6 * 12 + 1, None));
+        assert_eq!((card.steps, card.imported_from), (STEPS + 1, None));
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     }
     Ok(())
@@ -269,10 +275,10 @@ fn an_import_is_adopted_even_if_covered_and_passed_over_if_damaged() -> Result<(
     let (mut covering, _) = model::Snapshot::read(&store.folder(&store.import(source.folder.path())?))?;
     covering.card = Default::default();
     store.publish(&covering)?;
-    assert_eq!(learn_a_step()?, 6 * 12 + 1);
+    assert_eq!(learn_a_step()?, STEPS + 1);
 
     std::fs::write(store.folder(&store.import(source.folder.path())?).join("weights.safetensors"), "damaged")?;
-    assert_eq!(learn_a_step()?, 6 * 12 + 2);
+    assert_eq!(learn_a_step()?, STEPS + 2);
     Ok(())
 }
 
@@ -288,11 +294,11 @@ fn an_answer_on_more_words_than_the_model_scores_is_refused() -> Result<()> {
 #[test]
 fn a_new_type_changes_no_answer_until_it_is_taught() -> Result<()> {
     let world = World::new();
-    let mut learner = Learner::new(&world.options, &model::Options::default())?;
+    let mut learner = Learner::new(&world.setup)?;
     let lessons: Vec<Lesson> = world.examples().into_iter().map(Lesson::from).collect();
     (0..6).try_for_each(|_| learner.learn(&lessons, &mut |_| true).map(drop))?;
     learner.add_types(["SHIP", "LOC", "ROBOT"])?;
-    let candidate = learner.candidate()?;
+    let (candidate, _) = learner.candidate()?;
     assert_eq!(candidate.definition.types, ["LOC", "PER", "ROBOT", "SHIP"]);
     world.store().publish(&candidate)?;
     assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);

@@ -5,10 +5,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rand::prelude::*;
 
+use super::gate::{Gate, Outcome, Rival};
+use super::seen::Seen;
 use super::state::{State, StateFolder};
-use super::{Answer, Example, Learner, Options, WindowReport};
-use crate::model::{self, ModelStore, Snapshot};
-use crate::text::{ByteSpan, words};
+use super::{Answer, Example, Learner, Setup, WindowReport};
+use crate::model::{ModelStore, Snapshot};
+use crate::text::ByteSpan;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)")]
@@ -18,8 +20,8 @@ pub struct SpanTooLong {
 }
 
 pub struct Trainer {
-    options: Options,
-    model_options: model::Options,
+    setup: Setup,
+    gate: Gate,
     store: ModelStore,
     folder: StateFolder,
     state: State,
@@ -31,34 +33,34 @@ pub struct Trainer {
     last_checkpoint: Instant,
     unsaved_input: bool,
     unsaved_weights: bool,
+    unjudged_weights: bool,
     has_published: bool,
 }
 
 impl Trainer {
-    /// Carries on from the saved state, or else the store's current model, or else the pretrained encoder.
-    pub fn open(options: &Options, model_options: &model::Options, store: ModelStore) -> Result<Self> {
+    /// Carries on from the saved state, or else the store's newest model, or else the pretrained encoder.
+    pub fn open(setup: &Setup, store: ModelStore) -> Result<Self> {
+        let (options, gate) = (&setup.options, Gate::new(setup)?);
         let folder = StateFolder::lock(store.trainer_folder())?;
         let mut state = folder.read()?;
-        let current = store.current()?;
-        let learner = match (folder.read_learner(&state, options, model_options)?, &current) {
-            (Some(learner), _) => {
+        let learner = match folder.read_learner(&state, setup)? {
+            Some(learner) => {
                 tracing::info!("the trainer resumes after {} steps", learner.steps());
                 learner
             }
-            (None, Some(_)) => {
+            None => {
                 state.adopted = store.newest_import()?;
-                let start = |version: &String| start_from(&store, version, options, model_options);
-                store.newest_first()?.iter().find_map(start).context("no version in the model store can be loaded")?
+                start_afresh(&store, setup)?
             }
-            (None, None) => Learner::new(options, model_options)?,
         };
         if learner.encoder() != options.encoder {
             tracing::info!("the store's model is built on {}, so trainer.encoder is not used", learner.encoder());
         }
         tracing::info!("training {} with {} products", learner.encoder(), learner.products());
         Ok(Self {
-            options: options.clone(),
-            model_options: model_options.clone(),
+            setup: setup.clone(),
+            gate,
+            has_published: store.newest()?.is_some(),
             store,
             folder,
             state,
@@ -72,7 +74,7 @@ impl Trainer {
             last_checkpoint: Instant::now(),
             unsaved_input: false,
             unsaved_weights: false,
-            has_published: current.is_some(),
+            unjudged_weights: false,
         })
     }
 
@@ -82,12 +84,12 @@ impl Trainer {
     }
 
     pub fn offer(&mut self, example: Example) {
-        self.state.pool.offer(example, &self.options, &mut self.rng);
+        self.state.pool.offer(example, &self.setup.options, &mut self.rng);
         self.unsaved_input = true;
     }
 
     pub fn answer(&mut self, example: Example, answer: Answer) -> Result<(), SpanTooLong> {
-        let (words, most) = (words(answer.span.of(&example.text)).len(), self.learner.max_span_words());
+        let (words, most) = self.learner.measure(&example.text, answer.span);
         if words > most {
             return Err(SpanTooLong { words, most });
         }
@@ -103,53 +105,78 @@ impl Trainer {
 
     /// True when a window's worth of texts waits, or any do and `window_seconds` have passed.
     pub fn window_due(&self) -> bool {
-        let is_late = self.last_window.elapsed().as_secs_f64() >= self.options.window_seconds;
-        self.state.pool.waiting(&self.options) >= if is_late { 1 } else { self.options.window_texts }
+        let is_late = self.last_window.elapsed().as_secs_f64() >= self.setup.options.window_seconds;
+        self.state.pool.waiting(&self.setup.options) >= if is_late { 1 } else { self.setup.options.window_texts }
+    }
+
+    pub fn has_new_texts(&self) -> bool {
+        self.state.pool.has_fresh()
     }
 
     pub fn learn_window(&mut self, keep_going: &mut (dyn FnMut(usize) -> bool + Send)) -> Result<WindowReport> {
         self.adopt_import()?;
-        let (lessons, steps) = (self.state.pool.take_window(&self.options, &mut self.rng), self.learner.steps());
+        let (lessons, steps) = (self.state.pool.take_window(&self.setup.options, &mut self.rng), self.learner.steps());
         let report = self.threads.install(|| self.learner.learn(&lessons, keep_going));
+        let has_learned = self.learner.steps() > steps;
         self.unsaved_input = true;
-        self.unsaved_weights |= self.learner.steps() > steps;
+        self.unsaved_weights |= has_learned;
+        self.unjudged_weights |= has_learned;
         self.last_window = Instant::now();
+        // A stream of a few texts would otherwise come to rest before its first model.
+        if !self.has_published && self.learner.is_young() {
+            self.state.pool.seen = Seen::default();
+        }
+        if report.as_ref().is_ok_and(|report| report.has_failed) {
+            self.go_back("no step of a window had a finite gradient")?;
+        }
         report
     }
 
-    /// The first model is offered to the gate after every window, and later ones every `publish_seconds`.
-    pub fn checkpoint_due(&self) -> bool {
-        let is_time = self.last_checkpoint.elapsed().as_secs_f64() >= self.options.publish_seconds;
-        (self.unsaved_weights && !self.has_published) || (is_time && (self.unsaved_input || self.unsaved_weights))
+    /// The first model is offered to the gate after every window, and later ones only with a checkpoint.
+    pub fn first_model_due(&self) -> bool {
+        self.unjudged_weights && !self.has_published
     }
 
-    /// Publishes what has been learned, if it passes the gate, and saves all state together with `position`.
+    pub fn checkpoint_due(&self) -> bool {
+        let is_time = self.last_checkpoint.elapsed().as_secs_f64() >= self.setup.options.publish_seconds;
+        is_time && (self.unsaved_input || self.unsaved_weights)
+    }
+
+    /// Does what [`Self::publish`] does, and saves all state together with `position`.
     pub fn checkpoint(&mut self, position: serde_json::Value) -> Result<Option<String>> {
-        self.adopt_import()?;
-        let version = if self.unsaved_weights && self.learner.has_candidate() { self.publish()? } else { None };
+        let version = self.publish()?;
         self.state.position = position;
         self.threads.install(|| self.folder.write(&mut self.state, self.unsaved_weights.then_some(&self.learner)))?;
         (self.unsaved_input, self.unsaved_weights, self.last_checkpoint) = (false, false, Instant::now());
         Ok(version)
     }
 
-    fn publish(&mut self) -> Result<Option<String>> {
-        let candidate = self.threads.install(|| self.learner.candidate())?;
-        if let Some(gate) = candidate.card.gate.as_ref().filter(|gate| !gate.passed) {
-            let least = self.options.min_agreement;
-            tracing::info!(
-                "no model is published: it agrees with its labels at {:.1} F1, and {least} is needed",
-                gate.agreement
-            );
+    /// Publishes what has been learned since the last call, if it passes the gate.
+    pub fn publish(&mut self) -> Result<Option<String>> {
+        self.adopt_import()?;
+        if !std::mem::take(&mut self.unjudged_weights) || !self.learner.has_candidate() {
             return Ok(None);
         }
-        if self.unadopted_import()?.is_some() {
-            return Ok(None);
-        }
+        let (store, setup, held_out) = (&self.store, &self.setup, self.state.pool.held_out.texts());
+        let judge = || self.gate.judge(&mut self.learner, held_out, rival(store, setup)?.as_ref());
+        let candidate = match self.threads.install(judge)? {
+            Outcome::Judged(candidate) if candidate.card.has_passed() && self.unadopted_import()?.is_none() => {
+                candidate
+            }
+            Outcome::Judged(_) => return Ok(None),
+            Outcome::Collapsed(reason) => return self.go_back(&reason).map(|()| None),
+        };
         let version = self.threads.install(|| self.store.publish(&candidate))?;
         self.has_published = true;
-        self.store.prune(self.options.keep_versions)?;
+        self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Ok(Some(version))
+    }
+
+    fn go_back(&mut self, reason: &str) -> Result<()> {
+        tracing::warn!("training has collapsed, and goes back to the last good model: {reason}");
+        self.learner = start_afresh(&self.store, &self.setup)?;
+        (self.unsaved_weights, self.unjudged_weights) = (true, false);
+        Ok(())
     }
 
     fn unadopted_import(&self) -> Result<Option<String>> {
@@ -159,18 +186,38 @@ impl Trainer {
     /// An imported model replaces the trainer's own, or the next version would undo the import.
     fn adopt_import(&mut self) -> Result<()> {
         let Some(version) = self.unadopted_import()? else { return Ok(()) };
-        if let Some(learner) = start_from(&self.store, &version, &self.options, &self.model_options) {
+        if let Some(learner) = start_from(&self.store, &version, &self.setup) {
             self.learner = learner;
-            (self.unsaved_weights, self.has_published) = (true, true);
+            (self.unsaved_weights, self.unjudged_weights, self.has_published) = (true, false, true);
         }
         self.state.adopted = Some(version);
         Ok(())
     }
 }
 
+/// The newest version that can be loaded. A pin does not count: it says what is served, and not what is learned.
+fn rival(store: &ModelStore, setup: &Setup) -> Result<Option<Rival>> {
+    let load =
+        |version: &String| anyhow::Ok(Rival::new(store.load(version, &setup.model.on_cpu())?, &store.card(version)?));
+    Ok(store
+        .newest_first()?
+        .iter()
+        .find_map(|version| load(version).inspect_err(|error| tracing::warn!("{error:#}")).ok()))
+}
+
+/// From the newest version that can be loaded, or from the pretrained encoder if there is no version.
+fn start_afresh(store: &ModelStore, setup: &Setup) -> Result<Learner> {
+    let versions = store.newest_first()?;
+    if versions.is_empty() {
+        return Learner::new(setup);
+    }
+    let start = |version: &String| start_from(store, version, setup);
+    versions.iter().find_map(start).context("no version in the model store can be loaded")
+}
+
 /// A version that cannot be loaded is reported and passed over, so that the next one can replace it.
-fn start_from(store: &ModelStore, version: &str, options: &Options, model_options: &model::Options) -> Option<Learner> {
-    let resume = |(snapshot, _)| Learner::starting_from(options, model_options, snapshot);
+fn start_from(store: &ModelStore, version: &str, setup: &Setup) -> Option<Learner> {
+    let resume = |(snapshot, _)| Learner::starting_from(setup, snapshot);
     let learner = Snapshot::read(&store.folder(version)).and_then(resume);
     match &learner {
         Ok(_) => tracing::info!("the trainer starts from model {version}"),

@@ -6,10 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::Result;
 use candle_core::Tensor;
 
+use super::decoding::HOPELESS;
 use super::passages::{Numbered, Splitter};
-use super::serving::SURELY_NO_ENTITY;
 use super::shape::Shape;
-use super::{Batch, NO_ENTITY, Network, Ops, Query, Scored, ScoredSpan, Weights};
+use super::{Batch, Contender, Contenders, NO_ENTITY, Neighbours, Network, Ops, Query, Weights};
 use crate::cores;
 
 /// Tokens in a batch, with padding.
@@ -42,8 +42,13 @@ impl DeviceEngine {
         Ok(Self { shape: shape.clone(), weights, ops, budget, turn: Mutex::default() })
     }
 
-    pub fn score(&self, splitter: &Splitter, queries: &[Query]) -> Result<Vec<Scored>> {
-        let mut results: Vec<Scored> = queries.iter().map(|_| Scored::default()).collect();
+    pub fn contenders(
+        &self,
+        splitter: &Splitter,
+        neighbours: &Neighbours,
+        queries: &[Query],
+    ) -> Result<Vec<Contenders>> {
+        let mut results = vec![Contenders::default(); queries.len()];
         let (mut ready, mut next) = (Vec::new(), 0);
         while next < queries.len() || !ready.is_empty() {
             let (first, mut bytes) = (next, 0);
@@ -55,7 +60,7 @@ impl DeviceEngine {
             let mut split = Ok(Vec::new());
             rayon::in_place_scope(|scope| {
                 scope.spawn(|_| split = split_and_sort(splitter, &queries[first..next], first));
-                self.score_group(&ready, queries, &mut results)
+                self.score_group(&ready, neighbours, queries, &mut results)
             })?;
             ready = split?;
         }
@@ -64,14 +69,20 @@ impl DeviceEngine {
         Ok(results)
     }
 
-    fn score_group(&self, mut passages: &[Numbered], queries: &[Query], results: &mut [Scored]) -> Result<()> {
+    fn score_group(
+        &self,
+        mut passages: &[Numbered],
+        neighbours: &Neighbours,
+        queries: &[Query],
+        results: &mut [Contenders],
+    ) -> Result<()> {
         let tokens = |(_, passage): &Numbered| passage.tokens();
         while !passages.is_empty() {
             cores::give_way();
             let _turn = self.ops.device().is_cuda().then(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
             let budget = self.budget.load(Ordering::Relaxed);
             let (batch, rest) = passages.split_at(self.ops.fitting(passages.iter().map(tokens), budget));
-            match self.score_batch(batch, queries) {
+            match self.score_batch(batch, neighbours, queries) {
                 Ok(spans) => {
                     spans.into_iter().for_each(|(query, span)| results[query].spans.push(span));
                     batch.iter().for_each(|(query, passage)| results[*query].tokens += passage.owned_tokens());
@@ -86,13 +97,20 @@ impl DeviceEngine {
         Ok(())
     }
 
-    /// The spans to report, each with its query. Of the others, only a flag comes back from the device.
-    fn score_batch(&self, passages: &[Numbered], queries: &[Query]) -> Result<Vec<(usize, ScoredSpan)>> {
+    /// The contenders, each with its query. Of the other spans, only a flag comes back from the device.
+    fn score_batch(
+        &self,
+        passages: &[Numbered],
+        neighbours: &Neighbours,
+        queries: &[Query],
+    ) -> Result<Vec<(usize, Contender)>> {
         let mut batch = Batch::default();
         passages.iter().for_each(|(_, passage)| batch.push(passage, passage.spans()));
-        let logits = Network { shape: &self.shape, weights: &self.weights, ops: &self.ops }.logits(&batch)?;
+        let network = Network { shape: &self.shape, weights: &self.weights, ops: &self.ops };
+        let states = network.states(&batch)?;
+        let logits = network.logits(&states)?;
         let probabilities = candle_nn::ops::softmax_last_dim(&logits)?;
-        let is_unlikely = probabilities.narrow(1, NO_ENTITY, 1)?.gt(SURELY_NO_ENTITY)?.flatten_all()?;
+        let is_unlikely = probabilities.narrow(1, NO_ENTITY, 1)?.gt(HOPELESS)?.flatten_all()?;
 
         let spans = passages.iter().flat_map(|(query, one)| one.spans().map(move |span| (*query, one.bytes(span))));
         let (rows, reported): (Vec<u32>, Vec<_>) = (0..)
@@ -107,11 +125,15 @@ impl DeviceEngine {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = probabilities.index_select(&Tensor::new(rows, self.ops.device())?, 0)?.to_vec2::<f32>()?;
-        let report = |((query, span), row): (_, Vec<f32>)| {
-            (query, ScoredSpan { span, probabilities: row[NO_ENTITY + 1..].to_vec() })
-        };
-        Ok(reported.into_iter().zip(rows).map(report).collect())
+        let rows = Tensor::new(rows, self.ops.device())?;
+        let fetch = |all: &Tensor| all.index_select(&rows, 0)?.to_vec2::<f32>();
+        let contender = |((query, span), logits): (_, Vec<f32>)| (query, Contender::new(span, &logits));
+        let mut found: Vec<_> = reported.into_iter().zip(fetch(&logits)?).map(contender).collect();
+        if !neighbours.is_empty() {
+            let with_states = found.iter_mut().zip(fetch(&states)?);
+            with_states.for_each(|((_, contender), state)| neighbours.vote(&state, &mut contender.margins));
+        }
+        Ok(found)
     }
 }
 
@@ -126,6 +148,7 @@ fn split_and_sort(splitter: &Splitter, queries: &[Query], first: usize) -> Resul
 mod tests {
     use super::*;
     use crate::kernels::testing::assert_close;
+    use crate::model::decoding::SURELY_NO_ENTITY;
     use crate::model::options::{DeviceChoice, Precision};
     use crate::model::testing::stand_in;
     use crate::model::tests::{TEXTS, probabilities, score_all, serve, snapshot};
@@ -177,9 +200,9 @@ mod tests {
     fn a_halved_budget_grows_back() -> Result<()> {
         let (model, query) = (snapshot()?, || Query { text: TEXTS[1], wanted: &[] });
         let engine = DeviceEngine::new(&model.definition.shape, &model.weights, stand_in(false, 7))?;
-        engine.score(&model.definition.splitter, &[query(), query()])?;
+        engine.contenders(&model.definition.splitter, &Neighbours::default(), &[query(), query()])?;
         let halved = engine.budget.load(Ordering::Relaxed);
-        engine.score(&model.definition.splitter, &[query()])?;
+        engine.contenders(&model.definition.splitter, &Neighbours::default(), &[query()])?;
         assert!(halved < 16 && engine.budget.load(Ordering::Relaxed) > halved, "{halved}");
         Ok(())
     }

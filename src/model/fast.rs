@@ -58,6 +58,7 @@ struct Buffers {
     ends: Vec<f32>,
     pair: Vec<f32>,
     spans: Vec<f32>,
+    logits: Vec<f32>,
     rows: Int8Rows,
     inner_rows: Int8Rows,
 }
@@ -138,14 +139,14 @@ impl FastNetwork {
         })
     }
 
-    /// A row of logits for each span.
-    pub fn logits(&self, batch: &Batch) -> Vec<f32> {
+    /// Hands `take` the states and the logits of the spans, a row for each, in order and some at a time.
+    pub fn score(&self, batch: &Batch, take: &mut dyn FnMut(&[f32], &[f32])) {
         BUFFERS.with_borrow_mut(|buffers| {
             self.embed(batch, &mut buffers.states);
             for (index, layer) in self.layers.iter().enumerate() {
                 self.transform(layer, batch, index + 1 == self.layers.len(), buffers);
             }
-            self.classify(batch, buffers)
+            self.classify(batch, buffers, take);
         })
     }
 
@@ -216,8 +217,8 @@ impl FastNetwork {
         states.chunks_exact_mut(width).for_each(|state| steps::normalise(state, self.norm(&layer.down_norm)));
     }
 
-    fn classify(&self, batch: &Batch, buffers: &mut Buffers) -> Vec<f32> {
-        let Buffers { states, starts, ends, pair, spans, rows, .. } = buffers;
+    fn classify(&self, batch: &Batch, buffers: &mut Buffers, take: &mut dyn FnMut(&[f32], &[f32])) {
+        let Buffers { states, starts, ends, pair, spans, logits, rows, .. } = buffers;
         let (words, word_width) = (batch.starts.len(), self.shape.width);
         let (width, classes) = (self.shape.span_width, self.classes.bias.len());
         for (layer, out) in [(&self.start, &mut *starts), (&self.end, &mut *ends)] {
@@ -226,8 +227,7 @@ impl FastNetwork {
         }
 
         let (word, pair) = (|word: usize| row(states, word, word_width), sized(pair, word_width));
-        let mut logits = vec![0.0; batch.spans.len() * classes];
-        for (chunk, logits) in batch.spans.chunks(SPAN_CHUNK).zip(logits.chunks_mut(SPAN_CHUNK * classes)) {
+        for chunk in batch.spans.chunks(SPAN_CHUNK) {
             self.product.begin(rows, chunk.len());
             for (index, span) in chunk.iter().enumerate() {
                 steps::product(word(span.first), word(span.last), pair);
@@ -240,9 +240,10 @@ impl FastNetwork {
                 steps::add_and_tanh(state, row(starts, span.first, width), row(ends, span.last, width), length);
             }
             let weight = Matrix::new(&self.classes.weight, width).transposed();
+            let logits = sized(logits, chunk.len() * classes);
             multiply_f32(Matrix::new(spans, width), weight, 1.0, logits, classes);
             logits.iter_mut().zip(self.classes.bias.iter().cycle()).for_each(|(logit, bias)| *logit += bias);
+            take(spans, logits);
         }
-        logits
     }
 }

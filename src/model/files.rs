@@ -13,10 +13,12 @@ use super::passages::Splitter;
 use super::reuse::Latest;
 use super::shape::Shape;
 use super::source::WeightsFile;
-use super::{Passage, WeightSource, Weights};
+use super::{Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
 use crate::durable;
+use crate::text::ByteSpan;
 
-const FORMAT: u32 = 1;
+/// Format 1 lacks `decoding` and `natural_spelling`, whose defaults are what it meant.
+const FORMAT: u32 = 2;
 pub(super) const CARD: &str = "card.json";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "weights.safetensors";
@@ -27,6 +29,7 @@ pub struct Definition {
     pub encoder: String,
     pub shape: Shape,
     pub types: Vec<String>,
+    pub decoding: Decoding,
     tokenizer_json: Arc<str>,
     pub(super) splitter: Arc<Splitter>,
 }
@@ -36,11 +39,28 @@ impl Definition {
         static SPLITTER: Latest<Splitter> = Latest::new();
         let hash = xxh3_128_with_seed(tokenizer_json.as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
         let splitter = SPLITTER.get_or_make(hash, || Splitter::new(&tokenizer_json, &shape))?;
-        Ok(Self { encoder, shape, types, tokenizer_json: tokenizer_json.into(), splitter })
+        Ok(Self {
+            encoder,
+            shape,
+            types,
+            decoding: Decoding::default(),
+            tokenizer_json: tokenizer_json.into(),
+            splitter,
+        })
     }
 
     pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
-        self.splitter.split(text)
+        self.split_disguised(text, |_| Disguise::None)
+    }
+
+    /// `disguise` is asked about each word, in order.
+    pub fn split_disguised(&self, text: &str, disguise: impl FnMut(ByteSpan) -> Disguise) -> Result<Vec<Passage>> {
+        self.splitter.split(text, disguise)
+    }
+
+    /// The words that `max_span_words` counts.
+    pub fn words(&self, text: &str) -> Vec<ByteSpan> {
+        self.splitter.words(text)
     }
 
     pub fn class_of(&self, r#type: &str) -> Option<usize> {
@@ -48,38 +68,22 @@ impl Definition {
     }
 }
 
-/// Where a model came from.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Card {
-    /// Texts learned from, with each replay counted.
-    pub texts: u64,
-    pub steps: u64,
-    pub gate: Option<Gate>,
-    /// The version that it had before `model import`.
-    pub imported_from: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Gate {
-    /// F1 of the model alone against its own training labels on recent texts, from 0 to 100.
-    pub agreement: f32,
-    pub passed: bool,
-}
-
 #[derive(Serialize, Deserialize)]
-pub(super) struct CardFile {
+pub struct CardFile {
     pub version: String,
-    created: DateTime<Utc>,
-    encoder: String,
-    types: Vec<String>,
+    pub created: DateTime<Utc>,
+    pub encoder: String,
+    pub types: Vec<String>,
     #[serde(flatten)]
     pub card: Card,
+    #[serde(default)]
+    pub decoding: Decoding,
     shape: Shape,
     weights_checksum: String,
 }
 
 impl CardFile {
-    pub fn read(folder: &Path) -> Result<Self> {
+    pub(super) fn read(folder: &Path) -> Result<Self> {
         durable::read_versioned(&folder.join(CARD), FORMAT)
     }
 }
@@ -94,14 +98,28 @@ pub struct Snapshot {
 impl Snapshot {
     /// Fills `folder` and returns the version, which adds part of a checksum to `number` to tell stores apart.
     pub fn write(&self, folder: &Path, number: u64) -> Result<String> {
-        let Definition { encoder, shape, types, tokenizer_json, .. } = self.definition.clone();
+        let Definition { encoder, shape, types, decoding, tokenizer_json, .. } = self.definition.clone();
         durable::replace(&folder.join(TOKENIZER), |file| Ok(file.write_all(tokenizer_json.as_bytes())?))?;
         let weights_checksum = self.weights.write(&folder.join(WEIGHTS))?;
         let version = format!("{number:06}-{}", &weights_checksum[..8]);
-        let file =
-            CardFile { version, created: Utc::now(), encoder, types, card: self.card.clone(), shape, weights_checksum };
+        let file = CardFile {
+            version,
+            created: Utc::now(),
+            encoder,
+            types,
+            card: self.card.clone(),
+            decoding,
+            shape,
+            weights_checksum,
+        };
         durable::write_versioned(&folder.join(CARD), FORMAT, &file)?;
         Ok(file.version)
+    }
+
+    /// A copy that later steps of training leave as it is.
+    pub fn detached(&self) -> Result<Self> {
+        let copy = |(name, tensor): (&String, &candle_core::Tensor)| Ok((name.clone(), tensor.force_contiguous()?));
+        Ok(Self { weights: Weights(self.weights.0.iter().map(copy).collect::<Result<_>>()?), ..self.clone() })
     }
 
     /// The model in `folder`, and its version.
@@ -125,7 +143,10 @@ impl StoredModel {
             let weights = WeightsFile::open(&folder.join(WEIGHTS), &file.weights_checksum)?;
             file.shape.check(&weights, file.types.len())?;
             let tokenizer = fs::read_to_string(folder.join(TOKENIZER)).context(TOKENIZER)?;
+            file.decoding.check()?;
+            Neighbours::read(&weights, &file.shape, file.types.len())?;
             let definition = Definition::new(file.encoder, file.shape, file.types, tokenizer)?;
+            let definition = Definition { decoding: file.decoding, ..definition };
             anyhow::Ok(Self { version: file.version, definition, weights, card: file.card })
         };
         open().with_context(|| format!("cannot load the model in {}", folder.display()))

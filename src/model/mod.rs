@@ -1,10 +1,14 @@
 //! The span model: encoders, head, decoding and model files. Knows nothing of Kafka.
 
+mod card;
+mod decoding;
 mod device_engine;
 mod fast;
 mod files;
 mod gpu;
 mod hub;
+pub mod lattice;
+mod neighbours;
 mod network;
 mod ops;
 mod options;
@@ -16,6 +20,7 @@ mod scorer;
 mod serving;
 mod shape;
 mod source;
+mod spelling;
 mod store;
 #[cfg(test)]
 pub mod testing;
@@ -23,16 +28,19 @@ pub mod testing;
 mod tests;
 mod weights;
 
-pub use files::{Card, Definition, Gate, Snapshot};
+pub use card::{Card, Gate};
+pub use decoding::{Contender, Contenders, Decoding};
+pub use files::{CardFile, Definition, Snapshot};
 pub use gpu::is_out_of_memory;
 pub use hub::fetch_encoder;
+pub use neighbours::{MOST_NEIGHBOURS, Neighbours};
 pub use network::{Classifier, Dropout, Network};
 pub use ops::Ops;
 pub use options::{DeviceChoice, Options, Precision};
-pub use passages::{Batch, Passage, WordSpan};
+pub use passages::{Batch, Disguise, Passage, WordSpan};
 pub use pretrained::load_encoder;
 pub use random::random_model;
-pub use scorer::{Query, Scored, ScoredSpan, Scorer, keep_best};
+pub use scorer::{Query, Scored, ScoredSpan, Scorer, entities, keep_best};
 pub use serving::Model;
 pub use shape::{CLASS_LAYERS, NO_ENTITY, Shape};
 pub use source::{WeightSource, WeightsFile};

@@ -50,6 +50,10 @@ impl Options {
         self.tile().map(drop)
     }
 
+    pub fn on_cpu(&self) -> Self {
+        Self { device: DeviceChoice::Cpu, ..self.clone() }
+    }
+
     pub(super) fn tile(&self) -> Result<ByteTile, UsageError> {
         let lacking = || UsageError("model.kernels names instructions that this CPU lacks: use \"auto\"".into());
         self.kernels.for_inference().ok_or_else(lacking)

@@ -10,6 +10,7 @@ use tokenizers::Tokenizer;
 
 use super::Query;
 use super::shape::Shape;
+use super::spelling::Spelling;
 use crate::text::{self, ByteSpan};
 
 /// Attention's cost grows with the square of this, and its use for a name's type does not.
@@ -21,10 +22,28 @@ const TEXTS_PER_TASK: usize = 16;
 const CACHED_WORDS: usize = 1 << 16;
 
 /// Words from `first` to `last`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WordSpan {
     pub first: usize,
     pub last: usize,
+}
+
+impl WordSpan {
+    pub fn words(self) -> usize {
+        self.last + 1 - self.first
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.first <= other.first && other.last <= self.last
+    }
+}
+
+/// How training shows a word to the encoder.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Disguise {
+    None,
+    Capitals,
+    Masked,
 }
 
 #[derive(Debug)]
@@ -106,6 +125,8 @@ pub struct Splitter {
     closing: u32,
     /// For a word that the tokenizer removes, which still needs a state.
     filler: u32,
+    mask: u32,
+    spelling: Spelling,
     /// Tokens of words in a passage.
     room: usize,
     max_span_words: usize,
@@ -132,17 +153,34 @@ impl Splitter {
         };
         let (opening, closing) = (special(["[CLS]", "<s>"])?, special(["[SEP]", "</s>"])?);
         let filler = special(["[UNK]", "<unk>"]).unwrap_or(closing);
+        let (mask, spelling) = (special(["[MASK]", "<mask>"]).unwrap_or(filler), Spelling::new(&tokenizer, shape));
         let (room, max_span_words) = (shape.positions.min(MAX_TOKENS).saturating_sub(2), shape.max_span_words);
         ensure!(
             room / 2 >= max_span_words,
             "spans of {max_span_words} words do not fit twice in windows of {room} tokens"
         );
-        Ok(Self { tokenizer, opening, closing, filler, room, max_span_words, cache: RwLock::default() })
+        Ok(Self { tokenizer, opening, closing, filler, mask, spelling, room, max_span_words, cache: RwLock::default() })
     }
 
-    pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
-        let words = text::words(text);
-        let pieces: Vec<_> = words.iter().map(|word| self.pieces(word.of(text))).collect::<Result<_>>()?;
+    pub fn words(&self, text: &str) -> Vec<ByteSpan> {
+        self.spelling.words(text)
+    }
+
+    pub fn split(&self, text: &str, mut disguise: impl FnMut(ByteSpan) -> Disguise) -> Result<Vec<Passage>> {
+        let (words, mut spelt) = (self.words(text), String::new());
+        let mut pieces_of = |(index, &word): (usize, &ByteSpan)| {
+            let letters = word.of(text);
+            let letters = letters.char_indices().nth(MAX_WORD_CHARS).map_or(letters, |(end, _)| &letters[..end]);
+            spelt.clear();
+            spelt.extend(self.spelling.is_spaced(text, &words, index).then_some(' '));
+            match disguise(word) {
+                Disguise::None => spelt.push_str(letters),
+                Disguise::Capitals => spelt.push_str(&letters.to_uppercase()),
+                Disguise::Masked => return Ok([self.mask].into()),
+            }
+            self.pieces(&spelt)
+        };
+        let pieces: Vec<_> = words.iter().enumerate().map(&mut pieces_of).collect::<Result<_>>()?;
         let lengths: Vec<usize> = pieces.iter().map(|pieces| pieces.len()).collect();
         let passage = |(range, owned): (Range<usize>, Range<usize>)| {
             let (mut tokens, mut starts) = (vec![self.opening], Vec::with_capacity(range.len()));
@@ -162,7 +200,7 @@ impl Splitter {
         let split: Vec<_> = queries
             .par_iter()
             .with_min_len(TEXTS_PER_TASK)
-            .map(|query| self.split(query.text))
+            .map(|query| self.split(query.text, |_| Disguise::None))
             .collect::<Result<_>>()?;
         Ok(split
             .into_iter()
@@ -171,13 +209,12 @@ impl Splitter {
             .collect())
     }
 
+    /// `word` comes with the space before it, if it has one.
     fn pieces(&self, word: &str) -> Result<Arc<[u32]>> {
-        let word = word.char_indices().nth(MAX_WORD_CHARS).map_or(word, |(end, _)| &word[..end]);
         if let Some(pieces) = self.cache.read().unwrap_or_else(PoisonError::into_inner).get(word) {
             return Ok(pieces.clone());
         }
-        // With a space before every word, "Lyon," and "Lyon ," give the same tokens.
-        let encoding = self.tokenizer.encode_fast(format!(" {}", text::readable(word)), false);
+        let encoding = self.tokenizer.encode_fast(text::readable(word).as_ref(), false);
         let encoding = encoding.map_err(|error| anyhow!("the tokenizer failed: {error}"))?;
         let pieces: Arc<[u32]> = match encoding.get_ids() {
             [] => [self.filler].into(),

@@ -8,9 +8,11 @@ use rand::Rng;
 use serde::Deserialize;
 
 use super::shape::Shape;
-use super::{Definition, Weights, fetch_encoder};
+use super::{CLASS_LAYERS, Definition, Weights, fetch_encoder};
 
 const SPAN_WIDTH: usize = 256;
+/// Few spans are entities, and a model that starts out knowing so has less to unlearn.
+const NO_ENTITY_HEAD_START: f32 = 4.0;
 
 #[derive(Deserialize)]
 struct Config {
@@ -76,6 +78,7 @@ pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Re
             norm_epsilon: config.layer_norm_eps.unwrap_or(1e-12),
             span_width: SPAN_WIDTH,
             max_span_words,
+            natural_spelling: true,
         };
         for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("head.")) {
             // The span's state sums three products, so each starts smaller than a lone layer would.
@@ -83,6 +86,7 @@ pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Re
             let values = (0..dimensions.iter().product()).map(|_| rng.random_range(-bound..bound)).collect();
             weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
         }
+        weights.insert(format!("{}.bias", CLASS_LAYERS[0]), Tensor::new(&[NO_ENTITY_HEAD_START], &Device::Cpu)?);
         shape.check(&weights, 0)?;
         anyhow::Ok((Definition::new(name.to_owned(), shape, Vec::new(), fs::read_to_string(&tokenizer)?)?, weights))
     };

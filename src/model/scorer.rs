@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::text::ByteSpan;
 
-/// Training takes every name that the list lacks for "no entity", so the model overrates that class.
+/// F1 gains from an entity whose chance is over half of F1 itself, which is short of even odds.
 const NO_ENTITY_DISCOUNT: f32 = 0.6;
 
 pub trait Scorer: Send + Sync {
@@ -47,6 +47,12 @@ impl ScoredSpan {
         let best = self.probabilities.iter().copied().enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
         best.filter(|&(_, probability)| probability > NO_ENTITY_DISCOUNT * no_entity)
     }
+}
+
+/// What a model alone finds among `scored`: each span with the index of its type and its probability.
+pub fn entities(scored: &[ScoredSpan]) -> Vec<(ByteSpan, usize, f32)> {
+    let likely = scored.iter().filter_map(|one| one.entity().map(|(r#type, score)| (one.span, r#type, score)));
+    keep_best(likely.collect(), |&(span, _, score)| (span, score))
 }
 
 /// Keeps items from the best score down, skipping overlaps, and returns them in text order.

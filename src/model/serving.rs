@@ -3,24 +3,31 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
+use super::decoding::HOPELESS;
 use super::device_engine::DeviceEngine;
 use super::fast::FastNetwork;
 use super::passages::{Numbered, Splitter};
-use super::{Batch, Definition, NO_ENTITY, Options, Query, Scored, ScoredSpan, Scorer, WeightSource};
+use super::{
+    Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored, Scorer,
+    WeightSource,
+};
 use crate::cores;
 use crate::kernels::steps;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
 const CORE_BUDGET: usize = 288;
-/// A span likelier than this to be no entity is reported only when wanted. A NaN is not, so it comes to light.
-pub(super) const SURELY_NO_ENTITY: f32 = 0.9;
+/// Fewer are decoded on the calling thread.
+const TEXTS_PER_TASK: usize = 256;
 
 pub struct Model {
     version: String,
     types: Vec<String>,
     splitter: Arc<Splitter>,
     engine: Engine,
+    neighbours: Neighbours,
+    pub decoding: Decoding,
 }
 
 enum Engine {
@@ -39,30 +46,56 @@ impl Model {
             Some(ops) => Engine::Device(Box::new(DeviceEngine::new(&definition.shape, &weights.whole()?, ops)?)),
             None => Engine::Int8(Box::new(FastNetwork::new(&definition.shape, weights, options.tile()?)?)),
         };
-        Ok(Self { version, types: definition.types.clone(), splitter: definition.splitter.clone(), engine })
+        let Definition { shape, types, decoding, splitter, .. } = definition.clone();
+        let neighbours = Neighbours::read(weights, &shape, types.len())?;
+        Ok(Self { version, types, splitter, engine, neighbours, decoding })
     }
 
-    /// The spans to report of each passage, which comes with the index of its query.
-    fn score_batch(&self, network: &FastNetwork, passages: &[Numbered], queries: &[Query]) -> Vec<Vec<ScoredSpan>> {
+    /// What [`Scorer::score`] decodes.
+    pub fn contenders(&self, queries: &[Query]) -> Result<Vec<Contenders>> {
+        let network = match &self.engine {
+            Engine::Int8(network) => network,
+            Engine::Device(engine) => return engine.contenders(&self.splitter, &self.neighbours, queries),
+        };
+        let passages = self.splitter.split_all(queries, 0)?;
+        let tokens = |(_, passage): &Numbered| passage.tokens();
+        let batches = fill_batches(&passages, tokens, CORE_BUDGET, rayon::current_num_threads());
+        let mut scored = vec![Vec::new(); batches.len()];
+        // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting for it.
+        rayon::in_place_scope(|scope| {
+            for (batch, scored) in batches.into_iter().zip(&mut scored) {
+                scope.spawn(move |_| *scored = self.score_batch(network, batch, queries));
+            }
+        });
+        let mut results = vec![Contenders::default(); queries.len()];
+        passages.iter().for_each(|(query, passage)| results[*query].tokens += passage.owned_tokens());
+        scored.into_iter().flatten().for_each(|(query, contender)| results[query].spans.push(contender));
+        Ok(results)
+    }
+
+    /// Each contender comes with the index of its query.
+    fn score_batch(&self, network: &FastNetwork, passages: &[Numbered], queries: &[Query]) -> Vec<(usize, Contender)> {
         // The gate scores on the trainer's threads.
         cores::give_way();
         let mut batch = Batch::default();
         passages.iter().for_each(|(_, passage)| batch.push(passage, passage.spans()));
-        let mut scores = network.logits(&batch);
-        let classes = self.types.len() + 1;
-        steps::softmax(&mut scores, classes);
-        let mut rows = scores.chunks_exact(classes);
-        let report = |(query, passage): &Numbered| {
-            let spans = passage.spans().map(|span| passage.bytes(span)).zip(rows.by_ref());
-            spans
-                .filter(|(span, row)| {
-                    let is_unlikely = row[NO_ENTITY] > SURELY_NO_ENTITY;
-                    !is_unlikely || queries[*query].wanted.binary_search(span).is_ok()
-                })
-                .map(|(span, row)| ScoredSpan { span, probabilities: row[NO_ENTITY + 1..].to_vec() })
-                .collect()
-        };
-        passages.iter().map(report).collect()
+        let mut spans = passages.iter().flat_map(|(query, one)| one.spans().map(move |span| (*query, one.bytes(span))));
+        let (classes, mut found, mut probabilities) = (self.types.len() + 1, Vec::new(), Vec::new());
+        network.score(&batch, &mut |states, logits| {
+            logits.clone_into(&mut probabilities);
+            steps::softmax(&mut probabilities, classes);
+            let states = states.chunks_exact(states.len() * classes / logits.len());
+            let rows = states.zip(logits.chunks_exact(classes)).zip(probabilities.chunks_exact(classes));
+            for (((state, logits), probabilities), (query, span)) in rows.zip(spans.by_ref()) {
+                let is_hopeless = probabilities[NO_ENTITY] > HOPELESS;
+                if !is_hopeless || queries[query].wanted.binary_search(&span).is_ok() {
+                    let mut contender = Contender::new(span, logits);
+                    self.neighbours.vote(state, &mut contender.margins);
+                    found.push((query, contender));
+                }
+            }
+        });
+        found
     }
 }
 
@@ -91,26 +124,11 @@ impl Scorer for Model {
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
-        let network = match &self.engine {
-            Engine::Int8(network) => network,
-            Engine::Device(engine) => return engine.score(&self.splitter, queries),
+        let decode = |(Contenders { spans, tokens }, query): (Contenders, &Query)| Scored {
+            spans: self.decoding.decode(&spans, query.wanted),
+            tokens,
         };
-        let passages = self.splitter.split_all(queries, 0)?;
-        let tokens = |(_, passage): &Numbered| passage.tokens();
-        let batches = fill_batches(&passages, tokens, CORE_BUDGET, rayon::current_num_threads());
-        let mut scored = vec![Vec::new(); batches.len()];
-        // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting for it.
-        rayon::in_place_scope(|scope| {
-            for (batch, scored) in batches.into_iter().zip(&mut scored) {
-                scope.spawn(move |_| *scored = self.score_batch(network, batch, queries));
-            }
-        });
-        let mut results: Vec<Scored> = queries.iter().map(|_| Scored::default()).collect();
-        for ((query, passage), spans) in passages.iter().zip(scored.into_iter().flatten()) {
-            results[*query].spans.extend(spans);
-            results[*query].tokens += passage.owned_tokens();
-        }
-        Ok(results)
+        Ok(self.contenders(queries)?.into_par_iter().zip(queries).with_min_len(TEXTS_PER_TASK).map(decode).collect())
     }
 }
 

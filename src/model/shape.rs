@@ -22,6 +22,9 @@ pub struct Shape {
     pub norm_epsilon: f32,
     pub span_width: usize,
     pub max_span_words: usize,
+    /// See [`super::spelling`]. Models of format 1 were trained without it.
+    #[serde(default)]
+    pub natural_spelling: bool,
 }
 
 impl Shape {

@@ -1,4 +1,4 @@
-//! A folder of model versions. A version appears by one rename, and the highest is the current one.
+//! A folder of model versions. A version appears by one rename, and the highest is served unless one is pinned.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -7,13 +7,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::files::{CARD, CardFile, StoredModel};
-use super::{Card, Model, Options, Scorer, Snapshot, WeightSource};
+use super::{Card, Model, Options, Snapshot, WeightSource};
 use crate::durable;
 
 /// No write takes this long, so what is unfinished by then was left by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+const PIN: &str = "pin.json";
+const PIN_FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    version: String,
+}
+
+fn number_of(version: &str) -> Option<u64> {
+    version.split_once('-')?.0.parse().ok()
+}
 
 #[derive(Clone, Debug)]
 pub struct ModelStore {
@@ -21,7 +34,7 @@ pub struct ModelStore {
 }
 
 /// Loads one version's folder, or a store's current version.
-pub fn load(path: &Path, options: &Options) -> Result<Arc<dyn Scorer>> {
+pub fn load(path: &Path, options: &Options) -> Result<Arc<Model>> {
     let StoredModel { version, definition, weights, .. } = open_servable(path)?;
     Ok(Arc::new(Model::new(version, &definition, &weights, options)?))
 }
@@ -64,7 +77,7 @@ impl ModelStore {
             entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
         };
         let entries = entries.with_context(|| format!("cannot list the model store {}", self.root.display()))?;
-        let numbered = |name: String| Some((name.split_once('-')?.0.parse().ok()?, name));
+        let numbered = |name: String| Some((number_of(&name)?, name));
         let mut versions: Vec<_> =
             entries.iter().filter_map(|entry| numbered(entry.file_name().into_string().ok()?)).collect();
         versions.sort();
@@ -76,12 +89,79 @@ impl ModelStore {
         Ok(self.versions()?.into_iter().rev().map(|(_, version)| version).collect())
     }
 
-    pub fn current(&self) -> Result<Option<String>> {
+    pub fn newest(&self) -> Result<Option<String>> {
         Ok(self.newest_first()?.into_iter().next())
     }
 
+    /// The version to serve.
+    pub fn current(&self) -> Result<Option<String>> {
+        self.pinned()?.map_or_else(|| self.newest(), |pinned| Ok(Some(pinned)))
+    }
+
+    /// The version with this name or number.
+    pub fn find(&self, wanted: &str) -> Result<String> {
+        let found = self.versions()?.into_iter().find(|(number, name)| name == wanted || wanted.parse() == Ok(*number));
+        Ok(found.with_context(|| format!("{} has no version {wanted:?}: see `model list`", self.root.display()))?.1)
+    }
+
+    pub fn pinned(&self) -> Result<Option<String>> {
+        let is_missing = |error: &anyhow::Error| {
+            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
+        };
+        match durable::read_versioned::<Pin>(&self.root.join(PIN), PIN_FORMAT) {
+            Err(error) if is_missing(&error) => Ok(None),
+            pin => {
+                pin.and_then(|pin| self.find(&pin.version)).map(Some).context("the pin is of no use: run `model unpin`")
+            }
+        }
+    }
+
+    pub fn pin(&self, version: &str) -> Result<()> {
+        open_servable(&self.folder(version))?;
+        durable::write_versioned(&self.root.join(PIN), PIN_FORMAT, &Pin { version: version.into() })
+    }
+
+    pub fn unpin(&self) -> Result<()> {
+        match fs::remove_file(self.root.join(PIN)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => {
+                removed.with_context(|| format!("cannot remove {}", self.root.join(PIN).display()))?;
+                durable::sync(&self.root)
+            }
+        }
+    }
+
+    /// Publishes `target` again, as an import, and lifts any pin. The default is the version before the current one.
+    pub fn roll_back(&self, target: Option<String>) -> Result<String> {
+        let current = self.current()?.with_context(|| format!("{} holds no model", self.root.display()))?;
+        let target = target.map_or_else(|| self.version_before(&current), Ok)?;
+        let (mut snapshot, _) = open_servable(&self.folder(&target))?.read()?;
+        (snapshot.card.imported_from, snapshot.card.replaces) = (Some(self.original_of(&target)), Some(current));
+        let version = self.publish(&snapshot)?;
+        self.unpin().map(|()| version)
+    }
+
+    /// What `version` is a copy of, if a rollback made it.
+    fn original_of(&self, version: &str) -> String {
+        let card = self.card(version).ok().filter(|card| card.replaces.is_some());
+        card.and_then(|card| card.imported_from).unwrap_or_else(|| version.into())
+    }
+
+    /// Counted from a copy's original, so that a second rollback goes further back and does not undo the first.
+    fn version_before(&self, version: &str) -> Result<String> {
+        let number = number_of(&self.original_of(version));
+        let earlier = self.versions()?.into_iter().rev().find(|(other, _)| Some(*other) < number);
+        Ok(earlier
+            .with_context(|| format!("the store keeps no version before {version}: see trainer.keep_versions"))?
+            .1)
+    }
+
+    pub fn card_file(&self, version: &str) -> Result<CardFile> {
+        CardFile::read(&self.folder(version))
+    }
+
     pub fn card(&self, version: &str) -> Result<Card> {
-        Ok(CardFile::read(&self.folder(version))?.card)
+        Ok(self.card_file(version)?.card)
     }
 
     /// The newest version that came by [`Self::import`], even if later ones cover it.
@@ -90,7 +170,7 @@ impl ModelStore {
         Ok(self.newest_first()?.into_iter().find(is_import))
     }
 
-    pub fn load(&self, version: &str, options: &Options) -> Result<Arc<dyn Scorer>> {
+    pub fn load(&self, version: &str, options: &Options) -> Result<Arc<Model>> {
         load(&self.folder(version), options)
     }
 
@@ -121,14 +201,15 @@ impl ModelStore {
     /// Publishes the model at `source`, a store or one version's folder, after checking all of it.
     pub fn import(&self, source: &Path) -> Result<String> {
         let (mut snapshot, version) = open_servable(source)?.read()?;
-        snapshot.card.imported_from = Some(version);
+        (snapshot.card.imported_from, snapshot.card.replaces) = (Some(version), None);
         self.publish(&snapshot)
     }
 
-    /// Removes all but the newest `keep` versions, and what crashes left unfinished.
+    /// Removes all but the newest `keep` versions and the pinned one, and what crashes left unfinished.
     pub fn prune(&self, keep: usize) -> Result<()> {
+        let (pinned, old) = (self.pinned()?, self.newest_first()?.into_iter().skip(keep));
         let mut doomed: Vec<PathBuf> =
-            self.newest_first()?.iter().skip(keep).map(|version| self.folder(version)).collect();
+            old.filter(|version| Some(version) != pinned.as_ref()).map(|version| self.folder(&version)).collect();
         for entry in fs::read_dir(self.versions_folder())? {
             let entry = entry?;
             let is_old = || {

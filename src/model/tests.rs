@@ -158,11 +158,74 @@ fn a_store_serves_its_newest_version_and_prunes_the_oldest() -> Result<()> {
 }
 
 #[test]
+fn a_pin_outlasts_newer_versions_and_each_rollback_goes_one_further_back() -> Result<()> {
+    let (folder, mut snapshot) = (TempDir::new()?, snapshot()?);
+    let store = ModelStore::new(folder.path());
+    let mut publish = |steps| {
+        snapshot.card.steps = steps;
+        store.publish(&snapshot)
+    };
+    let served_steps = || anyhow::Ok(store.card(&store.current()?.unwrap())?.steps);
+    store.pin(&publish(1)?)?;
+    (2..=5).try_for_each(|steps| publish(steps).map(drop))?;
+    store.prune(3)?;
+    assert_eq!((served_steps()?, store.newest_first()?.len()), (1, 4));
+    store.unpin()?;
+    assert_eq!(served_steps()?, 5);
+
+    for steps in [4, 3, 1] {
+        store.roll_back(None)?;
+        assert_eq!(served_steps()?, steps);
+    }
+    assert!(store.roll_back(None).unwrap_err().to_string().contains("no version before"));
+    store.pin(&store.find("3")?)?;
+    let restored = store.roll_back(Some(store.find("5")?))?;
+    assert_eq!((served_steps()?, store.pinned()?, store.newest_import()?), (5, None, Some(restored)));
+    Ok(())
+}
+
+#[test]
+fn a_model_of_format_1_is_read_and_decoded_as_it_was_trained() -> Result<()> {
+    let (folder, snapshot) = (TempDir::new()?, snapshot()?);
+    snapshot.write(folder.path(), 1)?;
+    let path = folder.path().join("card.json");
+    let new: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
+    let mut old = serde_json::json!({"format": 1, "gate": {"agreement": 71.5, "passed": true}, "imported_from": null});
+    for key in ["version", "created", "encoder", "types", "texts", "steps", "shape", "weights_checksum"] {
+        old[key] = new[key].clone();
+    }
+    old["shape"].as_object_mut().unwrap().remove("natural_spelling");
+    fs::write(&path, old.to_string())?;
+    let Snapshot { definition, card, .. } = Snapshot::read(folder.path())?.0;
+    assert!(card.has_passed() && !definition.shape.natural_spelling && !definition.decoding.competition);
+    Ok(())
+}
+
+#[test]
+fn both_engines_let_spans_compete_and_neighbours_vote() -> Result<()> {
+    let mut snapshot = snapshot()?;
+    let scores = |snapshot: &Snapshot, precision| {
+        probabilities(&score_all(&serve(snapshot, precision).unwrap(), &TEXTS[..1]).unwrap())
+    };
+    let alone = scores(&snapshot, Precision::F32);
+    let states = Tensor::from_vec(random(256, 0), (1, 256), &Device::Cpu)?;
+    snapshot.weights.0.extend(Neighbours::tensors(&states, &[1])?.0);
+    let voted = scores(&snapshot, Precision::F32);
+    assert!(alone.chunks(2).zip(voted.chunks(2)).all(|(alone, voted)| voted[1] >= alone[1]) && voted != alone);
+    snapshot.definition.decoding.competition = true;
+    let competing = scores(&snapshot, Precision::F32);
+    assert!(competing.iter().zip(&voted).all(|(competing, voted)| competing < voted));
+    assert_close(&scores(&snapshot, Precision::Int8), &competing, 0.05, "probability");
+    Ok(())
+}
+
+#[test]
 fn a_damaged_or_later_model_is_refused_with_the_cause() -> Result<()> {
     type Damage = fn(String) -> String;
-    let cases: [(&str, Damage, &str); 5] = [
+    let cases: [(&str, Damage, &str); 6] = [
         ("weights.safetensors", |bytes| bytes.chars().take(9000).collect(), "checksum"),
-        ("card.json", |card| card.replace("\"format\": 1", "\"format\": 2"), "format 2"),
+        ("card.json", |card| card.replace("\"format\": 2", "\"format\": 3"), "format 3"),
+        ("card.json", |card| card.replace("\"temperature\": 1.0", "\"temperature\": 0"), "temperature"),
         ("card.json", |card| card.replace("\"width\": 32", "\"width\": 64"), "should be"),
         ("card.json", |card| card.replace("\"heads\": 4", "\"heads\": 0"), "do not fit"),
         ("tokenizer.json", |_| "{".into(), "tokenizer.json"),

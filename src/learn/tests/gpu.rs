@@ -6,7 +6,7 @@ use crate::model::DeviceChoice;
 #[test]
 fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Result<()> {
     let mut world = World::new();
-    world.model_options.device = DeviceChoice::StandIn(usize::MAX);
+    world.setup.model.device = DeviceChoice::StandIn(usize::MAX);
     let mut trainer = world.trained()?;
     assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     let text = "Bo left Oslo by bus";
@@ -14,7 +14,7 @@ fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Re
     settle(&mut trainer)?;
     drop(trainer);
 
-    world.model_options.device = DeviceChoice::Cpu;
+    world.setup.model.device = DeviceChoice::Cpu;
     let mut trainer = world.open()?;
     trainer.offer(world.example("Ada saw Oslo today"));
     trainer.learn_window(&mut |_| false)?;
@@ -25,13 +25,14 @@ fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Re
 
 #[test]
 fn a_step_that_runs_out_of_memory_is_halved_and_no_text_is_lost() -> Result<()> {
-    let world = World::new();
+    let mut world = World::new();
+    (world.setup.options.parts.swaps, world.setup.options.parts.disguises) = (false, false);
     let lessons = vec![Lesson::from(world.example("Ada saw Oslo by bus .")); 16];
     let learn = |memory_tokens| {
-        let model_options = model::Options { device: DeviceChoice::StandIn(memory_tokens), ..Default::default() };
-        let mut learner = Learner::new(&world.options, &model_options)?;
+        let model = model::Options { device: DeviceChoice::StandIn(memory_tokens), ..Default::default() };
+        let mut learner = Learner::new(&Setup { model, ..world.setup.clone() })?;
         let report = learner.learn(&lessons, &mut |_| true)?;
-        anyhow::Ok((report.texts, report.spans[0].weight, learner.candidate()?.card.steps))
+        anyhow::Ok((report.texts, report.spans[0].weight, learner.candidate()?.0.card.steps))
     };
     // Each text has 8 tokens. Below 128, the candidate is judged on the CPU.
     assert_eq!([learn(128)?, learn(127)?, learn(40)?], [(16, 16.0, 2), (16, 16.0, 4), (16, 16.0, 8)]);

@@ -36,9 +36,13 @@ pub struct Learned {
 }
 
 impl Network<'_> {
-    /// A row of `f32` logits for each span, on the device.
-    pub fn logits(&self, batch: &Batch) -> Result<Tensor> {
-        Classifier::serving(self)?.logits(&self.spans(batch, &Purpose::Serving)?)
+    /// A row of `f32` for each span, on the device.
+    pub fn states(&self, batch: &Batch) -> Result<Tensor> {
+        self.spans(batch, &Purpose::Serving)
+    }
+
+    pub fn logits(&self, states: &Tensor) -> Result<Tensor> {
+        Classifier::serving(self)?.logits(states)
     }
 
     /// What the int8 layers need to know of their inputs, measured on `batch`.

@@ -71,8 +71,11 @@ impl Watcher {
         if self.serving.is_some() {
             return;
         }
-        let mut older = self.store.newest_first().unwrap_or_default().into_iter().skip(1);
-        older.any(|version| self.serve(version).inspect_err(|error| warn!("{error:#}")).is_ok());
+        let failed = self.failed.as_ref().map(|(version, _)| version.clone());
+        let all = self.store.newest_first().unwrap_or_default();
+        all.into_iter()
+            .filter(|version| Some(version) != failed.as_ref())
+            .any(|version| self.serve(version).inspect_err(|error| warn!("{error:#}")).is_ok());
     }
 
     fn load(&mut self, version: String) -> Result<()> {

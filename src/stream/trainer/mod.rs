@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use chrono::DateTime;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::answers::{parse_answer, parse_result};
 use super::kafka::{Outgoing, Record, Rejection, Writer, topics};
 use super::{Duty, Every};
 use crate::archive::{Archive, TrainingRow};
-use crate::learn::{Example, StoreBusy, Trainer, WindowReport};
+use crate::learn::{Example, Setup, StoreBusy, Trainer, WindowReport};
 use crate::model::ModelStore;
+use crate::settings::Settings;
 use feed::Feed;
 use join::{Joiner, Lesson};
 use progress::{Position, Progress};
@@ -65,8 +66,11 @@ pub(super) fn session(duty: &Duty) -> Result<()> {
 fn open(duty: &Duty) -> Result<Option<Trainer>> {
     let mut standing_by = false;
     while !duty.stopping() {
-        let settings = duty.settings.clone();
-        let open = move || Trainer::open(&settings.trainer, &settings.model, ModelStore::new(&settings.store.models));
+        let Settings { trainer, model, tagger, store, .. } = &*duty.settings;
+        let setup =
+            Setup { options: trainer.clone(), model: model.clone(), kb: duty.kb.clone(), tagger: tagger.clone() };
+        let store = ModelStore::new(&store.models);
+        let open = move || Trainer::open(&setup, store);
         match duty.unless_stopped(open)?.transpose() {
             Err(error) if error.is::<StoreBusy>() => {
                 if !std::mem::replace(&mut standing_by, true) {
@@ -114,7 +118,12 @@ impl Session<'_> {
         } else if !busy {
             self.duty.sleep(REST);
         }
-        if self.trainer.checkpoint_due() && !self.duty.stopping() { self.checkpoint() } else { Ok(()) }
+        if self.duty.stopping() {
+            return Ok(());
+        }
+        let first = if self.trainer.first_model_due() { self.trainer.publish()? } else { None };
+        let is_first = first.inspect(|version| info!("published model {version}")).is_some();
+        if is_first || self.trainer.checkpoint_due() { self.checkpoint() } else { Ok(()) }
     }
 
     /// Whether there were any.
@@ -219,6 +228,10 @@ impl Session<'_> {
         let began = Instant::now();
         let report = self.trainer.learn_window(&mut |_| !self.duty.stopping())?;
         let WindowReport { id, texts, loss, spans, .. } = &report;
+        if *texts == 0 {
+            debug!("the window brings nothing new");
+            return Ok(());
+        }
         let answered = spans.iter().filter(|span| span.source == "feedback").count();
         let seconds = began.elapsed().as_secs_f32();
         info!(

@@ -1,0 +1,83 @@
+//! Changes to a text that leave its labels true, so that the model learns more than the names that it has met.
+
+use std::collections::BTreeMap;
+
+use rand::prelude::*;
+
+use super::Lesson;
+use crate::kb::KnowledgeBase;
+use crate::model::Disguise;
+use crate::text::ByteSpan;
+
+const SWAPPED_LABELS: f64 = 0.25;
+/// The share of texts that is shown in capitals, as headlines are. In as many, half of the names are.
+const CAPITAL_TEXTS: f64 = 0.04;
+const MASKED_WORDS: f64 = 0.1;
+
+/// Names from the list, by type. Most of a list never occurs in the text, and is learned only this way.
+#[derive(Clone, Default)]
+pub struct Names(BTreeMap<String, Vec<String>>);
+
+impl Names {
+    pub fn of(kb: &KnowledgeBase) -> Self {
+        let mut names = Self::default();
+        kb.sample().for_each(|(surface, r#type)| names.0.entry(r#type.into()).or_default().push(surface.into()));
+        names
+    }
+
+    /// `lesson` with some of its names replaced by others of their type. Answers hold only for the text as it was.
+    pub fn swap(&self, lesson: &Lesson, rng: &mut impl Rng) -> Lesson {
+        let mut swapped = lesson.clone();
+        if self.0.is_empty() || !lesson.answers.is_empty() {
+            return swapped;
+        }
+        let (original, mut text, mut copied) = (&lesson.example.text, String::new(), 0);
+        for label in &mut swapped.example.labels {
+            let others = match &label.types[..] {
+                [only] if rng.random_bool(SWAPPED_LABELS) => self.0.get(only),
+                _ => None,
+            };
+            let name = others.and_then(|others| others.choose(rng)).map_or(label.span.of(original), String::as_str);
+            text.extend([&original[copied..label.span.start], name]);
+            copied = label.span.end;
+            label.span = ByteSpan { start: text.len() - name.len(), end: text.len() };
+        }
+        swapped.example.text = text + &original[copied..];
+        swapped
+    }
+}
+
+/// How to show each word of `lesson`. Masking needs a teacher, who has seen the words, to say what they were.
+pub fn disguises(lesson: &Lesson, capitals: bool, masks: bool, rng: &mut impl Rng) -> impl FnMut(ByteSpan) -> Disguise {
+    let draw = if capitals { rng.random::<f64>() / CAPITAL_TEXTS } else { f64::INFINITY };
+    let labels = lesson.example.labels.iter().map(|label| label.span);
+    let loud: Vec<_> = labels.filter(|_| draw < 2.0 && rng.random()).collect();
+    move |word| match () {
+        () if masks && rng.random_bool(MASKED_WORDS) => Disguise::Masked,
+        () if draw < 1.0 || loud.iter().any(|name| name.overlaps(word)) => Disguise::Capitals,
+        () => Disguise::None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::super::Example;
+    use super::*;
+
+    #[test]
+    fn a_swapped_text_has_the_labels_that_the_list_would_give_it() {
+        let kb = KnowledgeBase::of(&[("Zoë", "PER"), ("Bo Lund", "PER"), ("Oslo", "LOC"), ("São Tomé", "LOC")]);
+        let lesson_of = |text: &str| Lesson::from(Example::from_list(String::new(), 0, text.into(), &kb));
+        let (names, mut rng) = (Names::of(&kb), StdRng::seed_from_u64(0));
+        let mut swap = |_| {
+            let swapped = names.swap(&lesson_of("Zoë left Oslo."), &mut rng);
+            assert!(swapped.entities().eq(lesson_of(&swapped.example.text).entities()), "{swapped:?}");
+            swapped.example.text
+        };
+        let texts: BTreeSet<_> = (0..500).map(&mut swap).collect();
+        let expected = ["Bo Lund left Oslo.", "Bo Lund left São Tomé.", "Zoë left Oslo.", "Zoë left São Tomé."];
+        assert_eq!(texts, expected.map(String::from).into());
+    }
+}

@@ -1,0 +1,76 @@
+//! Sets a model's threshold and the temperature of its scores, from gold labels or from the list's alone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::estimate::Probe;
+use crate::exam::{Exam, Report};
+use crate::model::{Contender, Contenders, Decoding, Model, Query, Scored, Scorer};
+
+const BIASES: [f32; 11] = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0, -3.0, 3.0];
+const TEMPERATURES: [f32; 8] = [1.0, 1.15, 1.3, 1.5, 1.75, 2.0, 2.5, 3.0];
+/// A bias must raise the merit by this share for each unit of its square, since a few hundred texts are a noisy guide.
+const CAUTION: f32 = 0.004;
+
+/// The first of `values` that has the highest `worth`.
+fn best(values: &[f32], mut worth: impl FnMut(f32) -> Result<f32>) -> Result<f32> {
+    let mut best = (values[0], f32::NEG_INFINITY);
+    for &value in values {
+        best = Some((value, worth(value)?)).filter(|new| new.1 > best.1).unwrap_or(best);
+    }
+    Ok(best.0)
+}
+
+/// `read` is what `model` made of `probe`, whose texts it must not have learned.
+pub fn from_labels(model: &Model, probe: &Probe, read: &[Contenders], coverage: f32) -> Result<Decoding> {
+    let (start, figures) = (model.decoding, |decoding| probe.figures(model, read, decoding));
+    let entity_bias = best(&BIASES, |entity_bias| {
+        Ok(figures(Decoding { entity_bias, ..start }).merit(coverage) * (1.0 - CAUTION * entity_bias.powi(2)))
+    })?;
+    let with = |temperature| Decoding { entity_bias, temperature, ..start };
+    // Only scores at their first temperature say which discoveries are sure.
+    let precision = figures(with(1.0)).precision();
+    best(&TEMPERATURES, |temperature| Ok(-(figures(with(temperature)).mean_score() - precision).abs())).map(with)
+}
+
+/// Also returns the report of the model so decoded.
+pub fn from_gold(model: &Model, exam: &Exam) -> Result<(Decoding, Report)> {
+    let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
+    let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
+    let read = model.contenders(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
+    let read = Arc::new(texts.iter().zip(read).map(|((text, _), read)| (text.to_string(), read.spans)).collect());
+    let report = |entity_bias, temperature| {
+        let decoding = Decoding { entity_bias, temperature, ..model.decoding };
+        let recital = Recital { types: model.types().to_vec(), read: Arc::clone(&read), decoding };
+        anyhow::Ok((decoding, exam.sit(Some(Arc::new(recital)))?.0))
+    };
+    let bias = best(&BIASES, |bias| Ok(report(bias, 1.0)?.1.overall.f1 as f32))?;
+    report(bias, best(&TEMPERATURES, |temperature| Ok(-report(bias, temperature)?.1.calibration_error as f32))?)
+}
+
+/// A model's answers on known texts, to be decoded in many ways for the price of one pass.
+struct Recital {
+    types: Vec<String>,
+    read: Arc<HashMap<String, Vec<Contender>>>,
+    decoding: Decoding,
+}
+
+impl Scorer for Recital {
+    fn version(&self) -> &str {
+        "candidate"
+    }
+
+    fn types(&self) -> &[String] {
+        &self.types
+    }
+
+    fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
+        let recite = |query: &Query| {
+            let read = self.read.get(query.text).context("the text is not in the gold file")?;
+            Ok(Scored { spans: self.decoding.decode(read, query.wanted), tokens: 0 })
+        };
+        queries.iter().map(recite).collect()
+    }
+}

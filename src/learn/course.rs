@@ -1,0 +1,132 @@
+//! Training on a fixed set of texts: in shuffled passes, or in their order as a stream would bring them.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rand::prelude::*;
+
+use super::gate::{Gate, Outcome, Rival};
+use super::held_out::HeldOut;
+use super::seen::Seen;
+use super::{Example, Learner, Lesson, Setup, Trainer};
+use crate::model::{Model, ModelStore, Snapshot};
+
+/// The gate sits after this many texts, or less often if it would sit more than [`MOST_REVIEWS`] times.
+const TEXTS_PER_REVIEW: usize = 2000;
+const MOST_REVIEWS: usize = 20;
+
+pub struct Course<'a> {
+    pub setup: &'a Setup,
+    pub store: &'a ModelStore,
+    pub examples: Vec<Example>,
+    pub passes: usize,
+    /// Hears the share of the course that is done.
+    pub progress: &'a (dyn Fn(f64) + Sync),
+}
+
+/// Says when a course of `total` texts has come to a review. The end is always one.
+struct Reviews {
+    total: usize,
+    count: usize,
+    done: usize,
+}
+
+impl Reviews {
+    fn over(total: usize) -> Self {
+        Self { total, count: (total / TEXTS_PER_REVIEW).clamp(1, MOST_REVIEWS), done: 0 }
+    }
+
+    fn is_due_after(&mut self, texts: usize) -> bool {
+        let before = self.done * self.count / self.total;
+        self.done += texts;
+        self.done * self.count / self.total > before
+    }
+
+    fn share(&self, texts: usize) -> f64 {
+        (self.done + texts) as f64 / self.total as f64
+    }
+}
+
+/// Windows of equal size, since a last step on two texts would move the weights as far as a full one.
+fn window_size(texts: usize, most: usize) -> usize {
+    texts.div_ceil(texts.div_ceil(most))
+}
+
+impl Course<'_> {
+    /// Publishes one version, and returns it: the last that passed the gate, or else the last of all.
+    pub fn in_passes(mut self) -> Result<String> {
+        // The passes were asked for, so none is skipped.
+        let setup =
+            Setup { options: super::Options { rest: false, ..self.setup.options.clone() }, ..self.setup.clone() };
+        let (gate, mut rng) = (Gate::new(&setup)?, StdRng::seed_from_u64(setup.options.seed));
+        let mut learner = Learner::new(&setup)?;
+        learner.add_types(
+            self.examples.iter().flat_map(|one| &one.labels).flat_map(|label| &label.types).map(String::as_str),
+        )?;
+        tracing::info!("training {} with {} products", learner.encoder(), learner.products());
+
+        let (mut held_out, mut seen, mut lessons) = (HeldOut::default(), Seen::default(), Vec::new());
+        self.examples.shuffle(&mut rng);
+        for example in self.examples {
+            let is_new = seen.insert(&example.text);
+            lessons.extend(held_out.offer(example, is_new, &mut rng).into_iter().map(Lesson::from));
+        }
+        let (mut reviews, size) =
+            (Reviews::over(self.passes * lessons.len()), window_size(lessons.len(), setup.options.window_texts));
+        let (mut best, mut rival): (Option<Snapshot>, Option<Rival>) = (None, None);
+        for pass in 0..self.passes {
+            lessons.shuffle(&mut rng);
+            lessons.iter_mut().for_each(|lesson| lesson.is_new = pass == 0);
+            for window in lessons.chunks(size) {
+                let report = learner.learn(window, &mut |done| {
+                    (self.progress)(reviews.share(done));
+                    true
+                })?;
+                tracing::debug!("window {}: loss {:.3}", report.id, report.loss);
+                if !reviews.is_due_after(window.len()) && !report.has_failed {
+                    continue;
+                }
+                match gate.judge(&mut learner, held_out.texts(), rival.as_ref())? {
+                    Outcome::Judged(snapshot) if snapshot.card.has_passed() => {
+                        let name = format!("the model of step {}", snapshot.card.steps);
+                        let model = Model::new(name, &snapshot.definition, &snapshot.weights, &setup.model.on_cpu())?;
+                        rival = Some(Rival::new(Arc::new(model), &snapshot.card));
+                        best = Some(snapshot.detached()?);
+                    }
+                    Outcome::Judged(snapshot) if rival.is_none() => best = Some(snapshot.detached()?),
+                    Outcome::Judged(_) => {}
+                    Outcome::Collapsed(reason) => {
+                        let good = best.clone().with_context(|| {
+                            format!("training has failed: {reason}. Try a lower trainer.learning_rate")
+                        })?;
+                        tracing::warn!("training goes back to step {}: {reason}", good.card.steps);
+                        learner = Learner::starting_from(&setup, good)?;
+                    }
+                }
+            }
+        }
+        tracing::info!("the steps ran at {:.0} tokens/s", learner.take_tokens_per_second());
+        self.store.publish(&best.context("there is nothing to learn from")?)
+    }
+
+    /// Drives the pipeline's trainer, which publishes each version that passes. Returns the newest.
+    pub fn as_a_stream(self) -> Result<String> {
+        let mut trainer = Trainer::open(self.setup, self.store.clone())?;
+        let mut reviews = Reviews::over(self.passes * self.examples.len());
+        let size = window_size(self.examples.len(), self.setup.options.window_texts);
+        for window in (0..self.passes).flat_map(|_| self.examples.chunks(size)) {
+            window.iter().for_each(|example| trainer.offer(example.clone()));
+            if trainer.has_new_texts() {
+                trainer.learn_window(&mut |_| true)?;
+            }
+            if reviews.is_due_after(window.len())
+                && let Some(version) = trainer.publish()?
+            {
+                tracing::info!("published model {version} after {} texts of the stream", reviews.done);
+            }
+            (self.progress)(reviews.share(0));
+        }
+        trainer.checkpoint(trainer.position().clone())?;
+        self.store.newest()?.context("no model has passed the gate: give it more text or more passes")
+    }
+}

@@ -1,0 +1,209 @@
+//! What can be told of a model's accuracy from the list's labels alone.
+//!
+//! A name that the model finds where there is no label is a discovery, and nobody says whether it is right. Labelled
+//! names that training never showed stand in for the unlisted ones: the model is taken to find as large a share of both.
+
+use anyhow::Result;
+
+use super::Lesson;
+use super::coverage::Coverage;
+use super::seen::Seen;
+use crate::model::{Contenders, Decoding, Model, Query, Scorer, entities};
+use crate::text::{ByteSpan, words};
+
+const SURE: f32 = 0.9;
+/// How often a discovery is taken to be right, with a sure score and without. Only the first kind raises F1.
+const SURE_IS_RIGHT: f32 = 0.75;
+const UNSURE_IS_RIGHT: f32 = 0.35;
+/// A found name that holds a label and up to this many more words counts as the label's full form.
+const EXTRA_WORDS: usize = 3;
+/// With few unseen names, their recall leans to that of all names, as if this many more had it.
+const PRIOR_NAMES: f32 = 10.0;
+/// For each label. A model that claims more has not found names but taken leave of the list.
+const MOST_UNLISTED: f32 = 4.0;
+
+/// Texts to judge a model on.
+pub struct Probe<'a> {
+    pub lessons: Vec<Lesson>,
+    /// The names that training has shown.
+    pub seen: &'a Seen,
+    pub coverage: &'a Coverage,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Recall {
+    all: f32,
+    found: f32,
+}
+
+#[derive(Default)]
+pub struct Figures {
+    labels: Recall,
+    /// With each label weighed by how thinly its kind is listed, so that they resemble all names.
+    weighed: Recall,
+    unseen: Recall,
+    exact: f32,
+    /// Found names that touch a label, and those that do not.
+    touching: f32,
+    discoveries: f32,
+    right_discoveries: f32,
+    scores: f32,
+    pub answers_right: usize,
+}
+
+impl Probe<'_> {
+    pub fn read_by(&self, model: &Model) -> Result<Vec<Contenders>> {
+        model.contenders(&self.lessons.iter().map(|one| Query { text: one.text(), wanted: &[] }).collect::<Vec<_>>())
+    }
+
+    /// `read` is from [`Self::read_by`] with the same model.
+    pub fn figures(&self, model: &Model, read: &[Contenders], decoding: Decoding) -> Figures {
+        let mut figures = Figures::default();
+        for (lesson, read) in self.lessons.iter().zip(read) {
+            let found = entities(&decoding.decode(&read.spans, &[]));
+            self.count(lesson, &found, model.types(), &mut figures);
+        }
+        figures
+    }
+
+    fn count(&self, lesson: &Lesson, found: &[(ByteSpan, usize, f32)], types: &[String], figures: &mut Figures) {
+        let (mut labels, length) =
+            (lesson.entities().collect::<Vec<_>>(), |span: ByteSpan| words(span.of(lesson.text())).len());
+        labels.sort_unstable();
+        for same in labels.chunk_by(|a, b| a.0 == b.0) {
+            let (label, name) = same[0];
+            let is_found = found.iter().any(|&(span, index, _)| {
+                let is_exact = span == label && same.iter().any(|(_, name)| *name == types[index]);
+                let holds = span != label && span.start <= label.start && label.end <= span.end;
+                figures.exact += f32::from(is_exact);
+                is_exact || (holds && length(span) <= length(label) + EXTRA_WORDS)
+            });
+            let index = types.iter().position(|known| known == name).unwrap_or(types.len());
+            let weight = self.coverage.relative(index, length(label)).recip();
+            let if_unseen = if self.seen.contains(label.of(lesson.text())) { 0.0 } else { weight };
+            for (recall, weight) in
+                [(&mut figures.labels, 1.0), (&mut figures.weighed, weight), (&mut figures.unseen, if_unseen)]
+            {
+                recall.all += weight;
+                recall.found += weight * f32::from(is_found);
+            }
+        }
+        for &(span, _, score) in found {
+            figures.scores += score;
+            if labels.iter().any(|(label, _)| label.overlaps(span)) {
+                figures.touching += 1.0;
+            } else {
+                figures.discoveries += 1.0;
+                figures.right_discoveries += if score >= SURE { SURE_IS_RIGHT } else { UNSURE_IS_RIGHT };
+            }
+        }
+        figures.answers_right +=
+            lesson.answers_met_by(|span| found.iter().find(|one| one.0 == span).map(|one| &types[one.1]));
+    }
+}
+
+fn ratio(part: f32, whole: f32) -> f32 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// All shares run from 0 to 1.
+impl Figures {
+    /// F1 against the labels, without the discoveries.
+    pub fn agreement(&self) -> f32 {
+        ratio(2.0 * self.exact, self.labels.all + self.touching)
+    }
+
+    pub fn unseen_recall(&self) -> f32 {
+        (self.unseen.found + PRIOR_NAMES * ratio(self.weighed.found, self.weighed.all))
+            / (self.unseen.all + PRIOR_NAMES)
+    }
+
+    pub fn discoveries_per_label(&self) -> f32 {
+        ratio(self.discoveries, self.labels.all)
+    }
+
+    /// How many names the list lacks.
+    pub fn unlisted(&self) -> f32 {
+        ratio(self.right_discoveries, self.unseen_recall()).min(MOST_UNLISTED * self.labels.all)
+    }
+
+    /// Where the model and the list differ, each is taken to be right half of the time.
+    fn right(&self, unlisted: f32) -> f32 {
+        let agreed = self.labels.found.min(self.touching);
+        (agreed + self.touching) / 2.0 + self.right_discoveries.min(unlisted)
+    }
+
+    pub fn f1(&self, unlisted: f32) -> f32 {
+        ratio(2.0 * self.right(unlisted), self.labels.all + unlisted + self.touching + self.discoveries)
+    }
+
+    pub fn f1_of_the_list(&self, unlisted: f32) -> f32 {
+        ratio(self.labels.all + self.labels.found, 2.0 * self.labels.all + unlisted)
+    }
+
+    pub fn precision(&self) -> f32 {
+        ratio(self.right(self.unlisted()), self.touching + self.discoveries)
+    }
+
+    pub fn mean_score(&self) -> f32 {
+        ratio(self.scores, self.touching + self.discoveries)
+    }
+
+    /// Recall squared over the names found, which is precision times recall but for a constant (Lee and Liu, 2003).
+    pub fn merit(&self, coverage: f32) -> f32 {
+        let recall = coverage * ratio(self.weighed.found, self.weighed.all) + (1.0 - coverage) * self.unseen_recall();
+        ratio(recall * recall, self.touching + self.discoveries)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Example;
+    use super::*;
+    use crate::kb::KnowledgeBase;
+    use crate::kernels::testing::assert_close;
+
+    const TEXT: &str = "Ada and Bo saw New York and Lima and Rome and Oslo";
+
+    /// Lima, Rome and Oslo are unlisted, and Bo is listed but unseen.
+    fn figures(found: &[(&str, usize, f32)]) -> Figures {
+        let kb = KnowledgeBase::of(&[("Ada", "PER"), ("Bo", "PER"), ("York", "PER")]);
+        let (mut seen, mut figures) = (Seen::default(), Figures::default());
+        assert!(seen.insert("Ada") && seen.insert("York"));
+        let span_of = |name: &str| TEXT.find(name).map(|start| ByteSpan { start, end: start + name.len() }).unwrap();
+        let found: Vec<_> = found.iter().map(|&(name, index, score)| (span_of(name), index, score)).collect();
+        let lesson = Lesson::from(Example::from_list(String::new(), 0, TEXT.into(), &kb));
+        let probe = Probe { lessons: Vec::new(), seen: &seen, coverage: &Coverage::default() };
+        probe.count(&lesson, &found, &["LOC".into(), "PER".into()], &mut figures);
+        figures
+    }
+
+    #[test]
+    fn the_figures_have_the_values_worked_out_by_hand() {
+        let found =
+            figures(&[("Ada", 1, 1.0), ("Bo", 0, 0.6), ("New York", 0, 0.9), ("Lima", 0, 1.0), ("Rome", 0, 0.5)]);
+        let unseen_recall = 10.0 * (2.0 / 3.0) / 11.0;
+        let (unlisted, right) = ((0.75 + 0.35) / unseen_recall, 2.5 + 0.75 + 0.35);
+        assert_close(
+            &[found.agreement(), found.unseen_recall(), found.unlisted(), found.precision(), found.mean_score()],
+            &[1.0 / 3.0, unseen_recall, unlisted, right / 5.0, 0.8],
+            1e-5,
+            "figures",
+        );
+        let expected = [2.0 * right / (8.0 + unlisted), 5.0 / (6.0 + unlisted)];
+        assert_close(&[found.f1(unlisted), found.f1_of_the_list(unlisted)], &expected, 1e-5, "F1");
+    }
+
+    #[test]
+    fn a_model_beats_the_list_by_sure_discoveries_and_loses_by_doubtful_ones_or_by_missing_labels() {
+        let lead = |found: &[(&str, usize, f32)]| {
+            let figures = figures(found);
+            figures.f1(figures.unlisted()) - figures.f1_of_the_list(figures.unlisted())
+        };
+        let listed = [("Ada", 1, 1.0), ("Bo", 1, 1.0), ("York", 1, 1.0)];
+        assert_eq!(lead(&listed), 0.0);
+        assert!(lead(&[&listed[..], &[("Lima", 0, 0.95)]].concat()) > 0.0);
+        assert!(lead(&[&listed[..], &[("Lima", 0, 0.5)]].concat()) < 0.0);
+        assert!(lead(&listed[..2]) < 0.0);
+    }
+}

@@ -1,0 +1,193 @@
+//! The loss on whole readings of a passage (see [`crate::model::lattice`]).
+//!
+//! Labels are not taken for the truth but for its trace in a faulty list. The target is what the model itself, or
+//! its teacher, believes of each span once it has seen the labels and knows how lists go wrong.
+
+use candle_core::{Result, Tensor};
+
+use super::coverage::Coverage;
+use super::targets::{Exercise, Target};
+use crate::model::{NO_ENTITY, WordSpan, lattice};
+
+/// Beside a label that is right: the odds that it has a given wrong type, or is a given part of a longer name.
+const WRONG_TYPE: f64 = 0.02;
+const PART_OF_A_NAME: f64 = 0.1;
+/// Outweighs any logit, so that only the readings count which meet the most demands.
+const DEMAND: f64 = 200.0;
+/// The teacher leans to entities by this much, and its odds are raised to this power. Left as they are, its doubts
+/// would compound from window to window until only the list's names remained.
+const TEACHER_LEAN: f64 = 0.6;
+const TEACHER_SHARPNESS: f64 = 2.0;
+
+/// What is assumed of the list.
+pub struct ListFaults<'a> {
+    pub coverage: &'a Coverage,
+    /// The share of the commonest kind of name that it has.
+    pub best_coverage: f32,
+}
+
+impl ListFaults<'_> {
+    /// If `span` is a name of this class: how many labels and answers that explains, and the log odds of the rest.
+    fn evidence(&self, marks: &[(WordSpan, &Target)], span: WordSpan, class: usize, is_trusted: bool) -> (f64, f64) {
+        let (mut met, mut log_odds) = (0.0, None);
+        for &(marked, target) in marks.iter().filter(|(marked, _)| span.contains(*marked)) {
+            let odds = match target {
+                Target::Matched(classes) if marked == span && classes.contains(&class) => 1.0,
+                Target::Matched(_) if is_trusted => continue,
+                Target::Matched(_) if marked == span => WRONG_TYPE,
+                Target::Matched(_) => PART_OF_A_NAME,
+                Target::Answered(answer) if marked == span && answer.chosen == Some(NO_ENTITY) => {
+                    met -= 1.0;
+                    continue;
+                }
+                Target::Answered(answer) if marked == span && answer.allows(class) => 1.0,
+                Target::Answered(_) | Target::Unmatched => continue,
+            };
+            met += 1.0;
+            *log_odds.get_or_insert(0.0) += f64::ln(odds);
+        }
+        let unlisted =
+            || f64::from(1.0 - self.best_coverage * self.coverage.relative(class - 1, span.words())).max(1e-6).ln();
+        (met, log_odds.unwrap_or_else(unlisted))
+    }
+}
+
+/// One passage's share of the loss.
+pub struct Reading {
+    types: usize,
+    loss: f64,
+    /// For each span and type: the target, and the model's chance less the target.
+    target: Vec<f32>,
+    gradient: Vec<f32>,
+}
+
+impl Reading {
+    /// `logits` has a row for each of the exercise's spans.
+    pub fn of(exercise: &Exercise, logits: &[Vec<f32>], faults: &ListFaults) -> Self {
+        let types = logits.first().map_or(1, |row| row.len() - 1);
+        let margins_of = |row: &Vec<f32>| {
+            row[NO_ENTITY + 1..].iter().map(|logit| f64::from(logit - row[NO_ENTITY])).collect::<Vec<_>>()
+        };
+        let margins: Vec<f64> = logits.iter().flat_map(margins_of).collect();
+        let (believed, sharpness): (Vec<(usize, Vec<f64>)>, _) = match &exercise.teachers_margins {
+            Some(rows) => {
+                let leaning = |row: &[f32]| row.iter().map(|&margin| f64::from(margin) + TEACHER_LEAN).collect();
+                (rows.iter().map(|(index, row)| (*index, leaning(row))).collect(), TEACHER_SHARPNESS)
+            }
+            None => (margins.chunks_exact(types).map(Vec::from).enumerate().collect(), 1.0),
+        };
+
+        let (marks, mut scores, mut demands) = (exercise.marks(), Vec::new(), Vec::new());
+        for (index, row) in &believed {
+            for (class, margin) in (NO_ENTITY + 1..).zip(row) {
+                let (met, log_odds) = faults.evidence(&marks, exercise.spans[*index], class, exercise.is_trusted);
+                scores.push(sharpness * (margin + log_odds) + DEMAND * met);
+                demands.push(DEMAND * met);
+            }
+        }
+        let place = |index: usize| exercise.spans[index].first..exercise.spans[index].last + 1;
+        let informed = lattice::chances(&believed.iter().map(|row| place(row.0)).collect::<Vec<_>>(), &scores, types);
+        let mut target = vec![0.0; margins.len()];
+        for ((index, _), chances) in believed.iter().zip(informed.of_spans.chunks_exact(types)) {
+            target[index * types..][..types].copy_from_slice(chances);
+        }
+
+        let own = lattice::chances(&(0..logits.len()).map(place).collect::<Vec<_>>(), &margins, types);
+        let expected = |chances: &[f32], values: &[f64]| -> f64 {
+            chances.iter().zip(values).map(|(&chance, value)| f64::from(chance) * value).sum()
+        };
+        // Against a teacher this is a cross-entropy. Without one, it is the labels' negative log likelihood.
+        let fit = match exercise.teachers_margins {
+            Some(_) => expected(&target, &margins),
+            None => informed.log_total - DEMAND * (expected(&informed.of_spans, &demands) / DEMAND).round(),
+        };
+        let gradient = own.of_spans.iter().zip(&target).map(|(own, target)| own - target).collect();
+        Self { types, loss: own.log_total - fit, target, gradient }
+    }
+
+    /// The target's probability for each type of the span at `index`.
+    pub fn belief(&self, index: usize) -> &[f32] {
+        &self.target[index * self.types..][..self.types]
+    }
+
+    /// The sum over `readings`, whose spans are the rows of `logits`.
+    pub fn loss(readings: &[Self], logits: &Tensor) -> Result<Tensor> {
+        let rows = readings.iter().flat_map(|reading| reading.gradient.chunks_exact(reading.types));
+        let gradient = rows.flat_map(|row| [-row.iter().sum::<f32>()].into_iter().chain(row.iter().copied()));
+        // The gradient is known in closed form, so autograd is handed a plane with that slope and the loss's height.
+        let plane = (logits * Tensor::from_vec(gradient.collect(), logits.shape(), logits.device())?)?.sum_all()?;
+        (&plane - plane.detach())? + readings.iter().map(|reading| reading.loss).sum::<f64>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::feedback_loss::Observed;
+    use super::super::tests::{assert_gradient, exercise_of, logits_of};
+    use super::*;
+    use crate::kernels::testing::assert_close;
+
+    /// The odds of the two types for "New", "New York" and "York".
+    const ODDS: [[f32; 3]; 3] = [[1.0, 0.5, 0.5], [1.0, 30.0, 10.0], [1.0, 2.0, 50.0]];
+    const NEW_YORK: usize = 1;
+    const YORK: usize = 2;
+
+    fn read(exercise: &Exercise, logits: &Tensor) -> Reading {
+        let faults = ListFaults { coverage: &Coverage::default(), best_coverage: 0.75 };
+        Reading::of(exercise, &logits.to_vec2().unwrap(), &faults)
+    }
+
+    fn target(exercise: &Exercise) -> Vec<f32> {
+        read(exercise, &logits_of(&ODDS)).target
+    }
+
+    fn answer(chosen: Option<usize>) -> Target {
+        Target::Answered(Observed { chosen, shown: vec![1], uniform: false })
+    }
+
+    #[test]
+    fn a_label_may_be_right_or_mistyped_or_part_of_a_name() {
+        let exercise = exercise_of("New York", vec![(YORK, Target::Matched(vec![1]))]);
+        // "York" as labelled 2, or mistyped 50 × 0.02; each with "New" absent 1, or unlisted 0.25. "New York" 40 × 0.1.
+        let total: f32 = (2.0 + 1.0) * 1.25 + 4.0;
+        let expected = [0.375, 0.375, 3.0, 1.0, 2.5, 1.25].map(|weight| weight / total);
+        let reading = read(&exercise, &logits_of(&ODDS));
+        assert_close(&reading.target, &expected, 1e-5, "target");
+        assert_close(&[reading.loss as f32], &[((2.0 * 53.0 + 40.0) / total).ln()], 1e-5, "loss");
+
+        let trusted = Exercise { is_trusted: true, ..exercise };
+        assert_close(&target(&trusted), &[0.1, 0.1, 0.0, 0.0, 1.0, 0.0], 1e-5, "trusted");
+    }
+
+    #[test]
+    fn an_ambiguous_name_has_its_types_in_proportion_to_the_models_odds() {
+        let exercise = exercise_of("New York", vec![(NEW_YORK, Target::Matched(vec![1, 2]))]);
+        assert_close(&target(&exercise), &[0.0, 0.0, 0.75, 0.25, 0.0, 0.0], 1e-5, "target");
+    }
+
+    #[test]
+    fn an_answer_is_beyond_doubt() {
+        for (chosen, york) in [(Some(1), [1.0, 0.0]), (None, [0.0, 1.0]), (Some(NO_ENTITY), [0.0, 0.0])] {
+            assert_close(&target(&exercise_of("New York", vec![(YORK, answer(chosen))]))[4..], &york, 1e-5, "York");
+        }
+    }
+
+    #[test]
+    fn a_teachers_odds_are_sharpened_and_replace_the_models() {
+        let margins = [40.0_f32, 4.0].map(|odds| odds.ln() - TEACHER_LEAN as f32).into();
+        let exercise =
+            Exercise { teachers_margins: Some(vec![(NEW_YORK, margins)]), ..exercise_of("New York", vec![]) };
+        assert_close(&target(&exercise), &[0.0, 0.0, 100.0 / 102.0, 1.0 / 102.0, 0.0, 0.0], 1e-5, "target");
+    }
+
+    #[test]
+    fn the_gradient_matches_finite_differences_with_a_teacher_and_without() {
+        for teachers_margins in [None, Some(vec![(NEW_YORK, vec![2.0, 1.0]), (YORK, vec![0.5, 1.0])])] {
+            let labelled = exercise_of("New York", vec![(YORK, Target::Matched(vec![1]))]);
+            let exercises = [Exercise { teachers_margins, ..labelled }, exercise_of("Oslo", vec![])];
+            assert_gradient(|x| {
+                Reading::loss(&[read(&exercises[0], &x.narrow(0, 0, 3)?), read(&exercises[1], &x.narrow(0, 3, 1)?)], x)
+            });
+        }
+    }
+}

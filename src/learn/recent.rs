@@ -1,0 +1,70 @@
+//! The latest lessons: typical input for the int8 layers, the neighbours' source, and the gate's last resort.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+
+use super::Lesson;
+use crate::model::{Batch, Definition, MOST_NEIGHBOURS};
+
+const MOST_TEXTS: usize = 192;
+const MOST_BYTES: usize = 32 << 10;
+const PROFILE_PASSAGES: usize = 24;
+
+/// Only lessons that have an entity.
+#[derive(Default)]
+pub struct Recent(VecDeque<Lesson>);
+
+impl Recent {
+    pub fn refresh(&mut self, lessons: &[Lesson]) {
+        // A window has its answers first, and they are to stay longest.
+        let useful = lessons.iter().filter(|lesson| lesson.entities().next().is_some());
+        self.0.extend(useful.rev().cloned());
+        let mut bytes: usize = self.0.iter().map(|lesson| lesson.text().len()).sum();
+        while self.0.len() > MOST_TEXTS || (self.0.len() > 1 && bytes > MOST_BYTES) {
+            bytes -= self.0.pop_front().map_or(0, |lesson| lesson.text().len());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Newest first.
+    pub fn lessons(&self) -> impl Iterator<Item = &Lesson> {
+        self.0.iter().rev()
+    }
+
+    /// To measure the int8 layers' ranges on.
+    pub fn typical(&self, definition: &Definition) -> Result<Batch> {
+        let split = self.0.iter().take(PROFILE_PASSAGES).map(|lesson| definition.split(lesson.text()));
+        let mut batch = Batch::default();
+        for passage in split.collect::<Result<Vec<_>>>()?.iter().flatten().take(PROFILE_PASSAGES) {
+            batch.push(passage, passage.spans());
+        }
+        Ok(batch)
+    }
+
+    /// Labelled spans that have one type, in batches, and the indices of those types.
+    pub fn labelled(&self, definition: &Definition, batch_passages: usize) -> Result<(Vec<Batch>, Vec<usize>)> {
+        let (mut batches, mut types, mut passages) = (Vec::new(), Vec::new(), 0_usize);
+        for lesson in self.lessons() {
+            let entities: Vec<_> = lesson.entities().collect();
+            let is_clear = |span| entities.iter().filter(|(other, _)| *other == span).count() == 1;
+            for passage in definition.split(lesson.text())? {
+                let clear = entities.iter().filter(|(span, _)| is_clear(*span));
+                let found =
+                    clear.filter_map(|&(span, name)| Some((passage.find(span)?, definition.class_of(name)? - 1)));
+                let (spans, found): (Vec<_>, Vec<_>) = found.take(MOST_NEIGHBOURS - types.len()).unzip();
+                if spans.is_empty() {
+                    continue;
+                }
+                batches.resize_with(passages / batch_passages + 1, Batch::default);
+                batches[passages / batch_passages].push(&passage, spans);
+                types.extend(found);
+                passages += 1;
+            }
+        }
+        Ok((batches, types))
+    }
+}

@@ -1,0 +1,175 @@
+//! How the trainer guards itself: the gate, going back, resting, and the teacher.
+
+use std::fs;
+
+use super::*;
+use crate::model::{Card, Snapshot};
+
+impl World {
+    fn newest_card(&self) -> Result<Card> {
+        self.store().card(&self.store().newest()?.unwrap())
+    }
+
+    /// Words with the suffix `/TYPE` are names.
+    fn set_gold(&mut self, sentences: &[&str]) -> Result<()> {
+        let row = |word: &str| {
+            word.split_once('/').map_or(format!("{word} O\n"), |(name, kind)| format!("{name} B-{kind}\n"))
+        };
+        let path = self.folder.path().join("gold.conll");
+        fs::write(
+            &path,
+            sentences.iter().map(|one| one.split(' ').map(row).collect::<String>() + "\n").collect::<String>(),
+        )?;
+        self.setup.options.gold = Some(path);
+        Ok(())
+    }
+
+    /// A trainer that is past the start of self-training, and has learned all that it was given.
+    fn taught(&self) -> Result<Trainer> {
+        let mut trainer = self.trained()?;
+        for _ in 0..2 {
+            self.examples().into_iter().for_each(|example| trainer.offer(example));
+            settle(&mut trainer)?;
+        }
+        Ok(trainer)
+    }
+}
+
+#[test]
+fn a_card_says_what_was_learned_and_why_it_was_published() -> Result<()> {
+    let world = World::new();
+    world.trained()?;
+    let card = world.newest_card()?;
+    assert_eq!((card.new_texts, card.steps, card.kb_version.as_deref()), (96, STEPS, world.setup.kb.version()));
+    let gate = card.gate.unwrap();
+    assert_eq!((gate.passed, gate.rival.as_deref(), gate.evidence.as_deref()), (true, Some("list"), Some("estimate")));
+    assert!(gate.f1 >= gate.rival_f1 && gate.agreement > 99.0, "{gate:?}");
+    Ok(())
+}
+
+#[test]
+fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_served() -> Result<()> {
+    // The labels call Rome a person, against the list that serves and against the gold file.
+    let mislabelled = |world: &World| {
+        let mut examples = world.examples();
+        for Example { text, labels, .. } in &mut examples {
+            labels
+                .iter_mut()
+                .filter(|label| label.span.of(text) == "Rome")
+                .for_each(|label| label.types = vec!["PER".into()]);
+        }
+        examples
+    };
+    for has_rival in [false, true] {
+        let mut world = World::new();
+        world.set_gold(&["Ada/PER saw Rome/LOC today", "Bo/PER left Rome/LOC by bus"])?;
+        world.setup.options.reservoir_texts = 96;
+        let mut trainer = if has_rival { world.trained()? } else { world.open()? };
+        let served = world.store().newest()?;
+        for _ in 0..12 {
+            mislabelled(&world).into_iter().for_each(|example| trainer.offer(example));
+            trainer.learn_window(&mut |_| true)?;
+        }
+        assert_eq!((trainer.publish()?, world.store().newest()?), (None, served), "{has_rival}");
+        if has_rival {
+            let gate = world.newest_card()?.gate.unwrap();
+            assert_eq!((gate.evidence.as_deref(), gate.f1), (Some("gold"), Some(100.0)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gold_file_without_names_is_refused() -> Result<()> {
+    let mut world = World::new();
+    world.set_gold(&["nothing here"])?;
+    assert!(format!("{:#}", world.open().err().unwrap()).contains("gold.conll has no tagged entity"));
+    Ok(())
+}
+
+#[test]
+fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_model() -> Result<()> {
+    for bias in [[90.0_f32, 0.0, 0.0], [f32::NAN; 3]] {
+        let world = World::new();
+        drop(world.trained()?);
+        let (good, folder) =
+            (world.store().newest()?.unwrap(), state::StateFolder::lock(world.store().trainer_folder())?);
+        let (mut ruined, _) = Snapshot::read(&world.store().folder(&good))?;
+        ruined.weights.insert("head.classes.bias", Tensor::new(&bias, &Device::Cpu)?);
+        ruined.card.steps += 10;
+        folder.write(&mut folder.read()?, Some(&Learner::starting_from(&world.setup, ruined)?))?;
+        drop(folder);
+
+        let mut trainer = world.open()?;
+        let mut learn_a_step = || {
+            world.examples().into_iter().for_each(|example| trainer.offer(example));
+            trainer.learn_window(&mut |_| false)?;
+            trainer.checkpoint(json!(null))
+        };
+        assert_eq!(learn_a_step()?, None);
+        assert_eq!(world.store().card(&learn_a_step()?.unwrap())?.steps, STEPS + 1);
+        assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type() -> Result<()> {
+    let world = World::new();
+    let mut trainer = world.taught()?;
+    trainer.offer(world.example("Cy saw Kyiv today"));
+    assert_eq!(trainer.learn_window(&mut |_| true)?.texts, 0);
+
+    let label = |text: &str| {
+        text.find("bus").map(|start| Label { span: ByteSpan { start, end: start + 3 }, types: vec!["VEHICLE".into()] })
+    };
+    for _ in 0..3 {
+        for mut example in world.examples() {
+            example.labels.extend(label(&example.text));
+            trainer.offer(example);
+        }
+        settle(&mut trainer)?;
+    }
+    assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC", "bus/VEHICLE"]);
+    Ok(())
+}
+
+#[test]
+fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entropy() -> Result<()> {
+    for (method, expected) in [(Method::Santa, &["Di/PER", "Lima/LOC"][..]), (Method::Ce, &["Di/PER"])] {
+        let mut world = World::new();
+        world.setup.options =
+            Options { method, rest: false, min_agreement: 0.0, reservoir_texts: 96, ..world.setup.options };
+        world.setup.options.parts.swaps = false;
+        let mut trainer = world.taught()?;
+        for _ in 0..20 {
+            for mut example in world.examples() {
+                example.labels.retain(|label| label.span.of(&example.text) != "Lima");
+                trainer.offer(example);
+            }
+            trainer.learn_window(&mut |_| true)?;
+        }
+        trainer.publish()?;
+        assert_eq!(world.tag("Di toured Lima by bus")?, expected, "{method:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_state_from_before_the_gate_held_texts_out_is_resumed() -> Result<()> {
+    let world = World::new();
+    drop(world.trained()?);
+    let path = world.store().trainer_folder().join("state.json");
+    let mut state: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
+    state["pool"].as_object_mut().unwrap().retain(|key, _| !["held_out", "seen"].contains(&key.as_str()));
+    state["saved"]["progress"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| ["optimiser_steps", "memory"].contains(&key.as_str()));
+    fs::write(&path, state.to_string())?;
+    let mut trainer = world.open()?;
+    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.learn_window(&mut |_| false)?;
+    assert_eq!(world.store().card(&trainer.publish()?.unwrap())?.steps, STEPS + 1);
+    Ok(())
+}

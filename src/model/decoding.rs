@@ -1,0 +1,125 @@
+//! From the network's logits to the probabilities that are served.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{NO_ENTITY, ScoredSpan, lattice};
+use crate::text::ByteSpan;
+
+/// A span likelier than this to be no entity, on its own, is left out unless wanted. A NaN is not, so it comes to light.
+pub(super) const HOPELESS: f32 = 0.99;
+/// The same for what is reported, once spans have competed.
+pub(super) const SURELY_NO_ENTITY: f32 = 0.9;
+
+/// The spans of one text that stand any chance, and the wanted ones, sorted.
+#[derive(Clone, Debug, Default)]
+pub struct Contenders {
+    pub spans: Vec<Contender>,
+    /// As in [`super::Scored`].
+    pub tokens: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Contender {
+    pub span: ByteSpan,
+    /// For each type, its logit less that of "no entity".
+    pub margins: Vec<f32>,
+}
+
+impl Contender {
+    pub(super) fn new(span: ByteSpan, logits: &[f32]) -> Self {
+        Self { span, margins: logits[NO_ENTITY + 1..].iter().map(|logit| logit - logits[NO_ENTITY]).collect() }
+    }
+}
+
+/// Part of a model's card. The default is that of a card without one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decoding {
+    /// Whether overlapping spans share their probability, as they did in training.
+    pub competition: bool,
+    /// Added to every margin, which moves the threshold for an entity.
+    pub entity_bias: f32,
+    /// Divides the log odds of a probability over one half. That changes no decision.
+    pub temperature: f32,
+}
+
+impl Default for Decoding {
+    fn default() -> Self {
+        Self { competition: false, entity_bias: 0.0, temperature: 1.0 }
+    }
+}
+
+impl Decoding {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.entity_bias.is_finite(), "entity_bias is out of range");
+        ensure!(self.temperature.is_finite() && self.temperature > 0.0, "temperature must be above 0");
+        Ok(())
+    }
+
+    /// The spans that may be entities, and the `wanted` ones.
+    pub fn decode(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
+        let Some(types) = contenders.first().map(|first| first.margins.len().max(1)) else { return Vec::new() };
+        // Without competition, each span has a place of its own.
+        let place = |(index, one): (usize, &Contender)| match self.competition {
+            true => one.span.start..one.span.end,
+            false => index..index + 1,
+        };
+        let places: Vec<_> = contenders.iter().enumerate().map(place).collect();
+        let margins = contenders.iter().flat_map(|contender| &contender.margins);
+        let scores: Vec<f64> = margins.map(|margin| f64::from(margin + self.entity_bias)).collect();
+        let chances = lattice::chances(&places, &scores, types).of_spans;
+
+        let is_reported = |(contender, row): &(&Contender, &[f32])| {
+            let is_unlikely = row.iter().sum::<f32>() < 1.0 - SURELY_NO_ENTITY;
+            !is_unlikely || wanted.binary_search(&contender.span).is_ok()
+        };
+        let reported = contenders.iter().zip(chances.chunks_exact(types)).filter(is_reported);
+        reported.map(|(contender, row)| ScoredSpan { span: contender.span, probabilities: self.temper(row) }).collect()
+    }
+
+    /// What the best type gives up goes to the other classes, in proportion.
+    fn temper(&self, probabilities: &[f32]) -> Vec<f32> {
+        let best = probabilities.iter().copied().fold(0.0, f32::max);
+        if best <= 0.5 || self.temperature == 1.0 {
+            return probabilities.to_vec();
+        }
+        let doubt = (1.0 - best).max(f32::EPSILON);
+        let tempered = 1.0 / (1.0 + (doubt / best).powf(self.temperature.recip()));
+        let others = (probabilities.iter().filter(|&&other| other != best).sum::<f32>()).max(doubt);
+        probabilities.iter().map(|&p| if p == best { tempered } else { p * (1.0 - tempered) / others }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::testing::assert_close;
+
+    /// "York" at odds of 4 and 1 for its two types, inside "New York" at 8 and 2, and a hopeless span after them.
+    fn decoded(decoding: Decoding, wanted: &[ByteSpan]) -> Vec<f32> {
+        let contender = |(start, end, odds): (_, _, [f32; 2])| Contender {
+            span: ByteSpan { start, end },
+            margins: odds.map(f32::ln).into(),
+        };
+        let contenders = [(0, 8, [8.0, 2.0]), (4, 8, [4.0, 1.0]), (9, 12, [0.0125, 0.0125])].map(contender);
+        decoding.decode(&contenders, wanted).into_iter().flat_map(|scored| scored.probabilities).collect()
+    }
+
+    #[test]
+    fn spans_are_weighed_alone_or_against_those_that_overlap_them() {
+        let (alone, competing) = (Decoding::default(), Decoding { competition: true, ..Decoding::default() });
+        assert_close(&decoded(alone, &[]), &[8.0 / 11.0, 2.0 / 11.0, 4.0 / 6.0, 1.0 / 6.0], 1e-6, "alone");
+        let shared = [0.5, 0.125, 0.25, 0.0625, 1.0 / 82.0, 1.0 / 82.0];
+        assert_close(&decoded(competing, &[ByteSpan { start: 9, end: 12 }]), &shared, 1e-6, "competing");
+        let biased = Decoding { entity_bias: 2_f32.ln(), ..competing };
+        assert_close(&decoded(biased, &[]), &[16.0, 4.0, 8.0, 2.0].map(|odds| odds / 31.0), 1e-6, "biased");
+    }
+
+    #[test]
+    fn a_temperature_takes_the_root_of_high_odds_and_leaves_low_ones() {
+        let warm = Decoding { temperature: 2.0, ..Decoding::default() };
+        assert_close(&warm.temper(&[0.04, 0.9]), &[0.1, 0.75], 1e-6, "sure");
+        assert_close(&warm.temper(&[0.4, 0.3]), &[0.4, 0.3], 0.0, "unsure");
+        assert!(warm.temper(&[1.0, 1e-6]).iter().sum::<f32>() <= 1.0 + f32::EPSILON);
+    }
+}

@@ -1,0 +1,84 @@
+//! The words that the encoder reads, and the spaces that it sees between them.
+
+use tokenizers::Tokenizer;
+
+use super::shape::Shape;
+use crate::text::{self, ByteSpan};
+
+#[derive(Clone, Copy)]
+pub struct Spelling {
+    /// Else a space comes before every word.
+    natural: bool,
+    /// Chinese has no spaces around a run of letters and digits, and a name may end anywhere within one.
+    letter_by_letter: bool,
+}
+
+impl Spelling {
+    pub fn new(tokenizer: &Tokenizer, shape: &Shape) -> Self {
+        let vocabulary = tokenizer.get_vocab(false);
+        let han = vocabulary.keys().filter(|token| token.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c))).count();
+        Self { natural: shape.natural_spelling, letter_by_letter: shape.natural_spelling && 2 * han > vocabulary.len() }
+    }
+
+    pub fn words(self, text: &str) -> Vec<ByteSpan> {
+        let words = text::words(text);
+        if !self.letter_by_letter {
+            return words;
+        }
+        let letters = |word: ByteSpan| {
+            let step = if word.of(text).is_ascii() { 1 } else { word.end - word.start };
+            (word.start..word.end).step_by(step).map(move |start| ByteSpan { start, end: start + step })
+        };
+        words.into_iter().flat_map(letters).collect()
+    }
+
+    /// Whether a space comes before the word at `index`. Punctuation is spaced as in print, which the encoder was
+    /// pretrained on, whatever the text does. Only a mark within a word, as in "5-FU" or "U.S", is read from the text.
+    pub fn is_spaced(self, text: &str, words: &[ByteSpan], index: usize) -> bool {
+        if !self.natural || index == 0 {
+            return true;
+        }
+        let is_within_a_word = |at: usize| match (at.checked_sub(1).map(|before| words[before]), words.get(at + 1)) {
+            (Some(before), Some(after)) if before.end == words[at].start && words[at].end == after.start => {
+                matches!(words[at].of(text), "-" | "." | "/" | "&" | "," | ":")
+                    && [before, *after].iter().all(|word| word.of(text).starts_with(char::is_alphanumeric))
+            }
+            _ => false,
+        };
+        let (before, word) = (words[index - 1].of(text), words[index].of(text));
+        let is_ending = || ["s", "t", "ll", "re", "ve", "d", "m"].iter().any(|one| word.eq_ignore_ascii_case(one));
+        let is_closed_up = matches!(word, "." | "," | ";" | ":" | "!" | "?" | ")" | "]" | "%" | "'" | "’")
+            || matches!(before, "(" | "[")
+            || (matches!(before, "'" | "’") && is_ending())
+            || is_within_a_word(index)
+            || is_within_a_word(index - 1);
+        !is_closed_up
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelt(spelling: Spelling, text: &str) -> String {
+        let words = spelling.words(text);
+        let space = |index| if spelling.is_spaced(text, &words, index) { " " } else { "" };
+        words.iter().enumerate().flat_map(|(index, word)| [space(index), word.of(text)]).collect()
+    }
+
+    #[test]
+    fn punctuation_is_spaced_as_in_print_however_it_was_typed() {
+        let natural = Spelling { natural: true, letter_by_letter: false };
+        for text in ["Ada's (5-FU), U.S. - 1,000%.", "Ada 's ( 5-FU ) , U.S. - 1,000 % ."] {
+            assert_eq!(spelt(natural, text), " Ada's (5-FU), U.S. - 1,000%.");
+        }
+        assert_eq!(spelt(Spelling { natural: false, ..natural }, "Ada's (5-FU)"), " Ada ' s ( 5 - FU )");
+    }
+
+    #[test]
+    fn a_chinese_encoder_reads_letters_and_digits_one_by_one() {
+        let chinese = Spelling { natural: true, letter_by_letter: true };
+        assert_eq!(spelt(chinese, "买mx5é吗 4S"), " 买 mx5é 吗 4 S");
+        assert_eq!(spelt(chinese, "买mx5吗"), spelt(chinese, "买 m x 5 吗"));
+    }
+}
