@@ -1,6 +1,6 @@
 //! Exact-match scores against gold labels, through the serving path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -23,7 +23,8 @@ pub struct Exam {
 }
 
 impl Exam {
-    /// The list with `model`, or alone: its report, and a result for each sentence.
+    /// The list with `model`, or alone: its report, and a result for each sentence. A type that no sentence has is
+    /// left out of both, since the labels say nothing of it.
     pub fn sit(&self, model: Option<Arc<dyn Scorer>>) -> Result<(Report, Vec<TagResult>)> {
         let tagger = Tagger::new(self.kb.clone(), self.options.clone());
         if let Some(model) = model {
@@ -34,7 +35,9 @@ impl Exam {
             time: DateTime::UNIX_EPOCH,
             text: sentence.text.clone(),
         };
-        let results = tagger.tag(&self.sentences.iter().map(input).collect::<Vec<_>>())?.results;
+        let mut results = tagger.tag(&self.sentences.iter().map(input).collect::<Vec<_>>())?.results;
+        let types: BTreeSet<_> = self.sentences.iter().flat_map(|one| &one.entities).map(|(_, name)| name).collect();
+        results.iter_mut().for_each(|result| result.entities.retain(|entity| types.contains(&entity.r#type)));
         let mut tally = Tally::default();
         results.iter().zip(&self.sentences).for_each(|(result, gold)| tally.add(&result.entities, &gold.entities));
         Ok((tally.report(), results))

@@ -50,6 +50,13 @@ def sentence(number):
     return forms[number // 36 % 3]
 
 
+def conll(numbers):
+    """The sentences with these numbers, and their true tags."""
+    tags = dict.fromkeys(PEOPLE, "B-PER") | dict.fromkeys(PLACES, "B-LOC")
+    rows = ([f"{word}\t{tags.get(word, 'O')}\n" for word in sentence(number).split()] for number in numbers)
+    return "".join("".join(sentence_rows) + "\n" for sentence_rows in rows)
+
+
 def write_names(folder):
     rows = [f"{name}\tPER\t" for name in PEOPLE] + [f"{name}\tLOC\tplace-{name}" for name in PLACES]
     (folder / "names.tsv").write_text("\n".join(["surface\ttype\tid", *rows, ""]), encoding="utf-8")

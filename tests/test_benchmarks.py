@@ -3,16 +3,17 @@
 import json
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
-from harness import ROOT, TIMEOUT, command, environment, required
+from harness import ROOT, TIMEOUT, command, conll, environment, required, write_names
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
 
-def benchmark(script, *arguments):
+def benchmark(script, *arguments, **variables):
     line = [sys.executable, ROOT / "benchmarks" / script, *map(str, arguments), "--spanstream", *command()]
-    done = subprocess.run(line, env=environment(), stdout=subprocess.PIPE, check=True, timeout=TIMEOUT)
+    done = subprocess.run(line, env=environment(**variables), stdout=subprocess.PIPE, check=True, timeout=TIMEOUT)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
@@ -35,3 +36,19 @@ def test_throughput_is_set_beside_bench():
 def test_latency_is_timed_with_a_model(trained_model):
     report = through_kafka("latency", "--model", trained_model, "--seconds", 1)
     assert report["p50_ms"] > 0 and report["models_loaded"] == 1
+
+
+def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
+    for name in ["conll2003", "bc5cdr"]:
+        (tmp_path / name).mkdir()
+        write_names(tmp_path / name)
+        (tmp_path / name / "names.tsv").rename(tmp_path / name / "kb.tsv")
+        (tmp_path / name / "train.distant.conll").write_text(conll(range(108)) * 4, encoding="utf-8")
+        (tmp_path / name / "test.conll").write_text(conll(range(0, 108, 7)), encoding="utf-8")
+    quick = {"HEAD_LEARNING_RATE": "0.01", "AVERAGE_STEPS": "2", "BATCH_TEXTS": "4"}
+    arguments = ["--sets", "conll2003", "bc5cdr", "--variants", "no-gce", "ce", "--passes", 2, "--work", tmp_path]
+    variables = {f"SPANSTREAM__TRAINER__{key}": value for key, value in quick.items()}
+    rows = benchmark("accuracy.py", tmp_path, *arguments, "--encoder", tiny_encoder, **variables)
+    assert [row["measure"] for row in rows] == ["table"] * 2 + ["ablation"] * 2 + ["curve"] * 2 + ["shift"]
+    assert rows[0]["f1"] == rows[0]["f1_as_typed"] == rows[1]["f1_with_list"] == rows[-1]["conll_after"] == 100
+    assert ElementTree.parse(tmp_path / "curve.svg").getroot().tag.endswith("svg")

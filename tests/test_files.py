@@ -197,6 +197,8 @@ def test_eval_counts_only_the_exact_span_and_type(folder):
     assert [report[key] for key in ["texts", "gold", "predicted", "correct"]] == [3, 4, 3, 1]
     assert [report[key] for key in ["precision", "recall", "f1"]] == pytest.approx([100 / 3, 25, 200 / 7])
     assert {name: scores["f1"] for name, scores in report["types"].items()} == {"LOC": 40, "ORG": 0, "PER": 0}
+    # Malmö scores 1 and is right once in two, and Georgia scores 0.5 and is wrong.
+    assert report["calibration_error"] == pytest.approx(50)
     table = folder.run("eval", "--kb", "names.tsv", gold).stdout.decode()
     assert table.splitlines()[-1].split() == ["overall", "33.33", "25.00", "28.57", "4", "3", "1"]
 

@@ -42,6 +42,9 @@ pub fn run(args: Args) -> Result<()> {
     drop(bar);
 
     let report = tally.report();
+    if !args.json {
+        tracing::info!("the calibration error of the scores is {:.2}", report.calibration_error);
+    }
     let json = serde_json::to_string(&report)?;
     tagging::print(|out| if args.json { writeln!(out, "{json}") } else { write_table(&report, out) })?;
     Ok(())
@@ -56,5 +59,5 @@ fn write_table(report: &Report, out: &mut impl Write) -> io::Result<()> {
         write!(out, "{name:width$}  {precision:9.2}  {recall:6.2}  {f1:6.2}")?;
         writeln!(out, "  {:7}  {:9}  {:7}", counts.gold, counts.predicted, counts.correct)?;
     }
-    writeln!(out, "calibration error {:.2}", report.calibration_error)
+    Ok(())
 }

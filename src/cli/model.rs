@@ -63,10 +63,15 @@ pub fn run(args: Args) -> Result<()> {
     let store = ModelStore::new(&root);
     let served = || store.current()?.with_context(|| format!("{} holds no model", root.display()));
     let named = |version: Option<String>| version.map_or_else(served, |version| store.find(&version));
+    let _turn = match args.command {
+        Command::List { .. } | Command::Show { .. } => None,
+        Command::Import { .. } => Some(store.take_turn()?),
+        _ => store.newest()?.map(|_| store.take_turn()).transpose()?,
+    };
     let version = match args.command {
         Command::List { json } => return list(&store, json),
         Command::Show { version, json } => {
-            let card = Standing::read(&store)?.describe(&store.card_file(&named(version)?)?)?;
+            let card = Standing::read(&store).describe(&store.card_file(&named(version)?)?)?;
             return print(|out| if json { writeln!(out, "{card}") } else { write_fields(out, "", &card) }).map(drop);
         }
         Command::Pin { version } => named(version).and_then(|version| store.pin(&version).map(|()| version))?,
@@ -88,8 +93,9 @@ struct Standing {
 }
 
 impl Standing {
-    fn read(store: &ModelStore) -> Result<Self> {
-        Ok(Self { served: store.current()?, is_pinned: store.pinned()?.is_some() })
+    fn read(store: &ModelStore) -> Self {
+        let served = store.current().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
+        Self { served, is_pinned: store.pinned().is_ok_and(|pinned| pinned.is_some()) }
     }
 
     fn of(&self, version: &str) -> &'static str {
@@ -109,7 +115,7 @@ impl Standing {
 }
 
 fn list(store: &ModelStore, json: bool) -> Result<()> {
-    let (standing, mut lines) = (Standing::read(store)?, Vec::new());
+    let (standing, mut lines) = (Standing::read(store), Vec::new());
     for version in store.newest_first()?.iter().rev() {
         match store.card_file(version) {
             Ok(file) if json => lines.push(standing.describe(&file)?.to_string()),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Answer, Example, Lesson};
+use crate::kb::KnowledgeBase;
 use crate::text::ByteSpan;
 
 /// Past this, the texts answered longest ago are let go.
@@ -83,6 +84,15 @@ impl Answers {
             by_age.len()
         );
         by_age.into_iter().for_each(|(_, key)| drop(self.remove(key)));
+    }
+
+    pub fn relabel(&mut self, kb: &KnowledgeBase) {
+        self.by_text.values_mut().for_each(|answered| _ = answered.example.relabel(kb));
+        self.bytes = self.by_text.values().map(Answered::bytes).sum();
+    }
+
+    pub fn limit_uses(&mut self, most: u32) {
+        self.by_text.values_mut().for_each(|answered| answered.uses = answered.uses.min(most));
     }
 
     pub fn attach(&self, example: Example, is_new: bool) -> Lesson {

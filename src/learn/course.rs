@@ -83,7 +83,8 @@ impl Course<'_> {
                     true
                 })?;
                 tracing::debug!("window {}: loss {:.3}", report.id, report.loss);
-                if !reviews.is_due_after(window.len()) && !report.has_failed {
+                // A sparse list may have had no match yet.
+                if !(reviews.is_due_after(window.len()) || report.has_failed) || learner.recent().next().is_none() {
                     continue;
                 }
                 match gate.judge(&mut learner, held_out.texts(), rival.as_ref())? {
@@ -100,19 +101,21 @@ impl Course<'_> {
                             format!("training has failed: {reason}. Try a lower trainer.learning_rate")
                         })?;
                         tracing::warn!("training goes back to step {}: {reason}", good.card.steps);
-                        learner = Learner::starting_from(&setup, good)?;
+                        Learner::starting_from(&setup, good)?.replace(&mut learner);
                     }
                 }
             }
         }
         tracing::info!("the steps ran at {:.0} tokens/s", learner.take_tokens_per_second());
-        self.store.publish(&best.context("there is nothing to learn from")?)
+        let best = best.context("there is nothing to learn from: every labelled text was held out for the gate")?;
+        let _turn = self.store.take_turn()?;
+        self.store.publish(&best)
     }
 
-    /// Drives the pipeline's trainer, which publishes each version that passes. Returns the newest.
+    /// Drives the pipeline's trainer as a busy stream would, with no time for replay passes. Returns the newest version.
     pub fn as_a_stream(self) -> Result<String> {
         let mut trainer = Trainer::open(self.setup, self.store.clone())?;
-        let mut reviews = Reviews::over(self.passes * self.examples.len());
+        let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), self.store.newest()?);
         let size = window_size(self.examples.len(), self.setup.options.window_texts);
         for window in (0..self.passes).flat_map(|_| self.examples.chunks(size)) {
             window.iter().for_each(|example| trainer.offer(example.clone()));
@@ -127,6 +130,10 @@ impl Course<'_> {
             (self.progress)(reviews.share(0));
         }
         trainer.checkpoint(trainer.position().clone())?;
-        self.store.newest()?.context("no model has passed the gate: give it more text or more passes")
+        let newest = self.store.newest()?.context("no model has passed the gate: give it more text")?;
+        if earlier.as_ref() == Some(&newest) {
+            tracing::warn!("no new model has passed the gate");
+        }
+        Ok(newest)
     }
 }

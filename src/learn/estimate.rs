@@ -97,8 +97,8 @@ impl Probe<'_> {
                 figures.right_discoveries += if score >= SURE { SURE_IS_RIGHT } else { UNSURE_IS_RIGHT };
             }
         }
-        figures.answers_right +=
-            lesson.answers_met_by(|span| found.iter().find(|one| one.0 == span).map(|one| &types[one.1]));
+        let type_of = |span| found.iter().find(|one| one.0 == span).map(|one| &types[one.1]);
+        figures.answers_right += lesson.answers.iter().filter(|answer| answer.is_met_by(type_of(answer.span))).count();
     }
 }
 

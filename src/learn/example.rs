@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kb::KnowledgeBase;
+use crate::kb::{KnowledgeBase, Match};
 use crate::text::ByteSpan;
 
 /// A text with distant labels.
@@ -17,7 +17,7 @@ pub struct Example {
     pub labels: Vec<Label>,
 }
 
-#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Label {
     pub span: ByteSpan,
     /// The span is of one of these.
@@ -26,11 +26,17 @@ pub struct Label {
 
 impl Example {
     pub fn from_list(id: String, time_ms: i64, text: String, kb: &KnowledgeBase) -> Self {
-        let label = |found: crate::kb::Match| Label {
-            span: found.span,
-            types: found.types().into_iter().map(Into::into).collect(),
-        };
-        Self { id, time_ms, labels: kb.find(&text).into_iter().map(label).collect(), text }
+        let mut example = Self { id, time_ms, text, labels: Vec::new() };
+        example.relabel(kb);
+        example
+    }
+
+    /// Whether that changed its labels.
+    pub fn relabel(&mut self, kb: &KnowledgeBase) -> bool {
+        let label =
+            |found: Match| Label { span: found.span, types: found.types().into_iter().map(Into::into).collect() };
+        let before = std::mem::replace(&mut self.labels, kb.find(&self.text).into_iter().map(label).collect());
+        before != self.labels
     }
 }
 
@@ -55,6 +61,15 @@ pub enum Verdict {
 }
 
 impl Answer {
+    /// `said` is the type that a tagger gives the span, if any.
+    pub fn is_met_by(&self, said: Option<&String>) -> bool {
+        match &self.verdict {
+            Verdict::Pick(name) => said == Some(name),
+            Verdict::NoneShown => said.is_some_and(|name| !self.shown.contains(name)),
+            Verdict::NotEntity => said.is_none(),
+        }
+    }
+
     pub fn picked(&self) -> Option<&str> {
         match &self.verdict {
             Verdict::Pick(r#type) => Some(r#type),
@@ -89,18 +104,9 @@ impl Lesson {
         Vec::from_iter(labelled.chain(self.answers.iter().map(|answer| answer.span)).collect::<BTreeSet<_>>())
     }
 
-    /// How many of the answers hold for a tagger that gives a span the type `type_of` it.
-    pub fn answers_met_by<'a>(&self, type_of: impl Fn(ByteSpan) -> Option<&'a String>) -> usize {
-        let is_met = |answer: &&Answer| match (&answer.verdict, type_of(answer.span)) {
-            (Verdict::Pick(name), said) => said == Some(name),
-            (Verdict::NoneShown, said) => said.is_some_and(|name| !answer.shown.contains(name)),
-            (Verdict::NotEntity, said) => said.is_none(),
-        };
-        self.answers.iter().filter(is_met).count()
-    }
-
     pub fn answers_met_by_the_list(&self) -> usize {
-        self.answers_met_by(|span| self.example.labels.iter().find(|label| label.span == span)?.types.first())
+        let type_of = |span| self.example.labels.iter().find(|label| label.span == span)?.types.first();
+        self.answers.iter().filter(|answer| answer.is_met_by(type_of(answer.span))).count()
     }
 
     /// The labels that no answer outranks. One that confirms an entity also rules out those that overlap it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::estimate::{Figures, Probe};
+use super::learner::STEPS_BEFORE_TEACHING;
 use super::{Example, Learner, Lesson, Options, Setup, calibration};
 use crate::corpus;
 use crate::exam::Exam;
@@ -13,8 +14,14 @@ use crate::tag;
 
 /// With fewer labels among the held-out texts, recent training texts stand in for them.
 const LEAST_HELD_OUT_LABELS: usize = 60;
-/// A candidate with less than this share of the served model's agreement has collapsed.
+/// A candidate with less than this share of its rival's F1 on gold labels, or else of its agreement, has collapsed.
 const COLLAPSE: f32 = 0.5;
+/// A rival below this has nothing to lose.
+const LEAST_TO_COLLAPSE: f32 = 30.0;
+/// The estimate takes sure discoveries on trust, but not a leap past this many times the rival's, plus one for each label.
+const MOST_GROWTH: f32 = 3.0;
+/// Answers outrank the list, so each further one that a candidate gets right excuses this much estimated F1.
+const WORTH_OF_AN_ANSWER: f32 = 0.5;
 
 pub struct Gate {
     options: Options,
@@ -23,15 +30,20 @@ pub struct Gate {
 
 /// The model that a candidate would replace.
 pub struct Rival {
-    pub model: Arc<Model>,
-    pub behind_best: f32,
+    model: Arc<Model>,
+    behind_best: f32,
+    is_young: bool,
 }
 
 impl Rival {
     pub fn new(model: Arc<Model>, card: &model::Card) -> Self {
         // A model that a person chose starts a new count.
         let gate = card.gate.as_ref().filter(|_| card.imported_from.is_none());
-        Self { model, behind_best: gate.and_then(|gate| gate.behind_best).unwrap_or(0.0) }
+        Self {
+            model,
+            behind_best: gate.and_then(|gate| gate.behind_best).unwrap_or(0.0),
+            is_young: card.steps < STEPS_BEFORE_TEACHING,
+        }
     }
 }
 
@@ -67,13 +79,6 @@ impl Gate {
         }
         let ours = uncalibrated(&probe, &model, &read);
         let theirs = rival.map(|rival| figures_of(&probe, &rival.model)).transpose()?;
-        if let Some(before) = theirs.as_ref().map(|theirs| 100.0 * theirs.agreement())
-            && before >= self.options.min_agreement
-            && 100.0 * ours.agreement() < COLLAPSE * before
-        {
-            let now = 100.0 * ours.agreement();
-            return Ok(Outcome::Collapsed(format!("its agreement with the labels fell from {before:.1} to {now:.1}")));
-        }
 
         let mut verdict = model::Gate {
             agreement: 100.0 * ours.agreement(),
@@ -105,22 +110,25 @@ impl Gate {
         };
         (verdict.f1, verdict.rival_f1) = (Some(f1), Some(rival_f1));
 
-        let behind = rival_f1 - f1 + rival.map_or(0.0, |rival| rival.behind_best);
-        let is_ahead = behind <= rival.map_or(0.0, |_| self.options.gate_tolerance);
-        let (passed, reason) = match () {
-            () if self.options.min_agreement == 0.0 => (true, "the gate is switched off"),
-            () if self.gold.is_none() && verdict.agreement < self.options.min_agreement => {
-                (false, "it agrees with too few of its labels")
-            }
-            () if is_ahead && rival.is_none() => (true, "it is at least as good as the list"),
-            () if is_ahead => (true, "it keeps up with the best version"),
-            () if self.gold.is_none() && knows_more_answers(learner, &model, rival)? => {
-                (true, "it gets more of people's answers right")
-            }
-            () if rival.is_none() => (false, "it is not yet as good as the list"),
-            () => (false, "it is behind the best version"),
+        let allowance = match self.gold {
+            Some(_) => 0.0,
+            None => WORTH_OF_AN_ANSWER * further_answers(learner, &model, rival)? as f32,
         };
-        verdict.behind_best = Some(if passed && !is_ahead { 0.0 } else { behind.max(0.0) });
+        let (now, before) = match &theirs {
+            Some(_) if self.gold.is_some() => (f1, rival_f1),
+            Some(theirs) => (verdict.agreement + allowance, 100.0 * theirs.agreement()),
+            None => (0.0, 0.0),
+        };
+        if before >= LEAST_TO_COLLAPSE && now < COLLAPSE * before {
+            return Ok(Outcome::Collapsed(format!("it has fallen from {before:.1} to {now:.1} F1")));
+        }
+
+        let behind = rival_f1 - f1 - allowance + rival.map_or(0.0, |rival| rival.behind_best);
+        let settled = theirs.filter(|_| rival.is_some_and(|rival| !rival.is_young));
+        let has_leapt = settled
+            .is_some_and(|theirs| ours.discoveries_per_label() > MOST_GROWTH * theirs.discoveries_per_label() + 1.0);
+        let (passed, reason) = self.decide(verdict.agreement, has_leapt, behind, rival.is_some(), rival_f1);
+        verdict.behind_best = Some(behind.max(0.0));
         (verdict.passed, verdict.reason) = (passed, Some(reason.into()));
         tracing::info!("step {}: {verdict}", snapshot.card.steps);
         tracing::debug!("{decoding:?} {verdict:?}");
@@ -128,6 +136,22 @@ impl Gate {
         snapshot.definition.decoding = decoding;
         learner.lean_by(decoding.entity_bias);
         Ok(Outcome::Judged(Box::new(snapshot)))
+    }
+
+    fn decide(&self, agreement: f32, has_leapt: bool, behind: f32, has_rival: bool, rival_f1: f32) -> (bool, &str) {
+        let (Options { min_agreement, gate_tolerance, .. }, is_estimate) = (self.options.clone(), self.gold.is_none());
+        match () {
+            () if is_estimate && min_agreement == 0.0 => (true, "the gate is switched off"),
+            // Any model beats a list that finds nothing.
+            () if (is_estimate || rival_f1 == 0.0) && agreement < min_agreement => {
+                (false, "it agrees with too few of its labels")
+            }
+            () if is_estimate && has_leapt => (false, "it suddenly finds far more names than there are labels"),
+            () if has_rival && behind <= gate_tolerance => (true, "it keeps up with the best version"),
+            () if has_rival => (false, "it is behind the best version"),
+            () if behind <= 0.0 => (true, "it is at least as good as the list"),
+            () => (false, "it is not yet as good as the list"),
+        }
     }
 }
 
@@ -140,12 +164,12 @@ fn figures_of(probe: &Probe, model: &Model) -> Result<Figures> {
     Ok(uncalibrated(probe, model, &probe.read_by(model)?))
 }
 
-/// Answers outrank the list, so a model that follows them must not be held back for leaving it.
-fn knows_more_answers(learner: &Learner, model: &Model, rival: Option<&Rival>) -> Result<bool> {
+/// How many more of the recent answers `model` gets right than `rival` does, or else the list.
+fn further_answers(learner: &Learner, model: &Model, rival: Option<&Rival>) -> Result<usize> {
     let probe = learner.probe(learner.recent().filter(|lesson| !lesson.answers.is_empty()).cloned().collect());
     let theirs = match rival {
         Some(rival) => figures_of(&probe, &rival.model)?.answers_right,
         None => probe.lessons.iter().map(Lesson::answers_met_by_the_list).sum(),
     };
-    Ok(figures_of(&probe, model)?.answers_right > theirs)
+    Ok(figures_of(&probe, model)?.answers_right.saturating_sub(theirs))
 }

@@ -45,6 +45,10 @@ impl HeldOut {
         released
     }
 
+    pub fn texts_mut(&mut self) -> &mut [Example] {
+        &mut self.texts
+    }
+
     pub fn texts(&self) -> &[Example] {
         &self.texts
     }

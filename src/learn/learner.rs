@@ -30,8 +30,10 @@ const GPU_BATCH_TOKENS: usize = 16_384;
 const SORTED_STEPS: usize = 4;
 /// The averaged model starts to teach after this many steps. Where the texts have already come round again it starts
 /// after fewer, before it knows their labels by heart.
-const STEPS_BEFORE_TEACHING: u64 = 250;
+pub(super) const STEPS_BEFORE_TEACHING: u64 = 250;
 const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
+/// One step may meet an odd batch. This many in a row mean that the weights are at fault.
+const MOST_SKIPPED_STEPS: u32 = 3;
 
 pub struct Learner {
     options: Options,
@@ -43,6 +45,8 @@ pub struct Learner {
     names: Names,
     recent: Recent,
     rng: StdRng,
+    /// Since the last one that was taken.
+    skipped_steps: u32,
     stepped_tokens: usize,
     stepping_time: Duration,
 }
@@ -67,7 +71,7 @@ pub struct WindowReport {
     pub texts: usize,
     pub loss: f32,
     pub spans: Vec<UsedSpan>,
-    /// Every step was skipped for a gradient that was not finite.
+    /// The gradients are no longer finite.
     pub has_failed: bool,
 }
 
@@ -109,6 +113,7 @@ impl Learner {
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
             card: Card { gate: None, imported_from: None, replaces: None, kb_version, ..card },
             definition,
+            skipped_steps: 0,
             stepped_tokens: 0,
             stepping_time: Duration::ZERO,
         })
@@ -195,7 +200,7 @@ impl Learner {
             // A window that a crash undid was still used, and its successor must not take its id.
             id: format!("{:08}-{:08x}", self.card.steps, rand::random::<u32>()),
             texts,
-            has_failed: done > 0 && losses.is_empty(),
+            has_failed: self.skipped_steps >= MOST_SKIPPED_STEPS,
             loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
             spans: merge_repeats(exercises.drain(..done).flat_map(|exercise| exercise.used)),
         })
@@ -261,9 +266,10 @@ impl Learner {
         crate::cores::give_way();
         if !self.optimiser.step(&learned.idle, &self.options)? {
             tracing::warn!("a training step was skipped, because its gradient was not finite");
+            self.skipped_steps += 1;
             return Ok(None);
         }
-        self.progress.memory = memory;
+        (self.progress.memory, self.skipped_steps) = (memory, 0);
         self.card.steps += 1;
         self.stepped_tokens += exercises.iter().map(Exercise::tokens).sum::<usize>();
         self.stepping_time += began.elapsed();
@@ -273,6 +279,12 @@ impl Learner {
     /// Before the warm-up ends, a model can agree with a text or two only by luck.
     pub(super) fn has_candidate(&self) -> bool {
         !self.recent.is_empty() && self.card.steps >= WARM_UP_STEPS.into()
+    }
+
+    /// Takes the place of `collapsed`, whose names this one has mostly met too.
+    pub(super) fn replace(mut self, collapsed: &mut Self) {
+        self.progress.seen = take(&mut collapsed.progress.seen);
+        *collapsed = self;
     }
 
     pub(super) fn is_young(&self) -> bool {

@@ -7,6 +7,7 @@ use super::answers::Answers;
 use super::held_out::HeldOut;
 use super::seen::Seen;
 use super::{Example, Lesson, Options};
+use crate::kb::KnowledgeBase;
 
 /// A text this long counts as two in a window, and so on, which keeps windows of long texts short.
 const BYTES_PER_TEXT: usize = 512;
@@ -46,12 +47,30 @@ fn cost(example: &Example) -> usize {
 }
 
 impl Pool {
-    /// A repeat is dropped, unless the list now labels it otherwise.
-    pub fn offer(&mut self, example: Example, options: &Options, rng: &mut impl Rng) {
+    /// A repeat is dropped, unless the list now labels it otherwise. With `wants_repeats`, a window may have it once.
+    pub fn offer(&mut self, example: Example, wants_repeats: bool, options: &Options, rng: &mut impl Rng) {
         let is_new = self.seen.insert((&example.text, &example.labels));
-        if is_new || !options.skip_repeats {
+        if is_new || !options.skip_repeats || (wants_repeats && self.fresh.iter().all(|one| one.text != example.text)) {
             self.held_out.offer(example, is_new, rng).into_iter().for_each(|example| self.admit(example, options, rng));
         }
+    }
+
+    /// The list may have changed since the texts came. Those that it now labels otherwise are due again.
+    pub fn relabel(&mut self, kb: &KnowledgeBase) {
+        self.fresh.iter_mut().chain(self.held_out.texts_mut()).for_each(|example| _ = example.relabel(kb));
+        for kept in &mut self.reservoir {
+            if kept.example.relabel(kb) {
+                kept.uses = kept.uses.min(1);
+            }
+        }
+        self.answers.relabel(kb);
+    }
+
+    /// Makes every text and answer due, since what was learned from them has been lost.
+    pub fn repeat_once(&mut self, options: &Options) {
+        let most = options.replay_passes - 1;
+        self.reservoir.iter_mut().for_each(|kept| kept.uses = kept.uses.min(most));
+        self.answers.limit_uses(most);
     }
 
     pub fn has_fresh(&self) -> bool {
@@ -169,7 +188,7 @@ mod tests {
     fn pool_of(texts: usize) -> (Pool, Options, StdRng) {
         let options = Options { window_texts: 100, reservoir_texts: 400, replay_passes: 3, ..Options::default() };
         let (mut pool, mut rng) = (Pool::default(), StdRng::seed_from_u64(1));
-        (0..texts).for_each(|n| pool.offer(example(n), &options, &mut rng));
+        (0..texts).for_each(|n| pool.offer(example(n), false, &options, &mut rng));
         (pool, options, rng)
     }
 
@@ -181,22 +200,35 @@ mod tests {
             let window = pool.take_window(&options, &mut rng);
             assert!((1..=120).contains(&window.len()));
             new += window.iter().filter(|lesson| lesson.is_new).count();
-            let due = window.len() - window.len() / (TEXTS_PER_REMINDER + 1);
-            window.into_iter().take(due).for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
+            window.into_iter().for_each(|lesson| *uses.entry(lesson.example.id).or_insert(0) += 1);
         }
         assert_eq!((uses.len(), new), (350, 350));
-        assert!(uses.values().all(|&count| count >= 3) && uses.values().sum::<usize>() < 3 * 350 + 30);
+        assert!(uses.values().all(|&count| count >= 3) && uses.values().sum::<usize>() <= 3 * 350 * 6 / 5);
     }
 
     #[test]
     fn a_repeat_is_dropped_unless_its_labels_have_changed() {
         let (mut pool, options, mut rng) = pool_of(3);
-        (0..1000).for_each(|_| pool.offer(example(1), &options, &mut rng));
+        (0..1000).for_each(|_| pool.offer(example(1), false, &options, &mut rng));
         assert_eq!(pool.waiting(&options), 3);
         let labels = vec![Label { span: SPAN, types: vec!["LOC".into()] }];
-        pool.offer(Example { labels, ..example(1) }, &options, &mut rng);
-        pool.offer(example(1), &Options { skip_repeats: false, ..options.clone() }, &mut rng);
+        pool.offer(Example { labels, ..example(1) }, false, &options, &mut rng);
+        pool.offer(example(1), false, &Options { skip_repeats: false, ..options.clone() }, &mut rng);
         assert_eq!(pool.waiting(&options), 5);
+        pool.take_window(&options, &mut rng);
+        (0..1000).for_each(|_| pool.offer(example(2), true, &options, &mut rng));
+        assert_eq!(pool.fresh.len(), 1);
+    }
+
+    #[test]
+    fn a_changed_list_relabels_what_is_kept_and_makes_it_due() {
+        let (mut pool, options, mut rng) = pool_of(50);
+        while pool.waiting(&options) > 0 {
+            pool.take_window(&options, &mut rng);
+        }
+        pool.relabel(&KnowledgeBase::of(&[("text 7", "BOOK")]));
+        let [lesson] = &pool.take_window(&options, &mut rng)[..] else { panic!("one text has changed") };
+        assert_eq!(lesson.entities().map(|(span, _)| span.of(lesson.text())).collect::<Vec<_>>(), ["text 7"]);
     }
 
     #[test]
@@ -205,7 +237,7 @@ mod tests {
         while pool.waiting(&options) > 0 {
             pool.take_window(&options, &mut rng);
         }
-        (1000..1100).for_each(|n| pool.offer(example(n), &options, &mut rng));
+        (1000..1100).for_each(|n| pool.offer(example(n), false, &options, &mut rng));
         let window = pool.take_window(&options, &mut rng);
         assert_eq!((window.len(), window.iter().filter(|lesson| lesson.example.id.len() < 4).count()), (120, 20));
     }
@@ -222,7 +254,8 @@ mod tests {
     #[test]
     fn long_texts_shorten_the_window_and_the_reservoir() {
         let (mut pool, options, mut rng) = pool_of(0);
-        (0..900).for_each(|n| pool.offer(Example { text: format!("{n:25500}"), ..example(n) }, &options, &mut rng));
+        (0..900)
+            .for_each(|n| pool.offer(Example { text: format!("{n:25500}"), ..example(n) }, false, &options, &mut rng));
         assert_eq!(pool.take_window(&options, &mut rng).len(), 2);
         assert!(
             pool.reservoir.iter().map(|kept| kept.example.text.len()).sum::<usize>() <= 400 * RESERVOIR_BYTES_PER_TEXT

@@ -1,6 +1,6 @@
 //! The latest lessons: typical input for the int8 layers, the neighbours' source, and the gate's last resort.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
 
@@ -11,14 +11,14 @@ const MOST_TEXTS: usize = 192;
 const MOST_BYTES: usize = 32 << 10;
 const PROFILE_PASSAGES: usize = 24;
 
-/// Only lessons that have an entity.
+/// Only lessons that have a label or an answer.
 #[derive(Default)]
 pub struct Recent(VecDeque<Lesson>);
 
 impl Recent {
     pub fn refresh(&mut self, lessons: &[Lesson]) {
         // A window has its answers first, and they are to stay longest.
-        let useful = lessons.iter().filter(|lesson| lesson.entities().next().is_some());
+        let useful = lessons.iter().filter(|lesson| !lesson.example.labels.is_empty() || !lesson.answers.is_empty());
         self.0.extend(useful.rev().cloned());
         let mut bytes: usize = self.0.iter().map(|lesson| lesson.text().len()).sum();
         while self.0.len() > MOST_TEXTS || (self.0.len() > 1 && bytes > MOST_BYTES) {
@@ -49,13 +49,14 @@ impl Recent {
     pub fn labelled(&self, definition: &Definition, batch_passages: usize) -> Result<(Vec<Batch>, Vec<usize>)> {
         let (mut batches, mut types, mut passages) = (Vec::new(), Vec::new(), 0_usize);
         for lesson in self.lessons() {
-            let entities: Vec<_> = lesson.entities().collect();
-            let is_clear = |span| entities.iter().filter(|(other, _)| *other == span).count() == 1;
+            let entities = Vec::from_iter(lesson.entities().collect::<BTreeSet<_>>());
+            let clear = entities.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() == 1);
+            let clear: Vec<_> = clear.flatten().take(MOST_NEIGHBOURS - types.len()).collect();
             for passage in definition.split(lesson.text())? {
-                let clear = entities.iter().filter(|(span, _)| is_clear(*span));
-                let found =
-                    clear.filter_map(|&(span, name)| Some((passage.find(span)?, definition.class_of(name)? - 1)));
-                let (spans, found): (Vec<_>, Vec<_>) = found.take(MOST_NEIGHBOURS - types.len()).unzip();
+                let found = clear
+                    .iter()
+                    .filter_map(|(span, name)| Some((passage.find(*span)?, definition.class_of(name)? - 1)));
+                let (spans, found): (Vec<_>, Vec<_>) = found.unzip();
                 if spans.is_empty() {
                     continue;
                 }

@@ -35,20 +35,23 @@ pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> 
 
     // For each type, the labels that the teacher finds, and all.
     let mut counts: BTreeMap<&str, (f32, f32)> = BTreeMap::new();
+    // A teacher that has yet to learn an answer would teach the opposite wherever else the name occurs.
+    let mut answered = BTreeSet::new();
     for (lesson, read) in lessons.iter().zip(&read) {
         let found = entities(&teacher.decoding.decode(&read.spans, &[]));
-        for label in lesson.standing_labels() {
-            let is_it =
-                |&(span, index, _): &(_, usize, _)| span == label.span && label.types.contains(&teacher.types()[index]);
+        let type_of =
+            |span| found.binary_search_by_key(&span, |one| one.0).ok().map(|at| &teacher.types()[found[at].1]);
+        let has_score = |span| read.spans.binary_search_by_key(&span, |one| one.span).is_ok();
+        for label in lesson.standing_labels().filter(|label| has_score(label.span)) {
+            let is_found = type_of(label.span).is_some_and(|name| label.types.contains(name));
             for name in &label.types {
                 let (agreed, all) = counts.entry(name).or_default();
-                (*agreed, *all) = (*agreed + f32::from(found.iter().any(is_it)), *all + 1.0);
+                (*agreed, *all) = (*agreed + f32::from(is_found), *all + 1.0);
             }
         }
+        let open = lesson.answers.iter().filter(|answer| lesson.is_new || !answer.is_met_by(type_of(answer.span)));
+        answered.extend(open.map(|answer| answer.span.of(lesson.text())));
     }
-    // A teacher that has yet to learn an answer would teach the opposite wherever else the name occurs.
-    let answered: BTreeSet<&str> =
-        lessons.iter().flat_map(|lesson| lesson.answers.iter().map(|answer| answer.span.of(lesson.text()))).collect();
     let is_new = |name: &String| counts.get(name.as_str()).is_some_and(|(agreed, all)| *agreed < MASTERY * all);
     let guide = |(lesson, mut spans): (&Lesson, Vec<Contender>)| {
         if lesson.standing_labels().any(|label| label.types.iter().any(is_new)) {

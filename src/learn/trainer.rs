@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use rand::prelude::*;
 
 use super::gate::{Gate, Outcome, Rival};
-use super::seen::Seen;
+
 use super::state::{State, StateFolder};
 use super::{Answer, Example, Learner, Setup, WindowReport};
-use crate::model::{ModelStore, Snapshot};
+use crate::model::{ModelStore, Snapshot, version_number};
 use crate::text::ByteSpan;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,9 @@ impl Trainer {
         let (options, gate) = (&setup.options, Gate::new(setup)?);
         let folder = StateFolder::lock(store.trainer_folder())?;
         let mut state = folder.read()?;
+        if setup.kb.version().is_some() {
+            state.pool.relabel(&setup.kb);
+        }
         let learner = match folder.read_learner(&state, setup)? {
             Some(learner) => {
                 tracing::info!("the trainer resumes after {} steps", learner.steps());
@@ -84,7 +87,9 @@ impl Trainer {
     }
 
     pub fn offer(&mut self, example: Example) {
-        self.state.pool.offer(example, &self.setup.options, &mut self.rng);
+        // A stream of a few texts would otherwise come to rest before its first model.
+        let wants_repeats = !self.has_published && self.learner.is_young();
+        self.state.pool.offer(example, wants_repeats, &self.setup.options, &mut self.rng);
         self.unsaved_input = true;
     }
 
@@ -122,12 +127,8 @@ impl Trainer {
         self.unsaved_weights |= has_learned;
         self.unjudged_weights |= has_learned;
         self.last_window = Instant::now();
-        // A stream of a few texts would otherwise come to rest before its first model.
-        if !self.has_published && self.learner.is_young() {
-            self.state.pool.seen = Seen::default();
-        }
         if report.as_ref().is_ok_and(|report| report.has_failed) {
-            self.go_back("no step of a window had a finite gradient")?;
+            self.go_back("its gradients are not finite")?;
         }
         report
     }
@@ -160,12 +161,14 @@ impl Trainer {
         let (store, setup, held_out) = (&self.store, &self.setup, self.state.pool.held_out.texts());
         let judge = || self.gate.judge(&mut self.learner, held_out, rival(store, setup)?.as_ref());
         let candidate = match self.threads.install(judge)? {
-            Outcome::Judged(candidate) if candidate.card.has_passed() && self.unadopted_import()?.is_none() => {
-                candidate
-            }
+            Outcome::Judged(candidate) if candidate.card.has_passed() => candidate,
             Outcome::Judged(_) => return Ok(None),
             Outcome::Collapsed(reason) => return self.go_back(&reason).map(|()| None),
         };
+        let _turn = self.store.take_turn()?;
+        if self.unadopted_import()?.is_some() {
+            return Ok(None);
+        }
         let version = self.threads.install(|| self.store.publish(&candidate))?;
         self.has_published = true;
         self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
@@ -174,13 +177,16 @@ impl Trainer {
 
     fn go_back(&mut self, reason: &str) -> Result<()> {
         tracing::warn!("training has collapsed, and goes back to the last good model: {reason}");
-        self.learner = start_afresh(&self.store, &self.setup)?;
+        start_afresh(&self.store, &self.setup)?.replace(&mut self.learner);
+        self.state.pool.repeat_once(&self.setup.options);
         (self.unsaved_weights, self.unjudged_weights) = (true, false);
         Ok(())
     }
 
     fn unadopted_import(&self) -> Result<Option<String>> {
-        Ok(self.store.newest_import()?.filter(|version| Some(version) != self.state.adopted.as_ref()))
+        // A pinned import can outlast later ones, and must not be adopted again.
+        let adopted = self.state.adopted.as_deref().and_then(version_number);
+        Ok(self.store.newest_import()?.filter(|version| version_number(version) > adopted))
     }
 
     /// An imported model replaces the trainer's own, or the next version would undo the import.

@@ -44,5 +44,5 @@ pub use scorer::{Query, Scored, ScoredSpan, Scorer, entities, keep_best};
 pub use serving::Model;
 pub use shape::{CLASS_LAYERS, NO_ENTITY, Shape};
 pub use source::{WeightSource, WeightsFile};
-pub use store::{ModelStore, load};
+pub use store::{ModelStore, load, version_number};
 pub use weights::{Weights, read_values, write_values};

@@ -1,6 +1,6 @@
 //! A folder of model versions. A version appears by one rename, and the highest is served unless one is pinned.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ struct Pin {
     version: String,
 }
 
-fn number_of(version: &str) -> Option<u64> {
+pub fn version_number(version: &str) -> Option<u64> {
     version.split_once('-')?.0.parse().ok()
 }
 
@@ -77,7 +77,7 @@ impl ModelStore {
             entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
         };
         let entries = entries.with_context(|| format!("cannot list the model store {}", self.root.display()))?;
-        let numbered = |name: String| Some((number_of(&name)?, name));
+        let numbered = |name: String| Some((version_number(&name)?, name));
         let mut versions: Vec<_> =
             entries.iter().filter_map(|entry| numbered(entry.file_name().into_string().ok()?)).collect();
         versions.sort();
@@ -116,6 +116,13 @@ impl ModelStore {
         }
     }
 
+    /// Waits until nobody else is changing the versions or the pin, and keeps them out until the file is dropped.
+    pub fn take_turn(&self) -> Result<File> {
+        let path = self.root.join("lock");
+        let file = fs::create_dir_all(&self.root).and_then(|()| File::create(&path));
+        file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
+    }
+
     pub fn pin(&self, version: &str) -> Result<()> {
         open_servable(&self.folder(version))?;
         durable::write_versioned(&self.root.join(PIN), PIN_FORMAT, &Pin { version: version.into() })
@@ -149,7 +156,7 @@ impl ModelStore {
 
     /// Counted from a copy's original, so that a second rollback goes further back and does not undo the first.
     fn version_before(&self, version: &str) -> Result<String> {
-        let number = number_of(&self.original_of(version));
+        let number = version_number(&self.original_of(version));
         let earlier = self.versions()?.into_iter().rev().find(|(other, _)| Some(*other) < number);
         Ok(earlier
             .with_context(|| format!("the store keeps no version before {version}: see trainer.keep_versions"))?
@@ -207,7 +214,7 @@ impl ModelStore {
 
     /// Removes all but the newest `keep` versions and the pinned one, and what crashes left unfinished.
     pub fn prune(&self, keep: usize) -> Result<()> {
-        let (pinned, old) = (self.pinned()?, self.newest_first()?.into_iter().skip(keep));
+        let (pinned, old) = (self.pinned().ok().flatten(), self.newest_first()?.into_iter().skip(keep));
         let mut doomed: Vec<PathBuf> =
             old.filter(|version| Some(version) != pinned.as_ref()).map(|version| self.folder(&version)).collect();
         for entry in fs::read_dir(self.versions_folder())? {

@@ -14,7 +14,7 @@ fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Re
     settle(&mut trainer)?;
     drop(trainer);
 
-    world.setup.model.device = DeviceChoice::Cpu;
+    (world.setup.model.device, world.setup.options.rest) = (DeviceChoice::Cpu, false);
     let mut trainer = world.open()?;
     trainer.offer(world.example("Ada saw Oslo today"));
     trainer.learn_window(&mut |_| false)?;

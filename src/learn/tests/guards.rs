@@ -80,6 +80,23 @@ fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_se
 }
 
 #[test]
+fn an_import_that_a_pin_keeps_is_not_adopted_again() -> Result<()> {
+    let (source, mut world) = (World::new(), World::new());
+    source.trained()?;
+    world.setup.options.keep_versions = 2;
+    let store = world.store();
+    store.pin(&store.import(source.folder.path())?)?;
+    store.import(source.folder.path())?;
+    let mut trainer = world.open()?;
+    for step in 1..=4 {
+        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.learn_window(&mut |_| false)?;
+        assert_eq!(store.card(&trainer.publish()?.unwrap())?.steps, STEPS + step);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_gold_file_without_names_is_refused() -> Result<()> {
     let mut world = World::new();
     world.set_gold(&["nothing here"])?;
@@ -101,13 +118,13 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         drop(folder);
 
         let mut trainer = world.open()?;
-        let mut learn_a_step = || {
+        let mut learn_a_window = || {
             world.examples().into_iter().for_each(|example| trainer.offer(example));
-            trainer.learn_window(&mut |_| false)?;
+            trainer.learn_window(&mut |_| true)?;
             trainer.checkpoint(json!(null))
         };
-        assert_eq!(learn_a_step()?, None);
-        assert_eq!(world.store().card(&learn_a_step()?.unwrap())?.steps, STEPS + 1);
+        assert_eq!(learn_a_window()?, None);
+        assert_eq!(world.store().card(&learn_a_window()?.unwrap())?.steps, STEPS + 15);
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     }
     Ok(())
