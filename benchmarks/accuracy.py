@@ -161,8 +161,8 @@ class Bench:
     def shift(self) -> None:
         """CoNLL, and then as many words of BC5CDR, through one trainer."""
         news = self.training("conll2003", self.args.texts)
-        abstracts, words = [], sum(block.count("\n") + 1 for block in news)
-        source = self.training("bc5cdr", None)
+        source, words = self.training("bc5cdr", None), sum(block.count("\n") + 1 for block in news)
+        abstracts: list[str] = []
         while words > 0:
             abstracts.append(source[len(abstracts) % len(source)])
             words -= abstracts[-1].count("\n") + 1

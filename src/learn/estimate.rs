@@ -149,7 +149,7 @@ impl Figures {
         ratio(self.scores, self.touching + self.discoveries)
     }
 
-    /// Recall squared over the names found, which is precision times recall but for a constant (Lee and Liu, 2003).
+    /// Recall squared over the names found, which is precision times recall but for a constant.
     pub fn merit(&self, coverage: f32) -> f32 {
         let recall = coverage * ratio(self.weighed.found, self.weighed.all) + (1.0 - coverage) * self.unseen_recall();
         ratio(recall * recall, self.touching + self.discoveries)

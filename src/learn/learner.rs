@@ -1,5 +1,7 @@
 //! Learns from one window at a time. The stream and the `train` command both drive this.
 
+mod preparation;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
@@ -17,21 +19,17 @@ use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::recent::Recent;
 use super::santa::Memory;
 use super::seen::Seen;
-use super::targets::{Draft, Exercise};
-use super::teacher::{self, Guidance};
+use super::targets::Exercise;
 use super::{Lesson, Options, Setup, UsedSpan, averaged};
 use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
 use crate::text::ByteSpan;
+pub(super) use preparation::STEPS_BEFORE_TEACHING;
 
 /// A batch of long texts ends here, which bounds a step's memory.
 const CPU_BATCH_TOKENS: usize = 2048;
 const GPU_BATCH_TOKENS: usize = 16_384;
 /// Where attention pads, texts are sorted by length within this many steps. More would make the steps less random.
 const SORTED_STEPS: usize = 4;
-/// The averaged model starts to teach after this many steps. Where the texts have already come round again it starts
-/// after fewer, before it knows their labels by heart.
-pub(super) const STEPS_BEFORE_TEACHING: u64 = 250;
-const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
 /// One step may meet an odd batch. This many in a row mean that the weights are at fault.
 const MOST_SKIPPED_STEPS: u32 = 3;
 
@@ -206,45 +204,6 @@ impl Learner {
         })
     }
 
-    /// None if the trainer may rest.
-    fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
-        let shown: Vec<_> = lessons.iter().map(|lesson| self.names.swap(lesson, &mut self.rng)).collect();
-        let guidance = match self.teacher()? {
-            Some(teacher) => match teacher::advise(&teacher, self.progress.teachers_bias, &shown)? {
-                advice if self.options.rest && !advice.is_news => return Ok(Vec::new()),
-                advice => advice.guidance,
-            },
-            None => shown.iter().map(|_| Guidance::Own).collect(),
-        };
-        let mut exercises = Vec::new();
-        for ((original, shown), guidance) in lessons.iter().zip(&shown).zip(guidance) {
-            let draft = Draft { original, shown, guidance };
-            exercises.extend(draft.exercises(&self.definition, &self.options, &mut self.rng)?);
-            shown.entities().for_each(|(span, _)| _ = self.progress.seen.insert(span.of(shown.text())));
-            // A swap draws every name of the list alike, which says nothing of how much of the text the list covers.
-            for label in original.standing_labels() {
-                let types: Vec<_> =
-                    label.types.iter().filter_map(|name| Some(self.definition.class_of(name)? - 1)).collect();
-                self.progress.coverage.observe(self.measure(original.text(), label.span).0, &types);
-            }
-        }
-        Ok(exercises)
-    }
-
-    fn teacher(&self) -> Result<Option<Model>> {
-        let steps = self.card.steps.saturating_sub(self.progress.first_step);
-        let is_replaying = 2 * self.card.texts >= 3 * self.card.new_texts;
-        let first = if is_replaying { FEWEST_STEPS_BEFORE_TEACHING } else { STEPS_BEFORE_TEACHING };
-        let is_ready = self.options.parts().teacher && steps >= first && !self.recent.is_empty();
-        is_ready.then(|| Ok(self.averaged(false)?.1)).transpose()
-    }
-
-    /// Where calibration finds the threshold too high, as with a thin list, the teacher's is lowered. It is never
-    /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
-    pub(super) fn lean_by(&mut self, entity_bias: f32) {
-        self.progress.teachers_bias = entity_bias.max(0.0);
-    }
-
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
     fn batch_size(&self, left: &[Exercise], budget: usize) -> usize {
         let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
@@ -285,10 +244,6 @@ impl Learner {
     pub(super) fn replace(mut self, collapsed: &mut Self) {
         self.progress.seen = take(&mut collapsed.progress.seen);
         *collapsed = self;
-    }
-
-    pub(super) fn is_young(&self) -> bool {
-        self.card.steps < STEPS_BEFORE_TEACHING
     }
 
     /// The averaged model, to store and to serve. The snapshot may change with the next step, so write it first.

@@ -1,0 +1,60 @@
+//! What happens to a window before its steps: names are swapped, and the teacher has its say.
+
+use anyhow::Result;
+
+use super::Learner;
+use crate::learn::Lesson;
+use crate::learn::targets::{Draft, Exercise};
+use crate::learn::teacher::{self, Guidance};
+use crate::model::Model;
+
+/// The averaged model starts to teach after this many steps. Where the texts have already come round again it starts
+/// after fewer, before it knows their labels by heart.
+pub const STEPS_BEFORE_TEACHING: u64 = 250;
+const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
+
+impl Learner {
+    /// None if the trainer may rest.
+    pub(super) fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
+        let shown: Vec<_> = lessons.iter().map(|lesson| self.names.swap(lesson, &mut self.rng)).collect();
+        let guidance = match self.teacher()? {
+            Some(teacher) => match teacher::advise(&teacher, self.progress.teachers_bias, &shown)? {
+                advice if self.options.rest && !advice.is_news => return Ok(Vec::new()),
+                advice => advice.guidance,
+            },
+            None => shown.iter().map(|_| Guidance::Own).collect(),
+        };
+        let mut exercises = Vec::new();
+        for ((original, shown), guidance) in lessons.iter().zip(&shown).zip(guidance) {
+            let draft = Draft { original, shown, guidance };
+            exercises.extend(draft.exercises(&self.definition, &self.options, &mut self.rng)?);
+            shown.entities().for_each(|(span, _)| _ = self.progress.seen.insert(span.of(shown.text())));
+            // A swap draws every name of the list alike, which says nothing of how much of the text the list covers.
+            for label in original.standing_labels() {
+                let types: Vec<_> =
+                    label.types.iter().filter_map(|name| Some(self.definition.class_of(name)? - 1)).collect();
+                self.progress.coverage.observe(self.measure(original.text(), label.span).0, &types);
+            }
+        }
+        Ok(exercises)
+    }
+
+    fn teacher(&self) -> Result<Option<Model>> {
+        let steps = self.card.steps.saturating_sub(self.progress.first_step);
+        let is_replaying = 2 * self.card.texts >= 3 * self.card.new_texts;
+        let first = if is_replaying { FEWEST_STEPS_BEFORE_TEACHING } else { STEPS_BEFORE_TEACHING };
+        let is_ready = self.options.parts().teacher && steps >= first && !self.recent.is_empty();
+        is_ready.then(|| Ok(self.averaged(false)?.1)).transpose()
+    }
+
+    /// Where calibration finds the threshold too high, as with a thin list, the teacher's is lowered. It is never
+    /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
+    pub fn lean_by(&mut self, entity_bias: f32) {
+        self.progress.teachers_bias = entity_bias.max(0.0);
+    }
+
+    /// The teacher may not have started.
+    pub fn is_young(&self) -> bool {
+        self.card.steps < STEPS_BEFORE_TEACHING
+    }
+}
