@@ -173,9 +173,9 @@ class Bench:
             self.spanstream("train", "--out", store, *flags, keep_versions="1000", skip_repeats="false")
             (store / "before").write_text(before)
         earlier = store / "versions" / (store / "before").read_text()
-        figures = {"conll_before": self.score(earlier, "conll2003")["f1"]}
+        figures = {"conll2003_before": self.score(earlier, "conll2003")["f1"]}
         figures |= {f"{name}_after": self.score(store, name)["f1"] for name in ["conll2003", "bc5cdr"]}
-        report(measure="shift", conll_texts=len(news), bc5cdr_texts=len(abstracts), **figures)
+        report(measure="shift", conll2003_texts=len(news), bc5cdr_texts=len(abstracts), **figures)
 
 
 def main() -> None:

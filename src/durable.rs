@@ -43,7 +43,7 @@ pub fn write_versioned(path: &Path, format: u32, content: &impl Serialize) -> Re
     replace(path, |file| Ok(serde_json::to_writer_pretty(file, &Versioned { format, content })?))
 }
 
-/// Reads what [`write_versioned`] wrote, in `format` or an earlier one, and refuses any other before looking at the rest.
+/// Reads what [`write_versioned`] wrote, in `format` or an earlier one, and refuses any other unread.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {

@@ -50,5 +50,5 @@ def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
     variables = {f"SPANSTREAM__TRAINER__{key}": value for key, value in quick.items()}
     rows = benchmark("accuracy.py", tmp_path, *arguments, "--encoder", tiny_encoder, **variables)
     assert [row["measure"] for row in rows] == ["table"] * 2 + ["ablation"] * 2 + ["curve"] * 2 + ["shift"]
-    assert rows[0]["f1"] == rows[0]["f1_as_typed"] == rows[1]["f1_with_list"] == rows[-1]["conll_after"] == 100
+    assert rows[0]["f1"] == rows[0]["f1_as_typed"] == rows[1]["f1_with_list"] == rows[-1]["conll2003_after"] == 100
     assert ElementTree.parse(tmp_path / "curve.svg").getroot().tag.endswith("svg")

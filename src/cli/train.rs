@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
     let bar = progress::bar("training", Some(texts));
     let progress = &|share| bar.set_position((share * texts as f64) as u64);
     let course = Course { setup: &setup, store: &store, examples, passes, progress };
-    let version = if args.stream { course.as_a_stream() } else { course.in_passes() }?;
+    let version = if args.stream { course.in_order() } else { course.in_passes() }?;
     bar.finish_and_clear();
 
     if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {

@@ -112,8 +112,8 @@ impl Course<'_> {
         self.store.publish(&best)
     }
 
-    /// Drives the pipeline's trainer as a busy stream would, with no time for replay passes. Returns the newest version.
-    pub fn as_a_stream(self) -> Result<String> {
+    /// Drives the pipeline's trainer as a busy stream would, with no replay passes. Returns the newest version.
+    pub fn in_order(self) -> Result<String> {
         let mut trainer = Trainer::open(self.setup, self.store.clone())?;
         let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), self.store.newest()?);
         let size = window_size(self.examples.len(), self.setup.options.window_texts);

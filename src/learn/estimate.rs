@@ -1,7 +1,7 @@
 //! What can be told of a model's accuracy from the list's labels alone.
 //!
 //! A name that the model finds where there is no label is a discovery, and nobody says whether it is right. Labelled
-//! names that training never showed stand in for the unlisted ones: the model is taken to find as large a share of both.
+//! names that training never showed stand in for the unlisted ones: the model is taken to find them as often.
 
 use anyhow::Result;
 
@@ -127,7 +127,7 @@ impl Figures {
         ratio(self.right_discoveries, self.unseen_recall()).min(MOST_UNLISTED * self.labels.all)
     }
 
-    /// Where the model and the list differ, each is taken to be right half of the time.
+    /// A name that contradicts a label is taken to be right half of the time.
     fn right(&self, unlisted: f32) -> f32 {
         let agreed = self.labels.found.min(self.touching);
         (agreed + self.touching) / 2.0 + self.right_discoveries.min(unlisted)
@@ -137,8 +137,9 @@ impl Figures {
         ratio(2.0 * self.right(unlisted), self.labels.all + unlisted + self.touching + self.discoveries)
     }
 
+    /// A label that the model does not find as it stands is taken to be right half of the time.
     pub fn f1_of_the_list(&self, unlisted: f32) -> f32 {
-        ratio(self.labels.all + self.labels.found, 2.0 * self.labels.all + unlisted)
+        ratio(self.labels.all + self.exact, 2.0 * self.labels.all + unlisted)
     }
 
     pub fn precision(&self) -> f32 {
@@ -190,7 +191,7 @@ mod tests {
             1e-5,
             "figures",
         );
-        let expected = [2.0 * right / (8.0 + unlisted), 5.0 / (6.0 + unlisted)];
+        let expected = [2.0 * right / (8.0 + unlisted), 4.0 / (6.0 + unlisted)];
         assert_close(&[found.f1(unlisted), found.f1_of_the_list(unlisted)], &expected, 1e-5, "F1");
     }
 

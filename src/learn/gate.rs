@@ -18,7 +18,7 @@ const LEAST_HELD_OUT_LABELS: usize = 60;
 const COLLAPSE: f32 = 0.5;
 /// A rival below this has nothing to lose.
 const LEAST_TO_COLLAPSE: f32 = 30.0;
-/// The estimate takes sure discoveries on trust, but not a leap past this many times the rival's, plus one for each label.
+/// Sure discoveries are taken on trust, but not a leap past this many times the rival's, plus one for each label.
 const MOST_GROWTH: f32 = 3.0;
 /// Answers outrank the list, so each further one that a candidate gets right excuses this much estimated F1.
 const WORTH_OF_AN_ANSWER: f32 = 0.5;
@@ -80,43 +80,21 @@ impl Gate {
         let ours = uncalibrated(&probe, &model, &read);
         let theirs = rival.map(|rival| figures_of(&probe, &rival.model)).transpose()?;
 
-        let mut verdict = model::Gate {
-            agreement: 100.0 * ours.agreement(),
-            rival: Some(rival.map_or("list", |rival| rival.model.version()).into()),
-            unseen_recall: Some(100.0 * ours.unseen_recall()),
-            discoveries: Some(100.0 * ours.discoveries_per_label()),
-            ..model::Gate::default()
+        let Comparison { decoding, f1, rival_f1, texts, calibration_error } = match &self.gold {
+            Some(exam) => self.by_gold(exam, &model, rival)?,
+            None => {
+                let decoding = match self.options.parts().calibration && is_held_out {
+                    true => calibration::from_labels(&model, &probe, &read, self.options.list_coverage)?,
+                    false => model.decoding,
+                };
+                Comparison::by_estimate(decoding, &ours, theirs.as_ref(), read.len())
+            }
         };
-        let calibrates = self.options.parts().calibration;
-        let (decoding, f1, rival_f1) = if let Some(exam) = &self.gold {
-            let (decoding, report) = match calibrates {
-                true => calibration::from_gold(&model, exam)?,
-                false => (model.decoding, exam.sit(Some(model.clone()))?.0),
-            };
-            let rivals = exam.sit(rival.map(|rival| rival.model.clone() as Arc<dyn Scorer>))?.0;
-            (verdict.evidence, verdict.texts) = (Some("gold".into()), Some(report.texts));
-            verdict.calibration_error = Some(report.calibration_error as f32);
-            (decoding, report.overall.f1 as f32, rivals.overall.f1 as f32)
-        } else {
-            let decoding = match calibrates && is_held_out {
-                true => calibration::from_labels(&model, &probe, &read, self.options.list_coverage)?,
-                false => model.decoding,
-            };
-            // Names that either model is sure of exist for both, so that forgetting them is a loss.
-            let unlisted = ours.unlisted().max(theirs.as_ref().map_or(0.0, Figures::unlisted));
-            let rival_f1 = theirs.as_ref().map_or(ours.f1_of_the_list(unlisted), |theirs| theirs.f1(unlisted));
-            (verdict.evidence, verdict.texts) = (Some("estimate".into()), Some(probe.lessons.len()));
-            (decoding, 100.0 * ours.f1(unlisted), 100.0 * rival_f1)
-        };
-        (verdict.f1, verdict.rival_f1) = (Some(f1), Some(rival_f1));
-
-        let allowance = match self.gold {
-            Some(_) => 0.0,
-            None => WORTH_OF_AN_ANSWER * further_answers(learner, &model, rival)? as f32,
-        };
+        let (agreement, answers) = (100.0 * ours.agreement(), further_answers(learner, &model, rival)?);
+        let allowance = if self.gold.is_some() { 0.0 } else { WORTH_OF_AN_ANSWER * answers as f32 };
         let (now, before) = match &theirs {
             Some(_) if self.gold.is_some() => (f1, rival_f1),
-            Some(theirs) => (verdict.agreement + allowance, 100.0 * theirs.agreement()),
+            Some(theirs) => (agreement + allowance, 100.0 * theirs.agreement()),
             None => (0.0, 0.0),
         };
         if before >= LEAST_TO_COLLAPSE && now < COLLAPSE * before {
@@ -124,30 +102,58 @@ impl Gate {
         }
 
         let behind = rival_f1 - f1 - allowance + rival.map_or(0.0, |rival| rival.behind_best);
+        let mut verdict = model::Gate {
+            agreement,
+            evidence: Some(if self.gold.is_some() { "gold" } else { "estimate" }.into()),
+            texts: Some(texts),
+            f1: Some(f1),
+            rival: Some(rival.map_or("list", |rival| rival.model.version()).into()),
+            rival_f1: Some(rival_f1),
+            behind_best: Some(behind.max(0.0)),
+            unseen_recall: Some(100.0 * ours.unseen_recall()),
+            discoveries: Some(100.0 * ours.discoveries_per_label()),
+            calibration_error,
+            ..model::Gate::default()
+        };
         let settled = theirs.filter(|_| rival.is_some_and(|rival| !rival.is_young));
         let has_leapt = settled
             .is_some_and(|theirs| ours.discoveries_per_label() > MOST_GROWTH * theirs.discoveries_per_label() + 1.0);
-        let (passed, reason) = self.decide(verdict.agreement, has_leapt, behind, rival.is_some(), rival_f1);
-        verdict.behind_best = Some(behind.max(0.0));
+        let (passed, reason) = self.decide(&verdict, has_leapt, behind, rival.is_some());
         (verdict.passed, verdict.reason) = (passed, Some(reason.into()));
         tracing::info!("step {}: {verdict}", snapshot.card.steps);
-        tracing::debug!("{decoding:?} {verdict:?}");
-        snapshot.card.gate = Some(verdict);
-        snapshot.definition.decoding = decoding;
+        (snapshot.card.gate, snapshot.definition.decoding) = (Some(verdict), decoding);
         learner.lean_by(decoding.entity_bias);
         Ok(Outcome::Judged(Box::new(snapshot)))
     }
 
-    fn decide(&self, agreement: f32, has_leapt: bool, behind: f32, has_rival: bool, rival_f1: f32) -> (bool, &str) {
-        let (Options { min_agreement, gate_tolerance, .. }, is_estimate) = (self.options.clone(), self.gold.is_none());
+    fn by_gold(&self, exam: &Exam, model: &Arc<Model>, rival: Option<&Rival>) -> Result<Comparison> {
+        let (decoding, ours) = match self.options.parts().calibration {
+            true => calibration::from_gold(model, exam)?,
+            false => (model.decoding, exam.sit(Some(model.clone()))?.0),
+        };
+        let theirs = exam.sit(rival.map(|rival| rival.model.clone() as Arc<dyn Scorer>))?.0;
+        let (f1, rival_f1) = (ours.overall.f1 as f32, theirs.overall.f1 as f32);
+        Ok(Comparison {
+            decoding,
+            f1,
+            rival_f1,
+            texts: ours.texts,
+            calibration_error: Some(ours.calibration_error as f32),
+        })
+    }
+
+    fn decide(&self, figures: &model::Gate, has_leapt: bool, behind: f32, has_rival: bool) -> (bool, &'static str) {
+        let (Options { min_agreement, gate_tolerance, .. }, is_estimate) = (&self.options, self.gold.is_none());
+        // Any model beats a list that finds nothing.
+        let needs_agreement = is_estimate || figures.rival_f1 == Some(0.0);
         match () {
-            () if is_estimate && min_agreement == 0.0 => (true, "the gate is switched off"),
-            // Any model beats a list that finds nothing.
-            () if (is_estimate || rival_f1 == 0.0) && agreement < min_agreement => {
+            () if is_estimate && *min_agreement == 0.0 => (true, "the gate is switched off"),
+            () if figures.f1 == Some(0.0) => (false, "it finds no name rightly"),
+            () if needs_agreement && figures.agreement < *min_agreement => {
                 (false, "it agrees with too few of its labels")
             }
             () if is_estimate && has_leapt => (false, "it suddenly finds far more names than there are labels"),
-            () if has_rival && behind <= gate_tolerance => (true, "it keeps up with the best version"),
+            () if has_rival && behind <= *gate_tolerance => (true, "it keeps up with the best version"),
             () if has_rival => (false, "it is behind the best version"),
             () if behind <= 0.0 => (true, "it is at least as good as the list"),
             () => (false, "it is not yet as good as the list"),
@@ -155,7 +161,25 @@ impl Gate {
     }
 }
 
-/// Models are compared at one threshold, since the estimates are less sure of the best threshold than of the better model.
+/// A calibrated candidate against its rival, or against the list. F1 runs from 0 to 100.
+struct Comparison {
+    decoding: Decoding,
+    f1: f32,
+    rival_f1: f32,
+    texts: usize,
+    calibration_error: Option<f32>,
+}
+
+impl Comparison {
+    fn by_estimate(decoding: Decoding, ours: &Figures, theirs: Option<&Figures>, texts: usize) -> Self {
+        // Names that either model finds exist for both, so that forgetting them is a loss.
+        let unlisted = ours.unlisted().max(theirs.map_or(0.0, Figures::unlisted));
+        let rival_f1 = theirs.map_or(ours.f1_of_the_list(unlisted), |theirs| theirs.f1(unlisted));
+        Self { decoding, f1: 100.0 * ours.f1(unlisted), rival_f1: 100.0 * rival_f1, texts, calibration_error: None }
+    }
+}
+
+/// Models are compared at one threshold, or the noise of calibration would decide between them.
 fn uncalibrated(probe: &Probe, model: &Model, read: &[Contenders]) -> Figures {
     probe.figures(model, read, Decoding { competition: model.decoding.competition, ..Decoding::default() })
 }
@@ -172,4 +196,27 @@ fn further_answers(learner: &Learner, model: &Model, rival: Option<&Rival>) -> R
         None => probe.lessons.iter().map(Lesson::answers_met_by_the_list).sum(),
     };
     Ok(figures_of(&probe, model)?.answers_right.saturating_sub(theirs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_estimate_passes_only_with_agreement_no_leap_and_a_small_enough_loss() -> Result<()> {
+        let gate = Gate::new(&Setup::default())?;
+        for (agreement, has_leapt, behind, has_rival, passes) in [
+            (80.0, false, 0.0, false, true),
+            (80.0, false, 0.1, false, false),
+            (80.0, false, 1.4, true, true),
+            (80.0, false, 1.6, true, false),
+            (80.0, true, -9.0, true, false),
+            (49.0, false, -9.0, true, false),
+        ] {
+            let (passed, reason) =
+                gate.decide(&model::Gate { agreement, ..Default::default() }, has_leapt, behind, has_rival);
+            assert_eq!(passed, passes, "{reason}");
+        }
+        Ok(())
+    }
 }

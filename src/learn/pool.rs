@@ -17,7 +17,7 @@ const RESERVOIR_BYTES_PER_TEXT: usize = 4096;
 const HORIZON: usize = 20;
 /// How often a window repeats a recently answered text, where there is room.
 const ANSWER_COPIES: usize = 4;
-/// For this many texts that are due, a window has one more from anywhere in the reservoir, which keeps old topics alive.
+/// For this many texts that are due, a window has one more from anywhere in the reservoir, for the old topics.
 const TEXTS_PER_REMINDER: usize = 5;
 
 #[derive(Default, Serialize, Deserialize)]

@@ -76,7 +76,7 @@ pub fn of_matched(logits: &Tensor, labels: &[usize], memory: &Memory, parts: &Pa
     cross_entropy(logits, &(targets * (1.0 - log_softmax(logits)?.exp()?)?.sqr()?)?)? * FOCAL_ALPHA
 }
 
-/// For each unmatched span, generalised cross-entropy `(1 − o_none^q)/q` or the plain one, plus a pull toward one class.
+/// For each unmatched span, generalised cross-entropy `(1 − o_none^q)/q` or the plain one, and a pull to one class.
 pub fn of_unmatched(logits: &Tensor, parts: &Parts) -> Result<Tensor> {
     let sharpened = log_softmax(&(logits / SHARPENING)?)?;
     let of_none = |log_o: &Tensor| log_o.narrow(1, NO_ENTITY, 1)?.squeeze(1);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{NO_ENTITY, ScoredSpan, lattice};
 use crate::text::ByteSpan;
 
-/// A span likelier than this to be no entity, on its own, is left out unless wanted. A NaN is not, so it comes to light.
+/// A span likelier than this to be no entity, on its own, is left out unless wanted. A NaN stays, and is noticed.
 pub(super) const HOPELESS: f32 = 0.99;
 /// The same for what is reported, once spans have competed.
 pub(super) const SURELY_NO_ENTITY: f32 = 0.9;
