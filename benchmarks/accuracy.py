@@ -33,8 +33,8 @@ ABLATIONS = {
     "no-mixup": ["mixup"],
     "no-neighbours": ["neighbours"],
     "no-santa": ["memory", "focal", "contrast", "gce", "sparsity", "mixup", "neighbours"],
-    "no-teacher": ["teacher"],
-    "no-swaps": ["swaps"],
+    "no-teacher": ["teacher"],  # It starts only after 4,000 texts.
+    "no-swaps": ["swaps"],  # They need a list.
     "santa-alone": BEYOND_SANTA,
     "ce": [],
 }
@@ -87,7 +87,7 @@ class Bench:
 
     def train(self, run_name: str, name: str, blocks: list[str], *flags: str, **settings: str) -> tuple[Path, float]:
         """The store, and the minutes that training took."""
-        store: Path = self.args.work / run_name
+        store: Path = self.args.work / "-".join([run_name, *re.findall(r"\w+", self.args.encoder or "")])
         if not (store / "minutes").exists():
             shutil.rmtree(store, ignore_errors=True)
             store.mkdir(parents=True)
@@ -131,10 +131,12 @@ class Bench:
             figures["f1_with_list"] = self.score(store, name, "--kb", self.args.data / name / "kb.tsv")["f1"]
         if name in {"conll2003", "ec"}:
             figures["f1_as_typed"] = self.f1_as_typed(store, name)
-        report(measure="table", set=name, minutes=minutes, **figures)
+        report(measure="table", set=name, minutes=minutes, jobs=self.args.jobs, **figures)
 
     def ablation_row(self, variant: str) -> None:
         name, method = self.args.sets[0], "ce" if variant == "ce" else "santa"
+        if variant == "no-swaps" and name not in LISTED:
+            return
         blocks, off = self.training(name, self.args.texts), {f"parts__{part}": "false" for part in ABLATIONS[variant]}
         flags = ["--method", method, "--epochs", str(self.args.passes or 1)]
         store, _ = self.train(f"ablation-{name}-{len(blocks)}-{flags[-1]}-{variant}", name, blocks, *flags, **off)
@@ -166,12 +168,15 @@ class Bench:
         while words > 0:
             abstracts.append(source[len(abstracts) % len(source)])
             words -= abstracts[-1].count("\n") + 1
-        store, _ = self.train(f"shift-{len(news)}", "conll2003", news, "--stream", keep_versions="1000")
+        store, minutes = self.train(f"shift-{len(news)}", "conll2003", news, "--stream", keep_versions="1000")
         if not (store / "before").exists():
+            # Cut short from here on, the run starts again from the first topic.
+            (store / "minutes").unlink()
             before = self.versions(store)[-1]["version"]
             flags: list[str | Path] = ["--stream", "--labels", write_sentences(store / "then.conll", abstracts)]
             self.spanstream("train", "--out", store, *flags, keep_versions="1000", skip_repeats="false")
             (store / "before").write_text(before)
+            (store / "minutes").write_text(str(minutes))
         earlier = store / "versions" / (store / "before").read_text()
         figures = {"conll2003_before": self.score(earlier, "conll2003")["f1"]}
         figures |= {f"{name}_after": self.score(store, name)["f1"] for name in ["conll2003", "bc5cdr"]}

@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<()> {
         Command::Unpin => store.unpin().and_then(|()| served())?,
         Command::Rollback { version } => store.roll_back(version.map(|name| store.find(&name)).transpose()?)?,
         Command::Import { source } => {
-            let (version, pinned) = (store.import(&source)?, store.pinned()?);
+            let (version, pinned) = (store.import(&source)?, store.pinned().ok().flatten());
             pinned.inspect(|pinned| tracing::warn!("{pinned} is pinned, so it is served until `model unpin`"));
             version
         }

@@ -55,7 +55,7 @@ pub struct Args {
     /// Take the texts in order, as the pipeline's trainer would, carrying on from the store and publishing as it goes
     #[arg(long)]
     stream: bool,
-    /// A settings file, for its [trainer] and [model] sections
+    /// A settings file, for [trainer], [model], [tagger] and kb.ignore_case
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }

@@ -7,6 +7,7 @@ use rand::prelude::*;
 
 use super::gate::{Gate, Outcome, Rival};
 use super::held_out::HeldOut;
+use super::pool::cost;
 use super::seen::Seen;
 use super::{Example, Learner, Lesson, Setup, Trainer};
 use crate::model::{Model, ModelStore, Snapshot};
@@ -52,6 +53,19 @@ fn window_size(texts: usize, most: usize) -> usize {
     texts.div_ceil(texts.div_ceil(most))
 }
 
+/// Runs of about equal size that each fit a window of the stream, where a long text counts as several.
+fn windows(mut examples: &[Example], most: usize) -> Vec<&[Example]> {
+    let (size, mut windows) = (window_size(examples.iter().map(cost).sum(), most), Vec::new());
+    while !examples.is_empty() {
+        let filled =
+            examples.iter().scan(0, |filled, example| Some(std::mem::replace(filled, *filled + cost(example))));
+        let (window, rest) = examples.split_at(filled.take_while(|&filled| filled < size).count());
+        windows.push(window);
+        examples = rest;
+    }
+    windows
+}
+
 impl Course<'_> {
     /// Publishes one version, and returns it: the last that passed the gate, or else the last of all.
     pub fn in_passes(mut self) -> Result<String> {
@@ -87,7 +101,11 @@ impl Course<'_> {
                 if !(reviews.is_due_after(window.len()) || report.has_failed) || learner.recent().next().is_none() {
                     continue;
                 }
-                match gate.judge(&mut learner, held_out.texts(), rival.as_ref())? {
+                let outcome = match report.has_failed {
+                    true => Outcome::Collapsed("its gradients are not finite".into()),
+                    false => gate.judge(&mut learner, held_out.texts(), rival.as_ref())?,
+                };
+                match outcome {
                     Outcome::Judged(snapshot) if snapshot.card.has_passed() => {
                         let name = format!("the model of step {}", snapshot.card.steps);
                         let model = Model::new(name, &snapshot.definition, &snapshot.weights, &setup.model.on_cpu())?;
@@ -116,8 +134,8 @@ impl Course<'_> {
     pub fn in_order(self) -> Result<String> {
         let mut trainer = Trainer::open(self.setup, self.store.clone())?;
         let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), self.store.newest()?);
-        let size = window_size(self.examples.len(), self.setup.options.window_texts);
-        for window in (0..self.passes).flat_map(|_| self.examples.chunks(size)) {
+        let windows = windows(&self.examples, self.setup.options.window_texts);
+        for window in (0..self.passes).flat_map(|_| &windows) {
             window.iter().for_each(|example| trainer.offer(example.clone()));
             if trainer.has_new_texts() {
                 trainer.learn_window(&mut |_| true)?;
@@ -135,5 +153,18 @@ impl Course<'_> {
             tracing::warn!("no new model has passed the gate");
         }
         Ok(newest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_texts_come_in_fewer_to_a_window() {
+        let examples =
+            |bytes| vec![Example { id: String::new(), time_ms: 0, text: "x".repeat(bytes), labels: Vec::new() }; 10];
+        let sizes = |bytes| windows(&examples(bytes), 8).iter().map(|window| window.len()).collect::<Vec<_>>();
+        assert_eq!((sizes(9), sizes(2000), sizes(99_999)), (vec![5, 5], vec![2; 5], vec![1; 10]));
     }
 }

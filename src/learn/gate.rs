@@ -1,5 +1,6 @@
 //! Decides whether a candidate is served: by a gold file where there is one, and by estimates where not.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ const LEAST_TO_COLLAPSE: f32 = 30.0;
 /// Sure discoveries are taken on trust, but not a leap past this many times the rival's, plus one for each label.
 const MOST_GROWTH: f32 = 3.0;
 /// Answers outrank the list, so each further one that a candidate gets right excuses this much estimated F1.
-const WORTH_OF_AN_ANSWER: f32 = 0.5;
+const WORTH_OF_AN_ANSWER: f32 = 1.0;
 
 pub struct Gate {
     options: Options,
@@ -31,19 +32,18 @@ pub struct Gate {
 /// The model that a candidate would replace.
 pub struct Rival {
     model: Arc<Model>,
-    behind_best: f32,
-    is_young: bool,
+    card: model::Card,
 }
 
 impl Rival {
     pub fn new(model: Arc<Model>, card: &model::Card) -> Self {
-        // A model that a person chose starts a new count.
-        let gate = card.gate.as_ref().filter(|_| card.imported_from.is_none());
-        Self {
-            model,
-            behind_best: gate.and_then(|gate| gate.behind_best).unwrap_or(0.0),
-            is_young: card.steps < STEPS_BEFORE_TEACHING,
-        }
+        Self { model, card: card.clone() }
+    }
+
+    /// A model that a person chose starts a new count, and so does another kind of evidence.
+    fn behind_best(&self, evidence: &str) -> f32 {
+        let gate = self.card.gate.as_ref().filter(|_| self.card.imported_from.is_none());
+        gate.filter(|gate| gate.evidence.as_deref() == Some(evidence)).and_then(|gate| gate.behind_best).unwrap_or(0.0)
     }
 }
 
@@ -101,10 +101,13 @@ impl Gate {
             return Ok(Outcome::Collapsed(format!("it has fallen from {before:.1} to {now:.1} F1")));
         }
 
-        let behind = rival_f1 - f1 - allowance + rival.map_or(0.0, |rival| rival.behind_best);
+        let evidence = if self.gold.is_some() { "gold" } else { "estimate" };
+        // More can only have come from a laxer gate, and would shut this one for good.
+        let inherited = rival.map_or(0.0, |rival| rival.behind_best(evidence).min(self.options.gate_tolerance));
+        let behind = rival_f1 - f1 - allowance + inherited;
         let mut verdict = model::Gate {
             agreement,
-            evidence: Some(if self.gold.is_some() { "gold" } else { "estimate" }.into()),
+            evidence: Some(evidence.into()),
             texts: Some(texts),
             f1: Some(f1),
             rival: Some(rival.map_or("list", |rival| rival.model.version()).into()),
@@ -115,7 +118,7 @@ impl Gate {
             calibration_error,
             ..model::Gate::default()
         };
-        let settled = theirs.filter(|_| rival.is_some_and(|rival| !rival.is_young));
+        let settled = theirs.filter(|_| rival.is_some_and(|rival| rival.card.steps >= STEPS_BEFORE_TEACHING));
         let has_leapt = settled
             .is_some_and(|theirs| ours.discoveries_per_label() > MOST_GROWTH * theirs.discoveries_per_label() + 1.0);
         let (passed, reason) = self.decide(&verdict, has_leapt, behind, rival.is_some());
@@ -161,7 +164,7 @@ impl Gate {
     }
 }
 
-/// A calibrated candidate against its rival, or against the list. F1 runs from 0 to 100.
+/// How a candidate is to be decoded, and its F1 from 0 to 100 beside that of its rival or of the list.
 struct Comparison {
     decoding: Decoding,
     f1: f32,
@@ -190,7 +193,10 @@ fn figures_of(probe: &Probe, model: &Model) -> Result<Figures> {
 
 /// How many more of the recent answers `model` gets right than `rival` does, or else the list.
 fn further_answers(learner: &Learner, model: &Model, rival: Option<&Rival>) -> Result<usize> {
-    let probe = learner.probe(learner.recent().filter(|lesson| !lesson.answers.is_empty()).cloned().collect());
+    // A window has copies of an answered text.
+    let mut texts = BTreeSet::new();
+    let answered = learner.recent().filter(|lesson| !lesson.answers.is_empty() && texts.insert(lesson.text()));
+    let probe = learner.probe(answered.cloned().collect());
     let theirs = match rival {
         Some(rival) => figures_of(&probe, &rival.model)?.answers_right,
         None => probe.lessons.iter().map(Lesson::answers_met_by_the_list).sum(),

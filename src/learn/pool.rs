@@ -42,7 +42,7 @@ struct Kept {
     uses: u32,
 }
 
-fn cost(example: &Example) -> usize {
+pub fn cost(example: &Example) -> usize {
     1 + example.text.len() / BYTES_PER_TEXT
 }
 
@@ -56,11 +56,11 @@ impl Pool {
     }
 
     /// The list may have changed since the texts came. Those that it now labels otherwise are due again.
-    pub fn relabel(&mut self, kb: &KnowledgeBase) {
+    pub fn relabel(&mut self, kb: &KnowledgeBase, options: &Options) {
         self.fresh.iter_mut().chain(self.held_out.texts_mut()).for_each(|example| _ = example.relabel(kb));
         for kept in &mut self.reservoir {
             if kept.example.relabel(kb) {
-                kept.uses = kept.uses.min(1);
+                kept.uses = kept.uses.min(1).min(options.replay_passes - 1);
             }
         }
         self.answers.relabel(kb);
@@ -226,7 +226,7 @@ mod tests {
         while pool.waiting(&options) > 0 {
             pool.take_window(&options, &mut rng);
         }
-        pool.relabel(&KnowledgeBase::of(&[("text 7", "BOOK")]));
+        pool.relabel(&KnowledgeBase::of(&[("text 7", "BOOK")]), &options);
         let [lesson] = &pool.take_window(&options, &mut rng)[..] else { panic!("one text has changed") };
         assert_eq!(lesson.entities().map(|(span, _)| span.of(lesson.text())).collect::<Vec<_>>(), ["text 7"]);
     }

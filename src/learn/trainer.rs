@@ -35,6 +35,8 @@ pub struct Trainer {
     unsaved_weights: bool,
     unjudged_weights: bool,
     has_published: bool,
+    /// Since it last published.
+    has_collapsed: bool,
 }
 
 impl Trainer {
@@ -44,7 +46,7 @@ impl Trainer {
         let folder = StateFolder::lock(store.trainer_folder())?;
         let mut state = folder.read()?;
         if setup.kb.version().is_some() {
-            state.pool.relabel(&setup.kb);
+            state.pool.relabel(&setup.kb, options);
         }
         let learner = match folder.read_learner(&state, setup)? {
             Some(learner) => {
@@ -78,6 +80,7 @@ impl Trainer {
             unsaved_input: false,
             unsaved_weights: false,
             unjudged_weights: false,
+            has_collapsed: false,
         })
     }
 
@@ -170,7 +173,7 @@ impl Trainer {
             return Ok(None);
         }
         let version = self.threads.install(|| self.store.publish(&candidate))?;
-        self.has_published = true;
+        (self.has_published, self.has_collapsed) = (true, false);
         self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Ok(Some(version))
     }
@@ -178,7 +181,10 @@ impl Trainer {
     fn go_back(&mut self, reason: &str) -> Result<()> {
         tracing::warn!("training has collapsed, and goes back to the last good model: {reason}");
         start_afresh(&self.store, &self.setup)?.replace(&mut self.learner);
-        self.state.pool.repeat_once(&self.setup.options);
+        // Only once, or texts that always end in a collapse would never let the trainer rest.
+        if !std::mem::replace(&mut self.has_collapsed, true) {
+            self.state.pool.repeat_once(&self.setup.options);
+        }
         (self.unsaved_weights, self.unjudged_weights) = (true, false);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Where a model came from, and what the gate made of it. `docs/learning.md` describes each field.
+//! Where a model came from, and what the gate made of it. `docs/models.md` describes each field.
 
 use std::fmt::{self, Display, Formatter};
 

@@ -119,7 +119,8 @@ impl ModelStore {
     /// Waits until nobody else is changing the versions or the pin, and keeps them out until the file is dropped.
     pub fn take_turn(&self) -> Result<File> {
         let path = self.root.join("lock");
-        let file = fs::create_dir_all(&self.root).and_then(|()| File::create(&path));
+        // Reading is enough for a lock, and another user may have made the file.
+        let file = File::open(&path).or_else(|_| fs::create_dir_all(&self.root).and_then(|()| File::create(&path)));
         file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
     }
 
