@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Accuracy from distant labels: the table, an ablation, F1 over repeated passes, and a change of topic.
 
 DATA has a folder for each set, with train.distant.conll, dev.conll and test.conll; BC5CDR also needs kb.tsv.
