@@ -47,7 +47,7 @@ impl Learner {
         is_ready.then(|| Ok(self.averaged(false)?.1)).transpose()
     }
 
-    /// Where calibration finds the threshold too high, as with a thin list, the teacher's is lowered. It is never
+    /// Where calibration finds the threshold too high, the teacher's is lowered. It is never
     /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
     pub fn lean_by(&mut self, entity_bias: f32) {
         self.progress.teachers_bias = entity_bias.max(0.0);
