@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Accuracy from distant labels: the table, an ablation, F1 over repeated passes, and a change of topic.
+"""Accuracy from distant labels: the table, an ablation, F1 over repeated passes, a change of topic, and modes.
 
 DATA has a folder for each set, with train.distant.conll, dev.conll and test.conll; BC5CDR also needs kb.tsv.
 Each figure is a line of JSON. A run that --work already holds is not repeated.
@@ -10,6 +10,7 @@ import json
 import random
 import re
 import shutil
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import TARGET, existing, positive, report, run
-from plot import line_chart
+from common import TARGET, bench, existing, positive, report, run
+from plot import line_chart, speed_chart
 
 SETS = ["conll2003", "bc5cdr", "ec", "wikigold", "webpage"]
 ENCODERS = {"ec": "google-bert/bert-base-chinese"}
@@ -39,6 +40,8 @@ ABLATIONS = {
     "santa-alone": BEYOND_SANTA,
     "ce": [],
 }
+
+TURNS = 3
 
 Job = Callable[[], None]
 
@@ -95,7 +98,7 @@ class Bench:
             source: list[str | Path] = ["--labels", write_sentences(store / "train.conll", blocks)]
             if name in LISTED:
                 source[:1] = ["--kb", self.args.data / name / "kb.tsv", "--text"]
-            if encoder := self.args.encoder or ENCODERS.get(name):
+            if (encoder := self.args.encoder or ENCODERS.get(name)) and "--encoder" not in flags:
                 source += ["--encoder", encoder]
             began = time.monotonic()
             self.spanstream("train", "--out", store, *source, *flags, **settings)
@@ -161,6 +164,32 @@ class Bench:
         chart = line_chart([*points, (passes, points[-1][1])], f"passes over {len(blocks):,} sentences", "F1")
         (self.args.work / "curve.svg").write_text(chart)
 
+    def models_of_modes(self, name: str) -> dict[str, tuple[Path, float]]:
+        blocks, light = self.training(name, None), ["--encoder", "light"]
+        teacher = self.train(f"table-{name}", name, blocks)
+        light += ["--epochs", str(self.args.passes)] if self.args.passes else []
+        student = self.train(f"student-{name}", name, blocks, *light, "--teacher", str(teacher[0]))
+        alone = self.train(f"light-{name}", name, blocks, *light)
+        return {"transformer": teacher, "cascade": student, "student": student, "light alone": alone}
+
+    def modes(self) -> None:
+        """F1 against speed. The modes take turns at `bench`, on all cores."""
+        chart: dict[str, list[tuple[float, float, str]]] = {}
+        for name in self.args.sets:
+            models, turns = self.models_of_modes(name), []
+            flags = {mode: ["--cascade"] * (mode == "cascade") for mode in models}
+            for _ in range(TURNS):
+                timed = {mode: ["--model", str(store), *flags[mode]] for mode, (store, _) in models.items()}
+                turns.append({mode: bench(self.args.spanstream, self.gold(name), *timed[mode]) for mode in models})
+            for mode, (store, minutes) in models.items():
+                speeds = [(turn[mode]["messages_per_s"], turn["transformer"]["messages_per_s"]) for turn in turns]
+                speed, figures = statistics.median(ours for ours, _ in speeds), self.score(store, name, *flags[mode])
+                times = round(statistics.median(ours / base for ours, base in speeds), 1)
+                figures |= {"messages_per_s": round(speed), "times": times, "minutes": minutes}
+                report(measure="modes", set=name, mode=mode, **figures)
+                chart.setdefault(name, []).append((speed, figures["f1"], mode))
+        (self.args.work / "modes.svg").write_text(speed_chart(chart, "messages a second", "F1"))
+
     def shift(self) -> None:
         """CoNLL, and then as many words of BC5CDR, through one trainer."""
         news = self.training("conll2003", self.args.texts)
@@ -186,28 +215,34 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add, measures = parser.add_argument, ["table", "ablation", "curve", "shift"]
+    add, measures = parser.add_argument, ["table", "ablation", "curve", "shift", "modes"]
     add("data", type=existing)
     add("--measure", nargs="+", choices=measures, default=measures)
-    add("--sets", nargs="+", default=SETS, help="for the table; the ablation and the curve take the first")
+    add(
+        "--sets", nargs="+", default=SETS, help="for the table and the modes; the ablation and the curve take the first"
+    )
     add("--variants", nargs="+", choices=ABLATIONS, default=list(ABLATIONS), help="for the ablation")
     add("--texts", type=positive, help="training sentences, except in the table [default: all]")
-    add("--passes", type=positive, help="of the ablation and of the curve [default: 1 and 10]")
+    add("--passes", type=positive, help="of the ablation, the curve and light models [default: 1, 10, usual]")
     add("--split", choices=["dev", "test"], default="test")
     add("--encoder", help="instead of the defaults")
     add("--jobs", type=positive, default=1, help="runs side by side, each on one core")
-    add("--work", type=Path, default=TARGET / "accuracy", help="keeps the models, and gets curve.svg")
+    add("--work", type=Path, default=TARGET / "accuracy", help="keeps the models, and gets the charts")
     add("--spanstream", type=Path, default=TARGET / "release/spanstream", help="the binary")
-    bench = Bench(parser.parse_args())
+    runs = Bench(parser.parse_args())
     jobs: dict[str, list[Job]] = {
-        "table": [partial(bench.table_row, name) for name in bench.args.sets],
-        "ablation": [partial(bench.ablation_row, variant) for variant in bench.args.variants],
-        "curve": [bench.curve],
-        "shift": [bench.shift],
+        "table": [partial(runs.table_row, name) for name in runs.args.sets],
+        "ablation": [partial(runs.ablation_row, variant) for variant in runs.args.variants],
+        "curve": [runs.curve],
+        "shift": [runs.shift],
     }
-    with ThreadPoolExecutor(bench.args.jobs) as pool:
-        for started in [pool.submit(job) for measure in bench.args.measure for job in jobs[measure]]:
+    with ThreadPoolExecutor(runs.args.jobs) as pool:
+        for started in [pool.submit(job) for measure in runs.args.measure for job in jobs.get(measure, [])]:
             started.result()
+        # Last, since they share the table's models and are timed on a quiet machine.
+        if "modes" in runs.args.measure:
+            list(pool.map(runs.models_of_modes, runs.args.sets))
+            runs.modes()
 
 
 if __name__ == "__main__":

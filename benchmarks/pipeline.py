@@ -3,6 +3,7 @@
 
 throughput  works off a backlog with the cache off, and sets the rate beside `spanstream bench` on the same texts
 latency     sends at even intervals with the cache off, and times each input until its result can be read
+burst       sends --times what the teacher of --model can tag, to a cascade, and times each input likewise
 memory      watches resident memory under a backlog of texts that all differ, so that the cache fills
 
 SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
@@ -10,6 +11,7 @@ SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
 
 import argparse
 import itertools
+import re
 import statistics
 import sys
 import time
@@ -21,12 +23,17 @@ from deployment import TIMEOUT, Deployment, deployed, message
 WARM_UP_SECONDS = 3
 # Enough for a steady figure, with a model or without.
 BENCH_SECONDS = 10
+TEACHERS_TEXTS = 1000
+# Before a burst and after it.
+CALM_SECONDS = 8
+# Parsing each result would take the cores that are being measured.
+BY_A_TEACHER = re.compile(rb'"model_version":"[^"]*/teacher"')
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("measure", choices=["throughput", "latency", "memory"])
+    add("measure", choices=["throughput", "latency", "burst", "memory"])
     common.add_shared_arguments(parser)
     add("--kb", type=common.existing)
     add("--model", type=common.existing)
@@ -36,12 +43,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--compression", default="none", help="of the input")
     add("--text-bytes", type=common.positive, help="cut the file into texts of this size")
     add("--messages", type=common.positive, default=100_000, help="the backlog, for throughput and memory")
-    add("--rate", type=common.positive, default=50, help="messages a second, for latency")
-    add("--seconds", type=common.positive, default=30, help="for latency and memory")
+    add("--rate", type=common.positive, default=50, help="messages a second, for latency and around a burst")
+    add("--seconds", type=common.positive, default=30, help="for latency, burst and memory")
+    add("--times", type=float, default=10, help="for burst")
     add("--swap-seconds", type=common.positive, help="for memory: publish the model again this often")
     args = parser.parse_args()
-    if not args.model and (args.swap_seconds or not args.kb):
-        parser.error("--swap-seconds needs --model" if args.kb else "give --kb, --model or both")
+    if not args.model and (args.swap_seconds or args.measure == "burst" or not args.kb):
+        parser.error("burst and --swap-seconds need --model" if args.kb else "give --kb, --model or both")
     return args
 
 
@@ -78,17 +86,16 @@ def throughput(deployment: Deployment, texts: list[str], args: argparse.Namespac
     )
 
 
-def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
+def time_each(deployment: Deployment, texts: list[str], due: list[float]) -> list[tuple[float, bool]]:
+    """Sends a text at each of these seconds. For each, the milliseconds to its result, and if a teacher gave it."""
     deployment.start(cache=False)
     reader, values = deployment.result_reader(), [message(text) for text in texts]
-    count = args.rate * (WARM_UP_SECONDS + args.seconds)
-    # From when an input was due, so that a sender that falls behind hides nothing.
-    delays, began, sent, received = [0.0] * count, time.monotonic(), 0, 0
-    while received < count:
+    outcomes, began, sent, received = [(0.0, False)] * len(due), time.monotonic(), 0, 0
+    while received < len(due):
         now = time.monotonic() - began
-        if now > count / args.rate + TIMEOUT:
-            sys.exit(f"only {received} of {count} results came:\n{deployment.log()}")
-        while sent < min(count, now * args.rate):
+        if now > due[-1] + TIMEOUT:
+            sys.exit(f"only {received} of {len(due)} results came:\n{deployment.log()}")
+        while sent < len(due) and due[sent] <= now:
             deployment.send(values[sent % len(values)], sent)
             sent += 1
         deployment.producer.poll(0)
@@ -96,11 +103,45 @@ def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) 
         now = time.monotonic() - began
         for record in records:
             if not record.error():
+                # From when an input was due, so that a sender that falls behind hides nothing.
                 number = int(record.key() or b"")
-                delays[number] = 1000 * (now - number / args.rate)
+                outcomes[number] = 1000 * (now - due[number]), bool(BY_A_TEACHER.search(record.value() or b""))
                 received += 1
     reader.close()
-    delays = delays[args.rate * WARM_UP_SECONDS :]
+    return outcomes
+
+
+def burst(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
+    file = common.write_texts(deployment.folder / "texts.txt", texts[:TEACHERS_TEXTS])
+    flags = common.tagger_flags(common.teacher_of(args.spanstream, args.model), args.kb)
+    capacity = common.bench(args.spanstream, file, *flags)["messages_per_s"]
+    calm, rate = round(min(capacity, args.rate)), round(args.times * capacity)
+    due: list[float] = []
+    phases = {}
+    plan = {"before": (CALM_SECONDS, calm), "during": (args.seconds, rate), "after": (CALM_SECONDS, calm)}
+    for name, (seconds, each_second) in plan.items():
+        first, began = len(due), round(due[-1]) if due else 0
+        due += [began + number / each_second for number in range(seconds * each_second)]
+        phases[name] = slice(first, len(due))
+    deployment.settings["SPANSTREAM__TAGGER__CASCADE"] = "true"
+    outcomes = time_each(deployment, texts, due)
+    delays = sorted(delay for delay, _ in outcomes[phases["during"].start :])
+    shares = {
+        name: round(statistics.mean(is_teachers for _, is_teachers in outcomes[at]), 3) for name, at in phases.items()
+    }
+    common.report(
+        teacher_messages_per_s=round(capacity, 1),
+        rate=rate,
+        p50_ms=round(delays[len(delays) // 2]),
+        max_ms=round(delays[-1]),
+        share_of_teacher=shares,
+        peak_mb=deployment.megabytes("VmHWM"),
+    )
+
+
+def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
+    due = [number / args.rate for number in range(args.rate * (WARM_UP_SECONDS + args.seconds))]
+    delays = [delay for delay, _ in time_each(deployment, texts, due)[args.rate * WARM_UP_SECONDS :]]
     ranked, quarter = sorted(delays), max(len(delays) // 4, 1)
     common.report(
         rate=args.rate,
@@ -143,7 +184,8 @@ def main() -> None:
     if args.text_bytes:
         texts = list(cut(texts, args.text_bytes))
     with deployed(args) as deployment:
-        {"throughput": throughput, "latency": latency, "memory": memory}[args.measure](deployment, texts, args)
+        measures = {"throughput": throughput, "latency": latency, "burst": burst, "memory": memory}
+        measures[args.measure](deployment, texts, args)
 
 
 if __name__ == "__main__":

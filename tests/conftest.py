@@ -73,6 +73,18 @@ def trained_model(tmp_path_factory, tiny_encoder):
     return folder / "model"
 
 
+@pytest.fixture(scope="session")
+def student(tmp_path_factory, trained_model):
+    """A store with a student of `trained_model`, taught with no list. The texts lie beside it."""
+    folder = tmp_path_factory.mktemp("student")
+    (folder / "texts.txt").write_bytes((trained_model.parent / "texts.txt").read_bytes())
+    arguments = ["--out", "model", "--text", "texts.txt", "--encoder", "light", "--teacher", trained_model]
+    subprocess.run(
+        command("train", *arguments, "--epochs", 15), cwd=folder, env=environment(), check=True, timeout=TIMEOUT
+    )
+    return folder / "model"
+
+
 @pytest.fixture
 def pipeline(tmp_path, tiny_encoder):
     pipeline = Pipeline(tmp_path, tiny_encoder)

@@ -17,9 +17,10 @@ def benchmark(script, *arguments, **variables):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def through_kafka(measure, *arguments):
+def through_kafka(measure, *arguments, **variables):
     shared = [ROOT / "sample/stream.txt", "--kb", ROOT / "kb/places.tsv"]
-    return benchmark("pipeline.py", measure, *shared, "--brokers", required("SPANSTREAM_TEST_BROKERS"), *arguments)[0]
+    brokers = required("SPANSTREAM_TEST_BROKERS")
+    return benchmark("pipeline.py", measure, *shared, "--brokers", brokers, *arguments, **variables)[0]
 
 
 def test_the_large_list_finds_names_with_and_without_case():
@@ -38,6 +39,12 @@ def test_latency_is_timed_with_a_model(trained_model):
     assert report["p50_ms"] > 0 and report["models_loaded"] == 1
 
 
+def test_a_burst_is_timed_through_a_cascade(student):
+    all_are_doubtful = {"SPANSTREAM__TAGGER__CASCADE_DOUBT": "0"}
+    report = through_kafka("burst", "--model", student, "--seconds", 1, "--times", 0.1, **all_are_doubtful)
+    assert report["max_ms"] > 0 and report["share_of_teacher"]["before"] > 0
+
+
 def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
     for name in ["conll2003", "bc5cdr"]:
         (tmp_path / name).mkdir()
@@ -49,6 +56,10 @@ def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
     arguments = ["--sets", "conll2003", "bc5cdr", "--variants", "no-gce", "ce", "--passes", 2, "--work", tmp_path]
     variables = {f"SPANSTREAM__TRAINER__{key}": value for key, value in quick.items()}
     rows = benchmark("accuracy.py", tmp_path, *arguments, "--encoder", tiny_encoder, **variables)
+    rows, modes = rows[:-8], rows[-8:]
+    assert [row["mode"] for row in modes] == ["transformer", "cascade", "student", "light alone"] * 2
+    assert all(row["f1"] > 50 and row["messages_per_s"] > 0 for row in modes)
     assert [row["measure"] for row in rows] == ["table"] * 2 + ["ablation"] * 2 + ["curve"] * 2 + ["shift"]
     assert rows[0]["f1"] == rows[0]["f1_as_typed"] == rows[1]["f1_with_list"] == rows[-1]["conll2003_after"] == 100
-    assert ElementTree.parse(tmp_path / "curve.svg").getroot().tag.endswith("svg")
+    for chart in ["curve.svg", "modes.svg"]:
+        assert ElementTree.parse(tmp_path / chart).getroot().tag.endswith("svg")

@@ -128,3 +128,14 @@ def test_variables_for_a_real_pipeline_do_not_lead_the_demo_there(demo, tmp_path
         with pytest.raises(BlockingIOError):
             broker.accept()
     assert [path.name for path in tmp_path.iterdir()] == ["spanstream-demo"]
+
+
+def test_with_no_hub_it_says_so_and_learns_with_the_light_encoder(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path / "cache")}
+        variables = environment(SPANSTREAM__TRAINER__PUBLISH_SECONDS="3", NO_PROXY="127.0.0.1", **hub)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        output = finish(subprocess.Popen(command("demo", "--seconds", 20), cwd=tmp_path, env=variables, **pipes))
+    assert "falls back to the\nlight encoder" in output
+    assert ("model",) in select(tmp_path / "spanstream-demo" / "archive", "entities", "origin")

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::tagging::print;
-use crate::model::{CardFile, ModelStore};
+use crate::model::{CardFile, LIGHT, ModelStore, TEACHER};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -71,7 +71,11 @@ pub fn run(args: Args) -> Result<()> {
     let version = match args.command {
         Command::List { json } => return list(&store, json),
         Command::Show { version, json } => {
-            let card = Standing::read(&store).describe(&store.card_file(&named(version)?)?)?;
+            let version = match version.as_deref().and_then(|name| name.split_once('/')) {
+                Some((student, TEACHER)) => format!("{}/{TEACHER}", store.find(student)?),
+                _ => named(version)?,
+            };
+            let card = Standing::read(&store).describe(&store.card_file(&version)?)?;
             return print(|out| if json { writeln!(out, "{card}") } else { write_fields(out, "", &card) }).map(drop);
         }
         Command::Pin { version } => named(version).and_then(|version| store.pin(&version).map(|()| version))?,
@@ -131,12 +135,13 @@ fn list(store: &ModelStore, json: bool) -> Result<()> {
     print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}"))).map(drop)
 }
 
-fn row(CardFile { version, created, card, .. }: &CardFile, state: &str) -> String {
+fn row(CardFile { version, created, encoder, card, .. }: &CardFile, state: &str) -> String {
     let mut notes = Vec::new();
     if let Some(gate) = &card.gate {
         notes.push(if gate.passed { "passed" } else { "failed" }.to_owned());
         notes.extend(gate.f1.zip(gate.evidence.as_ref()).map(|(f1, evidence)| format!("F1 {f1:.1} ({evidence})")));
     }
+    notes.extend((encoder == LIGHT).then(|| LIGHT.to_owned()));
     let how = if card.replaces.is_some() { "rolled back to" } else { "imported from" };
     notes.extend(card.imported_from.as_ref().map(|source| format!("{how} {source}")));
     let created = created.format("%Y-%m-%d %H:%M:%S");

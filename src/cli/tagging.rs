@@ -11,7 +11,6 @@ use rayon::prelude::*;
 
 use crate::corpus::Text;
 use crate::kb::KnowledgeBase;
-use crate::model;
 use crate::records::{Source, TagResult};
 use crate::settings::{Settings, UsageError};
 use crate::tag::{Input, Options, Tagger};
@@ -33,6 +32,9 @@ pub struct TaggerFlags {
     /// How many candidate types a model lists for each entity [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]
     top_k: Option<usize>,
+    /// Let a light model pass the texts that it is unsure of to its teacher
+    #[arg(long, requires = "model")]
+    cascade: bool,
     /// A settings file, whose [kb], [tagger] and [model] sections apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -47,6 +49,7 @@ impl TaggerFlags {
     pub fn tagger_with(self, adjust: impl FnOnce(&mut Options)) -> Result<Tagger> {
         let mut settings = Settings::load(self.config.as_deref())?;
         settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
+        settings.tagger.cascade |= self.cascade;
         adjust(&mut settings.tagger);
         // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
         let files = if self.kb.is_empty() && self.config.is_some() { settings.kb.files } else { self.kb };
@@ -56,7 +59,7 @@ impl TaggerFlags {
         let kb = KnowledgeBase::load(&files, self.ignore_case || settings.kb.ignore_case)?;
         let tagger = Tagger::new(Arc::new(kb), settings.tagger);
         if let Some(path) = &self.model {
-            tagger.set_model(model::load(path, &settings.model)?);
+            tagger.load_model(path, &settings.model)?;
         }
         Ok(tagger)
     }

@@ -1,23 +1,20 @@
 //! `spanstream train`: the stream's learner, fed from files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::progress;
 use crate::corpus::{self, Format, Labelled};
 use crate::kb::KnowledgeBase;
 use crate::learn::{self, Course, Example, Label, Method, Setup};
-use crate::model::ModelStore;
+use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::settings::{Settings, UsageError};
-
-/// Without `--epochs`, the passes are this over the root of the number of texts: few texts need more of them.
-const USUAL_EFFORT: f64 = 150.0;
-const MOST_USUAL_EPOCHS: usize = 20;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels"]))]
+#[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "teacher"]))]
 pub struct Args {
     /// The model store to write the model to
     #[arg(long, value_name = "DIR")]
@@ -26,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "text", conflicts_with = "labels")]
     kb: Vec<PathBuf>,
     /// Texts to learn from; any tags in the file are ignored
-    #[arg(long, value_name = "FILE", requires = "kb")]
+    #[arg(long, value_name = "FILE", requires = "guide")]
     text: Option<PathBuf>,
     /// The format of --text, where its extension does not say
     #[arg(long, conflicts_with = "labels")]
@@ -37,13 +34,16 @@ pub struct Args {
     /// CoNLL columns whose tags are taken as distant labels
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// A BERT, RoBERTa or DistilBERT encoder: a hub name or a folder [default: distilbert/distilroberta-base]
+    /// `light`, or a BERT, RoBERTa or DistilBERT encoder as a hub name or a folder [default: distilbert/distilroberta-base]
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
+    /// A trained transformer, whose scores a light model learns in place of any labels
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "method"])]
+    teacher: Option<PathBuf>,
     /// The loss [default: santa]
     #[arg(long)]
     method: Option<Method>,
-    /// Passes over the texts [default: 150 / √texts, from 1 to 20; with --stream, 1]
+    /// Passes over the texts [default: 150 / √texts, from 1 to 20; for light, 1200 / √texts, up to 60; with --stream, 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     epochs: Option<u16>,
     /// The same seed gives the same model on the same CPU [default: 0]
@@ -62,8 +62,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let settings = Settings::load(args.config.as_deref())?;
+    if args.teacher.is_some() && args.encoder.as_deref().is_some_and(|encoder| encoder != LIGHT) {
+        bail!(UsageError(format!("only a light model learns from --teacher: give --encoder {LIGHT}")));
+    }
     let options = learn::Options {
         encoder: args.encoder.clone().unwrap_or(settings.trainer.encoder),
+        // `--encoder light` already says what is wanted.
+        distil: settings.trainer.distil.filter(|_| args.encoder.as_deref() != Some(LIGHT)),
         method: args.method.unwrap_or(settings.trainer.method),
         seed: args.seed.unwrap_or(settings.trainer.seed),
         gold: args.gold.clone().or(settings.trainer.gold),
@@ -72,25 +77,71 @@ pub fn run(args: Args) -> Result<()> {
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     let kb = Arc::new(KnowledgeBase::load(&args.kb, args.ignore_case || settings.kb.ignore_case)?);
     let examples = read_examples(&args, &kb)?;
+    let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::new(&args.out);
     store.prepare()?;
 
-    let usual = (USUAL_EFFORT / (examples.len() as f64).sqrt()).round() as usize;
-    let passes = args.epochs.map_or(if args.stream { 1 } else { usual.clamp(1, MOST_USUAL_EPOCHS) }, usize::from);
-    let (setup, texts) =
-        (Setup { options, model: settings.model, kb, tagger: settings.tagger }, passes * examples.len());
-    tracing::info!("{passes} × {} texts", examples.len());
-    let bar = progress::bar("training", Some(texts));
-    let progress = &|share| bar.set_position((share * texts as f64) as u64);
-    let course = Course { setup: &setup, store: &store, examples, passes, progress };
-    let version = if args.stream { course.in_order() } else { course.in_passes() }?;
-    bar.finish_and_clear();
+    let (is_light, distils) = (options.encoder == LIGHT, options.distil == Some(true));
+    let plan = Plan { setup: Setup { options, model: settings.model, kb, tagger: settings.tagger }, examples };
+    let epochs = args.epochs.map(usize::from);
+    let version = if args.stream {
+        plan.run(Some(epochs.unwrap_or(1)), is_light, |course| course.in_order(&store))?
+    } else {
+        let model = match teacher {
+            Some(teacher) => plan.teach(epochs, teacher)?,
+            None if distils => plan.teach(None, Arc::new(plan.run(epochs, false, |course| course.in_passes())?))?,
+            None => plan.run(epochs, is_light, |course| course.in_passes())?,
+        };
+        let _turn = store.take_turn()?;
+        store.publish(&model)?
+    };
 
     if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {
         tracing::warn!("a pipeline would not serve this model; more text or more passes may help: {gate}");
     }
     println!("{}", store.folder(&version).display());
     Ok(())
+}
+
+struct Plan {
+    setup: Setup,
+    examples: Vec<Example>,
+}
+
+impl Plan {
+    fn teach(&self, passes: Option<usize>, teacher: Arc<Snapshot>) -> Result<Snapshot> {
+        if let Some(gate) = teacher.card.gate.as_ref().filter(|gate| !gate.passed) {
+            tracing::warn!("the student will be no better than its teacher, which was {gate}");
+        }
+        self.run(passes, true, |course| course.under(teacher))
+    }
+
+    /// Has `take` run a course of `passes`, or of the usual number, under a progress bar.
+    fn run<T>(&self, passes: Option<usize>, is_light: bool, take: impl FnOnce(Course) -> Result<T>) -> Result<T> {
+        let Self { setup, examples } = self;
+        let passes = passes.unwrap_or_else(|| learn::usual_passes(examples.len(), is_light));
+        tracing::info!("{passes} × {} texts", examples.len());
+        let texts = passes * examples.len();
+        let bar = progress::bar("training", Some(texts));
+        let outcome = take(Course {
+            setup,
+            examples,
+            passes,
+            progress: &|share| bar.set_position((share * texts as f64) as u64),
+        });
+        bar.finish_and_clear();
+        outcome
+    }
+}
+
+/// A student stands for its own teacher.
+fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
+    let mut model = model::read_model(path).context("cannot use --teacher")?;
+    let teacher = model.teacher.take().unwrap_or_else(|| Arc::new(model));
+    if teacher.definition.shape.is_light() {
+        bail!(UsageError(format!("--teacher must be a transformer, and {} is a light model", path.display())));
+    }
+    Ok(teacher)
 }
 
 fn read_examples(args: &Args, kb: &KnowledgeBase) -> Result<Vec<Example>> {
@@ -109,8 +160,9 @@ fn read_examples(args: &Args, kb: &KnowledgeBase) -> Result<Vec<Example>> {
         (None, None) => unreachable!("clap requires one of the two"),
     };
     let missing = if args.labels.is_some() { "tagged entity" } else { "name from the list" };
+    ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
     ensure!(
-        examples.iter().any(|example| !example.labels.is_empty()),
+        args.teacher.is_some() || examples.iter().any(|example| !example.labels.is_empty()),
         "there is nothing to learn: {} has no {missing}",
         path.display()
     );

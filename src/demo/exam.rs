@@ -71,7 +71,10 @@ mod tests {
         fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
             let score = |query: &Query| {
                 let names = words(query.text).into_iter().filter(|w| w.of(query.text).starts_with(char::is_uppercase));
-                Scored { spans: names.map(|span| ScoredSpan { span, probabilities: vec![0.9] }).collect(), tokens: 0 }
+                Scored {
+                    spans: names.map(|span| ScoredSpan { span, probabilities: vec![0.9] }).collect(),
+                    ..Scored::default()
+                }
             };
             Ok(queries.iter().map(score).collect())
         }

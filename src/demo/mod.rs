@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::exam::Exam;
 use crate::kb::KnowledgeBase;
-use crate::model::{self, ModelStore};
+use crate::learn;
+use crate::model::{self, LIGHT, ModelStore};
 use crate::settings::{Http, Kb, Settings, Store};
 use crate::stream::{self, Role};
 use broker::Broker;
@@ -29,6 +30,8 @@ pub struct Demo {
     folder: Folder,
     broker: Broker,
     settings: Settings,
+    /// Why the default encoder could not be had.
+    hub_error: Option<anyhow::Error>,
 }
 
 impl Demo {
@@ -37,7 +40,7 @@ impl Demo {
         let (folder, broker) = (Folder::prepare(dir)?, Broker::start()?);
         // Variables that were set for a real pipeline must not lead the demo to its brokers or stores.
         let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
-        let settings = Settings {
+        let mut settings = Settings {
             kafka: broker.settings(),
             kb: Kb { files: folder.lists.clone(), ignore_case: false },
             store: Store { models: folder.models.clone(), archive: folder.archive.clone() },
@@ -48,18 +51,29 @@ impl Demo {
             archive,
             ..Settings::default()
         };
-        model::fetch_encoder(&settings.trainer.encoder)?;
-        Ok(Self { folder, broker, settings })
+        let trainer = &mut settings.trainer;
+        let hub_error = match (trainer.encoder != LIGHT).then(|| model::fetch_encoder(&trainer.encoder)) {
+            // An encoder that the user has named is not replaced.
+            Some(Err(error)) if trainer.encoder == learn::Options::default().encoder => {
+                (trainer.encoder, trainer.distil) = (LIGHT.into(), None);
+                Some(error)
+            }
+            fetched => fetched.transpose().map(|_| None)?,
+        };
+        Ok(Self { folder, broker, settings, hub_error })
     }
 
     /// Streams for `length`, or until `interrupt` is cancelled, and then drains.
     pub fn run(self, length: Duration, interrupt: &CancellationToken) -> Result<()> {
-        let Self { folder, broker, settings } = self;
+        let Self { folder, broker, settings, hub_error } = self;
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
         let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
         let exam = Exam { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
         let screen = Screen::new(length, Marks::of(&exam, None)?);
+        if let Some(error) = hub_error {
+            screen.explain_the_light_encoder(&error)?;
+        }
         screen.introduce(&folder, texts.len(), held_out_count)?;
         let mut show = Show {
             world: World::new(&broker, texts, settings.trainer.seed),

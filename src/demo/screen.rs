@@ -38,6 +38,15 @@ impl Screen {
         Self { bar, is_styled: io::stdout().is_terminal() && !wants_plain, lists_alone, discovered: HashSet::new() }
     }
 
+    pub fn explain_the_light_encoder(&self, error: &anyhow::Error) -> Result<()> {
+        self.print(format!(
+            "The pretrained encoder cannot be downloaded from the hub: {}.\n\
+             So the demo falls back to the light encoder. That starts from nothing, and finds fewer of\n\
+             the names that the lists lack.\n",
+            error.root_cause()
+        ))
+    }
+
     pub fn introduce(&self, folder: &Folder, streamed: usize, held_out: usize) -> Result<()> {
         if let Some(earlier) = &folder.earlier {
             self.print(format!("The earlier run has moved to {}\n", earlier.display()))?;

@@ -11,7 +11,9 @@ use rand::prelude::*;
 
 use self::outcome::Outcome;
 use crate::learn::{self, Example, Label, Learner, Lesson};
-use crate::model::{self, DeviceChoice, Model, Precision, Query, Scorer, Shape, Snapshot, random_model};
+use crate::model::{
+    self, DeviceChoice, Encoder, Model, Precision, Query, Scorer, Shape, Snapshot, Transformer, random_model,
+};
 use crate::text::words;
 
 const TYPES: [&str; 4] = ["LOC", "MISC", "ORG", "PER"];
@@ -38,14 +40,12 @@ struct Subject {
 impl Check {
     /// The encoder has the sizes of BERT-base.
     pub fn base_size(device: DeviceChoice) -> Self {
+        let sizes = Transformer { positions: 512, layers: 12, heads: 12, inner_width: 3072, norm_epsilon: 1e-12 };
+        let encoder = Encoder::Transformer(sizes);
         let shape = Shape {
             vocabulary: 4000,
-            positions: 512,
-            layers: 12,
             width: 768,
-            heads: 12,
-            inner_width: 3072,
-            norm_epsilon: 1e-12,
+            encoder,
             span_width: 256,
             max_span_words: 10,
             natural_spelling: true,
@@ -64,7 +64,7 @@ impl Check {
             writeln!(out, "{name}, against the CPU in f32")?;
             disagreements += Outcome::on_gpu(&subject, options)?.compare(&expected, out)?;
         }
-        writeln!(out, "{}, {} layers of width {}", names[1], self.shape.layers, self.shape.width)?;
+        writeln!(out, "{}, {} layers of width {}", names[1], self.shape.layers(), self.shape.width)?;
         writeln!(out, "  {:<32}{:>10.0} tokens/s", "inference", self.inference_speed(&subject, &fast)?)?;
         for batch_texts in [learn::Options::default().batch_texts, 256] {
             let speed = self.training_speed(&subject, &fast, batch_texts)?;
@@ -133,8 +133,9 @@ mod tests {
 
     fn small() -> Check {
         let check = Check::base_size(DeviceChoice::StandIn(usize::MAX));
+        let sizes = Transformer { positions: 512, layers: 2, heads: 4, inner_width: 48, norm_epsilon: 1e-12 };
         let shape =
-            Shape { vocabulary: 99, layers: 2, width: 32, heads: 4, inner_width: 48, span_width: 32, ..check.shape };
+            Shape { vocabulary: 99, width: 32, encoder: Encoder::Transformer(sizes), span_width: 32, ..check.shape };
         Check { shape, timed_texts: 8, timed_for: Duration::ZERO, ..check }
     }
 

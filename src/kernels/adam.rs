@@ -42,6 +42,12 @@ impl Step {
     }
 }
 
+/// The moments of a row that is seldom looked up would fade into subnormal numbers, which are slow.
+#[inline(always)]
+fn flushed(x: f32) -> f32 {
+    if x.abs() < 1e-30 { 0.0 } else { x }
+}
+
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 fn update(
     step: Step,
@@ -56,8 +62,8 @@ fn update(
         gradient.iter().zip(moments).zip(weights.iter_mut().zip(average))
     {
         let gradient = gradient * step.clip;
-        *mean = MOMENTUM * *mean + (1.0 - MOMENTUM) * gradient;
-        *square = SQUARE_MOMENTUM * *square + (1.0 - SQUARE_MOMENTUM) * gradient * gradient;
+        *mean = flushed(MOMENTUM * *mean + (1.0 - MOMENTUM) * gradient);
+        *square = flushed(SQUARE_MOMENTUM * *square + (1.0 - SQUARE_MOMENTUM) * gradient * gradient);
         *weight = *weight * step.retained - step.rate * *mean / (square.sqrt() + step.epsilon);
         *average += step.blend * (*weight - *average);
     }

@@ -17,7 +17,7 @@ impl<'a> Matrix<'a> {
         Self::strided(values, values.len() / columns, columns, columns)
     }
 
-    pub(super) fn strided(values: &'a [f32], rows: usize, columns: usize, row_step: usize) -> Self {
+    pub fn strided(values: &'a [f32], rows: usize, columns: usize, row_step: usize) -> Self {
         assert!(holds(values, rows, columns, row_step));
         Self { values, rows, columns, row_step, column_step: 1 }
     }

@@ -11,6 +11,7 @@ pub mod dropout;
 pub mod environment;
 mod float;
 mod int8;
+pub mod lstm;
 mod product;
 pub mod steps;
 mod strip;

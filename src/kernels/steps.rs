@@ -15,7 +15,7 @@ pub(super) fn round_to_bits(x: f32) -> u32 {
 }
 
 #[inline(always)]
-pub(super) fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+pub fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
@@ -86,13 +86,23 @@ pub fn gelu_backward(x: &[f32], gradient: &mut [f32]) {
     }
 }
 
+/// A NaN stays one.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn relu(values: &mut [f32]) {
+    values.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x });
+}
+
+#[inline(always)]
+pub(super) fn tanh(x: f32) -> f32 {
+    let decay = exp(-2.0 * x.abs());
+    ((1.0 - decay) / (1.0 + decay)).copysign(x)
+}
+
 /// `x = tanh(x + a + b + c)`.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn add_and_tanh(x: &mut [f32], a: &[f32], b: &[f32], c: &[f32]) {
     for ((x, a), (b, c)) in x.iter_mut().zip(a).zip(b.iter().zip(c)) {
-        let sum = *x + a + b + c;
-        let decay = exp(-2.0 * sum.abs());
-        *x = ((1.0 - decay) / (1.0 + decay)).copysign(sum);
+        *x = tanh(*x + a + b + c);
     }
 }
 

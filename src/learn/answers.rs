@@ -97,7 +97,16 @@ impl Answers {
 
     pub fn attach(&self, example: Example, is_new: bool) -> Lesson {
         let answers = self.by_text.get(&key(&example.text)).map_or(&[][..], |answered| &answered.answers);
-        Lesson { answers: answers.iter().map(|(_, answer)| answer.clone()).collect(), example, is_new }
+        Lesson {
+            answers: answers.iter().map(|(_, answer)| answer.clone()).collect(),
+            example,
+            is_new,
+            teachers_scores: None,
+        }
+    }
+
+    pub fn examples(&self) -> impl ExactSizeIterator<Item = &Example> {
+        self.by_text.values().map(|answered| &answered.example)
     }
 
     /// Texts used in fewer than `passes` windows.

@@ -32,6 +32,8 @@ impl Names {
             return swapped;
         }
         let (original, mut text, mut copied) = (&lesson.example.text, String::new(), 0);
+        // Each replaced name's span, and that of its replacement.
+        let mut moves = Vec::new();
         for label in &mut swapped.example.labels {
             let others = match &label.types[..] {
                 [only] if rng.random_bool(SWAPPED_LABELS) => self.0.get(only),
@@ -40,11 +42,26 @@ impl Names {
             let name = others.and_then(|others| others.choose(rng)).map_or(label.span.of(original), String::as_str);
             text.extend([&original[copied..label.span.start], name]);
             copied = label.span.end;
-            label.span = ByteSpan { start: text.len() - name.len(), end: text.len() };
+            let moved = ByteSpan { start: text.len() - name.len(), end: text.len() };
+            moves.extend(others.map(|_| (label.span, moved)));
+            label.span = moved;
         }
         swapped.example.text = text + &original[copied..];
+        if let Some(scores) = &mut swapped.teachers_scores {
+            scores.retain_mut(|one| moved(one.span, &moves).map(|span| one.span = span).is_some());
+        }
         swapped
     }
+}
+
+/// Where `span` lies after the `moves`, unless it starts or ends within a name that was replaced.
+fn moved(span: ByteSpan, moves: &[(ByteSpan, ByteSpan)]) -> Option<ByteSpan> {
+    let edge = |at: usize| {
+        let passed = moves.partition_point(|(old, _)| old.end <= at);
+        let is_within = moves.get(passed).is_some_and(|(old, _)| old.start < at);
+        (!is_within).then(|| moves[..passed].last().map_or(at, |(old, new)| at - old.end + new.end))
+    };
+    Some(ByteSpan { start: edge(span.start)?, end: edge(span.end)? })
 }
 
 /// How to show each word of `lesson`. Masking needs a teacher, who has seen the words, to say what they were.
@@ -79,5 +96,17 @@ mod tests {
         let texts: BTreeSet<_> = (0..500).map(&mut swap).collect();
         let expected = ["Bo Lund left Oslo.", "Bo Lund left São Tomé.", "Zoë left Oslo.", "Zoë left São Tomé."];
         assert_eq!(texts, expected.map(String::from).into());
+    }
+
+    #[test]
+    fn a_teachers_scores_follow_the_swap_or_go() {
+        let span = |(start, end)| ByteSpan { start, end };
+        // "to Bo Lund now" becomes "to Al now".
+        let moves = [(span((3, 10)), span((3, 5)))];
+        let found = [(0, 2), (0, 5), (0, 10), (3, 10), (6, 10), (11, 14)].map(|one| moved(span(one), &moves));
+        assert_eq!(
+            found,
+            [Some((0, 2)), None, Some((0, 5)), Some((3, 5)), None, Some((6, 9))].map(|one| one.map(span))
+        );
     }
 }

@@ -26,7 +26,10 @@ fn best(values: &[f32], mut worth: impl FnMut(f32) -> Result<f32>) -> Result<f32
 /// `read` is what `model` made of `probe`, whose texts it must not have learned.
 pub fn from_labels(model: &Model, probe: &Probe, read: &[Contenders], coverage: f32) -> Result<Decoding> {
     let (start, figures) = (model.decoding, |decoding| probe.figures(model, read, decoding));
-    let entity_bias = best(&BIASES, |entity_bias| {
+    // A higher threshold costs the learned names of a thin list nothing, and loses all the others.
+    let is_thin = figures(start).thin_coverage().is_some();
+    let biases: Vec<f32> = BIASES.into_iter().filter(|&bias| bias >= 0.0 || !is_thin).collect();
+    let entity_bias = best(&biases, |entity_bias| {
         Ok(figures(Decoding { entity_bias, ..start }).merit(coverage) * (1.0 - CAUTION * entity_bias.powi(2)))
     })?;
     let with = |temperature| Decoding { entity_bias, temperature, ..start };
@@ -69,7 +72,7 @@ impl Scorer for Recital {
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
         let recite = |query: &Query| {
             let read = self.read.get(query.text).context("the text is not in the gold file")?;
-            Ok(Scored { spans: self.decoding.decode(read, query.wanted), tokens: 0 })
+            Ok(Scored { spans: self.decoding.decode(read, query.wanted), ..Scored::default() })
         };
         queries.iter().map(recite).collect()
     }

@@ -2,24 +2,32 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use rand::prelude::*;
 
 use super::gate::{Gate, Outcome, Rival};
 use super::held_out::HeldOut;
 use super::pool::cost;
 use super::seen::Seen;
+use super::student::{Student, Teacher};
 use super::{Example, Learner, Lesson, Setup, Trainer};
 use crate::model::{Model, ModelStore, Snapshot};
 
 /// The gate sits after this many texts, or less often if it would sit more than [`MOST_REVIEWS`] times.
 const TEXTS_PER_REVIEW: usize = 2000;
 const MOST_REVIEWS: usize = 20;
+/// Roughly the teacher's part in the time of a student's course.
+const READING_SHARE: f64 = 0.3;
+
+/// The usual passes are the effort over the root of the number of texts: few texts need more of them.
+pub fn usual_passes(texts: usize, is_light: bool) -> usize {
+    let (effort, most) = if is_light { (1200.0, 60) } else { (150.0, 20) };
+    ((effort / (texts as f64).sqrt()).round() as usize).clamp(1, most)
+}
 
 pub struct Course<'a> {
     pub setup: &'a Setup,
-    pub store: &'a ModelStore,
-    pub examples: Vec<Example>,
+    pub examples: &'a [Example],
     pub passes: usize,
     /// Hears the share of the course that is done.
     pub progress: &'a (dyn Fn(f64) + Sync),
@@ -67,8 +75,43 @@ fn windows(mut examples: &[Example], most: usize) -> Vec<&[Example]> {
 }
 
 impl Course<'_> {
-    /// Publishes one version, and returns it: the last that passed the gate, or else the last of all.
-    pub fn in_passes(mut self) -> Result<String> {
+    /// The texts to hold out for the gate, and the others.
+    fn set_aside(&self, rng: &mut impl Rng) -> (HeldOut, Vec<Lesson>) {
+        let (mut held_out, mut seen, mut lessons) = (HeldOut::default(), Seen::default(), Vec::new());
+        let mut examples = self.examples.to_vec();
+        examples.shuffle(rng);
+        for example in examples {
+            let is_new = seen.insert(&example.text);
+            lessons.extend(held_out.offer(example, is_new, rng).into_iter().map(Lesson::from));
+        }
+        (held_out, lessons)
+    }
+
+    /// A light model that has learned the scores of `teacher`, with the gate's verdict.
+    pub fn under(self, teacher: Arc<Snapshot>) -> Result<Snapshot> {
+        let (gate, options) = (Gate::new(self.setup)?, &self.setup.options);
+        let (held_out, lessons) = self.set_aside(&mut StdRng::seed_from_u64(options.seed));
+        let mut student = Student::new(self.setup, Teacher::new(teacher, self.setup)?)?;
+        for (window, done) in lessons.chunks(options.window_texts).zip((0..).step_by(options.window_texts)) {
+            (self.progress)(READING_SHARE * done as f64 / lessons.len() as f64);
+            student.take_notes(window, usize::MAX)?;
+        }
+        ensure!(student.has_names_in_its_notes(), "there is nothing to learn: the teacher finds no name in the texts");
+        let total = self.passes * lessons.len();
+        student.study(total, &mut |done| {
+            (self.progress)(READING_SHARE + (1.0 - READING_SHARE) * done as f64 / total as f64);
+            true
+        })?;
+        let failure = |reason: &str| anyhow!("training has failed: {reason}. Try a lower trainer.light_learning_rate");
+        ensure!(!student.learner().has_failed(), failure("its gradients are not finite"));
+        match gate.judge_student(&student, held_out.texts(), &self.setup.kb, None)? {
+            Outcome::Judged(snapshot) => Ok(*snapshot),
+            Outcome::Collapsed(reason) => Err(failure(&reason)),
+        }
+    }
+
+    /// The last model that passed the gate, or else the last of all.
+    pub fn in_passes(self) -> Result<Snapshot> {
         // The passes were asked for, so none is skipped.
         let setup =
             Setup { options: super::Options { rest: false, ..self.setup.options.clone() }, ..self.setup.clone() };
@@ -79,12 +122,7 @@ impl Course<'_> {
         )?;
         tracing::info!("training {} with {} products", learner.encoder(), learner.products());
 
-        let (mut held_out, mut seen, mut lessons) = (HeldOut::default(), Seen::default(), Vec::new());
-        self.examples.shuffle(&mut rng);
-        for example in self.examples {
-            let is_new = seen.insert(&example.text);
-            lessons.extend(held_out.offer(example, is_new, &mut rng).into_iter().map(Lesson::from));
-        }
+        let (held_out, mut lessons) = self.set_aside(&mut rng);
         let (mut reviews, size) =
             (Reviews::over(self.passes * lessons.len()), window_size(lessons.len(), setup.options.window_texts));
         let (mut best, mut rival): (Option<Snapshot>, Option<Rival>) = (None, None);
@@ -116,7 +154,8 @@ impl Course<'_> {
                     Outcome::Judged(_) => {}
                     Outcome::Collapsed(reason) => {
                         let good = best.clone().with_context(|| {
-                            format!("training has failed: {reason}. Try a lower trainer.learning_rate")
+                            let rate = if learner.is_light() { "light_learning_rate" } else { "learning_rate" };
+                            format!("training has failed: {reason}. Try a lower trainer.{rate}")
                         })?;
                         tracing::warn!("training goes back to step {}: {reason}", good.card.steps);
                         Learner::starting_from(&setup, good)?.replace(&mut learner);
@@ -125,16 +164,14 @@ impl Course<'_> {
             }
         }
         tracing::info!("the steps ran at {:.0} tokens/s", learner.take_tokens_per_second());
-        let best = best.context("there is nothing to learn from: every labelled text was held out for the gate")?;
-        let _turn = self.store.take_turn()?;
-        self.store.publish(&best)
+        best.context("there is nothing to learn from: every labelled text was held out for the gate")
     }
 
     /// Drives the pipeline's trainer as a busy stream would, with no replay passes. Returns the newest version.
-    pub fn in_order(self) -> Result<String> {
-        let mut trainer = Trainer::open(self.setup, self.store.clone())?;
-        let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), self.store.newest()?);
-        let windows = windows(&self.examples, self.setup.options.window_texts);
+    pub fn in_order(self, store: &ModelStore) -> Result<String> {
+        let mut trainer = Trainer::open(self.setup, store.clone())?;
+        let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), store.newest()?);
+        let windows = windows(self.examples, self.setup.options.window_texts);
         for window in (0..self.passes).flat_map(|_| &windows) {
             window.iter().for_each(|example| trainer.offer(example.clone()));
             if trainer.has_new_texts() {
@@ -147,8 +184,12 @@ impl Course<'_> {
             }
             (self.progress)(reviews.share(0));
         }
+        trainer.publish()?;
+        while trainer.has_a_student_due() {
+            trainer.teach_student(&[], &mut |_| true)?;
+        }
         trainer.checkpoint(trainer.position().clone())?;
-        let newest = self.store.newest()?.context("no model has passed the gate: give it more text")?;
+        let newest = store.newest()?.context("no model has passed the gate: give it more text")?;
         if earlier.as_ref() == Some(&newest) {
             tracing::warn!("no new model has passed the gate");
         }

@@ -22,6 +22,10 @@ const PRIOR_NAMES: f32 = 10.0;
 /// For each label. A model that claims more has not found names but taken leave of the list.
 const MOST_UNLISTED: f32 = 4.0;
 
+/// A list is thin if a model that agrees this well with it still makes this many discoveries for each label.
+const SOUND_AGREEMENT: f32 = 0.8;
+const THIN_DISCOVERIES: f32 = 0.7;
+
 /// Texts to judge a model on.
 pub struct Probe<'a> {
     pub lessons: Vec<Lesson>,
@@ -122,6 +126,13 @@ impl Figures {
         ratio(self.discoveries, self.labels.all)
     }
 
+    /// The share of the names found that are labelled, if it is so low that the labels cannot speak for them.
+    pub fn thin_coverage(&self) -> Option<f32> {
+        let discoveries = self.discoveries_per_label();
+        let is_thin = self.agreement() >= SOUND_AGREEMENT && discoveries >= THIN_DISCOVERIES;
+        is_thin.then(|| 1.0 / (1.0 + discoveries.min(MOST_UNLISTED)))
+    }
+
     /// How many names the list lacks.
     pub fn unlisted(&self) -> f32 {
         ratio(self.right_discoveries, self.unseen_recall()).min(MOST_UNLISTED * self.labels.all)
@@ -193,6 +204,15 @@ mod tests {
         );
         let expected = [2.0 * right / (8.0 + unlisted), 4.0 / (6.0 + unlisted)];
         assert_close(&[found.f1(unlisted), found.f1_of_the_list(unlisted)], &expected, 1e-5, "F1");
+    }
+
+    #[test]
+    fn a_list_is_thin_if_a_model_that_knows_it_finds_about_as_many_other_names() {
+        let all = ["Ada", "Bo", "York", "Lima", "Rome", "Oslo"].map(|name| (name, 1, 1.0));
+        assert_eq!(
+            [&all[..], &all[..5], &all[2..]].map(|found| figures(found).thin_coverage()),
+            [Some(0.5), None, None]
+        );
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::kb::{KnowledgeBase, Match};
+use crate::model::Contender;
 use crate::text::ByteSpan;
 
 /// A text with distant labels.
@@ -85,11 +86,13 @@ pub struct Lesson {
     pub answers: Vec<Answer>,
     /// No window has had it before.
     pub is_new: bool,
+    /// For a student. Its labels are then the teacher's finds.
+    pub teachers_scores: Option<Vec<Contender>>,
 }
 
 impl From<Example> for Lesson {
     fn from(example: Example) -> Self {
-        Self { example, answers: Vec::new(), is_new: true }
+        Self { example, answers: Vec::new(), is_new: true, teachers_scores: None }
     }
 }
 

@@ -16,6 +16,7 @@ use super::coverage::Coverage;
 use super::estimate::Probe;
 use super::objective::Objective;
 use super::optimiser::{Optimiser, WARM_UP_STEPS};
+use super::reading_loss::ListFaults;
 use super::recent::Recent;
 use super::santa::Memory;
 use super::seen::Seen;
@@ -52,7 +53,7 @@ pub struct Learner {
 /// With the weights and the optimiser's moments, all that a learner needs to carry on.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Progress {
+pub struct Progress {
     optimiser_steps: u64,
     memory: Memory,
     coverage: Coverage,
@@ -61,9 +62,14 @@ pub(super) struct Progress {
     /// The step since which the present loss has been in use.
     first_step: u64,
     teachers_bias: f32,
+    /// It takes the place of a higher `list_coverage`.
+    thin_coverage: Option<f32>,
 }
 
-#[derive(Debug)]
+/// A model, the optimiser's moments, and the rest.
+pub type Suspended = (Snapshot, Weights, Progress);
+
+#[derive(Debug, Default)]
 pub struct WindowReport {
     pub id: String,
     pub texts: usize,
@@ -74,11 +80,11 @@ pub struct WindowReport {
 }
 
 impl Learner {
-    /// Starts from the pretrained encoder.
+    /// Starts from the encoder that the settings name.
     pub fn new(setup: &Setup) -> Result<Self> {
         let Options { encoder, max_span_words, seed, .. } = &setup.options;
         let (definition, weights) = model::load_encoder(encoder, *max_span_words, &mut StdRng::seed_from_u64(*seed))?;
-        Self::starting_from(setup, Snapshot { definition, weights, card: Card::default() })
+        Self::starting_from(setup, Snapshot { definition, weights, card: Card::default(), teacher: None })
     }
 
     pub fn starting_from(setup: &Setup, snapshot: Snapshot) -> Result<Self> {
@@ -87,7 +93,9 @@ impl Learner {
 
     pub(super) fn resume(setup: &Setup, snapshot: Snapshot, moments: &Weights, mut progress: Progress) -> Result<Self> {
         let (Setup { options, model: model_options, kb, .. }, parts) = (setup, setup.options.parts());
-        let Snapshot { mut definition, mut weights, card } = snapshot;
+        let Snapshot { mut definition, mut weights, card, .. } = snapshot;
+        let options = &if definition.shape.is_light() { options.for_light() } else { options.clone() };
+        let model_options = model_options.suiting(&definition.shape);
         definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
         Neighbours::remove_from(&mut weights);
         if definition.decoding.competition != parts.readings {
@@ -96,14 +104,15 @@ impl Learner {
         definition.decoding = Decoding { competition: parts.readings, ..Decoding::default() };
         let kb_version = kb.version().map(Into::into);
         let ops = model_options.training_ops()?;
-        let first_trained = definition.shape.layers.saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
+        let first_trained = definition.shape.layers().saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
         let trained: Vec<String> =
-            (first_trained..definition.shape.layers).map(|layer| format!("layers.{layer}.")).collect();
+            (first_trained..definition.shape.layers()).map(|layer| format!("layers.{layer}.")).collect();
         // The embeddings stay as they are: they are half the weights, and teaching them gains next to nothing.
-        let learns = |name: &str| name.starts_with("head.") || trained.iter().any(|layer| name.starts_with(layer));
+        let trained = [trained, vec!["head.".into(), "light.".into()]].concat();
+        let learns = |name: &str| trained.iter().any(|part| name.starts_with(part));
         Ok(Self {
             options: options.clone(),
-            model_options: model_options.clone(),
+            model_options,
             optimiser: Optimiser::new(ops, weights, learns, moments, progress.optimiser_steps)?,
             progress,
             names: if parts.swaps { Names::of(kb) } else { Names::default() },
@@ -118,11 +127,15 @@ impl Learner {
     }
 
     /// What [`Self::resume`] takes. The steps' buffers are freed, since saving needs memory and a rest may follow.
-    pub(super) fn suspend(&self) -> Result<(Snapshot, Weights, Progress)> {
+    pub(super) fn suspend(&self) -> Result<Suspended> {
         self.optimiser.ops.rest();
         let (definition, card) = (self.definition.clone(), self.card.clone());
         let progress = Progress { optimiser_steps: self.optimiser.steps, ..self.progress.clone() };
-        Ok((Snapshot { definition, weights: self.optimiser.current()?, card }, self.optimiser.moments()?, progress))
+        Ok((
+            Snapshot { definition, weights: self.optimiser.current()?, card, teacher: None },
+            self.optimiser.moments()?,
+            progress,
+        ))
     }
 
     pub fn encoder(&self) -> &str {
@@ -145,6 +158,24 @@ impl Learner {
 
     pub(super) fn steps(&self) -> u64 {
         self.card.steps
+    }
+
+    /// Learned from, with each replay counted.
+    pub(super) fn texts(&self) -> u64 {
+        self.card.texts
+    }
+
+    pub(super) fn types(&self) -> &[String] {
+        &self.definition.types
+    }
+
+    pub(super) fn is_light(&self) -> bool {
+        self.definition.shape.is_light()
+    }
+
+    /// Its gradients are no longer finite.
+    pub(super) fn has_failed(&self) -> bool {
+        self.skipped_steps >= MOST_SKIPPED_STEPS
     }
 
     /// Grows the model by those of `types` that it lacks.
@@ -198,7 +229,7 @@ impl Learner {
             // A window that a crash undid was still used, and its successor must not take its id.
             id: format!("{:08}-{:08x}", self.card.steps, rand::random::<u32>()),
             texts,
-            has_failed: self.skipped_steps >= MOST_SKIPPED_STEPS,
+            has_failed: self.has_failed(),
             loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
             spans: merge_repeats(exercises.drain(..done).flat_map(|exercise| exercise.used)),
         })
@@ -215,8 +246,9 @@ impl Learner {
         let (began, mut batch) = (Instant::now(), Batch::default());
         exercises.iter().for_each(|exercise| batch.push(&exercise.passage, exercise.spans.iter().copied()));
         let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.progress.memory.clone());
-        let mut objective =
-            Objective { options: &self.options, coverage: &self.progress.coverage, memory: &mut memory };
+        let best_coverage = self.options.list_coverage.min(self.progress.thin_coverage.unwrap_or(1.0));
+        let faults = ListFaults { coverage: &self.progress.coverage, best_coverage };
+        let mut objective = Objective { options: &self.options, faults, memory: &mut memory };
         let learned =
             Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, ops: &self.optimiser.ops }
                 .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
@@ -250,7 +282,10 @@ impl Learner {
     pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
         ensure!(!self.recent.is_empty(), "there is nothing to learn from: no text has a labelled entity");
         let (weights, model) = self.averaged(self.options.parts().neighbours)?;
-        Ok((Snapshot { definition: self.definition.clone(), weights, card: self.card.clone() }, Arc::new(model)))
+        Ok((
+            Snapshot { definition: self.definition.clone(), weights, card: self.card.clone(), teacher: None },
+            Arc::new(model),
+        ))
     }
 
     fn averaged(&self, with_neighbours: bool) -> Result<(Weights, Model)> {

@@ -23,6 +23,7 @@ mod recent;
 mod santa;
 mod seen;
 mod state;
+mod student;
 mod targets;
 mod teacher;
 mod tensors;
@@ -31,7 +32,7 @@ mod tests;
 mod trainer;
 mod user;
 
-pub use course::Course;
+pub use course::{Course, usual_passes};
 pub use example::{Answer, Example, Label, Lesson, Verdict};
 pub use learner::{Learner, WindowReport};
 pub use options::{Method, Options, Parts, Setup};

@@ -4,7 +4,6 @@ use anyhow::Result;
 use candle_core::Tensor;
 use rand::Rng;
 
-use super::coverage::Coverage;
 use super::feedback_loss::{Observed, doubly_robust};
 use super::reading_loss::{ListFaults, Reading};
 use super::santa::{self, CONTRAST_WEIGHT, Memory, Mix};
@@ -44,7 +43,7 @@ impl Sorted {
 
 pub struct Objective<'a> {
     pub options: &'a Options,
-    pub coverage: &'a Coverage,
+    pub faults: ListFaults<'a>,
     pub memory: &'a mut Memory,
 }
 
@@ -59,11 +58,10 @@ impl Objective<'_> {
     ) -> Result<Tensor> {
         let (logits, parts) = (classifier.logits(states)?, self.options.parts());
         let (values, probabilities) = (logits.to_vec2::<f32>()?, probabilities(&logits)?);
-        let faults = ListFaults { coverage: self.coverage, best_coverage: self.options.list_coverage };
         let (mut sorted, mut readings, mut first_row) = (Sorted::default(), Vec::new(), 0);
         for exercise in exercises {
             let values = &values[first_row..][..exercise.spans.len()];
-            let reading = parts.readings.then(|| Reading::of(exercise, values, &faults));
+            let reading = parts.readings.then(|| Reading::of(exercise, values, &self.faults));
             sorted.add(exercise, first_row, &probabilities, reading.as_ref());
             readings.extend(reading);
             first_row += values.len();

@@ -24,6 +24,8 @@ pub struct Setup {
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub encoder: String,
+    /// If unset, as the store's model has it.
+    pub distil: Option<bool>,
     pub method: Method,
     pub parts: Parts,
     pub list_coverage: f32,
@@ -34,6 +36,7 @@ pub struct Options {
     pub batch_texts: usize,
     pub learning_rate: f32,
     pub head_learning_rate: f32,
+    pub light_learning_rate: f32,
     pub average_steps: usize,
     pub negatives_per_word: f32,
     pub imputation_weight: f32,
@@ -107,6 +110,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             encoder: "distilbert/distilroberta-base".into(),
+            distil: None,
             method: Method::Santa,
             parts: Parts::default(),
             list_coverage: 0.75,
@@ -116,6 +120,7 @@ impl Default for Options {
             batch_texts: 16,
             learning_rate: 5e-5,
             head_learning_rate: 1e-3,
+            light_learning_rate: 2e-3,
             average_steps: 100,
             negatives_per_word: 0.35,
             imputation_weight: 0.1,
@@ -143,15 +148,33 @@ impl Options {
         }
     }
 
+    /// The light encoder starts from nothing, so its steps are larger, its average is longer, and that knows too
+    /// little to teach it.
+    pub(super) fn for_light(&self) -> Self {
+        const LONGER_AVERAGE: usize = 10;
+        let (rate, average_steps) = (self.light_learning_rate, LONGER_AVERAGE * self.average_steps);
+        let parts = Parts { teacher: false, ..self.parts };
+        Self { learning_rate: rate, head_learning_rate: rate, average_steps, parts, ..self.clone() }
+    }
+
     pub fn validate(&self) -> Result<()> {
         const DAY: f64 = 86_400.0;
         ensure!(!self.encoder.is_empty(), "trainer.encoder is empty");
+        ensure!(
+            self.distil != Some(true) || self.encoder != model::LIGHT,
+            "with trainer.distil, trainer.encoder names the teacher, which must be a transformer: the student is always light"
+        );
+        ensure!(
+            self.distil != Some(true) || self.reservoir_texts > 0,
+            "with trainer.distil, trainer.reservoir_texts must be above 0: the student learns from those texts"
+        );
         for (key, value, allowed) in [
             ("max_span_words", self.max_span_words as f64, 1.0..=60.0),
             ("list_coverage", self.list_coverage.into(), 0.0..=1.0),
             ("batch_texts", self.batch_texts as f64, 1.0..=4096.0),
             ("learning_rate", self.learning_rate.into(), 0.0..=1.0),
             ("head_learning_rate", self.head_learning_rate.into(), 0.0..=1.0),
+            ("light_learning_rate", self.light_learning_rate.into(), 0.0..=1.0),
             ("average_steps", self.average_steps as f64, 1.0..=1e6),
             ("negatives_per_word", self.negatives_per_word.into(), 0.0..=60.0),
             ("imputation_weight", self.imputation_weight.into(), 0.0..=1.0),

@@ -145,6 +145,23 @@ impl Pool {
         window.into_iter().map(|(example, is_new)| self.answers.attach(example, is_new)).collect()
     }
 
+    /// The texts that [`Self::sample`] draws from.
+    pub fn held(&self) -> usize {
+        self.reservoir.len() + self.answers.examples().len()
+    }
+
+    /// A window's worth of any texts, a quarter of them answered ones if there are as many. None counts as used.
+    pub fn sample(&self, options: &Options, rng: &mut impl Rng) -> Vec<Lesson> {
+        let (size, mut filled) = (options.window_texts, 0);
+        let answered = self.answers.examples().choose_multiple(rng, size.div_ceil(4));
+        let drawn = answered.into_iter().chain(self.reservoir.choose_multiple(rng, size).map(|kept| &kept.example));
+        let fitting = drawn.take_while(|example| {
+            filled += cost(example);
+            filled - cost(example) < size
+        });
+        fitting.map(|example| self.answers.attach(example.clone(), false)).collect()
+    }
+
     /// New answers may fill the whole window, and replayed ones a quarter of it. Each says whether it is new.
     fn take_answered(&mut self, options: &Options) -> Vec<(Example, bool)> {
         let (size, mut filled) = (options.window_texts, 0);

@@ -71,8 +71,10 @@ impl Reading {
         let margins: Vec<f64> = logits.iter().flat_map(margins_of).collect();
         let (believed, sharpness): (Vec<(usize, Vec<f64>)>, _) = match &exercise.teachers_margins {
             Some(rows) => {
-                let leaning = |row: &[f32]| row.iter().map(|&margin| f64::from(margin) + TEACHER_LEAN).collect();
-                (rows.iter().map(|(index, row)| (*index, leaning(row))).collect(), TEACHER_SHARPNESS)
+                let (lean, sharpness) =
+                    if exercise.is_distilled { (0.0, 1.0) } else { (TEACHER_LEAN, TEACHER_SHARPNESS) };
+                let leaning = |row: &[f32]| row.iter().map(|&margin| f64::from(margin) + lean).collect();
+                (rows.iter().map(|(index, row)| (*index, leaning(row))).collect(), sharpness)
             }
             None => (margins.chunks_exact(types).map(Vec::from).enumerate().collect(), 1.0),
         };
@@ -81,6 +83,7 @@ impl Reading {
         for (index, row) in &believed {
             for (class, margin) in (NO_ENTITY + 1..).zip(row) {
                 let (met, log_odds) = faults.evidence(&marks, exercise.spans[*index], class, exercise.is_trusted);
+                let log_odds = if exercise.is_distilled { 0.0 } else { log_odds };
                 scores.push(sharpness * (margin + log_odds) + DEMAND * met);
                 demands.push(DEMAND * met);
             }
@@ -178,6 +181,21 @@ mod tests {
         let exercise =
             Exercise { teachers_margins: Some(vec![(NEW_YORK, margins)]), ..exercise_of("New York", vec![]) };
         assert_close(&target(&exercise), &[0.0, 0.0, 100.0 / 102.0, 1.0 / 102.0, 0.0, 0.0], 1e-5, "target");
+    }
+
+    #[test]
+    fn a_student_takes_its_teachers_odds_as_they_stand_unless_there_is_an_answer() {
+        let teachers_margins = Some(vec![(NEW_YORK, vec![6_f32.ln(), 0.0]), (YORK, vec![0.0, 0.0])]);
+        for (targets, expected) in
+            [(vec![], [0.6, 0.1, 0.1, 0.1]), (vec![(YORK, answer(Some(2)))], [0.0, 0.0, 0.0, 1.0])]
+        {
+            let exercise = Exercise {
+                teachers_margins: teachers_margins.clone(),
+                is_distilled: true,
+                ..exercise_of("New York", targets)
+            };
+            assert_close(&target(&exercise)[2..], &expected, 1e-5, "target");
+        }
     }
 
     #[test]

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::learner::Progress;
+use super::learner::{Progress, Suspended};
 use super::pool::Pool;
+use super::student::Student;
 use super::{Learner, Setup};
 use crate::durable;
 use crate::model::{Snapshot, WeightSource, WeightsFile};
@@ -16,6 +17,7 @@ const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
 const MOMENTS: &str = "optimiser.safetensors";
 const WEIGHTS_PREFIX: &str = "weights-";
+const STUDENT_PREFIX: &str = "student-";
 
 #[derive(Debug, thiserror::Error)]
 #[error("another trainer is using this model store")]
@@ -28,6 +30,11 @@ pub struct State {
     /// The last imported version that the trainer has started again from.
     pub adopted: Option<String>,
     saved: Option<SavedLearner>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    student: Option<SavedLearner>,
+    /// Texts that the student is to study before it rests.
+    #[serde(default)]
+    pub owed_by_student: usize,
     pub pool: Pool,
 }
 
@@ -61,37 +68,60 @@ impl StateFolder {
     }
 
     pub fn read_learner(&self, state: &State, setup: &Setup) -> Result<Option<Learner>> {
-        let Some(saved) = &state.saved else { return Ok(None) };
-        let folder = self.weights_folder(saved.generation);
-        let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
-        Learner::resume(setup, Snapshot::read(&folder)?.0, &moments, saved.progress.clone()).map(Some)
+        let resume = |(snapshot, moments, progress)| Learner::resume(setup, snapshot, &moments, progress);
+        state.saved.as_ref().map(|saved| self.read_saved(WEIGHTS_PREFIX, saved).and_then(resume)).transpose()
     }
 
-    /// `learner` is given when it has changed since the last write.
-    pub fn write(&self, state: &mut State, learner: Option<&Learner>) -> Result<()> {
-        if let Some(learner) = learner {
-            let generation = state.saved.as_ref().map_or(1, |saved| saved.generation + 1);
-            let (folder, (snapshot, moments, progress)) = (self.weights_folder(generation), learner.suspend()?);
+    pub fn read_student(&self, state: &State, setup: &Setup) -> Result<Option<Student>> {
+        let resume = |(snapshot, moments, progress)| Student::resume(setup, snapshot, &moments, progress);
+        state.student.as_ref().map(|saved| self.read_saved(STUDENT_PREFIX, saved).and_then(resume)).transpose()
+    }
+
+    fn read_saved(&self, prefix: &str, saved: &SavedLearner) -> Result<Suspended> {
+        let folder = self.folder(prefix, saved.generation);
+        let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
+        Ok((Snapshot::read(&folder)?.0, moments, saved.progress.clone()))
+    }
+
+    /// `learner` is given when it has changed since the last write. A `student` comes with whether it has.
+    pub fn write(&self, state: &mut State, learner: Option<&Learner>, student: Option<(&Student, bool)>) -> Result<()> {
+        let generation = 1 + state.saved.iter().chain(&state.student).map(|saved| saved.generation).max().unwrap_or(0);
+        let save = |prefix, (snapshot, moments, progress): Suspended| {
+            let folder = self.folder(prefix, generation);
             snapshot.write(&folder, generation)?;
-            state.saved =
-                Some(SavedLearner { generation, moments_checksum: moments.write(&folder.join(MOMENTS))?, progress });
+            anyhow::Ok(Some(SavedLearner {
+                generation,
+                moments_checksum: moments.write(&folder.join(MOMENTS))?,
+                progress,
+            }))
+        };
+        if let Some(learner) = learner {
+            state.saved = save(WEIGHTS_PREFIX, learner.suspend()?)?;
+        }
+        match student {
+            Some((student, true)) => state.student = save(STUDENT_PREFIX, student.suspend()?)?,
+            Some((_, false)) => {}
+            None => state.student = None,
         }
         durable::write_versioned(&self.path.join(STATE), FORMAT, state)?;
         self.remove_leftovers(state).with_context(|| format!("cannot tidy {}", self.path.display()))
     }
 
-    fn weights_folder(&self, generation: u64) -> PathBuf {
-        self.path.join(format!("{WEIGHTS_PREFIX}{generation}"))
+    fn folder(&self, prefix: &str, generation: u64) -> PathBuf {
+        self.path.join(format!("{prefix}{generation}"))
     }
 
     fn remove_leftovers(&self, state: &State) -> std::io::Result<()> {
-        let in_use = state.saved.as_ref().map(|saved| self.weights_folder(saved.generation));
+        let kinds = [(WEIGHTS_PREFIX, &state.saved), (STUDENT_PREFIX, &state.student)];
+        let in_use = kinds.map(|(prefix, saved)| saved.as_ref().map(|saved| self.folder(prefix, saved.generation)));
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
             if name.starts_with(durable::UNFINISHED_PREFIX) {
                 fs::remove_file(path)?;
-            } else if name.starts_with(WEIGHTS_PREFIX) && Some(&path) != in_use.as_ref() {
+            } else if kinds.iter().any(|(prefix, _)| name.starts_with(prefix))
+                && !in_use.iter().flatten().any(|used| *used == path)
+            {
                 fs::remove_dir_all(path)?;
             }
         }

@@ -1,6 +1,6 @@
 //! Turns a lesson into the passages that a step learns from, and what is known of their spans.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use rand::prelude::*;
@@ -8,10 +8,12 @@ use rand::prelude::*;
 use super::feedback_loss::Observed;
 use super::teacher::Guidance;
 use super::{Lesson, Options, Verdict, augment};
-use crate::model::{Definition, NO_ENTITY, Passage, WordSpan};
+use crate::model::{Contender, Definition, NO_ENTITY, Passage, WordSpan};
 use crate::text::{ByteSpan, Offsets};
 
 const FRAGMENTS_PER_NAME: usize = 2;
+/// A teacher's margin where it has given none.
+pub const UNSCORED: f32 = -30.0;
 
 pub enum Target {
     /// A match of the list, of one of these classes.
@@ -53,6 +55,8 @@ pub struct Exercise {
     pub teachers_margins: Option<Vec<(usize, Vec<f32>)>>,
     /// Its labels are taken as they stand.
     pub is_trusted: bool,
+    /// The teacher's margins are, and it has no labels.
+    pub is_distilled: bool,
     pub used: Vec<UsedSpan>,
 }
 
@@ -73,8 +77,10 @@ impl Draft<'_> {
             UsedSpan { message_id, time_ms: example.time_ms, start: span.start, end: span.end, r#type, source, weight }
         };
         let classes = |types: &[String]| types.iter().filter_map(|name| definition.class_of(name)).collect::<Vec<_>>();
-        let labels: Vec<_> = self.original.standing_labels().zip(self.shown.standing_labels()).collect();
-        let masks = parts.disguises && matches!(self.guidance, Guidance::Teacher(_));
+        let is_distilled = matches!(self.guidance, Guidance::Distilled(_));
+        let labels: Vec<_> =
+            self.original.standing_labels().zip(self.shown.standing_labels()).filter(|_| !is_distilled).collect();
+        let masks = parts.disguises && (definition.shape.is_light() || matches!(self.guidance, Guidance::Teacher(_)));
         let disguises = augment::disguises(self.shown, parts.disguises, masks, rng);
         let passages = definition.split_disguised(self.shown.text(), disguises)?;
 
@@ -98,8 +104,10 @@ impl Draft<'_> {
                     exercise.used.push(used(answer.span, answer.picked(), "feedback", 1.0));
                 }
             }
-            exercise.take_guidance(&self.guidance);
-            exercise.sample_negatives(options.negatives_per_word, rng);
+            exercise.take_guidance(&self.guidance, definition.types.len());
+            if !is_distilled {
+                exercise.sample_negatives(options.negatives_per_word, rng);
+            }
             exercise
         };
         Ok(passages.into_iter().map(exercise).collect())
@@ -109,7 +117,15 @@ impl Draft<'_> {
 impl Exercise {
     pub fn new(passage: Passage) -> Self {
         let spans = passage.spans().collect();
-        Self { passage, spans, targets: Vec::new(), teachers_margins: None, is_trusted: false, used: Vec::new() }
+        Self {
+            passage,
+            spans,
+            targets: Vec::new(),
+            teachers_margins: None,
+            is_trusted: false,
+            is_distilled: false,
+            used: Vec::new(),
+        }
     }
 
     pub fn tokens(&self) -> usize {
@@ -131,17 +147,35 @@ impl Exercise {
         self.index_of(span).map(|index| self.targets.push((index, target()))).is_some()
     }
 
-    fn take_guidance(&mut self, guidance: &Guidance) {
-        self.is_trusted = matches!(guidance, Guidance::TrustLabels);
-        let Guidance::Teacher(contenders) = guidance else { return };
-        let start = self.spans.first().map_or(0, |&span| self.passage.bytes(span).start);
-        let from_here = &contenders[contenders.partition_point(|one| one.span.start < start)..];
-        let rows: Vec<_> =
-            from_here.iter().map_while(|one| Some((self.index_of(one.span)?, one.margins.clone()))).collect();
-        // A label that cuts one of the model's words has no score, and the teacher could not explain it.
-        if self.targets.iter().all(|(index, _)| rows.binary_search_by_key(index, |row| row.0).is_ok()) {
-            self.teachers_margins = Some(rows);
+    fn take_guidance(&mut self, guidance: &Guidance, types: usize) {
+        match guidance {
+            Guidance::Own => {}
+            Guidance::TrustLabels => self.is_trusted = true,
+            Guidance::Teacher(contenders) => {
+                let rows = self.rows_of(contenders);
+                // A label that cuts one of the model's words has no score, and the teacher could not explain it.
+                if self.targets.iter().all(|(index, _)| rows.contains_key(index)) {
+                    self.teachers_margins = Some(rows.into_iter().collect());
+                }
+            }
+            Guidance::Distilled(contenders) => {
+                let mut rows = self.rows_of(contenders);
+                // An answer or a type may have come since the teacher read the text.
+                self.targets.iter().for_each(|(index, _)| _ = rows.entry(*index).or_default());
+                rows.values_mut().for_each(|margins| margins.resize(types, UNSCORED));
+                (self.teachers_margins, self.is_distilled) = (Some(rows.into_iter().collect()), true);
+            }
         }
+    }
+
+    /// The margins of those `contenders` that are this passage's, by the index of their span.
+    fn rows_of(&self, contenders: &[Contender]) -> BTreeMap<usize, Vec<f32>> {
+        let start = |span: Option<&WordSpan>| span.map_or(0, |&span| self.passage.bytes(span).start);
+        let (first, last) = (start(self.spans.first()), start(self.spans.last()));
+        let own = contenders[contenders.partition_point(|one| one.span.start < first)..]
+            .iter()
+            .take_while(|one| one.span.start <= last);
+        own.filter_map(|one| Some((self.index_of(one.span)?, one.margins.clone()))).collect()
     }
 
     /// Few are drawn, so that a name which the list lacks is seldom taught as no entity. That leaves too few inside

@@ -19,6 +19,8 @@ pub enum Guidance {
     /// The same, but its labels are of a type that is too new to doubt them.
     TrustLabels,
     Teacher(Vec<Contender>),
+    /// Another model, whose scores are the target as they stand. Only answers outrank them.
+    Distilled(Vec<Contender>),
 }
 
 pub struct Advice {

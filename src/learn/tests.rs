@@ -2,6 +2,7 @@
 
 mod gpu;
 mod guards;
+mod students;
 
 use std::sync::Arc;
 
@@ -111,17 +112,19 @@ impl World {
 
     /// What the current model alone finds, as `text/TYPE`.
     fn tag(&self, text: &str) -> Result<Vec<String>> {
-        let model = model::load(self.folder.path(), &self.setup.model)?;
-        let scored = model.score(&[Query { text, wanted: &[] }])?.remove(0);
-        let found = model::entities(&scored.spans);
-        Ok(found.iter().map(|(span, index, _)| format!("{}/{}", span.of(text), model.types()[*index])).collect())
+        found_by(&*model::load(self.folder.path(), &self.setup.model)?, text)
     }
+}
+
+fn found_by(model: &model::Model, text: &str) -> Result<Vec<String>> {
+    let found = model::entities(&model.score(&[Query { text, wanted: &[] }])?.remove(0).spans);
+    Ok(found.iter().map(|(span, index, _)| format!("{}/{}", span.of(text), model.types()[*index])).collect())
 }
 
 /// Learns until the trainer rests, and publishes.
 fn settle(trainer: &mut Trainer) -> Result<Option<String>> {
     while trainer.window_due() {
-        trainer.learn_window(&mut |_| true)?;
+        trainer.work(&mut |_| true)?;
     }
     trainer.checkpoint(json!("settled"))
 }
@@ -237,7 +240,7 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
         learner.learn(&lessons, &mut |_| true).map(|_| learner)
     };
     let (learner, folder) = (learn()?, state::StateFolder::lock(world.store().trainer_folder())?);
-    folder.write(&mut state::State::default(), Some(&learner))?;
+    folder.write(&mut state::State::default(), Some(&learner), None)?;
     let resumed = folder.read_learner(&folder.read()?, &world.setup)?.unwrap();
     assert!(everything(&resumed) == everything(&learner));
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");

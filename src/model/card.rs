@@ -37,7 +37,7 @@ pub struct Gate {
     pub agreement: f32,
     pub passed: bool,
     pub reason: Option<String>,
-    /// `"gold"` or `"estimate"`: what the F1 figures are.
+    /// `"gold"`, `"estimate"` or `"teacher"`: what the F1 figures are.
     pub evidence: Option<String>,
     pub texts: Option<usize>,
     pub f1: Option<f32>,

@@ -58,7 +58,12 @@ impl Decoding {
 
     /// The spans that may be entities, and the `wanted` ones.
     pub fn decode(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
-        let Some(types) = contenders.first().map(|first| first.margins.len().max(1)) else { return Vec::new() };
+        self.decode_with_doubt(contenders, wanted).0
+    }
+
+    /// Also gives [`super::Scored::doubt`].
+    pub(super) fn decode_with_doubt(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> (Vec<ScoredSpan>, f32) {
+        let Some(types) = contenders.first().map(|first| first.margins.len().max(1)) else { return (Vec::new(), 0.0) };
         // Without competition, each span has a place of its own.
         let place = |(index, one): (usize, &Contender)| match self.competition {
             true => one.span.start..one.span.end,
@@ -74,7 +79,9 @@ impl Decoding {
             !is_unlikely || wanted.binary_search(&contender.span).is_ok()
         };
         let reported = contenders.iter().zip(chances.chunks_exact(types)).filter(is_reported);
-        reported.map(|(contender, row)| ScoredSpan { span: contender.span, probabilities: self.temper(row) }).collect()
+        let scored =
+            reported.map(|(contender, row)| ScoredSpan { span: contender.span, probabilities: self.temper(row) });
+        (scored.collect(), chances.iter().map(|&chance| chance.min(1.0 - chance).max(0.0)).sum())
     }
 
     /// What the best type gives up goes to the other classes, in proportion.
@@ -113,6 +120,17 @@ mod tests {
         assert_close(&decoded(competing, &[ByteSpan { start: 9, end: 12 }]), &shared, 1e-6, "competing");
         let biased = Decoding { entity_bias: 2_f32.ln(), ..competing };
         assert_close(&decoded(biased, &[]), &[16.0, 4.0, 8.0, 2.0].map(|odds| odds / 31.0), 1e-6, "biased");
+    }
+
+    #[test]
+    fn doubt_is_the_mistakes_to_expect() {
+        let contender = |start, odds: [f32; 2]| Contender {
+            span: ByteSpan { start, end: start + 1 },
+            margins: odds.map(f32::ln).into(),
+        };
+        let (_, doubt) =
+            Decoding::default().decode_with_doubt(&[contender(0, [8.0, 1.0]), contender(2, [0.02, 0.02])], &[]);
+        assert_close(&[doubt], &[0.2 + 0.1 + 0.04 / 1.04], 1e-6, "doubt");
     }
 
     #[test]

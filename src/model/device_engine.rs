@@ -7,8 +7,9 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 use super::decoding::HOPELESS;
-use super::passages::{Numbered, Splitter};
+use super::passages::Numbered;
 use super::shape::Shape;
+use super::splitter::Splitter;
 use super::{Batch, Contender, Contenders, NO_ENTITY, Neighbours, Network, Ops, Query, Weights};
 use crate::cores;
 

@@ -1,25 +1,29 @@
-//! One model as a folder: `card.json`, `tokenizer.json` and `weights.safetensors`.
+//! One model as a folder: `card.json`, `tokenizer.json` and `weights.safetensors`. A student has its teacher within.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::passages::Splitter;
-use super::reuse::Latest;
+use super::reuse::Shared;
 use super::shape::Shape;
 use super::source::WeightsFile;
+use super::splitter::Splitter;
 use super::{Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
 use crate::durable;
 use crate::text::ByteSpan;
 
 /// Format 1 lacks `decoding` and `natural_spelling`, whose defaults are what it meant.
-const FORMAT: u32 = 2;
+const TRANSFORMER_FORMAT: u32 = 2;
+/// Adds the light encoder and `teacher`. A transformer is still written as before, so that older taggers can read it.
+const FORMAT: u32 = 3;
 pub(super) const CARD: &str = "card.json";
+/// The teacher's folder, and the end of its version.
+pub const TEACHER: &str = "teacher";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "weights.safetensors";
 
@@ -30,23 +34,23 @@ pub struct Definition {
     pub shape: Shape,
     pub types: Vec<String>,
     pub decoding: Decoding,
-    tokenizer_json: Arc<str>,
+    /// A light model with no teacher has none.
+    pub(super) tokenizer_json: Option<Arc<str>>,
     pub(super) splitter: Arc<Splitter>,
 }
 
 impl Definition {
-    pub(super) fn new(encoder: String, shape: Shape, types: Vec<String>, tokenizer_json: String) -> Result<Self> {
-        static SPLITTER: Latest<Splitter> = Latest::new();
-        let hash = xxh3_128_with_seed(tokenizer_json.as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
-        let splitter = SPLITTER.get_or_make(hash, || Splitter::new(&tokenizer_json, &shape))?;
-        Ok(Self {
-            encoder,
-            shape,
-            types,
-            decoding: Decoding::default(),
-            tokenizer_json: tokenizer_json.into(),
-            splitter,
-        })
+    pub(super) fn new(
+        encoder: String,
+        shape: Shape,
+        types: Vec<String>,
+        tokenizer_json: Option<Arc<str>>,
+    ) -> Result<Self> {
+        static SPLITTER: Shared<Splitter> = Shared::new();
+        let json = tokenizer_json.as_deref();
+        let hash = xxh3_128_with_seed(json.unwrap_or_default().as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
+        let splitter = SPLITTER.get_or_make(hash, || Splitter::new(json, &shape))?;
+        Ok(Self { encoder, shape, types, decoding: Decoding::default(), tokenizer_json, splitter })
     }
 
     pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
@@ -78,6 +82,9 @@ pub struct CardFile {
     pub card: Card,
     #[serde(default)]
     pub decoding: Decoding,
+    /// The version of the transformer that taught it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teacher: Option<String>,
     shape: Shape,
     weights_checksum: String,
 }
@@ -93,26 +100,28 @@ pub struct Snapshot {
     pub definition: Definition,
     pub weights: Weights,
     pub card: Card,
+    pub teacher: Option<Arc<Snapshot>>,
 }
 
 impl Snapshot {
     /// Fills `folder` and returns the version, which adds part of a checksum to `number` to tell stores apart.
     pub fn write(&self, folder: &Path, number: u64) -> Result<String> {
+        self.write_as(folder, &|checksum| format!("{number:06}-{}", &checksum[..8]))
+    }
+
+    fn write_as(&self, folder: &Path, name: &dyn Fn(&str) -> String) -> Result<String> {
         let Definition { encoder, shape, types, decoding, tokenizer_json, .. } = self.definition.clone();
-        durable::replace(&folder.join(TOKENIZER), |file| Ok(file.write_all(tokenizer_json.as_bytes())?))?;
+        if let Some(json) = tokenizer_json {
+            durable::replace(&folder.join(TOKENIZER), |file| Ok(file.write_all(json.as_bytes())?))?;
+        }
         let weights_checksum = self.weights.write(&folder.join(WEIGHTS))?;
-        let version = format!("{number:06}-{}", &weights_checksum[..8]);
-        let file = CardFile {
-            version,
-            created: Utc::now(),
-            encoder,
-            types,
-            card: self.card.clone(),
-            decoding,
-            shape,
-            weights_checksum,
-        };
-        durable::write_versioned(&folder.join(CARD), FORMAT, &file)?;
+        let (version, format) = (name(&weights_checksum), if shape.is_light() { FORMAT } else { TRANSFORMER_FORMAT });
+        let write_within =
+            |teacher: &Self| teacher.write_as(&folder.join(TEACHER), &|_| format!("{version}/{TEACHER}"));
+        let teacher = self.teacher.as_deref().map(write_within).transpose()?;
+        let (created, card) = (Utc::now(), self.card.clone());
+        let file = CardFile { version, created, encoder, types, card, decoding, teacher, shape, weights_checksum };
+        durable::write_versioned(&folder.join(CARD), format, &file)?;
         Ok(file.version)
     }
 
@@ -134,6 +143,7 @@ pub(super) struct StoredModel {
     pub definition: Definition,
     pub weights: WeightsFile,
     card: Card,
+    teachers_folder: Option<PathBuf>,
 }
 
 impl StoredModel {
@@ -142,17 +152,32 @@ impl StoredModel {
             let file = CardFile::read(folder)?;
             let weights = WeightsFile::open(&folder.join(WEIGHTS), &file.weights_checksum)?;
             file.shape.check(&weights, file.types.len())?;
-            let tokenizer = fs::read_to_string(folder.join(TOKENIZER)).context(TOKENIZER)?;
+            let tokenizer = (file.shape.vocabulary > 0).then(|| fs::read_to_string(folder.join(TOKENIZER)));
+            let tokenizer = tokenizer.transpose().context(TOKENIZER)?.map(Into::into);
+            ensure!(file.teacher.is_none() || file.shape.is_light(), "only a light model can have a teacher");
             file.decoding.check()?;
             Neighbours::read(&weights, &file.shape, file.types.len())?;
             let definition = Definition::new(file.encoder, file.shape, file.types, tokenizer)?;
             let definition = Definition { decoding: file.decoding, ..definition };
-            anyhow::Ok(Self { version: file.version, definition, weights, card: file.card })
+            let teachers_folder = file.teacher.map(|_| folder.join(TEACHER));
+            anyhow::Ok(Self { version: file.version, definition, weights, card: file.card, teachers_folder })
         };
         open().with_context(|| format!("cannot load the model in {}", folder.display()))
     }
 
+    pub fn teacher(&self) -> Result<Option<Self>> {
+        let Some(teacher) = self.teachers_folder.as_deref().map(Self::open).transpose()? else { return Ok(None) };
+        ensure!(!teacher.definition.shape.is_light(), "the teacher of {} is no transformer", self.version);
+        let profile = teacher.weights.check(&teacher.definition.shape.profile_tensors());
+        profile.with_context(|| format!("the teacher of {} cannot be served", self.version))?;
+        Ok(Some(teacher))
+    }
+
     pub fn read(self) -> Result<(Snapshot, String)> {
-        Ok((Snapshot { definition: self.definition, weights: self.weights.whole()?, card: self.card }, self.version))
+        let teacher = self.teacher()?.map(Self::read).transpose()?.map(|(teacher, _)| Arc::new(teacher));
+        Ok((
+            Snapshot { definition: self.definition, weights: self.weights.whole()?, card: self.card, teacher },
+            self.version,
+        ))
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{Ops, gpu};
+use super::{Ops, Shape, gpu};
 use crate::kernels::{ByteTile, Kernels, Products};
 use crate::settings::UsageError;
 
@@ -52,6 +52,11 @@ impl Options {
 
     pub fn on_cpu(&self) -> Self {
         Self { device: DeviceChoice::Cpu, ..self.clone() }
+    }
+
+    /// The light encoder runs on the CPU, where its small steps wait for no device.
+    pub fn suiting(&self, shape: &Shape) -> Self {
+        if shape.is_light() { self.on_cpu() } else { self.clone() }
     }
 
     pub(super) fn tile(&self) -> Result<ByteTile, UsageError> {

@@ -7,8 +7,8 @@ use candle_core::{DType, Device, Tensor};
 use rand::Rng;
 use serde::Deserialize;
 
-use super::shape::Shape;
-use super::{CLASS_LAYERS, Definition, Weights, fetch_encoder};
+use super::shape::{Encoder, Shape, Transformer};
+use super::{CLASS_LAYERS, Definition, LIGHT, Weights, fetch_encoder, light_encoder};
 
 const SPAN_WIDTH: usize = 256;
 /// Few spans are entities, and a model that starts out knowing so has less to unlearn.
@@ -60,37 +60,43 @@ impl Family {
 
 const OUR_PARTS: [&str; 5] = ["mix", "mix_norm", "up", "down", "down_norm"];
 
-/// A model with no types yet, on the encoder that a folder or a hub name gives.
+/// A model with no types yet, on the light encoder or the one that a folder or a hub name gives.
 pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Result<(Definition, Weights)> {
+    if name == LIGHT {
+        return light_encoder(None, max_span_words, rng);
+    }
     let [config, tokenizer, checkpoint] = fetch_encoder(name)?;
     let (family, config) =
         read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
     let mut load = || {
         let mut weights = rename(family, &config, &Weights::read(&checkpoint)?)?;
         let (vocabulary, width) = weights.get("embeddings.words")?.dims2()?;
-        let shape = Shape {
-            vocabulary,
+        let encoder = Encoder::Transformer(Transformer {
             positions: weights.get("embeddings.positions")?.dim(0)?,
             layers: config.num_hidden_layers,
-            width,
             heads: config.num_attention_heads,
             inner_width: weights.get("layers.0.up.weight")?.dim(0)?,
             norm_epsilon: config.layer_norm_eps.unwrap_or(1e-12),
-            span_width: SPAN_WIDTH,
-            max_span_words,
-            natural_spelling: true,
-        };
-        for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("head.")) {
-            // The span's state sums three products, so each starts smaller than a lone layer would.
-            let bound = 0.5 / (dimensions[dimensions.len() - 1] as f32).sqrt();
-            let values = (0..dimensions.iter().product()).map(|_| rng.random_range(-bound..bound)).collect();
-            weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
-        }
-        weights.insert(format!("{}.bias", CLASS_LAYERS[0]), Tensor::new(&[NO_ENTITY_HEAD_START], &Device::Cpu)?);
-        shape.check(&weights, 0)?;
-        anyhow::Ok((Definition::new(name.to_owned(), shape, Vec::new(), fs::read_to_string(&tokenizer)?)?, weights))
+        });
+        let shape =
+            Shape { vocabulary, width, encoder, span_width: SPAN_WIDTH, max_span_words, natural_spelling: true };
+        add_head(&shape, &mut weights, rng)?;
+        let tokenizer = Some(fs::read_to_string(&tokenizer)?.into());
+        anyhow::Ok((Definition::new(name.to_owned(), shape, Vec::new(), tokenizer)?, weights))
     };
     load().with_context(|| format!("cannot use the encoder {name}"))
+}
+
+/// Completes an encoder's `weights` with an untrained span head.
+pub(super) fn add_head(shape: &Shape, weights: &mut Weights, rng: &mut impl Rng) -> Result<()> {
+    for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("head.")) {
+        // The span's state sums three products, so each starts smaller than a lone layer would.
+        let bound = 0.5 / (dimensions[dimensions.len() - 1] as f32).sqrt();
+        let values = (0..dimensions.iter().product()).map(|_| rng.random_range(-bound..bound)).collect();
+        weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
+    }
+    weights.insert(format!("{}.bias", CLASS_LAYERS[0]), Tensor::new(&[NO_ENTITY_HEAD_START], &Device::Cpu)?);
+    shape.check(weights, 0)
 }
 
 fn read_config(json: &[u8]) -> Result<(Family, Config)> {

@@ -31,6 +31,6 @@ pub fn random_model(shape: Shape, types: Vec<String>, rng: &mut impl Rng) -> Res
         let values = (0..dimensions.iter().product()).map(|_| centre + rng.random_range(-spread..spread)).collect();
         weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
     }
-    let definition = Definition::new("random".into(), shape, types, tokenizer.to_string())?;
-    Ok((Snapshot { definition, weights, card: Card::default() }, words))
+    let definition = Definition::new("random".into(), shape, types, Some(tokenizer.to_string().into()))?;
+    Ok((Snapshot { definition, weights, card: Card::default(), teacher: None }, words))
 }

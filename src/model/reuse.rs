@@ -5,23 +5,23 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::Result;
 
-/// The part that was made last, for as long as a model holds it.
-pub struct Latest<T>(Mutex<(u128, Weak<T>)>);
+/// The parts that models still hold. A student and its teacher each have their own.
+pub struct Shared<T>(Mutex<Vec<(u128, Weak<T>)>>);
 
-impl<T> Latest<T> {
+impl<T> Shared<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new((0, Weak::new())))
+        Self(Mutex::new(Vec::new()))
     }
 
     /// `hash` covers all that `make` reads.
     pub fn get_or_make(&self, hash: u128, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (known, part) = latest().clone();
-        if let Some(part) = part.upgrade().filter(|_| known == hash) {
+        let parts = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        parts().retain(|(_, part)| part.strong_count() > 0);
+        if let Some(part) = parts().iter().find(|(known, _)| *known == hash).and_then(|(_, part)| part.upgrade()) {
             return Ok(part);
         }
         let part = Arc::new(make()?);
-        *latest() = (hash, Arc::downgrade(&part));
+        parts().push((hash, Arc::downgrade(&part)));
         Ok(part)
     }
 }
@@ -32,7 +32,7 @@ mod tests {
 
     #[test]
     fn a_part_is_shared_only_under_its_hash_and_while_it_is_held() -> Result<()> {
-        let latest = Latest::new();
+        let latest = Shared::new();
         let first = latest.get_or_make(1, || Ok("first"))?;
         assert!(Arc::ptr_eq(&first, &latest.get_or_make(1, || Ok("again"))?));
         assert_eq!(*latest.get_or_make(2, || Ok("other"))?, "other");

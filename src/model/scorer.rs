@@ -19,6 +19,7 @@ pub trait Scorer: Send + Sync {
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub text: &'a str,
     /// Spans to report however unlikely, sorted. One that is too long or cuts a word has no score.
@@ -31,6 +32,8 @@ pub struct Scored {
     pub spans: Vec<ScoredSpan>,
     /// The encoder's tokens for this text, with the overlap of windows counted once.
     pub tokens: usize,
+    /// How many mistakes the model expects to make on it, before its temperature.
+    pub doubt: f32,
 }
 
 #[derive(Clone, Debug)]

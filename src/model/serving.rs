@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use super::decoding::HOPELESS;
 use super::device_engine::DeviceEngine;
 use super::fast::FastNetwork;
-use super::passages::{Numbered, Splitter};
+use super::passages::Numbered;
+use super::splitter::Splitter;
 use super::{
     Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored, Scorer,
     WeightSource,
@@ -42,7 +43,7 @@ impl Model {
         weights: &dyn WeightSource,
         options: &Options,
     ) -> Result<Self> {
-        let engine = match options.serving_ops()? {
+        let engine = match options.suiting(&definition.shape).serving_ops()? {
             Some(ops) => Engine::Device(Box::new(DeviceEngine::new(&definition.shape, &weights.whole()?, ops)?)),
             None => Engine::Int8(Box::new(FastNetwork::new(&definition.shape, weights, options.tile()?)?)),
         };
@@ -124,9 +125,9 @@ impl Scorer for Model {
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
-        let decode = |(Contenders { spans, tokens }, query): (Contenders, &Query)| Scored {
-            spans: self.decoding.decode(&spans, query.wanted),
-            tokens,
+        let decode = |(Contenders { spans, tokens }, query): (Contenders, &Query)| {
+            let (spans, doubt) = self.decoding.decode_with_doubt(&spans, query.wanted);
+            Scored { spans, tokens, doubt }
         };
         Ok(self.contenders(queries)?.into_par_iter().zip(queries).with_min_len(TEXTS_PER_TASK).map(decode).collect())
     }

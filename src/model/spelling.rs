@@ -14,8 +14,8 @@ pub struct Spelling {
 }
 
 impl Spelling {
-    pub fn new(tokenizer: &Tokenizer, shape: &Shape) -> Self {
-        let vocabulary = tokenizer.get_vocab(false);
+    pub fn new(tokenizer: Option<&Tokenizer>, shape: &Shape) -> Self {
+        let vocabulary = tokenizer.map(|tokenizer| tokenizer.get_vocab(false)).unwrap_or_default();
         let han = vocabulary.keys().filter(|token| token.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c))).count();
         Self { natural: shape.natural_spelling, letter_by_letter: shape.natural_spelling && 2 * han > vocabulary.len() }
     }

@@ -35,7 +35,23 @@ pub struct ModelStore {
 
 /// Loads one version's folder, or a store's current version.
 pub fn load(path: &Path, options: &Options) -> Result<Arc<Model>> {
-    let StoredModel { version, definition, weights, .. } = open_servable(path)?;
+    serve(open_servable(path)?, options)
+}
+
+/// The same, and its teacher if it has one that can be loaded.
+pub fn load_with_teacher(path: &Path, options: &Options) -> Result<(Arc<Model>, Option<Arc<Model>>)> {
+    let stored = open_servable(path)?;
+    let teacher = stored.teacher().and_then(|teacher| teacher.map(|teacher| serve(teacher, options)).transpose());
+    let teacher = teacher.inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
+    Ok((serve(stored, options)?, teacher))
+}
+
+/// All the weights of what [`load`] would serve.
+pub fn read_model(path: &Path) -> Result<Snapshot> {
+    Ok(open_servable(path)?.read()?.0)
+}
+
+fn serve(StoredModel { version, definition, weights, .. }: StoredModel, options: &Options) -> Result<Arc<Model>> {
     Ok(Arc::new(Model::new(version, &definition, &weights, options)?))
 }
 
@@ -125,7 +141,7 @@ impl ModelStore {
     }
 
     pub fn pin(&self, version: &str) -> Result<()> {
-        open_servable(&self.folder(version))?;
+        open_servable(&self.folder(version))?.teacher()?;
         durable::write_versioned(&self.root.join(PIN), PIN_FORMAT, &Pin { version: version.into() })
     }
 

@@ -38,7 +38,7 @@ pub(super) fn snapshot() -> Result<Snapshot> {
     let profile = Network { shape: &definition.shape, weights: &weights, ops: &Ops::fused(Products::F32) }
         .profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
-    Ok(Snapshot { definition, weights, card: Card::default() })
+    Ok(Snapshot { definition, weights, card: Card::default(), teacher: None })
 }
 
 pub(super) fn serve(snapshot: &Snapshot, precision: Precision) -> Result<Model> {
@@ -224,7 +224,7 @@ fn a_damaged_or_later_model_is_refused_with_the_cause() -> Result<()> {
     type Damage = fn(String) -> String;
     let cases: [(&str, Damage, &str); 6] = [
         ("weights.safetensors", |bytes| bytes.chars().take(9000).collect(), "checksum"),
-        ("card.json", |card| card.replace("\"format\": 2", "\"format\": 3"), "format 3"),
+        ("card.json", |card| card.replace("\"format\": 2", "\"format\": 4"), "format 4"),
         ("card.json", |card| card.replace("\"temperature\": 1.0", "\"temperature\": 0"), "temperature"),
         ("card.json", |card| card.replace("\"width\": 32", "\"width\": 64"), "should be"),
         ("card.json", |card| card.replace("\"heads\": 4", "\"heads\": 0"), "do not fit"),

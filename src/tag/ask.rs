@@ -9,7 +9,7 @@ use super::judge::Ranked;
 use crate::records::{Ask, Asked, Policy};
 use crate::text::ByteSpan;
 
-/// The same on a retry, so that a repeated record is the same record.
+/// The same on a retry that meets the same model, so that a repeated record is the same record.
 pub fn seed(result_id: &str, span: ByteSpan, model_version: &str) -> u64 {
     xxh3_64(format!("{result_id} {} {} {model_version}", span.start, span.end).as_bytes())
 }

@@ -30,6 +30,12 @@ impl CachedModel {
         self.scorer.types()
     }
 
+    /// The answers that need no work.
+    pub(super) fn recall(&self, queries: &[Query]) -> Vec<Option<Arc<Scored>>> {
+        let mut cache = self.cache.as_ref().map(lock);
+        queries.iter().map(|query| cache.as_mut()?.get(&Key::of(query))).collect()
+    }
+
     /// One answer for each query, and how many of them the model did not have to work for.
     pub(super) fn score(&self, queries: &[Query]) -> Result<(Vec<Arc<Scored>>, usize)> {
         let Some(cache) = &self.cache else { return Ok((self.score_afresh(queries)?, 0)) };
@@ -147,7 +153,7 @@ mod tests {
             let score = |query: &Query| {
                 let probability = if query.text == "broken" { f32::NAN } else { 0.5 };
                 let spans = query.wanted.iter().map(|&span| ScoredSpan { span, probabilities: vec![probability] });
-                Scored { spans: spans.collect(), tokens: query.text.len() }
+                Scored { spans: spans.collect(), tokens: query.text.len(), doubt: 0.0 }
             };
             Ok(queries.iter().map(score).collect())
         }

@@ -2,12 +2,15 @@
 
 mod ask;
 mod cache;
+mod cascade;
 mod judge;
 mod options;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Instant;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -15,10 +18,12 @@ use rayon::prelude::*;
 
 use crate::cores;
 use crate::kb::{KnowledgeBase, Match};
-use crate::model::{Query, Scorer};
+use crate::model::{self, Query, Scored, Scorer};
 use crate::records::{self, Candidate, Entity, SCHEMA, Source, TagResult};
 use crate::text::{ByteSpan, Offsets, words};
-pub use cache::CachedModel;
+use cache::CachedModel;
+use cascade::Answers;
+pub use cascade::Served;
 use judge::{Finding, Judge};
 pub use options::Options;
 
@@ -44,7 +49,7 @@ pub struct Tagger {
     kb: Arc<KnowledgeBase>,
     options: Options,
     /// Locked only to copy or replace the pointer, never while scoring.
-    model: RwLock<Option<Arc<CachedModel>>>,
+    model: RwLock<Option<Arc<Served>>>,
 }
 
 impl Tagger {
@@ -52,26 +57,44 @@ impl Tagger {
         Self { kb, options, model: RwLock::new(None) }
     }
 
-    /// Takes effect with the next batch. One in progress finishes on the model it began with.
+    /// Serves the model at `path`, in a cascade with its teacher if the settings ask for one.
+    pub fn load_model(&self, path: &Path, options: &model::Options) -> Result<()> {
+        let (model, teacher) = match self.options.cascade {
+            true => model::load_with_teacher(path, options)?,
+            false => (model::load(path, options)?, None),
+        };
+        if self.options.cascade && teacher.is_none() {
+            tracing::warn!("model {} has no teacher to use, so it answers every text itself", model.version());
+        }
+        self.set_models(model, teacher.map(|teacher| teacher as Arc<dyn Scorer>));
+        Ok(())
+    }
+
     pub fn set_model(&self, model: Arc<dyn Scorer>) {
-        let model = Arc::new(CachedModel::new(model, self.options.cache_bytes));
+        self.set_models(model, None);
+    }
+
+    /// Takes effect with the next batch. One in progress finishes on the models it began with.
+    fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
+        let model = Arc::new(Served::new(first, teacher, &self.options));
         let previous = self.model.write().unwrap_or_else(PoisonError::into_inner).replace(model);
         // Freeing the weights takes a while, so it happens after the lock is released.
         drop(previous);
     }
 
-    pub fn model(&self) -> Option<Arc<CachedModel>> {
+    pub fn model(&self) -> Option<Arc<Served>> {
         self.model.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
-        self.tag_by(self.model().as_deref(), inputs)
+        self.tag_by(self.model().as_deref(), inputs, None)
     }
 
-    /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`].
-    pub fn tag_by(&self, model: Option<&CachedModel>, inputs: &[Input]) -> Result<Tagged> {
+    /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`]. A cascade hurries if the inputs
+    /// have been `waiting_since` long ago.
+    pub fn tag_by(&self, model: Option<&Served>, inputs: &[Input], waiting_since: Option<Instant>) -> Result<Tagged> {
         cores::tagging(|| match model {
-            Some(model) => self.tag_with(model, inputs),
+            Some(model) => self.tag_with(model, inputs, waiting_since.map(|since| since + self.options.cascade_lag())),
             None => Ok(self.tag_from_list(inputs)),
         })
     }
@@ -86,23 +109,24 @@ impl Tagger {
         Tagged { results, tokens: words.iter().sum(), repeats: 0 }
     }
 
-    fn tag_with(&self, model: &CachedModel, inputs: &[Input]) -> Result<Tagged> {
+    fn tag_with(&self, model: &Served, inputs: &[Input], deadline: Option<Instant>) -> Result<Tagged> {
         let matches: Vec<Vec<Match>> =
             inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(|input| self.kb.find(&input.text)).collect();
         let wanted: Vec<Vec<ByteSpan>> =
             matches.iter().map(|matches| matches.iter().map(|found| found.span).collect()).collect();
         let queries: Vec<_> =
             inputs.iter().zip(&wanted).map(|(input, wanted)| Query { text: &input.text, wanted }).collect();
-        let (scored, repeats) = model.score(&queries)?;
+        let Answers { scored, repeats } = model.score(&queries, deadline)?;
 
-        let version = model.version();
-        let judge = Judge::new(model.types(), self.kb.types(), self.options.list_weight);
-        let results = (inputs, &matches, &scored)
-            .into_par_iter()
-            .with_min_len(TEXTS_PER_TASK)
-            .map(|(input, matches, scored)| self.result(input, judge.findings(matches, &scored.spans), Some(version)))
-            .collect();
-        Ok(Tagged { results, tokens: scored.iter().map(|text| text.tokens).sum(), repeats })
+        let judge =
+            |model| (Judge::new(CachedModel::types(model), self.kb.types(), self.options.list_weight), model.version());
+        let judges: Vec<_> = model.models().map(judge).collect();
+        let result = |(input, matches, (scored, by)): (_, &Vec<Match>, &(Arc<Scored>, usize))| {
+            let (judge, version) = &judges[*by];
+            self.result(input, judge.findings(matches, &scored.spans), Some(version))
+        };
+        let results = (inputs, &matches, &scored).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
+        Ok(Tagged { results, tokens: scored.iter().map(|(text, _)| text.tokens).sum(), repeats })
     }
 
     fn result(&self, input: &Input, findings: Vec<Finding>, model_version: Option<&str>) -> TagResult {

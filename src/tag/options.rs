@@ -1,5 +1,7 @@
 //! The `[tagger]` section of the settings.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -16,20 +18,53 @@ pub struct Options {
     pub include_text: bool,
     /// Memory for the model's scores of recent texts; 0 for none.
     pub cache_bytes: usize,
+    /// Whether a student passes the texts that it is unsure of to its teacher.
+    pub cascade: bool,
+    /// The mistakes that it must expect in a text to do so.
+    pub cascade_doubt: f32,
+    /// The most that the teacher gets of the recent words.
+    pub cascade_share: f32,
+    /// The teacher gets nothing that would make an input wait longer.
+    pub cascade_lag_seconds: f64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { top_k: 3, explore: 0.1, list_weight: 0.4, include_text: true, cache_bytes: 16 << 20 }
+        Self {
+            top_k: 3,
+            explore: 0.1,
+            list_weight: 0.4,
+            include_text: true,
+            cache_bytes: 16 << 20,
+            cascade: false,
+            cascade_doubt: 0.1,
+            cascade_share: 0.3,
+            cascade_lag_seconds: 2.0,
+        }
     }
 }
 
 impl Options {
+    pub(super) fn cascade_lag(&self) -> Duration {
+        Duration::from_secs_f64(self.cascade_lag_seconds)
+    }
+
     pub fn validate(&self) -> Result<()> {
-        let Self { top_k, explore, list_weight, .. } = self;
+        let Self {
+            top_k,
+            explore,
+            list_weight,
+            cascade_doubt: doubt,
+            cascade_share: share,
+            cascade_lag_seconds: lag,
+            ..
+        } = self;
         ensure!(*top_k > 0, "tagger.top_k must be at least 1");
         ensure!((0.0..=1.0).contains(explore), "tagger.explore must be from 0 to 1, not {explore}");
         ensure!((0.0..=1.0).contains(list_weight), "tagger.list_weight must be from 0 to 1, not {list_weight}");
+        ensure!((0.0..=1e6).contains(doubt), "tagger.cascade_doubt must be from 0 to 1000000, not {doubt}");
+        ensure!((0.0..=1.0).contains(share), "tagger.cascade_share must be from 0 to 1, not {share}");
+        ensure!((0.0..=86_400.0).contains(lag), "tagger.cascade_lag_seconds must be from 0 to 86400, not {lag}");
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+mod cascade;
+
 use std::collections::BTreeMap;
 use std::sync::{Barrier, LazyLock};
 
@@ -37,7 +39,9 @@ impl Scorer for Fake {
                 spans.extend(text.find(phrase).map(|start| (ByteSpan { start, end: start + phrase.len() }, opinion)));
             }
             let spans = spans.into_iter().map(|(span, opinion)| ScoredSpan { span, probabilities: opinion.into() });
-            Scored { spans: spans.collect(), tokens: text.len() }
+            let spans: Vec<_> = spans.collect();
+            let doubt = spans.iter().flat_map(|span| &span.probabilities).map(|p| p.min(1.0 - p)).sum();
+            Scored { spans, tokens: text.len(), doubt }
         };
         Ok(queries.iter().map(score).collect())
     }

@@ -13,6 +13,8 @@ use crate::model::Model;
 pub const STEPS_BEFORE_TEACHING: u64 = 250;
 const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
 
+const LIGHT_TRUSTING_STEPS: u64 = 1000;
+
 impl Learner {
     /// None if the trainer may rest.
     pub(super) fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
@@ -22,7 +24,15 @@ impl Learner {
                 advice if self.options.rest && !advice.is_news => return Ok(Vec::new()),
                 advice => advice.guidance,
             },
-            None => shown.iter().map(|_| Guidance::Own).collect(),
+            None => shown
+                .iter()
+                .map(|one| {
+                    one.teachers_scores.clone().map_or_else(
+                        || if self.trusts_labels() { Guidance::TrustLabels } else { Guidance::Own },
+                        Guidance::Distilled,
+                    )
+                })
+                .collect(),
         };
         let mut exercises = Vec::new();
         for ((original, shown), guidance) in lessons.iter().zip(&shown).zip(guidance) {
@@ -39,6 +49,11 @@ impl Learner {
         Ok(exercises)
     }
 
+    /// An encoder that starts from nothing has no grounds to doubt a label, and would take it for part of any phrase.
+    fn trusts_labels(&self) -> bool {
+        self.is_light() && self.card.steps < crate::knob("TRUST", LIGHT_TRUSTING_STEPS)
+    }
+
     fn teacher(&self) -> Result<Option<Model>> {
         let steps = self.card.steps.saturating_sub(self.progress.first_step);
         let is_replaying = 2 * self.card.texts >= 3 * self.card.new_texts;
@@ -51,6 +66,14 @@ impl Learner {
     /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
     pub fn lean_by(&mut self, entity_bias: f32) {
         self.progress.teachers_bias = entity_bias.max(0.0);
+    }
+
+    /// The coverage that the gate has measured of a thin list, or none.
+    pub fn allow_for(&mut self, thin_coverage: Option<f32>) {
+        if let Some(coverage) = thin_coverage {
+            tracing::info!("the list is thin: it has about {:.0}% of the names that the model finds", 100.0 * coverage);
+        }
+        self.progress.thin_coverage = thin_coverage;
     }
 
     /// The teacher may not have started.

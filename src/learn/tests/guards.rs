@@ -114,7 +114,7 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         let (mut ruined, _) = Snapshot::read(&world.store().folder(&good))?;
         ruined.weights.insert("head.classes.bias", Tensor::new(&bias, &Device::Cpu)?);
         ruined.card.steps += 10;
-        folder.write(&mut folder.read()?, Some(&Learner::starting_from(&world.setup, ruined)?))?;
+        folder.write(&mut folder.read()?, Some(&Learner::starting_from(&world.setup, ruined)?), None)?;
         drop(folder);
 
         let mut trainer = world.open()?;

@@ -8,6 +8,8 @@ use super::pass::{affine, store};
 use super::{Dropout, Network};
 use crate::model::{CLASS_LAYERS, Ops, Weights};
 
+const DROPOUT: f32 = 0.2;
+
 pub struct Classifier<'a> {
     ops: &'a Ops,
     /// The weight and the bias of each of [`CLASS_LAYERS`].
@@ -34,7 +36,7 @@ impl<'a> Classifier<'a> {
 
     pub fn logits(&self, states: &Tensor) -> Result<Tensor> {
         let Some(dropout) = self.dropout else { return self.classify(0, states) };
-        self.classify(0, &(states * self.ops.factors(dropout.span_mask(), states.dims2()?)?)?)
+        self.classify(0, &(states * self.ops.factors(dropout.mask(DROPOUT), states.dims2()?)?)?)
     }
 
     /// The imputation model reads the span states without teaching them.

@@ -41,7 +41,7 @@ impl<O: Operations> Pass<'_, O> {
 
         let of_products = self.linear_backward("head.product", &of_sum, &kept.products)?;
         let through = |name, ends: &[u32], other_ends: &[u32]| {
-            let to_words = |of_spans: &O::Rows| ops.pick_backward(of_spans, ends, batch.starts.len());
+            let to_words = |of_spans: &O::Rows| ops.pick_backward(of_spans, ends, batch.words());
             let as_factor = to_words(&ops.multiply(ops.pick(&kept.words, other_ends)?, &of_products)?)?;
             anyhow::Ok(ops.add(self.linear_backward(name, &to_words(&of_sum)?, &kept.words)?, &as_factor)?)
         };

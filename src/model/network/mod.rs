@@ -5,13 +5,14 @@
 //! sees only the class layers and the losses.
 
 mod classifier;
-mod encoder;
 mod head;
+mod light;
 mod pass;
 #[cfg(test)]
 mod tests;
+mod transformer;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use candle_core::{Tensor, Var};
 
 pub use classifier::Classifier;
@@ -19,7 +20,7 @@ pub use pass::Dropout;
 
 use self::pass::{Pass, Purpose};
 use super::ops::Operations;
-use super::shape::Shape;
+use super::shape::{Encoder, Shape, Transformer};
 use super::{Batch, Ops, Weights};
 
 pub struct Network<'a> {
@@ -53,13 +54,31 @@ impl Network<'_> {
     }
 
     fn spans(&self, batch: &Batch, purpose: &Purpose) -> Result<Tensor> {
-        fn run<O: Operations>(pass: Pass<O>, batch: &Batch) -> Result<Tensor> {
-            let words = pass.encode(batch)?.0;
-            Ok(pass.ops.export(&pass.span_states(words, batch)?.states)?)
-        }
-        match self.ops {
-            Ops::Fused(ops) => run(Pass::new(self, ops, purpose), batch),
-            Ops::Composed(ops) => run(Pass::new(self, ops, purpose), batch),
+        self.run(batch, purpose, |states| Ok((None, states)))
+    }
+
+    /// `then` is given the spans' states. It returns their gradient if there is to be a backward pass, and the result.
+    fn run<T>(
+        &self,
+        batch: &Batch,
+        purpose: &Purpose,
+        then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
+    ) -> Result<T> {
+        match (self.ops, self.shape.encoder) {
+            (Ops::Fused(ops), Encoder::Transformer(sizes)) => {
+                transform(Pass::new(self, ops, purpose), sizes, batch, then)
+            }
+            (Ops::Composed(ops), Encoder::Transformer(sizes)) => {
+                transform(Pass::new(self, ops, purpose), sizes, batch, then)
+            }
+            (Ops::Fused(ops), Encoder::Light { light }) => {
+                let pass = Pass::new(self, ops, purpose);
+                let (words, tape) = pass.encode_lightly(light, batch)?;
+                through_the_head(&pass, words, batch, then, |of_words| {
+                    pass.encode_lightly_backward(of_words, tape, batch)
+                })
+            }
+            (Ops::Composed(_), Encoder::Light { .. }) => bail!("the light encoder runs on the CPU alone"),
         }
     }
 
@@ -78,26 +97,34 @@ impl Network<'_> {
             let loss = loss(&states, &classifier)?;
             let mut found = loss.backward()?;
             let idle = classifier.store_gradients(&found, gradients)?;
-            Ok((found.remove(&states).context("the loss does not depend on the spans")?, (loss, idle)))
+            Ok((Some(found.remove(&states).context("the loss does not depend on the spans")?), (loss, idle)))
         };
-        let (loss, idle) = match self.ops {
-            Ops::Fused(ops) => forward_and_backward(Pass::new(self, ops, &purpose), batch, gradient_of)?,
-            Ops::Composed(ops) => forward_and_backward(Pass::new(self, ops, &purpose), batch, gradient_of)?,
-        };
+        let (loss, idle) = self.run(batch, &purpose, gradient_of)?;
         Ok(Learned { loss: loss.to_scalar()?, idle })
     }
 }
 
-/// `gradient_of` turns the spans' states into their gradient, and into something to return.
-fn forward_and_backward<O: Operations, T>(
+fn transform<O: Operations, T>(
     pass: Pass<O>,
+    sizes: Transformer,
     batch: &Batch,
-    gradient_of: impl FnOnce(Tensor) -> Result<(Tensor, T)>,
+    then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
 ) -> Result<T> {
-    let (words, encoder) = pass.encode(batch)?;
+    let (words, tape) = pass.encode(sizes, batch)?;
+    through_the_head(&pass, words, batch, then, |of_words| pass.encode_backward(of_words, tape, batch))
+}
+
+fn through_the_head<O: Operations, T>(
+    pass: &Pass<O>,
+    words: O::Rows,
+    batch: &Batch,
+    then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
+    encoder_backward: impl FnOnce(O::Rows) -> Result<()>,
+) -> Result<T> {
     let head = pass.span_states(words, batch)?;
-    let (of_states, outcome) = gradient_of(pass.ops.export(&head.states)?)?;
-    let of_words = pass.span_states_backward(pass.ops.import(&of_states)?, head, batch)?;
-    pass.encode_backward(of_words, encoder, batch)?;
+    let (of_states, outcome) = then(pass.ops.export(&head.states)?)?;
+    if let Some(of_states) = of_states {
+        encoder_backward(pass.span_states_backward(pass.ops.import(&of_states)?, head, batch)?)?;
+    }
     Ok(outcome)
 }

@@ -11,27 +11,19 @@ use super::Network;
 use crate::cores;
 use crate::kernels::dropout::Mask;
 use crate::model::Weights;
-use crate::model::ops::{AddNorm, Affine, Operations};
+use crate::model::ops::{Affine, Operations};
 use crate::model::shape::Shape;
 
-/// The shares of values that are dropped, and the source of their masks.
-pub struct Dropout {
-    encoder: f32,
-    span: f32,
-    rng: RefCell<SmallRng>,
-}
+/// The source of the masks that drop values.
+pub struct Dropout(RefCell<SmallRng>);
 
 impl Dropout {
     pub fn new(seed: u64) -> Self {
-        Self { encoder: 0.1, span: 0.2, rng: RefCell::new(SmallRng::seed_from_u64(seed)) }
+        Self(RefCell::new(SmallRng::seed_from_u64(seed)))
     }
 
-    fn encoder_mask(&self) -> Mask {
-        Mask::draw(self.encoder, &mut self.rng.borrow_mut())
-    }
-
-    pub(super) fn span_mask(&self) -> Mask {
-        Mask::draw(self.span, &mut self.rng.borrow_mut())
+    pub(super) fn mask(&self, share: f32) -> Mask {
+        Mask::draw(share, &mut self.0.borrow_mut())
     }
 }
 
@@ -75,13 +67,10 @@ impl<'a, O: Operations> Pass<'a, O> {
         matches!(self.purpose, Purpose::Learning { gradients, .. } if affine(gradients, layer).is_ok())
     }
 
-    pub fn mask(&self) -> Option<Mask> {
+    /// None unless the pass learns.
+    pub fn mask_of(&self, share: f32) -> Option<Mask> {
         let Purpose::Learning { dropout, .. } = self.purpose else { return None };
-        Some(dropout.encoder_mask())
-    }
-
-    pub fn add_norm(&self, name: &str, mask: Option<Mask>) -> Result<AddNorm<'a>> {
-        Ok(AddNorm { mask, norm: affine(self.weights, name)?, epsilon: self.shape.norm_epsilon })
+        Some(dropout.mask(share))
     }
 
     pub fn linear(&self, name: &str, x: &O::Rows) -> Result<O::Rows> {

@@ -44,13 +44,14 @@ fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f
         };
         expected.extend(states.flatten_all()?.to_vec1::<f32>()?);
     }
+    let Encoder::Transformer(sizes) = definition.shape.encoder else { bail!("{name} is no transformer") };
     // Every token is taken for a word, so that each one's state is compared.
     batch.starts = (0..batch.tokens.len() as u32).collect();
     for (ops, tolerance) in [(fused(), tolerance), (stand_in(false, usize::MAX), tolerance), (half(), 0.05)] {
         let network = Network { shape: &definition.shape, weights: &place(&weights, &ops)?, ops: &ops };
         let states = match &ops {
-            Ops::Fused(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(&batch)?.0)?,
-            Ops::Composed(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(&batch)?.0)?,
+            Ops::Fused(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?,
+            Ops::Composed(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?,
         };
         assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
     }
@@ -77,7 +78,7 @@ fn published_encoders_agree_with_candle_transformers() -> Result<()> {
 fn learn(model: &Snapshot, ops: &Ops, lowest: usize) -> Result<(Learned, Weights)> {
     let (shape, mut gradients) = (&model.definition.shape, Weights::default());
     for (name, dimensions) in shape.tensors(2) {
-        if name.starts_with("head.") || (lowest..shape.layers).any(|n| name.starts_with(&format!("layers.{n}."))) {
+        if name.starts_with("head.") || (lowest..shape.layers()).any(|n| name.starts_with(&format!("layers.{n}."))) {
             // Whatever is not overwritten will show.
             gradients
                 .insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?.to_dtype(ops.dtype())?);

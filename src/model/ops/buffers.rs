@@ -1,6 +1,6 @@
 //! Matrices whose memory is used again. Fresh memory costs a page fault and a clearing for every page.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::kernels::Matrix;
@@ -39,6 +39,10 @@ impl Pool {
 }
 
 impl Buffer {
+    pub fn rows_in(&self, rows: &Range<usize>) -> &[f32] {
+        &self[rows.start * self.width..rows.end * self.width]
+    }
+
     pub fn matrix(&self) -> Matrix<'_> {
         Matrix::new(self, self.width)
     }

@@ -27,6 +27,11 @@ impl Fused {
         Self { products, pool: Pool::default() }
     }
 
+    /// It holds whatever its last user left.
+    pub fn matrix(&self, rows: usize, width: usize) -> Buffer {
+        self.pool.take(rows, width)
+    }
+
     fn rows_at(&self, values: &[f32], width: usize, indices: &[u32]) -> Buffer {
         let mut out = self.pool.take(indices.len(), width);
         let rows = out.par_chunks_mut(width).zip(indices).with_min_len(BAND);
@@ -50,10 +55,6 @@ impl Fused {
         });
         out
     }
-}
-
-fn rows<'a>(x: &'a Buffer, rows: &Range<usize>) -> &'a [f32] {
-    &x[rows.start * x.width..rows.end * x.width]
 }
 
 /// Changes `x` band by band, given the same band of `other`.
@@ -223,11 +224,12 @@ impl Operations for Fused {
     }
 
     fn attention(&self, qkv: Buffer, (all, heads): &Self::Sequences) -> Result<(Buffer, Buffer)> {
-        let attend = |tokens: &_, out: &mut _| heads.forward(rows(&qkv, tokens), out, &mut Default::default());
+        let attend = |tokens: &_, out: &mut _| heads.forward(qkv.rows_in(tokens), out, &mut Default::default());
         Ok((self.by_sequence(all, heads.width, attend), qkv))
     }
 
     fn attention_backward(&self, above: &Buffer, qkv: Buffer, (all, heads): &Self::Sequences) -> Result<Buffer> {
-        Ok(self.by_sequence(all, qkv.width, |tokens, out| heads.backward(rows(&qkv, tokens), rows(above, tokens), out)))
+        Ok(self
+            .by_sequence(all, qkv.width, |tokens, out| heads.backward(qkv.rows_in(tokens), above.rows_in(tokens), out)))
     }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use candle_core::{DType, Device, Result, Tensor};
 
+pub use buffers::Buffer;
 pub use composed::Composed;
 pub use fused::Fused;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::stream::kafka::{Outgoing, Partition, Record};
 
@@ -23,7 +23,8 @@ pub struct Desk {
 
 #[derive(Default)]
 struct Trays {
-    waiting: VecDeque<Record>,
+    /// Each with the earliest time at which it may have arrived.
+    waiting: VecDeque<(Record, Instant)>,
     waiting_bytes: usize,
     /// Of the latest plan.
     full_batch_bytes: usize,
@@ -45,7 +46,11 @@ struct Begun {
 }
 
 /// Holds a batch's place in the order.
-pub struct Ticket(usize);
+pub struct Ticket {
+    number: usize,
+    /// Of its first record.
+    pub waiting_since: Instant,
+}
 
 impl Trays {
     fn has_batch(&self) -> bool {
@@ -78,11 +83,11 @@ impl Desk {
         trays.is_busy() || !trays.tagged.is_empty()
     }
 
-    pub fn add(&self, records: Vec<Record>) {
+    pub fn add(&self, records: Vec<Record>, waiting_since: Instant) {
         if !records.is_empty() {
             let mut trays = self.trays();
             trays.waiting_bytes += records.iter().map(Record::size).sum::<usize>();
-            trays.waiting.extend(records);
+            trays.waiting.extend(records.into_iter().map(|record| (record, waiting_since)));
             self.changed.notify_all();
         }
     }
@@ -90,8 +95,8 @@ impl Desk {
     /// Drops all work on these partitions, also that which is being tagged.
     pub fn revoke(&self, partitions: &[Partition]) {
         let mut trays = self.trays();
-        trays.waiting.retain(|record| !partitions.contains(&record.partition));
-        trays.waiting_bytes = trays.waiting.iter().map(Record::size).sum();
+        trays.waiting.retain(|(record, _)| !partitions.contains(&record.partition));
+        trays.waiting_bytes = trays.waiting.iter().map(|(record, _)| record.size()).sum();
         trays.tagged.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
         trays.tagged_bytes = trays.tagged.iter().map(Outgoing::size).sum();
         trays.begun.iter_mut().for_each(|batch| batch.revoked.extend_from_slice(partitions));
@@ -125,20 +130,21 @@ impl Desk {
         let (full, purpose) = plan();
         let limit = if trays.waiting_bytes >= full { full } else { full.div_ceil(SHORT_BATCH_DIVISOR) };
         trays.full_batch_bytes = full;
+        let waiting_since = trays.waiting.front().map_or_else(Instant::now, |(_, since)| *since);
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < limit
-            && let Some(record) = trays.waiting.pop_front()
+            && let Some((record, _)) = trays.waiting.pop_front()
         {
             bytes += record.size();
             batch.push(record);
         }
         trays.waiting_bytes -= bytes;
-        let ticket = Ticket(trays.first_begun + trays.begun.len());
+        let ticket = Ticket { number: trays.first_begun + trays.begun.len(), waiting_since };
         trays.begun.push_back(Begun::default());
         Some((ticket, batch, purpose))
     }
 
-    pub fn hand_back(&self, Ticket(number): Ticket, batch: Vec<Outgoing>) {
+    pub fn hand_back(&self, Ticket { number, .. }: Ticket, batch: Vec<Outgoing>) {
         let bytes = batch.iter().map(Outgoing::size).sum();
         let trays = &mut *self.trays();
         let begun = &mut trays.begun[number - trays.first_begun];
@@ -184,11 +190,11 @@ mod tests {
     #[test]
     fn a_partition_that_leaves_and_comes_back_keeps_none_of_its_work() {
         let desk = Desk::default();
-        desk.add(records(&[(0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2)]));
+        desk.add(records(&[(0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2)]), Instant::now());
         take(&desk, 2, 0)();
         let hand_back = take(&desk, 2, 0);
         desk.revoke(&[partition(0)]);
-        desk.add(records(&[(0, 0)]));
+        desk.add(records(&[(0, 0)]), Instant::now());
         hand_back();
         take(&desk, 2, 0)();
         assert_eq!(collect(&desk), [(1, 0), (1, 1), (1, 2), (0, 0)]);
@@ -198,7 +204,7 @@ mod tests {
     #[test]
     fn only_a_backlog_gives_a_full_batch_and_few_of_those_may_wait() {
         let (desk, full) = (Desk::default(), 2 * SHORT_BATCH_DIVISOR);
-        desk.add(records(&vec![(0, 0); full + 9]));
+        desk.add(records(&vec![(0, 0); full + 9]), Instant::now());
         for expected in [full, 2] {
             take(&desk, full, 0)();
             assert_eq!(collect(&desk).len(), expected);
@@ -209,7 +215,7 @@ mod tests {
     #[test]
     fn tagging_rests_until_a_full_tray_is_collected() {
         let desk = Desk::default();
-        desk.add(records(&[(0, 0), (0, 1)]));
+        desk.add(records(&[(0, 0), (0, 1)]), Instant::now());
         take(&desk, 1, TAGGED_BYTES)();
         assert!(!desk.trays().has_batch());
         assert_eq!(collect(&desk), [(0, 0)]);
@@ -219,7 +225,7 @@ mod tests {
     #[test]
     fn a_batch_that_overtakes_keeps_its_place_and_counts_against_the_bound() {
         let desk = Desk::default();
-        desk.add(records(&[(0, 0), (0, 1), (1, 0), (0, 2)]));
+        desk.add(records(&[(0, 0), (0, 1), (1, 0), (0, 2)]), Instant::now());
         let hand_back = take(&desk, 1, 0);
         take(&desk, 2, TAGGED_BYTES)();
         assert!(collect(&desk).is_empty() && !desk.trays().has_batch());
@@ -232,7 +238,7 @@ mod tests {
     #[test]
     fn closing_lets_the_batch_in_hand_finish_and_begins_no_other() {
         let desk = Desk::default();
-        desk.add(records(&[(0, 0), (0, 1)]));
+        desk.add(records(&[(0, 0), (0, 1)]), Instant::now());
         let hand_back = take(&desk, 1, 0);
         desk.close();
         assert!(desk.has_work());

@@ -60,6 +60,7 @@ fn session(duty: &Duty, tagger: &Arc<Tagger>) -> Result<()> {
         worker: Worker::start(tagger.clone(), duty.settings.clone())?,
         tagged: Vec::new(),
         polled: Instant::now(),
+        caught_up: Instant::now(),
     };
     while !duty.stopping() {
         session.step()?;
@@ -90,6 +91,8 @@ struct Session<'a> {
     /// Collected from the desk, and not yet committed.
     tagged: Vec<Outgoing>,
     polled: Instant,
+    /// When there was last nothing to read. It bounds a record's wait, which a producer's timestamp need not.
+    caught_up: Instant,
 }
 
 impl Session<'_> {
@@ -144,8 +147,11 @@ impl Session<'_> {
                 Event::End(_) => {}
             }
         }
-        self.worker.desk.add(records);
+        self.worker.desk.add(records, self.caught_up);
         self.polled = Instant::now();
+        if bytes < room {
+            self.caught_up = self.polled;
+        }
         Ok(())
     }
 

@@ -88,8 +88,8 @@ impl Watcher {
     }
 
     fn serve(&mut self, version: String) -> Result<()> {
-        let model = self.store.load(&version, &self.duty.settings.model);
-        self.tagger.set_model(model.with_context(|| format!("cannot load model {version}"))?);
+        let loaded = self.tagger.load_model(&self.store.folder(&version), &self.duty.settings.model);
+        loaded.with_context(|| format!("cannot load model {version}"))?;
         info!("tagging with model {version}");
         self.serving = Some(version);
         Ok(())

@@ -17,7 +17,7 @@ use crate::records::TagResult;
 use crate::settings::{self, Settings};
 use crate::stream::kafka::{Outgoing, Record, Rejection};
 use crate::stream::spawn;
-use crate::tag::{CachedModel, Input, Tagger};
+use crate::tag::{Input, Served, Tagger};
 
 /// Batches in hand at once. The second takes the cores that the first leaves idle, so a short text need not wait
 /// for a long one to finish before it starts.
@@ -57,10 +57,12 @@ fn work(desk: &Desk, tagger: &Tagger, settings: &settings::Input) -> Result<()> 
     let mut pace = Pace::new();
     while let Some((ticket, batch, model)) = desk.take_batch(|| {
         let model = tagger.model();
-        (pace.batch_bytes(model.as_deref().map(CachedModel::version)), model)
+        (pace.batch_bytes(model.as_deref().map(Served::version)), model)
     }) {
+        let waiting_since = Some(ticket.waiting_since);
         let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
-        let (outgoing, worked) = cores::tagging(|| tag_batch(tagger, model.as_deref(), settings, batch))?;
+        let (outgoing, worked) =
+            cores::tagging(|| tag_batch(tagger, model.as_deref(), settings, batch, waiting_since))?;
         pace.note(bytes * worked / count, began.elapsed());
         desk.hand_back(ticket, outgoing);
     }
@@ -70,15 +72,16 @@ fn work(desk: &Desk, tagger: &Tagger, settings: &settings::Input) -> Result<()> 
 /// What to write for each record, and how many of them were neither dead letters nor repeats.
 fn tag_batch(
     tagger: &Tagger,
-    model: Option<&CachedModel>,
+    model: Option<&Served>,
     settings: &settings::Input,
     records: Vec<Record>,
+    waiting_since: Option<Instant>,
 ) -> Result<(Vec<Outgoing>, usize)> {
     let decoded: Vec<_> =
         records.par_iter().with_min_len(RECORDS_PER_TASK).map(|record| decode(record, settings)).collect();
     let mut inputs = Vec::with_capacity(records.len());
     let accepted: Vec<_> = decoded.into_iter().map(|decoded| decoded.map(|input| inputs.push(input))).collect();
-    let (results, worked) = tag_each(tagger, model, &inputs)?;
+    let (results, worked) = tag_each(tagger, model, &inputs, waiting_since)?;
     let written = results.into_par_iter().with_min_len(RECORDS_PER_TASK).map(|result| result.map(|r| to_json(&r)));
     let mut written = written.collect::<Vec<_>>().into_iter();
     let outgoing = records.into_iter().zip(accepted).map(|(record, accepted)| {
@@ -99,11 +102,12 @@ fn to_json(result: &TagResult) -> serde_json::Result<Vec<u8>> {
 /// A text that makes the tagger fail would do so after every restart, so it is singled out and turned away.
 fn tag_each(
     tagger: &Tagger,
-    model: Option<&CachedModel>,
+    model: Option<&Served>,
     inputs: &[Input],
+    waiting_since: Option<Instant>,
 ) -> Result<(Vec<Result<TagResult, Rejection>>, usize)> {
     let tag = |inputs: &[Input]| {
-        catch_unwind(AssertUnwindSafe(|| tagger.tag_by(model, inputs)))
+        catch_unwind(AssertUnwindSafe(|| tagger.tag_by(model, inputs, waiting_since)))
             .unwrap_or_else(|_| Err(anyhow!("the tagger panicked")))
     };
     if let Ok(tagged) = tag(inputs) {
@@ -148,7 +152,7 @@ mod tests {
         tagger.set_model(Arc::new(model));
         let input =
             |text: &&str| Input { source: Default::default(), time: Default::default(), text: text.to_string() };
-        Ok(tag_each(&tagger, tagger.model().as_deref(), &texts.iter().map(input).collect::<Vec<_>>())?.0)
+        Ok(tag_each(&tagger, tagger.model().as_deref(), &texts.iter().map(input).collect::<Vec<_>>(), None)?.0)
     }
 
     #[test]

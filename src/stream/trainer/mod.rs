@@ -226,7 +226,7 @@ impl Session<'_> {
 
     fn learn(&mut self) -> Result<()> {
         let began = Instant::now();
-        let report = self.trainer.learn_window(&mut |_| !self.duty.stopping())?;
+        let report = self.trainer.work(&mut |_| !self.duty.stopping())?;
         let WindowReport { id, texts, loss, spans, .. } = &report;
         if *texts == 0 {
             debug!("the window brings nothing new");

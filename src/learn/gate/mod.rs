@@ -1,5 +1,7 @@
 //! Decides whether a candidate is served: by a gold file where there is one, and by estimates where not.
 
+mod student;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -80,53 +82,72 @@ impl Gate {
         let ours = uncalibrated(&probe, &model, &read);
         let theirs = rival.map(|rival| figures_of(&probe, &rival.model)).transpose()?;
 
-        let Comparison { decoding, f1, rival_f1, texts, calibration_error } = match &self.gold {
-            Some(exam) => self.by_gold(exam, &model, rival)?,
+        let agreement = 100.0 * ours.agreement();
+        // A collapse shows in the gold file's F1, or else in the agreement.
+        let (comparison, allowance, fall) = match &self.gold {
+            Some(exam) => {
+                let comparison = self.by_gold(exam, &model, rival)?;
+                let fall = rival.map(|_| (comparison.rival_f1, comparison.f1));
+                (comparison, 0.0, fall)
+            }
             None => {
                 let decoding = match self.options.parts().calibration && is_held_out {
                     true => calibration::from_labels(&model, &probe, &read, self.options.list_coverage)?,
                     false => model.decoding,
                 };
-                Comparison::by_estimate(decoding, &ours, theirs.as_ref(), read.len())
+                let allowance = WORTH_OF_AN_ANSWER * further_answers(learner, &model, rival)? as f32;
+                let fall = theirs.as_ref().map(|theirs| (100.0 * theirs.agreement(), agreement + allowance));
+                (Comparison::by_estimate(decoding, &ours, theirs.as_ref(), read.len()), allowance, fall)
             }
         };
-        let (agreement, answers) = (100.0 * ours.agreement(), further_answers(learner, &model, rival)?);
-        let allowance = if self.gold.is_some() { 0.0 } else { WORTH_OF_AN_ANSWER * answers as f32 };
-        let (now, before) = match &theirs {
-            Some(_) if self.gold.is_some() => (f1, rival_f1),
-            Some(theirs) => (agreement + allowance, 100.0 * theirs.agreement()),
-            None => (0.0, 0.0),
-        };
-        if before >= LEAST_TO_COLLAPSE && now < COLLAPSE * before {
+        if let Some((before, now)) =
+            fall.filter(|&(before, now)| before >= LEAST_TO_COLLAPSE && now < COLLAPSE * before)
+        {
             return Ok(Outcome::Collapsed(format!("it has fallen from {before:.1} to {now:.1} F1")));
         }
 
-        let evidence = if self.gold.is_some() { "gold" } else { "estimate" };
+        let figures = model::Gate {
+            agreement,
+            unseen_recall: Some(100.0 * ours.unseen_recall()),
+            discoveries: Some(100.0 * ours.discoveries_per_label()),
+            ..model::Gate::default()
+        };
+        let settled = theirs.filter(|_| rival.is_some_and(|rival| rival.card.steps >= STEPS_BEFORE_TEACHING));
+        let has_leapt = settled
+            .is_some_and(|theirs| ours.discoveries_per_label() > MOST_GROWTH * theirs.discoveries_per_label() + 1.0);
+        let verdict = self.verdict(&comparison, figures, allowance, has_leapt, rival);
+        tracing::info!("step {}: {verdict}", snapshot.card.steps);
+        (snapshot.card.gate, snapshot.definition.decoding) = (Some(verdict), comparison.decoding);
+        learner.lean_by(comparison.decoding.entity_bias);
+        learner.allow_for(ours.thin_coverage().filter(|_| is_held_out && self.options.parts().calibration));
+        Ok(Outcome::Judged(Box::new(snapshot)))
+    }
+
+    /// Completes `figures`. The candidate is excused `allowance` points of F1.
+    fn verdict(
+        &self,
+        comparison: &Comparison,
+        figures: model::Gate,
+        allowance: f32,
+        has_leapt: bool,
+        rival: Option<&Rival>,
+    ) -> model::Gate {
+        let &Comparison { evidence, f1, rival_f1, texts, calibration_error, .. } = comparison;
         // More can only have come from a laxer gate, and would shut this one for good.
         let inherited = rival.map_or(0.0, |rival| rival.behind_best(evidence).min(self.options.gate_tolerance));
         let behind = rival_f1 - f1 - allowance + inherited;
-        let mut verdict = model::Gate {
-            agreement,
+        let figures = model::Gate {
             evidence: Some(evidence.into()),
             texts: Some(texts),
             f1: Some(f1),
             rival: Some(rival.map_or("list", |rival| rival.model.version()).into()),
             rival_f1: Some(rival_f1),
             behind_best: Some(behind.max(0.0)),
-            unseen_recall: Some(100.0 * ours.unseen_recall()),
-            discoveries: Some(100.0 * ours.discoveries_per_label()),
             calibration_error,
-            ..model::Gate::default()
+            ..figures
         };
-        let settled = theirs.filter(|_| rival.is_some_and(|rival| rival.card.steps >= STEPS_BEFORE_TEACHING));
-        let has_leapt = settled
-            .is_some_and(|theirs| ours.discoveries_per_label() > MOST_GROWTH * theirs.discoveries_per_label() + 1.0);
-        let (passed, reason) = self.decide(&verdict, has_leapt, behind, rival.is_some());
-        (verdict.passed, verdict.reason) = (passed, Some(reason.into()));
-        tracing::info!("step {}: {verdict}", snapshot.card.steps);
-        (snapshot.card.gate, snapshot.definition.decoding) = (Some(verdict), decoding);
-        learner.lean_by(decoding.entity_bias);
-        Ok(Outcome::Judged(Box::new(snapshot)))
+        let (passed, reason) = self.decide(&figures, has_leapt, behind, rival.is_some());
+        model::Gate { passed, reason: Some(reason.into()), ..figures }
     }
 
     fn by_gold(&self, exam: &Exam, model: &Arc<Model>, rival: Option<&Rival>) -> Result<Comparison> {
@@ -137,6 +158,7 @@ impl Gate {
         let theirs = exam.sit(rival.map(|rival| rival.model.clone() as Arc<dyn Scorer>))?.0;
         let (f1, rival_f1) = (ours.overall.f1 as f32, theirs.overall.f1 as f32);
         Ok(Comparison {
+            evidence: "gold",
             decoding,
             f1,
             rival_f1,
@@ -166,6 +188,7 @@ impl Gate {
 
 /// How a candidate is to be decoded, and its F1 from 0 to 100 beside that of its rival or of the list.
 struct Comparison {
+    evidence: &'static str,
     decoding: Decoding,
     f1: f32,
     rival_f1: f32,
@@ -178,7 +201,14 @@ impl Comparison {
         // Names that either model finds exist for both, so that forgetting them is a loss.
         let unlisted = ours.unlisted().max(theirs.map_or(0.0, Figures::unlisted));
         let rival_f1 = theirs.map_or(ours.f1_of_the_list(unlisted), |theirs| theirs.f1(unlisted));
-        Self { decoding, f1: 100.0 * ours.f1(unlisted), rival_f1: 100.0 * rival_f1, texts, calibration_error: None }
+        Self {
+            evidence: "estimate",
+            decoding,
+            f1: 100.0 * ours.f1(unlisted),
+            rival_f1: 100.0 * rival_f1,
+            texts,
+            calibration_error: None,
+        }
     }
 }
 

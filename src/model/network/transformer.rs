@@ -1,11 +1,15 @@
-//! The encoder, forward and backward.
+//! A transformer, forward and backward.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::pass::{Pass, affine};
+use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;
 use crate::model::Batch;
-use crate::model::ops::Operations;
+use crate::model::ops::{AddNorm, Operations};
+use crate::model::shape::{Encoder, Transformer};
+
+const DROPOUT: f32 = 0.1;
 
 /// What the backward pass needs of the layers that learn, which are the top ones.
 pub struct Tape<O: Operations> {
@@ -31,19 +35,27 @@ struct Added<O: Operations> {
     mask: Option<Mask>,
 }
 
-impl<O: Operations> Pass<'_, O> {
+impl<'a, O: Operations> Pass<'a, O> {
+    fn add_norm(&self, name: &str, mask: Option<Mask>) -> Result<AddNorm<'a>> {
+        let Encoder::Transformer(sizes) = self.shape.encoder else { bail!("only a transformer has layer norms") };
+        Ok(AddNorm { mask, norm: affine(self.weights, name)?, epsilon: sizes.norm_epsilon })
+    }
+
     /// A state for each word, which is that of its first token.
-    pub fn encode(&self, batch: &Batch) -> Result<(O::Rows, Tape<O>)> {
+    pub fn encode(&self, sizes: Transformer, batch: &Batch) -> Result<(O::Rows, Tape<O>)> {
         let ops = self.ops;
-        let mut tape = Tape { sequences: ops.sequences(&batch.sequences, self.shape.heads())?, layers: Vec::new() };
+        let mut tape = Tape {
+            sequences: ops.sequences(&batch.sequences, Heads { count: sizes.heads, width: self.shape.width })?,
+            layers: Vec::new(),
+        };
         let positions: Vec<u32> = batch.sequences.iter().flat_map(|tokens| 0..tokens.len() as u32).collect();
         let [_, embedded] = ops.add_norm(
             ops.look_up(self.weights.get("embeddings.words")?, &batch.tokens)?,
             &ops.look_up(self.weights.get("embeddings.positions")?, &positions)?,
             self.add_norm("embeddings.norm", None)?,
         )?;
-        let mut x = ops.dropout(embedded, self.mask())?;
-        for number in 0..self.shape.layers {
+        let mut x = ops.dropout(embedded, self.mask_of(DROPOUT))?;
+        for number in 0..sizes.layers {
             let (output, layer) = self.layer(number, x, &tape.sequences, batch)?;
             tape.layers.extend(self.learns(&format!("layers.{number}.qkv")).then_some(layer));
             x = output;
@@ -65,13 +77,13 @@ impl<O: Operations> Pass<'_, O> {
 
     /// After the top layer's attention, only the words' first tokens matter.
     fn is_top(&self, number: usize) -> bool {
-        number + 1 == self.shape.layers
+        number + 1 == self.shape.layers()
     }
 
     fn layer(&self, number: usize, input: O::Rows, all: &O::Sequences, batch: &Batch) -> Result<(O::Rows, Layer<O>)> {
         let (ops, name) = (self.ops, |part: &str| format!("layers.{number}.{part}"));
         let add_norm = |part, update, residual: &O::Rows| {
-            let mask = self.mask();
+            let mask = self.mask_of(DROPOUT);
             let [sum, normed] = ops.add_norm(update, residual, self.add_norm(&name(part), mask)?)?;
             anyhow::Ok((normed, Added { sum, mask }))
         };

@@ -1,0 +1,164 @@
+//! The steps of a bidirectional LSTM over one sequence, forward and backward.
+//!
+//! A word's row has the forward direction's values and then the backward one's. A direction's gates are the input,
+//! forget and output gates and then the candidate, each as wide as its state.
+
+use multiversion::multiversion;
+
+use super::steps::{sum_of, tanh};
+
+pub const GATES: usize = 4;
+/// Sums that stay in registers while a state passes by.
+const BLOCK: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Lstm<'a> {
+    /// For each direction and each value of its state, what that adds to each of its gates.
+    pub recurrent: &'a [f32],
+    /// Of one direction's state.
+    pub width: usize,
+}
+
+/// The words in the order that `direction` reads them, each with the one that it read before.
+pub fn reading_order(words: usize, direction: usize) -> impl DoubleEndedIterator<Item = (usize, Option<usize>)> {
+    let place = move |step: usize| if direction == 0 { step } else { words - 1 - step };
+    (0..words).map(move |step| (place(step), step.checked_sub(1).map(place)))
+}
+
+impl Lstm<'_> {
+    fn weights(&self, direction: usize) -> &[f32] {
+        let size = GATES * self.width * self.width;
+        &self.recurrent[direction * size..][..size]
+    }
+
+    /// `gates` comes with the inputs' part of each sum, and leaves with the gates' values.
+    pub fn forward(&self, gates: &mut [f32], cells: &mut [f32], states: &mut [f32]) {
+        let width = self.width;
+        for direction in 0..2 {
+            let at = |word: usize| (2 * word + direction) * width;
+            for (word, before) in reading_order(states.len() / (2 * width), direction) {
+                let gates = &mut gates[GATES * at(word)..][..GATES * width];
+                match before {
+                    Some(before) => {
+                        add_products(&states[at(before)..][..width], self.weights(direction), gates);
+                        cells.copy_within(at(before)..at(before) + width, at(word));
+                    }
+                    None => cells[at(word)..][..width].fill(0.0),
+                }
+                advance(gates, &mut cells[at(word)..][..width], &mut states[at(word)..][..width]);
+            }
+        }
+    }
+
+    /// From the gradient of the states, writes that of the gates' sums. `gates` and `cells` are from the forward pass.
+    pub fn backward(&self, gates: &[f32], cells: &[f32], of_states: &[f32], of_sums: &mut [f32]) {
+        let (width, zeros) = (self.width, vec![0.0; self.width]);
+        for direction in 0..2 {
+            let at = |word: usize| (2 * word + direction) * width;
+            let (mut of_state, mut of_cell) = (zeros.clone(), zeros.clone());
+            for (word, before) in reading_order(cells.len() / (2 * width), direction).rev() {
+                super::steps::add(&mut of_state, &of_states[at(word)..]);
+                let of_sums = &mut of_sums[GATES * at(word)..][..GATES * width];
+                let both = [before.map_or(&zeros[..], |before| &cells[at(before)..]), &cells[at(word)..]];
+                retreat(&gates[GATES * at(word)..], both, &of_state, &mut of_cell, of_sums);
+                row_products(self.weights(direction), of_sums, &mut of_state);
+            }
+        }
+    }
+}
+
+/// `sums += x · weights`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn add_products(x: &[f32], weights: &[f32], sums: &mut [f32]) {
+    let (width, (blocks, rest)) = (sums.len(), sums.as_chunks_mut::<BLOCK>());
+    for (block, first) in blocks.iter_mut().zip((0..).step_by(BLOCK)) {
+        let mut held = *block;
+        for (x, row) in x.iter().zip(weights.chunks_exact(width)) {
+            let row: &[f32; BLOCK] = row[first..].first_chunk().expect("a row is as wide as the sums");
+            for lane in 0..BLOCK {
+                held[lane] += x * row[lane];
+            }
+        }
+        *block = held;
+    }
+    for (x, row) in x.iter().zip(weights.chunks_exact(width)).filter(|_| width % BLOCK > 0) {
+        rest.iter_mut().zip(&row[width - width % BLOCK..]).for_each(|(sum, weight)| *sum += x * weight);
+    }
+}
+
+/// `out = weights · x`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn row_products(weights: &[f32], x: &[f32], out: &mut [f32]) {
+    for (out, row) in out.iter_mut().zip(weights.chunks_exact(x.len())) {
+        *out = sum_of(row, x, |weight, x| weight * x);
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn advance(gates: &mut [f32], cell: &mut [f32], state: &mut [f32]) {
+    let width = cell.len();
+    let (valves, candidate) = gates.split_at_mut(3 * width);
+    valves.iter_mut().for_each(|x| *x = 0.5 + 0.5 * tanh(0.5 * *x));
+    let [input, forget, output] = [0, 1, 2].map(|gate| &valves[gate * width..][..width]);
+    let (candidate, state) = (&mut candidate[..width], &mut state[..width]);
+    for at in 0..width {
+        candidate[at] = tanh(candidate[at]);
+        cell[at] = forget[at] * cell[at] + input[at] * candidate[at];
+        state[at] = output[at] * tanh(cell[at]);
+    }
+}
+
+/// One step back. `cells` are those before and after it, and `of_cell` goes from the later to the earlier.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn retreat(gates: &[f32], cells: [&[f32]; 2], of_state: &[f32], of_cell: &mut [f32], of_sums: &mut [f32]) {
+    let width = of_cell.len();
+    let [input, forget, output, candidate] = [0, 1, 2, 3].map(|gate| &gates[gate * width..][..width]);
+    let [before, after, of_state] = [cells[0], cells[1], of_state].map(|values| &values[..width]);
+    let mut parts = of_sums.chunks_exact_mut(width);
+    let [of_input, of_forget, of_output, of_candidate] = [(); GATES].map(|()| parts.next().expect("four gates"));
+    for at in 0..width {
+        let squashed = tanh(after[at]);
+        let total = of_cell[at] + of_state[at] * output[at] * (1.0 - squashed * squashed);
+        of_input[at] = total * candidate[at] * input[at] * (1.0 - input[at]);
+        of_forget[at] = total * before[at] * forget[at] * (1.0 - forget[at]);
+        of_output[at] = of_state[at] * squashed * output[at] * (1.0 - output[at]);
+        of_candidate[at] = total * input[at] * (1.0 - candidate[at] * candidate[at]);
+        of_cell[at] = total * forget[at];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{assert_close, random};
+    use super::*;
+
+    // The backward pass is compared with finite differences in `model::light`.
+
+    #[test]
+    fn both_directions_agree_with_the_definition() {
+        // The gates fill one block and part of the next.
+        let (width, words) = (20, 5);
+        let (recurrent, inputs) = (random(2 * GATES * width * width, 1), random(words * 2 * GATES * width, 2));
+        let mut expected = vec![0.0; words * 2 * width];
+        for (direction, order) in [(0, [0, 1, 2, 3, 4]), (1, [4, 3, 2, 1, 0])] {
+            let (mut state, mut cell) = (vec![0.0_f32; width], vec![0.0_f32; width]);
+            for word in order {
+                let before = state.clone();
+                let sum = |gate: usize, at: usize| {
+                    let weight = |from: usize| recurrent[((direction * width + from) * GATES + gate) * width + at];
+                    let input = inputs[((2 * word + direction) * GATES + gate) * width + at];
+                    input + (0..width).map(|from| before[from] * weight(from)).sum::<f32>()
+                };
+                let valve = |gate, at| 1.0 / (1.0 + (-sum(gate, at)).exp());
+                for at in 0..width {
+                    cell[at] = valve(1, at) * cell[at] + valve(0, at) * sum(3, at).tanh();
+                    state[at] = valve(2, at) * cell[at].tanh();
+                }
+                expected[(2 * word + direction) * width..][..width].copy_from_slice(&state);
+            }
+        }
+        let (mut cells, mut states) = (vec![f32::NAN; expected.len()], vec![f32::NAN; expected.len()]);
+        Lstm { recurrent: &recurrent, width }.forward(&mut inputs.clone(), &mut cells, &mut states);
+        assert_close(&states, &expected, 1e-5, "state");
+    }
+}
