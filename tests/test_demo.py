@@ -137,5 +137,5 @@ def test_with_no_hub_it_says_so_and_learns_with_the_light_encoder(tmp_path):
         variables = environment(SPANSTREAM__TRAINER__PUBLISH_SECONDS="3", NO_PROXY="127.0.0.1", **hub)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         output = finish(subprocess.Popen(command("demo", "--seconds", 20), cwd=tmp_path, env=variables, **pipes))
-    assert "falls back to the\nlight encoder" in output
+    assert "falls back to the light encoder" in output
     assert ("model",) in select(tmp_path / "spanstream-demo" / "archive", "entities", "origin")

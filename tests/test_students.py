@@ -44,7 +44,7 @@ def test_a_cascades_result_is_that_of_the_model_which_it_names(student):
     output = run(student.parent, "tag", "--model", folder, "texts.txt").stdout
     by_version = {version: light, f"{version}/teacher": [json.loads(line) for line in output.splitlines()]}
 
-    results = tag(student, "--cascade", cascade_doubt=0, cascade_share=0.5)
+    results = tag(student, "--cascade", cascade_doubt=0, cascade_share=0.2)
     assert {result["model_version"] for result in results} == set(by_version)
     for number, result in enumerate(results):
         alone = by_version[result["model_version"]][number]

@@ -38,7 +38,7 @@ impl Default for Options {
             cache_bytes: 16 << 20,
             cascade: false,
             cascade_doubt: 0.1,
-            cascade_share: 0.3,
+            cascade_share: 0.25,
             cascade_lag_seconds: 2.0,
         }
     }

@@ -13,7 +13,7 @@ use crate::kernels::testing::{assert_close, random};
 use crate::model::tests::{TEXTS, batch_of, probabilities, score_all, serve, snapshot};
 use crate::model::{
     CLASS_LAYERS, Card, DeviceChoice, Dropout, Model, ModelStore, Network, Ops, Options, Precision, Scorer, Snapshot,
-    Weights, load, load_with_teacher,
+    Weights, load_with_teacher,
 };
 
 /// Untrained, with two types and weights that are strong enough to give varied scores.
@@ -165,9 +165,10 @@ fn a_damaged_student_is_refused_with_the_cause() -> Result<()> {
         let store = ModelStore::new(folder.path());
         let path = store.folder(&store.publish(&student)?).join(file);
         fs::write(&path, fs::read_to_string(&path)?.replace(old, new))?;
-        let error = format!("{:#}", load_with_teacher(folder.path(), &Options::default()).err().unwrap());
+        let error = format!("{:#}", store.pin(&store.newest()?.unwrap()).unwrap_err());
         assert!(error.contains(cause), "{error}");
-        assert_eq!(load(folder.path(), &Options::default()).is_ok(), cause == "teacher");
+        let served_alone = load_with_teacher(folder.path(), &Options::default()).is_ok_and(|both| both.1.is_none());
+        assert_eq!(served_alone, cause == "teacher");
     }
     Ok(())
 }
