@@ -67,8 +67,7 @@ impl Tally {
             self.types.entry(name.clone()).or_default().gold += 1;
         }
         for entity in predicted {
-            let [start, end] = entity.utf8;
-            let place = gold.binary_search_by_key(&ByteSpan { start, end }, |(span, _)| *span);
+            let place = gold.binary_search_by_key(&entity.span(), |(span, _)| *span);
             self.count(&entity.r#type, entity.score, place.is_ok_and(|place| gold[place].1 == entity.r#type));
         }
     }

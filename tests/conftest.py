@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -71,6 +72,17 @@ def trained_model(tmp_path_factory, tiny_encoder):
     variables = environment(SPANSTREAM__TRAINER__HEAD_LEARNING_RATE="0.01", SPANSTREAM__TRAINER__AVERAGE_STEPS="2")
     subprocess.run(command("train", *arguments, "--epochs", 6), cwd=folder, env=variables, check=True, timeout=TIMEOUT)
     return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def doubtful_model(tmp_path_factory, trained_model):
+    """`trained_model`, so eager for entities that many overlapping spans stand a chance."""
+    folder = shutil.copytree(trained_model, tmp_path_factory.mktemp("doubtful") / "model")
+    [path] = folder.glob("versions/*/card.json")
+    card = json.loads(path.read_text())
+    card["decoding"] = {"competition": False, "entity_bias": 30, "temperature": 1}
+    path.write_text(json.dumps(card))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import duckdb
+import jsonschema
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -60,6 +61,12 @@ def conll(numbers):
 def write_names(folder):
     rows = [f"{name}\tPER\t" for name in PEOPLE] + [f"{name}\tLOC\tplace-{name}" for name in PLACES]
     (folder / "names.tsv").write_text("\n".join(["surface\ttype\tid", *rows, ""]), encoding="utf-8")
+
+
+def validator(name):
+    schema = json.loads((ROOT / "schemas" / f"{name}.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
 
 
 def errors(dead_letter):
@@ -205,6 +212,14 @@ class Pipeline:
 
     def results(self, count):
         return [json.loads(record.value()) for record in self.wait_for("entities", count)]
+
+    def tag(self, text, **fields):
+        """The result for one more message."""
+        self.sent += 1
+        self.send("input", {"id": f"probe-{self.sent}", "text": text}, **fields)
+        self.flush()
+        [result] = [r for r in self.results(self.sent) if r["source"]["id"] == f"probe-{self.sent}"]
+        return result
 
     def committed(self, role, key):
         """The sum of the role's group's offsets."""

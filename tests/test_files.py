@@ -10,8 +10,8 @@ import struct
 import subprocess
 from pathlib import Path
 
-import jsonschema
 import pytest
+from harness import validator
 
 ROOT = Path(__file__).parent.parent
 NAMES = "surface\ttype\tid\nMalmö\tLOC\tse-1\nGeorgia\tLOC\tge\nGeorgia\tPER\t\nNA\tORG\t007\n"
@@ -25,12 +25,6 @@ def command(*args):
 def environment(**settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SPANSTREAM__")}
     return inherited | {f"SPANSTREAM__{name}": value for name, value in settings.items()}
-
-
-def validator(name):
-    schema = json.loads((ROOT / "schemas" / f"{name}.schema.json").read_text())
-    jsonschema.Draft202012Validator.check_schema(schema)
-    return jsonschema.Draft202012Validator(schema)
 
 
 class Folder:
@@ -82,7 +76,7 @@ def test_results_follow_the_schema_and_their_offsets_agree(folder):
     schema = validator("result")
     for result in results:
         schema.validate(result)
-        assert set(result) == set(schema.schema["properties"])
+        assert {*result, "suggestions"} == set(schema.schema["properties"])
         for entity in result["entities"]:
             assert set(entity) == set(schema.schema["$defs"]["entity"]["properties"])
             text, (start, end) = result["text"], entity["utf16"]

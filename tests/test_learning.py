@@ -25,15 +25,6 @@ def learning(pipeline):
     return pipeline
 
 
-def tag(pipeline, text):
-    """The result for one more message."""
-    pipeline.sent += 1
-    pipeline.send("input", {"id": f"probe-{pipeline.sent}", "text": text})
-    pipeline.flush()
-    [result] = [r for r in pipeline.results(pipeline.sent) if r["source"]["id"] == f"probe-{pipeline.sent}"]
-    return result
-
-
 def answered(pipeline):
     """The answers that some window has used."""
     return set(pipeline.query("training", "message_id, span_start, type", "WHERE label_source = 'feedback'"))
@@ -48,18 +39,18 @@ def test_a_model_is_published_taken_up_and_changed_by_answers(learning):
     learning.send_texts(216)
     assert learning.results(216)[0]["model_version"] is None
     process.wait_for_log("tagging with model")
-    before = tag(learning, "Zed flew to Oslo today")
+    before = learning.tag("Zed flew to Oslo today")
     assert before["model_version"]
     assert ("Oslo", "LOC", "both") in [(e["text"], e["type"], e["origin"]) for e in before["entities"]]
     assert "ROBOT" not in json.dumps(before)
 
     for place in ["Lima", "Oslo", "Paris", "Riga"] * 4:
-        result = tag(learning, f"Zed flew to {place} today")
+        result = learning.tag(f"Zed flew to {place} today")
         learning.answer(result, result=result["id"], answer="missed", start=0, end=3, type="ROBOT", user="ann")
 
     def robots():
         learning.send_texts(16)
-        return [e for e in tag(learning, "Zed flew to Quito today")["entities"] if e["type"] == "ROBOT"]
+        return [e for e in learning.tag("Zed flew to Quito today")["entities"] if e["type"] == "ROBOT"]
 
     [robot] = wait_until(robots, "a model that has learned from the answers")
     assert (robot["text"], robot["origin"]) == ("Zed", "model")
@@ -191,21 +182,21 @@ def test_an_imported_model_tags_the_first_message_and_outlasts_a_corrupt_success
         (corrupt / file.name).write_bytes(file.read_bytes()[: 100 if file.suffix == ".safetensors" else None])
     corrupt.rename(good.with_name("000002-corrupt"))
     tagger.wait_for_log("cannot load model 000002-corrupt")
-    assert tag(learning, "Ada")["model_version"] == good.name
+    assert learning.tag("Ada")["model_version"] == good.name
     tagger.stop()
 
     tagger = learning.start("tagger")
-    assert tag(learning, "Ada")["model_version"] == good.name
+    assert learning.tag("Ada")["model_version"] == good.name
     learning.import_model(trained_model)
     tagger.wait_for_log("tagging with model", times=2)
-    assert tag(learning, "Ada")["model_version"] not in [None, good.name]
+    assert learning.tag("Ada")["model_version"] not in [None, good.name]
 
 
 def test_a_missing_encoder_does_not_stop_the_tagger(learning):
     learning.settings["trainer"]["encoder"] = "./no such folder"
     process = learning.start()
     process.wait_for_log("cannot start training", times=2)
-    assert tag(learning, "Ada")["entities"]
+    assert learning.tag("Ada")["entities"]
     process.stop()
 
 
@@ -217,5 +208,5 @@ def test_a_download_that_hangs_holds_up_neither_the_tagger_nor_a_shutdown(learni
         address = f"http://127.0.0.1:{hub.getsockname()[1]}"
         process = learning.start(HF_ENDPOINT=address, HF_HOME=cache, HF_HUB_CACHE=cache, NO_PROXY="127.0.0.1")
         with hub.accept()[0]:
-            assert tag(learning, "Ada")["entities"]
+            assert learning.tag("Ada")["entities"]
             process.stop()

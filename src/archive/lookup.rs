@@ -4,41 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_array::types::Float32Type;
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use chrono::NaiveDate;
 use tracing::warn;
 
 use super::{Archive, files, folder, tables};
-use crate::records::{self, Policy, TagResult};
-
-/// The part of a result that an answer is about.
-#[derive(Debug, PartialEq)]
-pub struct Shown {
-    pub text: Option<String>,
-    pub lists: Vec<ShownList>,
-}
-
-/// The types offered for one entity.
-#[derive(Debug, PartialEq)]
-pub struct ShownList {
-    pub entity_id: String,
-    pub types: Vec<String>,
-    pub uniform: bool,
-}
-
-impl From<TagResult> for Shown {
-    fn from(result: TagResult) -> Self {
-        let lists = result.entities.into_iter().map(|entity| ShownList {
-            entity_id: entity.id,
-            types: entity.ask.types.into_iter().map(|asked| asked.r#type).collect(),
-            uniform: entity.ask.policy == Policy::Uniform,
-        });
-        // `collect` would keep the far larger allocation of the entities.
-        let mut lists: Vec<_> = lists.collect();
-        lists.shrink_to_fit();
-        Self { text: result.text, lists }
-    }
-}
+use crate::records::{self, Ask, Asked, Policy, Shown};
 
 impl Archive {
     /// Those of the results that are archived, by id. An id holds its result's time, so few row groups are read.
@@ -54,14 +26,16 @@ impl Archive {
             Ok(())
         })?;
         let found_ids: Vec<_> = result_ids.iter().copied().filter(|&id| found.contains_key(id)).collect();
-        self.scan(tables::ENTITIES, &["id", "message_id", "ask"], found_ids, |batch| {
-            for (row, message_id) in strings(batch.column_by_name("message_id"))?.iter().enumerate() {
-                if let Some(shown) = message_id.and_then(|id| found.get_mut(id)) {
-                    shown.lists.push(shown_list(batch, row)?);
+        for table in [tables::ENTITIES, tables::SUGGESTIONS] {
+            self.scan(table, &["id", "message_id", "ask"], found_ids.iter().copied(), |batch| {
+                for (row, message_id) in strings(batch.column_by_name("message_id"))?.iter().enumerate() {
+                    if let Some(shown) = message_id.and_then(|id| found.get_mut(id)) {
+                        shown.lists.push((strings(batch.column_by_name("id"))?.value(row).into(), ask(batch, row)?));
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            })?;
+        }
         Ok(found)
     }
 
@@ -90,17 +64,17 @@ impl Archive {
     }
 }
 
-fn shown_list(batch: &RecordBatch, row: usize) -> Result<ShownList> {
+fn ask(batch: &RecordBatch, row: usize) -> Result<Ask> {
     let ask = batch.column_by_name("ask").and_then(|ask| ask.as_struct_opt()).context("`ask` is not a struct")?;
     let lists = ask.column_by_name("types").and_then(|types| types.as_list_opt::<i32>());
-    let asked = lists.context("`ask.types` is not a list")?.value(row);
-    let types = strings(asked.as_struct_opt().and_then(|asked| asked.column_by_name("type")))?;
-    let policies = strings(ask.column_by_name("policy"))?;
-    Ok(ShownList {
-        entity_id: strings(batch.column_by_name("id"))?.value(row).into(),
-        types: types.iter().flatten().map(String::from).collect(),
-        uniform: policies.is_valid(row) && policies.value(row) == Policy::Uniform.as_str(),
-    })
+    let listed = lists.context("`ask.types` is not a list")?.value(row);
+    let field = |name| listed.as_struct_opt()?.column_by_name(name);
+    let propensities = field("propensity").and_then(|column| column.as_primitive_opt::<Float32Type>());
+    let asked = strings(field("type"))?.iter().zip(propensities.context("`propensity` is not a float")?);
+    let types = asked.filter_map(|(name, propensity)| Some(Asked { r#type: name?.into(), propensity: propensity? }));
+    let policy = strings(ask.column_by_name("policy"))?.value(row);
+    let known = [Policy::Top, Policy::Uniform].into_iter().find(|known| known.as_str() == policy);
+    Ok(Ask { policy: known.unwrap_or_else(|| Policy::Other(policy.into())), types: types.collect() })
 }
 
 fn strings(column: Option<&ArrayRef>) -> Result<&StringArray> {
@@ -117,6 +91,11 @@ mod tests {
     fn finds_what_was_shown_despite_a_damaged_neighbour() {
         let root = tempfile::tempdir().unwrap();
         let archive = Archive::new(root.path());
+        let result = |offset| {
+            let mut result = result(offset);
+            result.suggestions = (offset == 5).then(|| std::mem::take(&mut result.entities));
+            result
+        };
         let rows = Rows { results: (0..6).map(result).collect(), answers: Vec::new() };
         Journal::open(&archive, "entities", 0).unwrap().append(&rows, Bookmark::default()).unwrap();
         std::fs::write(root.path().join("messages/date=1970-01-01/damaged.parquet"), "not Parquet").unwrap();

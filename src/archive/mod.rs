@@ -13,7 +13,6 @@ use anyhow::Result;
 use chrono::NaiveDate;
 
 pub use journal::{Bookmark, Journal};
-pub use lookup::Shown;
 pub use resume::{LastRecord, Log, Mark, Resume};
 pub use tables::{AnswerRow, Rows, TrainingRow};
 
@@ -83,6 +82,7 @@ pub mod fixtures {
             model_version: None,
             kb_version: None,
             entities: vec![entity],
+            suggestions: None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The four tables' columns. `docs/archive.md` describes them.
+//! The tables' columns. `docs/archive.md` describes them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::records::{Entity, Feedback, TagResult, Target};
 
 pub const MESSAGES: &str = "messages";
 pub const ENTITIES: &str = "entities";
+pub const SUGGESTIONS: &str = "suggestions";
 const FEEDBACK: &str = "feedback";
 const TRAINING: &str = "training";
 
@@ -54,9 +55,13 @@ pub struct Part {
 
 impl Rows {
     pub(super) fn parts(&self) -> Result<Vec<Part>> {
-        let found: Vec<_> = self.results.iter().flat_map(|r| r.entities.iter().map(move |e| (r, e))).collect();
+        let spans = |table, of: fn(&TagResult) -> &[Entity]| {
+            let found: Vec<_> = self.results.iter().flat_map(|r| of(r).iter().map(move |e| (r, e))).collect();
+            by_date(table, &found, |(result, _)| result.time, entities)
+        };
+        let mut parts = spans(ENTITIES, |result| &result.entities)?;
+        parts.extend(spans(SUGGESTIONS, |result| result.suggestions.as_deref().unwrap_or_default())?);
         // Messages go last, so that a reader who sees a message also sees its entities.
-        let mut parts = by_date(ENTITIES, &found, |(result, _)| result.time, entities)?;
         parts.extend(by_date(MESSAGES, &self.results, |result| result.time, messages)?);
         parts.extend(by_date(FEEDBACK, &self.answers, |answer| answer.time, feedback)?);
         Ok(parts)

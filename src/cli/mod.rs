@@ -7,6 +7,7 @@ mod gpu_check;
 mod model;
 mod progress;
 mod run;
+mod simulate;
 mod tag;
 mod tagging;
 mod train;
@@ -38,6 +39,8 @@ enum Command {
     Train(train::Args),
     /// Score a list, a model or both against gold labels
     Eval(eval::Args),
+    /// Learn from a simulated user, and draw the curve
+    Simulate(simulate::Args),
     /// Measure tagging speed, from raw text to results
     Bench(bench::Args),
     /// Look after a model store
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Tag(args) => tag::run(args),
         Command::Train(args) => train::run(args),
         Command::Eval(args) => eval::run(args),
+        Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Model(args) => model::run(args),
         Command::GpuCheck => gpu_check::run(),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::progress;
-use crate::corpus::{self, Format, Labelled};
+use crate::corpus::{self, Format};
 use crate::kb::KnowledgeBase;
-use crate::learn::{self, Course, Example, Label, Method, Setup};
+use crate::learn::{self, Course, Example, Method, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::settings::{Settings, UsageError};
 
@@ -146,13 +146,7 @@ fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
 
 fn read_examples(args: &Args, kb: &KnowledgeBase) -> Result<Vec<Example>> {
     let (path, examples): (_, Vec<Example>) = match (&args.labels, &args.text) {
-        (Some(path), _) => {
-            let example = |Labelled { text, entities }| {
-                let labels = entities.into_iter().map(|(span, r#type)| Label { span, types: vec![r#type] }).collect();
-                Example { id: String::new(), time_ms: 0, text, labels }
-            };
-            (path, corpus::read_labelled(path)?.into_iter().map(example).collect())
-        }
+        (Some(path), _) => (path, corpus::read_labelled(path)?.into_iter().map(Example::from).collect()),
         (None, Some(path)) => {
             let texts = corpus::read_texts(path, args.format)?.into_iter();
             (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)).collect())

@@ -46,6 +46,12 @@ pub struct Labelled {
     pub entities: Vec<(ByteSpan, String)>,
 }
 
+impl Labelled {
+    pub fn type_at(&self, span: ByteSpan) -> Option<&str> {
+        Some(&self.entities[self.entities.binary_search_by_key(&span, |(span, _)| *span).ok()?].1)
+    }
+}
+
 /// Yields each text as soon as it has been read.
 pub struct Texts {
     lines: Lines,

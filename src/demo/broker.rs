@@ -29,7 +29,7 @@ impl Broker {
     pub fn start() -> Result<Self> {
         let cluster = MockCluster::new(1).context("cannot start the in-process broker")?;
         let topics = Topics::default();
-        for topic in [&topics.input, &topics.entities, &topics.feedback, &topics.dead_letters] {
+        for topic in [&topics.input, &topics.entities, &topics.feedback, &topics.corrections, &topics.dead_letters] {
             cluster.create_topic(topic, 1, 1)?;
         }
         let mut config = ClientConfig::new();

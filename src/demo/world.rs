@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::broker::Broker;
 use crate::corpus::Labelled;
-use crate::learn::SimulatedUser;
+use crate::learn::{Habits, SimulatedUser};
 
 /// The user reads one result in this many.
 pub const READS_ONE_IN: u32 = 3;
@@ -34,7 +34,8 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(broker: &'a Broker, texts: Vec<Labelled>, seed: u64) -> Self {
-        let user = SimulatedUser::new(1.0 / f64::from(READS_ONE_IN), seed);
+        let user =
+            SimulatedUser::new(Habits { silent: 1.0 - 1.0 / f64::from(READS_ONE_IN), ..Habits::default() }, seed);
         Self { broker, texts, user, traffic: Traffic::default() }
     }
 

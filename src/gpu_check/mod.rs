@@ -86,7 +86,7 @@ impl Check {
             let text = known.choose_multiple(&mut rng, count).cloned().collect::<Vec<_>>().join(" ");
             let label = |span| Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] };
             let labels = words(&text).into_iter().step_by(10).map(label).collect();
-            Lesson::from(Example { id: String::new(), time_ms: 0, text, labels })
+            Lesson::from(Example { text, labels, ..Example::default() })
         };
         let lessons = (0..self.timed_texts).map(|_| lesson(WORDS_IN_A_TEXT)).collect();
         Ok(Subject { model, lessons, even_lessons: (0..8).map(|_| lesson(20..=20)).collect() })

@@ -25,6 +25,13 @@ impl Names {
         names
     }
 
+    /// These, and further names of their types.
+    pub fn and<'a>(&self, further: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut names = self.clone();
+        further.for_each(|(name, r#type)| names.0.get_mut(r#type).into_iter().for_each(|all| all.push(name.into())));
+        names
+    }
+
     /// `lesson` with some of its names replaced by others of their type. Answers hold only for the text as it was.
     pub fn swap(&self, lesson: &Lesson, rng: &mut impl Rng) -> Lesson {
         let mut swapped = lesson.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use rand::prelude::*;
 
-use super::gate::{Gate, Outcome, Rival};
+use super::gate::{Gate, Outcome, Rival, Withheld};
 use super::held_out::HeldOut;
 use super::pool::cost;
 use super::seen::Seen;
@@ -76,7 +76,7 @@ fn windows(mut examples: &[Example], most: usize) -> Vec<&[Example]> {
 
 impl Course<'_> {
     /// The texts to hold out for the gate, and the others.
-    fn set_aside(&self, rng: &mut impl Rng) -> (HeldOut, Vec<Lesson>) {
+    fn set_aside(&self, rng: &mut impl Rng) -> (Withheld, Vec<Lesson>) {
         let (mut held_out, mut seen, mut lessons) = (HeldOut::default(), Seen::default(), Vec::new());
         let mut examples = self.examples.to_vec();
         examples.shuffle(rng);
@@ -84,7 +84,7 @@ impl Course<'_> {
             let is_new = seen.insert(&example.text);
             lessons.extend(held_out.offer(example, is_new, rng).into_iter().map(Lesson::from));
         }
-        (held_out, lessons)
+        (Withheld { texts: held_out.texts().to_vec(), answers: Vec::new() }, lessons)
     }
 
     /// A light model that has learned the scores of `teacher`, with the gate's verdict.
@@ -104,7 +104,7 @@ impl Course<'_> {
         })?;
         let failure = |reason: &str| anyhow!("training has failed: {reason}. Try a lower trainer.light_learning_rate");
         ensure!(!student.learner().has_failed(), failure("its gradients are not finite"));
-        match gate.judge_student(&student, held_out.texts(), &self.setup.kb, None)? {
+        match gate.judge_student(&student, &held_out, &self.setup.kb, None)? {
             Outcome::Judged(snapshot) => Ok(*snapshot),
             Outcome::Collapsed(reason) => Err(failure(&reason)),
         }
@@ -141,7 +141,7 @@ impl Course<'_> {
                 }
                 let outcome = match report.has_failed {
                     true => Outcome::Collapsed("its gradients are not finite".into()),
-                    false => gate.judge(&mut learner, held_out.texts(), rival.as_ref())?,
+                    false => gate.judge(&mut learner, &held_out, rival.as_ref())?,
                 };
                 match outcome {
                     Outcome::Judged(snapshot) if snapshot.card.has_passed() => {
@@ -173,8 +173,8 @@ impl Course<'_> {
         let (mut reviews, earlier) = (Reviews::over(self.passes * self.examples.len()), store.newest()?);
         let windows = windows(self.examples, self.setup.options.window_texts);
         for window in (0..self.passes).flat_map(|_| &windows) {
-            window.iter().for_each(|example| trainer.offer(example.clone()));
-            if trainer.has_new_texts() {
+            window.iter().for_each(|example| trainer.intake.offer(example.clone()));
+            if trainer.intake.has_news() {
                 trainer.learn_window(&mut |_| true)?;
             }
             if reviews.is_due_after(window.len())
@@ -203,8 +203,7 @@ mod tests {
 
     #[test]
     fn long_texts_come_in_fewer_to_a_window() {
-        let examples =
-            |bytes| vec![Example { id: String::new(), time_ms: 0, text: "x".repeat(bytes), labels: Vec::new() }; 10];
+        let examples = |bytes| vec![Example { text: "x".repeat(bytes), ..Example::default() }; 10];
         let sizes = |bytes| windows(&examples(bytes), 8).iter().map(|window| window.len()).collect::<Vec<_>>();
         assert_eq!((sizes(9), sizes(2000), sizes(99_999)), (vec![5, 5], vec![2; 5], vec![1; 10]));
     }

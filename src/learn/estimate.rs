@@ -52,7 +52,6 @@ pub struct Figures {
     discoveries: f32,
     right_discoveries: f32,
     scores: f32,
-    pub answers_right: usize,
 }
 
 impl Probe<'_> {
@@ -101,8 +100,6 @@ impl Probe<'_> {
                 figures.right_discoveries += if score >= SURE { SURE_IS_RIGHT } else { UNSURE_IS_RIGHT };
             }
         }
-        let type_of = |span| found.iter().find(|one| one.0 == span).map(|one| &types[one.1]);
-        figures.answers_right += lesson.answers.iter().filter(|answer| answer.is_met_by(type_of(answer.span))).count();
     }
 }
 

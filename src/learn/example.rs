@@ -4,18 +4,22 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::corpus::Labelled;
 use crate::kb::{KnowledgeBase, Match};
 use crate::model::Contender;
 use crate::text::ByteSpan;
 
 /// A text with distant labels.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Example {
     /// The id of the text's result.
     pub id: String,
     pub time_ms: i64,
     pub text: String,
     pub labels: Vec<Label>,
+    /// There was no list to label it, so the lack of a label says nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unlabelled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -25,15 +29,23 @@ pub struct Label {
     pub types: Vec<String>,
 }
 
+impl From<Labelled> for Example {
+    fn from(Labelled { text, entities }: Labelled) -> Self {
+        let labels = entities.into_iter().map(|(span, r#type)| Label { span, types: vec![r#type] }).collect();
+        Self { text, labels, ..Self::default() }
+    }
+}
+
 impl Example {
     pub fn from_list(id: String, time_ms: i64, text: String, kb: &KnowledgeBase) -> Self {
-        let mut example = Self { id, time_ms, text, labels: Vec::new() };
+        let mut example = Self { id, time_ms, text, ..Self::default() };
         example.relabel(kb);
         example
     }
 
     /// Whether that changed its labels.
     pub fn relabel(&mut self, kb: &KnowledgeBase) -> bool {
+        self.is_unlabelled = kb.version().is_none();
         let label =
             |found: Match| Label { span: found.span, types: found.types().into_iter().map(Into::into).collect() };
         let before = std::mem::replace(&mut self.labels, kb.find(&self.text).into_iter().map(label).collect());
@@ -42,7 +54,7 @@ impl Example {
 }
 
 /// A person's answer on a span, joined to what they were shown.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub span: ByteSpan,
     pub user: String,
@@ -50,6 +62,12 @@ pub struct Answer {
     pub shown: Vec<String>,
     /// The types shown were drawn uniformly, so the answer is free of the model's bias.
     pub uniform: bool,
+    /// For each type shown, the chance that it had of being so. Empty where that is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub propensities: Vec<f32>,
+    /// By the same user's `none` on other messages with this text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_before: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,13 +80,33 @@ pub enum Verdict {
 }
 
 impl Answer {
+    /// On a list that was not drawn by our chances.
+    pub fn of(span: ByteSpan, user: &str, verdict: Verdict, shown: &[&str]) -> Self {
+        let (user, shown) = (user.into(), shown.iter().map(|&name| name.into()).collect());
+        Self { span, user, verdict, shown, uniform: false, propensities: Vec::new(), refused_before: Vec::new() }
+    }
+
+    /// The types that a `none` rules out.
+    pub fn refused(&self) -> impl Iterator<Item = &String> {
+        self.shown.iter().chain(&self.refused_before).filter(|_| self.verdict == Verdict::NoneShown)
+    }
+
     /// `said` is the type that a tagger gives the span, if any.
     pub fn is_met_by(&self, said: Option<&String>) -> bool {
         match &self.verdict {
             Verdict::Pick(name) => said == Some(name),
-            Verdict::NoneShown => said.is_some_and(|name| !self.shown.contains(name)),
+            Verdict::NoneShown => said.is_some_and(|name| self.refused().all(|refused| refused != name)),
             Verdict::NotEntity => said.is_none(),
         }
+    }
+
+    pub fn propensity_of(&self, r#type: &str) -> Option<f32> {
+        self.propensities.get(self.shown.iter().position(|name| name == r#type)?).copied()
+    }
+
+    /// The chance that this answer could be given. Only a pick from the list shown depends on luck.
+    pub fn propensity(&self) -> f32 {
+        self.picked().and_then(|name| self.propensity_of(name)).unwrap_or(1.0)
     }
 
     pub fn picked(&self) -> Option<&str> {

@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn each_text_is_held_or_learned_and_a_repeat_of_a_held_one_is_not_learned() {
-        let example = |n: usize| Example { id: String::new(), time_ms: 0, text: n.to_string(), labels: Vec::new() };
+        let example = |n: usize| Example { text: n.to_string(), ..Example::default() };
         let (mut held_out, mut rng) = (HeldOut::default(), StdRng::seed_from_u64(0));
         let learned: Vec<_> = (0..20_000).flat_map(|n| held_out.offer(example(n), true, &mut rng)).collect();
         let mut all: Vec<usize> = learned.iter().chain(held_out.texts()).map(|one| one.text.parse().unwrap()).collect();

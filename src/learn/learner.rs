@@ -14,16 +14,16 @@ use serde::{Deserialize, Serialize};
 use super::augment::Names;
 use super::coverage::Coverage;
 use super::estimate::Probe;
+use super::hearsay::Hearsay;
 use super::objective::Objective;
 use super::optimiser::{Optimiser, WARM_UP_STEPS};
-use super::reading_loss::ListFaults;
+use super::reading_loss::Assumptions;
 use super::recent::Recent;
 use super::santa::Memory;
 use super::seen::Seen;
 use super::targets::Exercise;
-use super::{Lesson, Options, Setup, UsedSpan, averaged};
+use super::{Lesson, Options, Setup, UsedSpan, Verdict, averaged};
 use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
-use crate::text::ByteSpan;
 pub(super) use preparation::STEPS_BEFORE_TEACHING;
 
 /// A batch of long texts ends here, which bounds a step's memory.
@@ -33,6 +33,8 @@ const GPU_BATCH_TOKENS: usize = 16_384;
 const SORTED_STEPS: usize = 4;
 /// One step may meet an odd batch. This many in a row mean that the weights are at fault.
 const MOST_SKIPPED_STEPS: u32 = 3;
+/// The moving average is half as long when one mark in this many is a `none`.
+const HASTE: usize = 15;
 
 pub struct Learner {
     options: Options,
@@ -42,6 +44,7 @@ pub struct Learner {
     progress: Progress,
     card: Card,
     names: Names,
+    pub(super) hearsay: Hearsay,
     recent: Recent,
     rng: StdRng,
     /// Since the last one that was taken.
@@ -116,6 +119,7 @@ impl Learner {
             optimiser: Optimiser::new(ops, weights, learns, moments, progress.optimiser_steps)?,
             progress,
             names: if parts.swaps { Names::of(kb) } else { Names::default() },
+            hearsay: Hearsay::default(),
             recent: Recent::default(),
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
             card: Card { gate: None, imported_from: None, replaces: None, kb_version, ..card },
@@ -151,9 +155,8 @@ impl Learner {
         take(&mut self.stepped_tokens) as f64 / take(&mut self.stepping_time).as_secs_f64().max(f64::MIN_POSITIVE)
     }
 
-    /// The words of `span` as the model counts them, and the most that it scores.
-    pub(super) fn measure(&self, text: &str, span: ByteSpan) -> (usize, usize) {
-        (self.definition.words(span.of(text)).len(), self.definition.shape.max_span_words)
+    pub(super) fn definition(&self) -> &Definition {
+        &self.definition
     }
 
     pub(super) fn steps(&self) -> u64 {
@@ -190,12 +193,17 @@ impl Learner {
 
     /// After each step `keep_going` hears how many texts are done, and may end the window.
     pub fn learn(&mut self, lessons: &[Lesson], keep_going: &mut dyn FnMut(usize) -> bool) -> Result<WindowReport> {
-        self.add_types(lessons.iter().flat_map(Lesson::entities).map(|(_, r#type)| r#type))?;
+        let teaches = |lesson: &&Lesson| !lesson.answers.is_empty() || self.options.silence_speaks_in(&lesson.example);
+        let lessons = &lessons.iter().filter(teaches).cloned().collect::<Vec<_>>();
+        // Whether an answer's type is added is for the trainer to say.
+        self.add_types(
+            lessons.iter().flat_map(Lesson::standing_labels).flat_map(|label| &label.types).map(String::as_str),
+        )?;
         self.recent.refresh(lessons);
         // With no type yet, there is nothing to tell apart.
         let mut exercises = if self.definition.types.is_empty() { Vec::new() } else { self.prepare(lessons)? };
         exercises.shuffle(&mut self.rng);
-        let mut budget = CPU_BATCH_TOKENS;
+        let (mut budget, average_steps) = (CPU_BATCH_TOKENS, self.average_steps(lessons));
         if self.optimiser.ops.pads() {
             let runs = exercises.chunks_mut(SORTED_STEPS * self.options.batch_texts);
             runs.for_each(|run| run.sort_by_key(Exercise::tokens));
@@ -206,7 +214,7 @@ impl Learner {
         while done < exercises.len() {
             let size = self.batch_size(&exercises[done..], budget);
             let batch = &exercises[done..done + size];
-            match self.step(batch) {
+            match self.step(batch, average_steps) {
                 Ok(loss) => losses.extend(loss),
                 Err(error) => {
                     budget = self.optimiser.ops.halve(error, batch.iter().map(Exercise::tokens))?;
@@ -235,6 +243,14 @@ impl Learner {
         })
     }
 
+    /// While many answers are `none`, the true types are found by showing others in turn, so the served model must not
+    /// lag behind what has been ruled out.
+    fn average_steps(&self, lessons: &[Lesson]) -> usize {
+        let marks: usize = lessons.iter().map(|lesson| lesson.example.labels.len() + lesson.answers.len()).sum();
+        let nones = lessons.iter().flat_map(|lesson| &lesson.answers).filter(|one| one.verdict == Verdict::NoneShown);
+        (self.options.average_steps * (marks + 1)).div_ceil(marks + 1 + HASTE * nones.count())
+    }
+
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
     fn batch_size(&self, left: &[Exercise], budget: usize) -> usize {
         let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
@@ -242,20 +258,20 @@ impl Learner {
     }
 
     /// The loss, unless the step had to be skipped. After an error nothing has been learned, so it can be tried again.
-    fn step(&mut self, exercises: &[Exercise]) -> Result<Option<f32>> {
+    fn step(&mut self, exercises: &[Exercise], average_steps: usize) -> Result<Option<f32>> {
         let (began, mut batch) = (Instant::now(), Batch::default());
         exercises.iter().for_each(|exercise| batch.push(&exercise.passage, exercise.spans.iter().copied()));
         let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.progress.memory.clone());
         let best_coverage = self.options.list_coverage.min(self.progress.thin_coverage.unwrap_or(1.0));
-        let faults = ListFaults { coverage: &self.progress.coverage, best_coverage };
-        let mut objective = Objective { options: &self.options, faults, memory: &mut memory };
+        let assumptions = Assumptions { coverage: &self.progress.coverage, best_coverage, options: &self.options };
+        let mut objective = Objective { options: &self.options, assumptions, memory: &mut memory };
         let learned =
             Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, ops: &self.optimiser.ops }
                 .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
                     objective.loss(exercises, states, classifier, &mut self.rng)
                 })?;
         crate::cores::give_way();
-        if !self.optimiser.step(&learned.idle, &self.options)? {
+        if !self.optimiser.step(&learned.idle, &self.options, average_steps)? {
             tracing::warn!("a training step was skipped, because its gradient was not finite");
             self.skipped_steps += 1;
             return Ok(None);

@@ -1,5 +1,6 @@
 //! Learning: losses, windows, replay and publishing. Knows nothing of Kafka or Parquet.
 
+pub mod acceptance;
 mod answers;
 mod augment;
 mod averaged;
@@ -12,6 +13,7 @@ mod feedback_loss;
 mod flat;
 mod gate;
 mod group;
+mod hearsay;
 mod held_out;
 mod learner;
 mod objective;
@@ -20,6 +22,7 @@ mod options;
 mod pool;
 mod reading_loss;
 mod recent;
+mod reply;
 mod santa;
 mod seen;
 mod state;
@@ -32,11 +35,14 @@ mod tests;
 mod trainer;
 mod user;
 
+pub use answers::MOST_USERS_OF_A_SPAN;
 pub use course::{Course, usual_passes};
 pub use example::{Answer, Example, Label, Lesson, Verdict};
+pub use feedback_loss::FeedbackMethod;
 pub use learner::{Learner, WindowReport};
 pub use options::{Method, Options, Parts, Setup};
+pub use reply::{Reply, Said, Unusable};
 pub use state::StoreBusy;
 pub use targets::UsedSpan;
-pub use trainer::Trainer;
-pub use user::SimulatedUser;
+pub use trainer::{Intake, Opening, Trainer};
+pub use user::{Habits, SimulatedUser};

@@ -1,11 +1,11 @@
-//! One step's loss: SANTA's on single spans, the doubly robust one on answers, and that on whole readings.
+//! One step's loss: SANTA's on single spans, that on answers, and that on whole readings.
 
 use anyhow::Result;
 use candle_core::Tensor;
 use rand::Rng;
 
-use super::feedback_loss::{Observed, doubly_robust};
-use super::reading_loss::{ListFaults, Reading};
+use super::feedback_loss::{Observed, of_answers};
+use super::reading_loss::{Assumptions, Reading};
 use super::santa::{self, CONTRAST_WEIGHT, Memory, Mix};
 use super::targets::{Exercise, Target};
 use super::tensors::{likeliest, probabilities, rows};
@@ -43,7 +43,7 @@ impl Sorted {
 
 pub struct Objective<'a> {
     pub options: &'a Options,
-    pub faults: ListFaults<'a>,
+    pub assumptions: Assumptions<'a>,
     pub memory: &'a mut Memory,
 }
 
@@ -61,7 +61,7 @@ impl Objective<'_> {
         let (mut sorted, mut readings, mut first_row) = (Sorted::default(), Vec::new(), 0);
         for exercise in exercises {
             let values = &values[first_row..][..exercise.spans.len()];
-            let reading = parts.readings.then(|| Reading::of(exercise, values, &self.faults));
+            let reading = parts.readings.then(|| Reading::of(exercise, values, &self.assumptions));
             sorted.add(exercise, first_row, &probabilities, reading.as_ref());
             readings.extend(reading);
             first_row += values.len();
@@ -91,7 +91,8 @@ impl Objective<'_> {
         if !answered.is_empty() {
             let (picked, answers): (Vec<_>, Vec<_>) = answered.into_iter().unzip();
             let imputation = classifier.imputation_logits(&rows(states, picked.clone())?)?;
-            let loss = doubly_robust(&rows(&logits, picked)?, &imputation, &answers, self.options.imputation_weight)?;
+            let (method, omega) = (self.options.feedback_method, self.options.imputation_weight);
+            let loss = of_answers(method, omega, [&rows(&logits, picked)?, &imputation], &answers)?;
             // An answer weighs as much as a label does in the heaviest loss.
             match parts {
                 Parts { readings: true, .. } => terms.push(per_passage(loss.sum_all()?)?),

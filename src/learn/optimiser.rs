@@ -102,7 +102,7 @@ impl Optimiser {
 
     /// Moves all weights but those of the `idle` layers. False if the gradient is not finite. Then nothing has
     /// changed, and neither has it after an error.
-    pub fn step(&mut self, idle: &[&str], options: &Options) -> Result<bool> {
+    pub fn step(&mut self, idle: &[&str], options: &Options, average_steps: usize) -> Result<bool> {
         let mut groups: Vec<_> = self.groups.iter_mut().filter(|group| !idle.contains(&group.prefix)).collect();
         let squares: Vec<_> = groups.iter().map(|group| group.squares(&self.ops)).collect::<Result<_, _>>()?;
         let norm = Tensor::stack(&squares, 0)?.sum_all()?.to_scalar::<f32>()?.sqrt();
@@ -111,7 +111,7 @@ impl Optimiser {
         }
         let step_of = |group: &Group| {
             let rate = if group.prefix.is_empty() { options.learning_rate } else { options.head_learning_rate };
-            schedule((self.steps + 1) as f32, rate, norm, options.average_steps)
+            schedule((self.steps + 1) as f32, rate, norm, average_steps)
         };
         match self.ops {
             Ops::Fused(_) => groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?,
@@ -162,7 +162,7 @@ mod tests {
         for place in optimiser.gradients()?.0.values() {
             place.slice_set(&Tensor::new(gradient, &Device::Cpu)?, 0, 0)?;
         }
-        optimiser.step(&[CLASS_LAYERS[1]], &Options { learning_rate: 0.05, average_steps: 5, ..Options::default() })
+        optimiser.step(&[CLASS_LAYERS[1]], &Options { learning_rate: 0.05, ..Options::default() }, 5)
     }
 
     #[test]

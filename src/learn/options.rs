@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::{Example, FeedbackMethod};
 use crate::kb::KnowledgeBase;
+use crate::records::check_type;
 use crate::{model, tag};
 
 /// All that training is told.
@@ -39,7 +41,15 @@ pub struct Options {
     pub light_learning_rate: f32,
     pub average_steps: usize,
     pub negatives_per_word: f32,
+    pub feedback_method: FeedbackMethod,
     pub imputation_weight: f32,
+    pub user_weight: f32,
+    /// The share of all names that people answer on. In real use no answer is no evidence, so only `simulate` sets it.
+    #[serde(skip)]
+    pub answer_coverage: f32,
+    pub types: Vec<String>,
+    pub new_type_users: Option<usize>,
+    pub only_known_types: bool,
     pub window_texts: usize,
     pub window_seconds: f64,
     pub reservoir_texts: usize,
@@ -123,7 +133,13 @@ impl Default for Options {
             light_learning_rate: 2e-3,
             average_steps: 100,
             negatives_per_word: 0.35,
+            feedback_method: FeedbackMethod::Combined,
             imputation_weight: 0.1,
+            user_weight: 256.0,
+            answer_coverage: 0.0,
+            types: Vec::new(),
+            new_type_users: None,
+            only_known_types: false,
             window_texts: 512,
             window_seconds: 15.0,
             reservoir_texts: 20_000,
@@ -148,6 +164,11 @@ impl Options {
         }
     }
 
+    /// Whether a span with no label and no answer is less likely a name for that.
+    pub(super) fn silence_speaks_in(&self, example: &Example) -> bool {
+        !example.is_unlabelled || self.answer_coverage > 0.0
+    }
+
     /// The light encoder starts from nothing, so its steps are larger, its average is longer, and that knows too
     /// little to teach it.
     pub(super) fn for_light(&self) -> Self {
@@ -168,6 +189,7 @@ impl Options {
             self.distil != Some(true) || self.reservoir_texts > 0,
             "with trainer.distil, trainer.reservoir_texts must be above 0: the student learns from those texts"
         );
+        self.types.iter().try_for_each(|name| check_type("a type in trainer.types", name))?;
         for (key, value, allowed) in [
             ("max_span_words", self.max_span_words as f64, 1.0..=60.0),
             ("list_coverage", self.list_coverage.into(), 0.0..=1.0),
@@ -178,6 +200,8 @@ impl Options {
             ("average_steps", self.average_steps as f64, 1.0..=1e6),
             ("negatives_per_word", self.negatives_per_word.into(), 0.0..=60.0),
             ("imputation_weight", self.imputation_weight.into(), 0.0..=1.0),
+            ("user_weight", self.user_weight.into(), 1.0..=1e9),
+            ("new_type_users", self.new_type_users.unwrap_or(1) as f64, 1.0..=1e6),
             ("window_texts", self.window_texts as f64, 1.0..=1e6),
             ("window_seconds", self.window_seconds, 0.0..=DAY),
             ("reservoir_texts", self.reservoir_texts as f64, 0.0..=1e7),

@@ -15,8 +15,6 @@ const BYTES_PER_TEXT: usize = 512;
 const RESERVOIR_BYTES_PER_TEXT: usize = 4096;
 /// The reservoir's sample leans to this many of its own sizes back, so that a change of topic still enters it.
 const HORIZON: usize = 20;
-/// How often a window repeats a recently answered text, where there is room.
-const ANSWER_COPIES: usize = 4;
 /// For this many texts that are due, a window has one more from anywhere in the reservoir, for the old topics.
 const TEXTS_PER_REMINDER: usize = 5;
 
@@ -114,7 +112,7 @@ impl Pool {
     pub fn take_window(&mut self, options: &Options, rng: &mut impl Rng) -> Vec<Lesson> {
         let size = options.window_texts;
         let for_answers = self.answers.unfinished(options.replay_passes) > 0;
-        let mut window = self.take_answered(options);
+        let mut window = self.answers.take(options);
         let mut room = size.saturating_sub(window.iter().map(|(example, _)| cost(example)).sum()).max(size.div_ceil(4));
         let mut fits = |example: &Example| {
             let fits = room > 0;
@@ -147,7 +145,7 @@ impl Pool {
 
     /// The texts that [`Self::sample`] draws from.
     pub fn held(&self) -> usize {
-        self.reservoir.len() + self.answers.examples().len()
+        self.reservoir.len() + self.answers.examples().count()
     }
 
     /// A window's worth of any texts, a quarter of them answered ones if there are as many. None counts as used.
@@ -160,27 +158,6 @@ impl Pool {
             filled - cost(example) < size
         });
         fitting.map(|example| self.answers.attach(example.clone(), false)).collect()
-    }
-
-    /// New answers may fill the whole window, and replayed ones a quarter of it. Each says whether it is new.
-    fn take_answered(&mut self, options: &Options) -> Vec<(Example, bool)> {
-        let (size, mut filled) = (options.window_texts, 0);
-        let taken = self.answers.take(|example, uses| {
-            let fits = match uses {
-                0 => filled < size,
-                _ if uses < options.replay_passes => filled < size.div_ceil(4),
-                // Once a very long text has had its passes, it may no longer crowd out the rest.
-                _ => filled + cost(example) <= size / 4,
-            };
-            filled += if fits { cost(example) } else { 0 };
-            fits
-        });
-        let copies = (size / 4 / filled.max(1)).clamp(1, ANSWER_COPIES);
-        let repeated = |(example, uses): (Example, u32)| {
-            let copies = if uses <= options.replay_passes { copies } else { 1 };
-            (0..copies).map(move |copy| (example.clone(), uses == 1 && copy == 0))
-        };
-        taken.into_iter().flat_map(repeated).collect()
     }
 }
 
@@ -195,11 +172,11 @@ mod tests {
     const SPAN: ByteSpan = ByteSpan { start: 0, end: 1 };
 
     fn example(n: usize) -> Example {
-        Example { id: n.to_string(), time_ms: 0, text: format!("text {n}"), labels: Vec::new() }
+        Example { id: n.to_string(), text: format!("text {n}"), ..Example::default() }
     }
 
     fn answer(user: &str, verdict: Verdict) -> Answer {
-        Answer { span: SPAN, user: user.into(), verdict, shown: Vec::new(), uniform: false }
+        Answer::of(SPAN, user, verdict, &[])
     }
 
     fn pool_of(texts: usize) -> (Pool, Options, StdRng) {
@@ -299,20 +276,5 @@ mod tests {
         let windows: Vec<_> = (0..20).map(|_| pool.take_window(&options, &mut rng)).collect();
         assert_eq!(pool.waiting(&options), 0);
         assert_eq!(windows.iter().flatten().filter(|lesson| lesson.example.id == "999").count(), 3);
-    }
-
-    #[test]
-    fn a_later_answer_replaces_the_users_own_and_retracting_removes_it() {
-        let mut answers = Answers::default();
-        answers.add(example(1), answer("ann", Verdict::NotEntity));
-        answers.add(example(1), answer("bo", Verdict::NoneShown));
-        answers.add(example(1), answer("ann", Verdict::Pick("LOC".into())));
-        let on_a_repeat = |answers: &Answers| {
-            let lesson = answers.attach(Example { id: "another message".into(), ..example(1) }, true);
-            lesson.answers.into_iter().map(|answer| answer.verdict).collect::<Vec<_>>()
-        };
-        assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown, Verdict::Pick("LOC".into())]);
-        answers.retract("1", SPAN, "ann");
-        assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown]);
     }
 }

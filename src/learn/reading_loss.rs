@@ -3,8 +3,11 @@
 //! Labels are not taken for the truth but for its trace in a faulty list. The target is what the model itself, or
 //! its teacher, believes of each span once it has seen the labels and knows how lists go wrong.
 
+use std::collections::BTreeMap;
+
 use candle_core::{Result, Tensor};
 
+use super::Options;
 use super::coverage::Coverage;
 use super::targets::{Exercise, Target};
 use crate::model::{NO_ENTITY, WordSpan, lattice};
@@ -19,36 +22,44 @@ const DEMAND: f64 = 200.0;
 const TEACHER_LEAN: f64 = 0.6;
 const TEACHER_SHARPNESS: f64 = 2.0;
 
-/// What is assumed of the list.
-pub struct ListFaults<'a> {
+/// What is assumed of the list, and of people.
+pub struct Assumptions<'a> {
     pub coverage: &'a Coverage,
-    /// The share of the commonest kind of name that it has.
+    /// The share of the commonest kind of name that the list has.
     pub best_coverage: f32,
+    pub options: &'a Options,
 }
 
-impl ListFaults<'_> {
-    /// If `span` is a name of this class: how many labels and answers that explains, and the log odds of the rest.
-    fn evidence(&self, marks: &[(WordSpan, &Target)], span: WordSpan, class: usize, is_trusted: bool) -> (f64, f64) {
-        let (mut met, mut log_odds) = (0.0, None);
-        for &(marked, target) in marks.iter().filter(|(marked, _)| span.contains(*marked)) {
-            let odds = match target {
-                Target::Matched(classes) if marked == span && classes.contains(&class) => 1.0,
-                Target::Matched(_) if is_trusted => continue,
-                Target::Matched(_) if marked == span => WRONG_TYPE,
-                Target::Matched(_) => PART_OF_A_NAME,
-                Target::Answered(answer) if marked == span && answer.chosen == Some(NO_ENTITY) => {
-                    met -= 1.0;
-                    continue;
-                }
-                Target::Answered(answer) if marked == span && answer.allows(class) => 1.0,
-                Target::Answered(_) | Target::Unmatched => continue,
-            };
-            met += 1.0;
-            *log_odds.get_or_insert(0.0) += f64::ln(odds);
-        }
+impl Assumptions<'_> {
+    /// If `span` is a name of this class: how many of the `marks` within it that explains, and the log odds of the
+    /// rest. None if they say nothing of it.
+    fn evidence(
+        &self,
+        marks: &[&(WordSpan, &Target)],
+        span: WordSpan,
+        class: usize,
+        is_trusted: bool,
+    ) -> Option<(f64, f64)> {
+        let evidence = marks.iter().filter_map(|&&(marked, target)| match target {
+            Target::Matched(classes) if marked == span && classes.contains(&class) => Some((1.0, 0.0)),
+            Target::Matched(_) if is_trusted => None,
+            Target::Matched(_) if marked == span => Some((1.0, WRONG_TYPE.ln())),
+            Target::Matched(_) => Some((1.0, PART_OF_A_NAME.ln())),
+            Target::Answered(answer) if marked == span => {
+                Some((self.options.feedback_method.merit(answer, class), 0.0))
+            }
+            Target::Answered(_) | Target::Unmatched => None,
+        });
+        evidence.reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1))
+    }
+
+    /// For each type, the log of the chance that a name of this many words has neither a label nor an answer.
+    fn silence(&self, words: usize, types: usize, is_unlabelled: bool) -> Vec<f64> {
         let unlisted =
-            || f64::from(1.0 - self.best_coverage * self.coverage.relative(class - 1, span.words())).max(1e-6).ln();
-        (met, log_odds.unwrap_or_else(unlisted))
+            |index| if is_unlabelled { 1.0 } else { 1.0 - self.best_coverage * self.coverage.relative(index, words) };
+        (0..types)
+            .map(|index| f64::from(unlisted(index) * (1.0 - self.options.answer_coverage)).max(1e-6).ln())
+            .collect()
     }
 }
 
@@ -63,7 +74,7 @@ pub struct Reading {
 
 impl Reading {
     /// `logits` has a row for each of the exercise's spans.
-    pub fn of(exercise: &Exercise, logits: &[Vec<f32>], faults: &ListFaults) -> Self {
+    pub fn of(exercise: &Exercise, logits: &[Vec<f32>], assumptions: &Assumptions) -> Self {
         let types = logits.first().map_or(1, |row| row.len() - 1);
         let margins_of = |row: &Vec<f32>| {
             row[NO_ENTITY + 1..].iter().map(|logit| f64::from(logit - row[NO_ENTITY])).collect::<Vec<_>>()
@@ -80,10 +91,19 @@ impl Reading {
         };
 
         let (marks, mut scores, mut demands) = (exercise.marks(), Vec::new(), Vec::new());
+        let mut silences = BTreeMap::new();
         for (index, row) in &believed {
-            for (class, margin) in (NO_ENTITY + 1..).zip(row) {
-                let (met, log_odds) = faults.evidence(&marks, exercise.spans[*index], class, exercise.is_trusted);
-                let log_odds = if exercise.is_distilled { 0.0 } else { log_odds };
+            let span = exercise.spans[*index];
+            let within: Vec<_> = marks.iter().filter(|(marked, _)| span.contains(*marked)).collect();
+            let (tilts, silence) = (exercise.tilts.get(index), silences.entry(span.words()));
+            let silence = silence.or_insert_with(|| assumptions.silence(span.words(), types, exercise.is_unlabelled));
+            for ((class, margin), &silence) in (NO_ENTITY + 1..).zip(row).zip(&*silence) {
+                let tilt = tilts.map_or(0.0, |tilts| tilts[class - 1]);
+                // That the list lacks a confirmed name is no news.
+                let unmarked = (0.0, if tilt > 0.0 { 0.0 } else { silence });
+                let (met, log_odds) =
+                    assumptions.evidence(&within, span, class, exercise.is_trusted).unwrap_or(unmarked);
+                let log_odds = if exercise.is_distilled { 0.0 } else { log_odds + tilt };
                 scores.push(sharpness * (margin + log_odds) + DEMAND * met);
                 demands.push(DEMAND * met);
             }
@@ -104,8 +124,8 @@ impl Reading {
             Some(_) => expected(&target, &margins),
             None => informed.log_total - DEMAND * (expected(&informed.of_spans, &demands) / DEMAND).round(),
         };
-        let gradient = own.of_spans.iter().zip(&target).map(|(own, target)| own - target).collect();
-        Self { types, loss: own.log_total - fit, target, gradient }
+        let gradient = own.of_spans.iter().zip(&target).map(|(own, target)| exercise.weight * (own - target)).collect();
+        Self { types, loss: f64::from(exercise.weight) * (own.log_total - fit), target, gradient }
     }
 
     /// The target's probability for each type of the span at `index`.
@@ -136,8 +156,9 @@ mod tests {
     const YORK: usize = 2;
 
     fn read(exercise: &Exercise, logits: &Tensor) -> Reading {
-        let faults = ListFaults { coverage: &Coverage::default(), best_coverage: 0.75 };
-        Reading::of(exercise, &logits.to_vec2().unwrap(), &faults)
+        let assumptions =
+            Assumptions { coverage: &Coverage::default(), best_coverage: 0.75, options: &Options::default() };
+        Reading::of(exercise, &logits.to_vec2().unwrap(), &assumptions)
     }
 
     fn target(exercise: &Exercise) -> Vec<f32> {
@@ -145,7 +166,7 @@ mod tests {
     }
 
     fn answer(chosen: Option<usize>) -> Target {
-        Target::Answered(Observed { chosen, shown: vec![1], uniform: false })
+        Target::Answered(Observed::of(chosen, &[1]))
     }
 
     #[test]
@@ -173,6 +194,20 @@ mod tests {
         for (chosen, york) in [(Some(1), [1.0, 0.0]), (None, [0.0, 1.0]), (Some(NO_ENTITY), [0.0, 0.0])] {
             assert_close(&target(&exercise_of("New York", vec![(YORK, answer(chosen))]))[4..], &york, 1e-5, "York");
         }
+    }
+
+    #[test]
+    fn answers_on_a_name_elsewhere_tilt_its_odds() {
+        let tilts = [(0, vec![-50.0; 2]), (NEW_YORK, vec![2_f64.ln(), -50.0])].into();
+        // "New York" 30 × 2, and "York" unlisted (2 + 50) × 0.25.
+        let expected = [0.0, 0.0, 60.0, 0.0, 0.5, 12.5].map(|weight| weight / 74.0);
+        assert_close(&target(&Exercise { tilts, ..exercise_of("New York", vec![]) }), &expected, 1e-5, "target");
+    }
+
+    #[test]
+    fn with_no_list_a_span_that_nobody_answered_on_is_left_as_it_is() {
+        let exercise = Exercise { is_unlabelled: true, ..exercise_of("New York", vec![]) };
+        assert!(read(&exercise, &logits_of(&ODDS)).gradient.iter().all(|slope| slope.abs() < 1e-6));
     }
 
     #[test]

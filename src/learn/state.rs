@@ -83,8 +83,14 @@ impl StateFolder {
         Ok((Snapshot::read(&folder)?.0, moments, saved.progress.clone()))
     }
 
-    /// `learner` is given when it has changed since the last write. A `student` comes with whether it has.
-    pub fn write(&self, state: &mut State, learner: Option<&Learner>, student: Option<(&Student, bool)>) -> Result<()> {
+    /// `learner` is given when it has changed since the last write. A `student` comes with whether it has. They
+    /// count once `state` is committed.
+    pub fn write_models(
+        &self,
+        state: &mut State,
+        learner: Option<&Learner>,
+        student: Option<(&Student, bool)>,
+    ) -> Result<()> {
         let generation = 1 + state.saved.iter().chain(&state.student).map(|saved| saved.generation).max().unwrap_or(0);
         let save = |prefix, (snapshot, moments, progress): Suspended| {
             let folder = self.folder(prefix, generation);
@@ -103,6 +109,10 @@ impl StateFolder {
             Some((_, false)) => {}
             None => state.student = None,
         }
+        Ok(())
+    }
+
+    pub fn commit(&self, state: &State) -> Result<()> {
         durable::write_versioned(&self.path.join(STATE), FORMAT, state)?;
         self.remove_leftovers(state).with_context(|| format!("cannot tidy {}", self.path.display()))
     }

@@ -1,13 +1,14 @@
 //! Turns a lesson into the passages that a step learns from, and what is known of their spans.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use rand::prelude::*;
 
 use super::feedback_loss::Observed;
+use super::hearsay::Hearsay;
 use super::teacher::Guidance;
-use super::{Lesson, Options, Verdict, augment};
+use super::{Answer, Lesson, Options, Verdict, augment};
 use crate::model::{Contender, Definition, NO_ENTITY, Passage, WordSpan};
 use crate::text::{ByteSpan, Offsets};
 
@@ -53,10 +54,16 @@ pub struct Exercise {
     pub targets: Vec<(usize, Target)>,
     /// For the spans that the teacher gives any chance.
     pub teachers_margins: Option<Vec<(usize, Vec<f32>)>>,
+    /// For the spans whose names people have answered on elsewhere, each type's [`super::hearsay::Tally::tilt`].
+    pub tilts: BTreeMap<usize, Vec<f64>>,
     /// Its labels are taken as they stand.
     pub is_trusted: bool,
     /// The teacher's margins are, and it has no labels.
     pub is_distilled: bool,
+    /// As in [`super::Example`].
+    pub is_unlabelled: bool,
+    /// Of the loss on its readings: the mean of its answers'.
+    pub weight: f32,
     pub used: Vec<UsedSpan>,
 }
 
@@ -66,6 +73,29 @@ pub struct Draft<'a> {
     /// The same, perhaps with other names in the places of its labels.
     pub shown: &'a Lesson,
     pub guidance: Guidance,
+    pub weights: &'a UserWeights<'a>,
+    pub hearsay: &'a Hearsay,
+}
+
+/// What each user's answers weigh in one window.
+pub struct UserWeights<'a> {
+    answers: HashMap<&'a str, f32>,
+    most: f32,
+}
+
+impl<'a> UserWeights<'a> {
+    /// One user's answers weigh `most` together.
+    pub fn new(lessons: &'a [Lesson], most: f32) -> Self {
+        let mut answers = HashMap::new();
+        for answer in lessons.iter().flat_map(|lesson| &lesson.answers) {
+            *answers.entry(answer.user.as_str()).or_default() += 1.0;
+        }
+        Self { answers, most }
+    }
+
+    fn of(&self, user: &str) -> f32 {
+        (self.most / self.answers[user]).min(1.0)
+    }
 }
 
 impl Draft<'_> {
@@ -84,34 +114,52 @@ impl Draft<'_> {
         let disguises = augment::disguises(self.shown, parts.disguises, masks, rng);
         let passages = definition.split_disguised(self.shown.text(), disguises)?;
 
+        let silence_speaks = options.silence_speaks_in(example);
         let exercise = |passage: Passage| {
-            let mut exercise = Exercise::new(passage);
+            let mut exercise = Exercise { is_unlabelled: example.is_unlabelled, ..Exercise::new(passage) };
             for (original, label) in &labels {
                 if exercise.add(label.span, || Target::Matched(classes(&label.types))) {
                     let share = 1.0 / label.types.len() as f32;
                     exercise.used.extend(label.types.iter().map(|name| used(original.span, Some(name), "kb", share)));
                 }
             }
+            let mut weights = Vec::new();
             for answer in &self.shown.answers {
-                let chosen = match &answer.verdict {
-                    Verdict::Pick(name) => definition.class_of(name),
-                    Verdict::NoneShown => None,
-                    Verdict::NotEntity => Some(NO_ENTITY),
-                };
-                if exercise.add(answer.span, || {
-                    Target::Answered(Observed { chosen, shown: classes(&answer.shown), uniform: answer.uniform })
-                }) {
-                    exercise.used.push(used(answer.span, answer.picked(), "feedback", 1.0));
+                let weight = self.weights.of(&answer.user);
+                if exercise.add(answer.span, || Target::Answered(observed(answer, weight, definition))) {
+                    exercise.used.push(used(answer.span, answer.picked(), "feedback", weight));
+                    weights.push(weight);
                 }
             }
+            if !weights.is_empty() {
+                exercise.weight = weights.iter().sum::<f32>() / weights.len() as f32;
+            }
             exercise.take_guidance(&self.guidance, definition.types.len());
+            if !example.is_unlabelled && !self.hearsay.is_empty() {
+                exercise.take_hearsay(self.hearsay, self.shown.text(), &definition.types);
+            }
             if !is_distilled {
-                exercise.sample_negatives(options.negatives_per_word, rng);
+                exercise.sample_negatives(silence_speaks.then_some(options.negatives_per_word), rng);
             }
             exercise
         };
-        Ok(passages.into_iter().map(exercise).collect())
+        Ok(passages.into_iter().map(exercise).filter(|one| silence_speaks || !one.targets.is_empty()).collect())
     }
+}
+
+fn observed(answer: &Answer, weight: f32, definition: &Definition) -> Observed {
+    let shown = answer.shown.iter().chain(&answer.refused_before);
+    let mut shown: Vec<_> = shown.filter_map(|name| definition.class_of(name)).collect();
+    let chosen = match &answer.verdict {
+        Verdict::Pick(name) => definition.class_of(name),
+        Verdict::NoneShown => None,
+        Verdict::NotEntity => Some(NO_ENTITY),
+    };
+    // A type that the model has not taken up may be a typo for any of its own.
+    if chosen.is_none() && answer.picked().is_some() {
+        shown.clear();
+    }
+    Observed { chosen, shown, uniform: answer.uniform, propensity: answer.propensity(), weight }
 }
 
 impl Exercise {
@@ -122,8 +170,11 @@ impl Exercise {
             spans,
             targets: Vec::new(),
             teachers_margins: None,
+            tilts: BTreeMap::new(),
             is_trusted: false,
             is_distilled: false,
+            is_unlabelled: false,
+            weight: 1.0,
             used: Vec::new(),
         }
     }
@@ -168,6 +219,14 @@ impl Exercise {
         }
     }
 
+    fn take_hearsay(&mut self, hearsay: &Hearsay, text: &str, types: &[String]) {
+        let tilts = |(index, &span): (usize, &WordSpan)| {
+            let tally = hearsay.on(self.passage.bytes(span).of(text))?;
+            Some((index, types.iter().map(|name| tally.tilt(name)).collect()))
+        };
+        self.tilts = self.spans.iter().enumerate().filter_map(tilts).collect();
+    }
+
     /// The margins of those `contenders` that are this passage's, by the index of their span.
     fn rows_of(&self, contenders: &[Contender]) -> BTreeMap<usize, Vec<f32>> {
         let start = |span: Option<&WordSpan>| span.map_or(0, |&span| self.passage.bytes(span).start);
@@ -180,10 +239,10 @@ impl Exercise {
 
     /// Few are drawn, so that a name which the list lacks is seldom taught as no entity. That leaves too few inside
     /// names, where "States" would come to outscore "United States", so each name also gives some of its fragments.
-    fn sample_negatives(&mut self, per_word: f32, rng: &mut impl Rng) {
+    fn sample_negatives(&mut self, per_word: Option<f32>, rng: &mut impl Rng) {
         let mut taken: HashSet<usize> = self.targets.iter().map(|(index, _)| *index).collect();
         let unlabelled: Vec<usize> = (0..self.spans.len()).filter(|index| !taken.contains(index)).collect();
-        let count = (per_word * self.passage.owned_words() as f32) as usize + 1;
+        let count = per_word.map_or(0, |per_word| (per_word * self.passage.owned_words() as f32) as usize + 1);
         let mut drawn: Vec<usize> = unlabelled.choose_multiple(rng, count).copied().collect();
         for (name, _) in self.targets.iter().filter(|(_, target)| target.is_entity()) {
             let fragments = unlabelled.iter().filter(|&&index| self.spans[*name].contains(self.spans[index]));

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Lesson;
-use crate::model::{Contender, Model, Query, Scorer, entities};
+use super::{Answer, Lesson};
+use crate::model::{Contender, Model, Query, ScoredSpan, Scorer, entities};
 
 /// The teacher has mastered a type once it finds this share of the type's labels.
 const MASTERY: f32 = 0.5;
 /// A window brings nothing new if the teacher misses no more than this share of its labels.
 const NEWS: f32 = 0.005;
+/// From this chance of an answer on, [`super::hearsay`] is enough to turn the teacher on that name.
+const OPEN_TO_IT: f32 = 0.05;
 
 /// Who says what a text's spans are, given its labels.
 pub enum Guidance {
@@ -37,10 +39,11 @@ pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> 
 
     // For each type, the labels that the teacher finds, and all.
     let mut counts: BTreeMap<&str, (f32, f32)> = BTreeMap::new();
-    // A teacher that has yet to learn an answer would teach the opposite wherever else the name occurs.
-    let mut answered = BTreeSet::new();
-    for (lesson, read) in lessons.iter().zip(&read) {
-        let found = entities(&teacher.decoding.decode(&read.spans, &[]));
+    // A teacher that is far from an answer would teach the opposite wherever else the name occurs.
+    let (mut disputed, mut has_open_answers) = (BTreeSet::new(), false);
+    for ((lesson, read), wanted) in lessons.iter().zip(&read).zip(&wanted) {
+        let scored = teacher.decoding.decode(&read.spans, wanted);
+        let found = entities(&scored);
         let type_of =
             |span| found.binary_search_by_key(&span, |one| one.0).ok().map(|at| &teacher.types()[found[at].1]);
         let has_score = |span| read.spans.binary_search_by_key(&span, |one| one.span).is_ok();
@@ -51,14 +54,18 @@ pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> 
                 (*agreed, *all) = (*agreed + f32::from(is_found), *all + 1.0);
             }
         }
-        let open = lesson.answers.iter().filter(|answer| lesson.is_new || !answer.is_met_by(type_of(answer.span)));
-        answered.extend(open.map(|answer| answer.span.of(lesson.text())));
+        for answer in lesson.answers.iter().filter(|answer| has_score(answer.span)) {
+            has_open_answers |= lesson.is_new || !answer.is_met_by(type_of(answer.span));
+            if chance_of(answer, &scored, teacher.types()) < OPEN_TO_IT {
+                disputed.insert(answer.span.of(lesson.text()));
+            }
+        }
     }
     let is_new = |name: &String| counts.get(name.as_str()).is_some_and(|(agreed, all)| *agreed < MASTERY * all);
     let guide = |(lesson, mut spans): (&Lesson, Vec<Contender>)| {
         if lesson.standing_labels().any(|label| label.types.iter().any(is_new)) {
             Guidance::TrustLabels
-        } else if answered.iter().any(|name| lesson.text().contains(name)) {
+        } else if disputed.iter().any(|name| mentions(lesson.text(), name)) {
             Guidance::Own
         } else {
             spans.iter_mut().flat_map(|one| &mut one.margins).for_each(|margin| *margin += bias);
@@ -68,6 +75,20 @@ pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> 
     let (agreed, all) = counts.values().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
     Ok(Advice {
         guidance: lessons.iter().zip(read.into_iter().map(|read| read.spans)).map(guide).collect(),
-        is_news: !answered.is_empty() || all - agreed > NEWS * all,
+        is_news: has_open_answers || all - agreed > NEWS * all,
     })
+}
+
+fn chance_of(answer: &Answer, scored: &[ScoredSpan], types: &[String]) -> f32 {
+    let of_types = scored.iter().filter(|one| one.span == answer.span).flat_map(|one| &one.probabilities);
+    let of_no_entity = 1.0 - of_types.clone().sum::<f32>();
+    let outcomes = types.iter().map(Some).zip(of_types.copied()).chain([(None, of_no_entity)]);
+    outcomes.filter(|(said, _)| answer.is_met_by(*said)).map(|(_, chance)| chance).sum()
+}
+
+/// Other than within a longer word.
+fn mentions(text: &str, name: &str) -> bool {
+    let is_letter = |letter: char| letter.is_ascii_alphanumeric();
+    let is_edge = |at: usize| !(text[..at].ends_with(is_letter) && text[at..].starts_with(is_letter));
+    text.match_indices(name).any(|(start, _)| is_edge(start) && is_edge(start + name.len()))
 }

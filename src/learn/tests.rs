@@ -1,5 +1,6 @@
 //! The trainer as a whole, on a tiny encoder and a tiny language, and what the losses' tests share.
 
+mod feedback;
 mod gpu;
 mod guards;
 mod students;
@@ -105,7 +106,7 @@ impl World {
 
     fn trained(&self) -> Result<Trainer> {
         let mut trainer = self.open()?;
-        self.examples().into_iter().for_each(|example| trainer.offer(example));
+        self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
         assert!(settle(&mut trainer)?.is_some());
         Ok(trainer)
     }
@@ -129,9 +130,19 @@ fn settle(trainer: &mut Trainer) -> Result<Option<String>> {
     trainer.checkpoint(json!("settled"))
 }
 
+fn tell(trainer: &Trainer, Example { id, time_ms, text, .. }: Example, answer: Answer) -> Result<(), Unusable> {
+    let reply = Reply { result_id: id, time_ms, sent_ms: None, text, said: Said::Answer(answer) };
+    trainer.intake.check(&reply).map(|()| trainer.intake.hear(reply))
+}
+
+fn save(folder: &state::StateFolder, mut state: state::State, learner: &Learner) -> Result<()> {
+    folder.write_models(&mut state, Some(learner), None)?;
+    folder.commit(&state)
+}
+
 fn answer_on(text: &str, word: &str, verdict: Verdict, shown: &[&str]) -> Answer {
     let span = text.find(word).map(|start| ByteSpan { start, end: start + word.len() }).unwrap();
-    Answer { span, user: "ann".into(), verdict, shown: shown.iter().map(|&name| name.into()).collect(), uniform: false }
+    Answer::of(span, "ann", verdict, shown)
 }
 
 #[test]
@@ -158,7 +169,7 @@ fn answers_overrule_the_list_and_add_a_type() -> Result<()> {
             ("bus", Verdict::Pick("VEHICLE".into()), &[]),
         ] {
             if text.contains(word) {
-                trainer.answer(example.clone(), answer_on(&text, word, verdict, shown))?;
+                tell(&trainer, example.clone(), answer_on(&text, word, verdict, shown))?;
             }
         }
     }
@@ -173,7 +184,7 @@ fn answers_overrule_the_list_and_add_a_type() -> Result<()> {
 fn a_window_reports_the_spans_it_used_in_code_points() -> Result<()> {
     let (world, text) = (World::new(), "🎉 Ada saw Oslo");
     let mut trainer = world.open()?;
-    trainer.answer(world.example(text), answer_on(text, "Oslo", Verdict::NotEntity, &["LOC"]))?;
+    tell(&trainer, world.example(text), answer_on(text, "Oslo", Verdict::NotEntity, &["LOC"]))?;
     let report = trainer.learn_window(&mut |_| true)?;
     let spans: Vec<_> = report
         .spans
@@ -190,11 +201,11 @@ fn texts_with_few_labels_or_none_give_finite_losses_and_no_model() -> Result<()>
     (world.setup.options.learning_rate, world.setup.options.head_learning_rate) = (0.0, 0.0);
     let mut trainer = world.open()?;
     for text in ["", "nothing here", "Ada", "nothing here", &"Ada saw Oslo . ".repeat(300)] {
-        trainer.offer(world.example(text));
+        trainer.intake.offer(world.example(text));
         assert!(trainer.learn_window(&mut |_| false)?.loss.is_finite());
         assert_eq!(trainer.checkpoint(json!(null))?, None, "the warm-up has not ended");
     }
-    world.examples().into_iter().for_each(|example| trainer.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
     assert_eq!(settle(&mut trainer)?, None, "the gate should hold back a model that has learned nothing");
     Ok(())
 }
@@ -209,7 +220,7 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
     };
     let mut trainer = world.trained()?;
     assert!(world.open().err().unwrap().is::<StoreBusy>());
-    trainer.answer(world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]))?;
+    tell(&trainer, world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]))?;
     assert_eq!(trainer.checkpoint(json!({"offset": 9}))?, None, "nothing was learned since the last version");
     let before = state()?;
     drop(trainer);
@@ -240,7 +251,7 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
         learner.learn(&lessons, &mut |_| true).map(|_| learner)
     };
     let (learner, folder) = (learn()?, state::StateFolder::lock(world.store().trainer_folder())?);
-    folder.write(&mut state::State::default(), Some(&learner), None)?;
+    save(&folder, state::State::default(), &learner)?;
     let resumed = folder.read_learner(&folder.read()?, &world.setup)?.unwrap();
     assert!(everything(&resumed) == everything(&learner));
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
@@ -256,7 +267,7 @@ fn the_trainer_carries_on_from_a_model_imported_before_or_while_it_runs() -> Res
         let running = is_running.then(|| world.open().unwrap());
         world.store().import(source.folder.path())?;
         let mut trainer = running.map_or_else(|| world.open(), Ok)?;
-        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.intake.offer(world.example("Ada saw Oslo today"));
         trainer.learn_window(&mut |_| true)?;
         let card = world.store().card(&trainer.checkpoint(json!(null))?.unwrap())?;
         assert_eq!((card.steps, card.imported_from), (STEPS + 1, None));
@@ -271,7 +282,7 @@ fn an_import_is_adopted_even_if_covered_and_passed_over_if_damaged() -> Result<(
     source.trained()?;
     let (store, mut trainer) = (world.store(), world.open()?);
     let mut learn_a_step = || {
-        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.intake.offer(world.example("Ada saw Oslo today"));
         trainer.learn_window(&mut |_| false)?;
         anyhow::Ok(store.card(&trainer.checkpoint(json!(null))?.unwrap())?.steps)
     };
@@ -288,8 +299,8 @@ fn an_import_is_adopted_even_if_covered_and_passed_over_if_damaged() -> Result<(
 #[test]
 fn an_answer_on_more_words_than_the_model_scores_is_refused() -> Result<()> {
     let (world, text) = (World::new(), "a b c d e f g h i j k");
-    let mut trainer = world.open()?;
-    assert!(trainer.answer(world.example(text), answer_on(text, text, Verdict::NotEntity, &[])).is_err());
+    let trainer = world.open()?;
+    assert!(tell(&trainer, world.example(text), answer_on(text, text, Verdict::NotEntity, &[])).is_err());
     assert!(!trainer.window_due());
     Ok(())
 }

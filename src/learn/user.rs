@@ -4,28 +4,37 @@ use rand::prelude::*;
 
 use crate::corpus::Labelled;
 use crate::records::{AnswerKind, Entity, Feedback, TagResult};
-use crate::text::{ByteSpan, Offsets};
+use crate::text::Offsets;
 
 const NAME: &str = "simulated";
 
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    /// The chance of passing over a question.
+    pub silent: f64,
+    /// The chance that an answer is any other of those on offer.
+    pub wrong: f64,
+    /// Names the true type even if it is not shown.
+    pub corrects: bool,
+}
+
 pub struct SimulatedUser {
-    /// The chance that a result is read at all.
-    attention: f64,
+    habits: Habits,
     rng: StdRng,
 }
 
 impl SimulatedUser {
-    pub fn new(attention: f64, seed: u64) -> Self {
-        Self { attention, rng: StdRng::seed_from_u64(seed) }
+    pub fn new(habits: Habits, seed: u64) -> Self {
+        Self { habits, rng: StdRng::seed_from_u64(seed) }
     }
 
-    /// Nothing, or an answer on each of the result's entities and on each name that it missed.
+    /// Takes a whole result as one question. Then an answer on each entity, and on each name that was missed.
     pub fn review(&mut self, result: &TagResult, truth: &Labelled) -> Vec<Feedback> {
-        if !self.rng.random_bool(self.attention) {
+        if self.rng.random_bool(self.habits.silent) {
             return Vec::new();
         }
         let offsets = Offsets::new(&truth.text);
-        let is_found = |span| result.entities.iter().any(|entity| span_of(entity) == span);
+        let is_found = |span| result.entities.iter().any(|entity| entity.span() == span);
         let missed = truth.entities.iter().filter(|(span, _)| !is_found(*span)).map(|(span, r#type)| {
             let span = offsets.code_points(*span);
             Feedback {
@@ -35,23 +44,27 @@ impl SimulatedUser {
                 ..answer(AnswerKind::Missed, Some(r#type))
             }
         });
-        result.entities.iter().map(|entity| judge(entity, truth)).chain(missed).collect()
+        result.entities.iter().map(|entity| self.judge(entity, truth)).chain(missed).collect()
     }
-}
 
-fn judge(entity: &Entity, truth: &Labelled) -> Feedback {
-    let is_shown = |name: &str| entity.ask.types.iter().any(|asked| asked.r#type == name);
-    let verdict = match truth.entities.iter().find(|(span, _)| *span == span_of(entity)) {
-        Some((_, r#type)) if is_shown(r#type) => answer(AnswerKind::Pick, Some(r#type)),
-        Some(_) => answer(AnswerKind::None, None),
-        None => answer(AnswerKind::NotEntity, None),
-    };
-    Feedback { entity: Some(entity.id.clone()), ..verdict }
-}
+    pub fn answer(&mut self, entity: &Entity, truth: &Labelled) -> Option<Feedback> {
+        (!self.rng.random_bool(self.habits.silent)).then(|| self.judge(entity, truth))
+    }
 
-fn span_of(entity: &Entity) -> ByteSpan {
-    let [start, end] = entity.utf8;
-    ByteSpan { start, end }
+    fn judge(&mut self, entity: &Entity, truth: &Labelled) -> Feedback {
+        let shown = || entity.ask.types.iter().map(|asked| asked.r#type.as_str());
+        let mut said = match truth.type_at(entity.span()) {
+            Some(name) if self.habits.corrects || shown().any(|shown| shown == name) => (AnswerKind::Pick, Some(name)),
+            Some(_) => (AnswerKind::None, None),
+            None => (AnswerKind::NotEntity, None),
+        };
+        if self.rng.random_bool(self.habits.wrong) {
+            let picks = shown().map(|name| (AnswerKind::Pick, Some(name)));
+            let on_offer = picks.chain([(AnswerKind::None, None), (AnswerKind::NotEntity, None)]);
+            said = on_offer.filter(|other| *other != said).choose(&mut self.rng).unwrap_or(said);
+        }
+        Feedback { entity: Some(entity.id.clone()), ..answer(said.0, said.1) }
+    }
 }
 
 fn answer(answer: AnswerKind, r#type: Option<&str>) -> Feedback {
@@ -78,6 +91,7 @@ mod tests {
     use super::*;
     use crate::kb::KnowledgeBase;
     use crate::tag::{Input, Options, Tagger};
+    use crate::text::ByteSpan;
 
     /// The list is right about Zoë, mistypes Austin, cuts New York short and lacks Lima.
     fn tagged() -> (TagResult, Labelled) {
@@ -96,7 +110,7 @@ mod tests {
     #[test]
     fn each_kind_of_mistake_gets_its_own_valid_answer() {
         let (result, truth) = tagged();
-        let answers = SimulatedUser::new(1.0, 0).review(&result, &truth);
+        let answers = SimulatedUser::new(Habits::default(), 0).review(&result, &truth);
         let said: Vec<_> = answers
             .iter()
             .map(|feedback| {
@@ -115,9 +129,18 @@ mod tests {
     }
 
     #[test]
+    fn answers_are_wrong_and_missing_at_the_given_rates() {
+        let (result, truth) = tagged();
+        let mut user = SimulatedUser::new(Habits { silent: 0.5, wrong: 0.2, corrects: false }, 0);
+        let answers: Vec<_> = (0..4000).filter_map(|_| user.answer(&result.entities[0], &truth)).collect();
+        let wrong = answers.iter().filter(|answer| answer.r#type.as_deref() != Some("PER")).count();
+        assert!(answers.len().abs_diff(2000) < 100 && wrong.abs_diff(400) < 60, "{wrong} of {}", answers.len());
+    }
+
+    #[test]
     fn only_a_share_of_results_is_read() {
         let (result, truth) = tagged();
-        let mut user = SimulatedUser::new(0.25, 0);
+        let mut user = SimulatedUser::new(Habits { silent: 0.75, ..Habits::default() }, 0);
         let read = (0..1000).filter(|_| !user.review(&result, &truth).is_empty()).count();
         assert!((200..300).contains(&read), "{read}");
     }

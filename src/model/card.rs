@@ -37,7 +37,7 @@ pub struct Gate {
     pub agreement: f32,
     pub passed: bool,
     pub reason: Option<String>,
-    /// `"gold"`, `"estimate"` or `"teacher"`: what the F1 figures are.
+    /// `"gold"`, `"estimate"` or `"teacher"`: what the F1 figures are. With `"answers"` there are none.
     pub evidence: Option<String>,
     pub texts: Option<usize>,
     pub f1: Option<f32>,
@@ -51,6 +51,33 @@ pub struct Gate {
     pub discoveries: Option<f32>,
     /// Needs gold labels.
     pub calibration_error: Option<f32>,
+    /// Needs held-out answers.
+    pub acceptance: Option<Acceptance>,
+}
+
+/// The share of spans asked about on which a person would give the model's own answer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Acceptance {
+    pub answers: usize,
+    /// By self-normalised inverse propensities.
+    pub snips: Interval,
+    pub doubly_robust: Interval,
+    /// Doubly robust, on the same answers.
+    pub rival: Option<f32>,
+}
+
+/// An estimate, and bounds that hold the truth 95 times in 100.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Interval {
+    pub value: f32,
+    pub low: f32,
+    pub high: f32,
+}
+
+impl Interval {
+    pub fn holds(&self, value: f32) -> bool {
+        (self.low..=self.high).contains(&value)
+    }
 }
 
 impl Display for Gate {
@@ -61,6 +88,9 @@ impl Display for Gate {
         if let Self { f1: Some(f1), rival_f1: Some(rival_f1), rival: Some(rival), evidence: Some(evidence), .. } = self
         {
             write!(out, "; F1 by {evidence} {f1:.1}, {rival} {rival_f1:.1}")?;
+        }
+        if let Some(Acceptance { doubly_robust: Interval { value, low, high }, answers, .. }) = self.acceptance {
+            write!(out, "; acceptance {value:.1}, from {low:.1} to {high:.1}, on {answers} answers")?;
         }
         write!(out, ")")
     }

@@ -56,6 +56,11 @@ impl Decoding {
         Ok(())
     }
 
+    /// Models are compared so, or the noise of calibration would decide between them.
+    pub fn uncalibrated(self) -> Self {
+        Self { competition: self.competition, ..Self::default() }
+    }
+
     /// The spans that may be entities, and the `wanted` ones.
     pub fn decode(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
         self.decode_with_doubt(contenders, wanted).0

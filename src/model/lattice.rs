@@ -19,8 +19,17 @@ fn log_add(a: f64, b: f64) -> f64 {
 
 /// `spans` are sorted by their starts, and `scores` has a row of `types` for each.
 pub fn chances(spans: &[Range<usize>], scores: &[f64], types: usize) -> Chances {
-    let rows = || scores.chunks_exact(types.max(1));
-    let weights: Vec<f64> = rows().map(|row| row.iter().copied().fold(f64::NEG_INFINITY, log_add)).collect();
+    // At first each type's share of its span.
+    let mut of_spans = vec![0.0; scores.len()];
+    let weigh = |(row, shares): (&[f64], &mut [f32])| {
+        let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        shares.iter_mut().zip(row).for_each(|(share, score)| *share = ((score - largest) as f32).exp());
+        let total: f64 = shares.iter().copied().map(f64::from).sum();
+        shares.iter_mut().for_each(|share| *share /= total as f32);
+        largest + total.ln()
+    };
+    let weights: Vec<f64> =
+        scores.chunks_exact(types.max(1)).zip(of_spans.chunks_exact_mut(types.max(1))).map(weigh).collect();
     // For each span, the first that can follow it.
     let next: Vec<usize> = spans.iter().map(|span| spans.partition_point(|other| other.start < span.end)).collect();
 
@@ -35,11 +44,11 @@ pub fn chances(spans: &[Range<usize>], scores: &[f64], types: usize) -> Chances 
         before[next[index]] = log_add(before[next[index]], before[index] + weights[index]);
     }
 
-    let of_spans = rows().enumerate().flat_map(|(index, row)| {
-        let around = before[index] + after[next[index]] - after[0];
-        row.iter().map(move |score| (score + around).exp() as f32)
-    });
-    Chances { of_spans: of_spans.collect(), log_total: after[0] }
+    for (index, shares) in of_spans.chunks_exact_mut(types.max(1)).enumerate() {
+        let chance = (before[index] + weights[index] + after[next[index]] - after[0]).exp() as f32;
+        shares.iter_mut().for_each(|share| *share *= chance);
+    }
+    Chances { of_spans, log_total: after[0] }
 }
 
 #[cfg(test)]
@@ -65,7 +74,7 @@ mod tests {
         let found = chances(&spans, &scores, 2);
         let expected: Vec<f32> = held.iter().map(|weight| (weight / total) as f32).collect();
         assert_close(&found.of_spans, &expected, 1e-6, "chance");
-        assert!((found.log_total - total.ln()).abs() < 1e-9);
+        assert!((found.log_total - total.ln()).abs() < 1e-6);
     }
 
     #[test]

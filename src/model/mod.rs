@@ -31,7 +31,7 @@ mod tests;
 mod weights;
 mod word_cache;
 
-pub use card::{Card, Gate};
+pub use card::{Acceptance, Card, Gate, Interval};
 pub use decoding::{Contender, Contenders, Decoding};
 pub use files::{CardFile, Definition, Snapshot, TEACHER};
 pub use gpu::is_out_of_memory;

@@ -149,7 +149,7 @@ impl Feedback {
 }
 
 /// An answer can create a type, so a stray space must not make a second one.
-fn check_type(field: &str, name: &str) -> Result<(), InvalidFeedback> {
+pub fn check_type(field: &str, name: &str) -> Result<(), InvalidFeedback> {
     if name.is_empty() || name.trim() != name || name.contains(char::is_control) {
         return invalid(format!("{field} is empty, has white space at an end, or holds a control character"));
     }

@@ -3,6 +3,8 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::text::ByteSpan;
+
 /// The version of the result's format.
 pub const SCHEMA: u32 = 1;
 
@@ -19,6 +21,9 @@ pub struct TagResult {
     pub model_version: Option<String>,
     pub kb_version: Option<String>,
     pub entities: Vec<Entity>,
+    /// Absent unless the settings ask for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suggestions: Option<Vec<Entity>>,
 }
 
 /// Where an input came from.
@@ -46,6 +51,12 @@ pub struct Entity {
     pub kb_ids: Vec<String>,
     pub candidates: Vec<Candidate>,
     pub ask: Ask,
+}
+
+impl Entity {
+    pub fn span(&self) -> ByteSpan {
+        ByteSpan { start: self.utf8[0], end: self.utf8[1] }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

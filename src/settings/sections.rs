@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::Properties;
+use crate::learn::MOST_USERS_OF_A_SPAN;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -197,7 +198,7 @@ impl Archive {
     }
 }
 
-/// How the trainer joins answers to results.
+/// How the trainer joins answers to results, and turns them into corrections.
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Feedback {
@@ -206,17 +207,23 @@ pub struct Feedback {
     pub max_waiting: usize,
     /// Memory for recent results. Older ones are looked up in the archive.
     pub recent_bytes: usize,
+    /// How many users must agree on a correction.
+    pub correction_users: usize,
 }
 
 impl Default for Feedback {
     fn default() -> Self {
-        Self { wait_seconds: 300.0, max_waiting: 10_000, recent_bytes: 64 << 20 }
+        Self { wait_seconds: 300.0, max_waiting: 10_000, recent_bytes: 64 << 20, correction_users: 1 }
     }
 }
 
 impl Feedback {
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(self.max_waiting > 0, "feedback.max_waiting must be above 0");
+        ensure!(
+            (1..=MOST_USERS_OF_A_SPAN).contains(&self.correction_users),
+            "feedback.correction_users must be from 1 to {MOST_USERS_OF_A_SPAN}"
+        );
         check_seconds("feedback.wait_seconds", self.wait_seconds)
     }
 }

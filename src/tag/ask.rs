@@ -14,6 +14,11 @@ pub fn seed(result_id: &str, span: ByteSpan, model_version: &str) -> u64 {
     xxh3_64(format!("{result_id} {} {} {model_version}", span.start, span.end).as_bytes())
 }
 
+/// Whether this result is among the `share` that may have suggestions.
+pub fn may_suggest(result_id: &str, share: f64) -> bool {
+    StdRng::seed_from_u64(xxh3_64(result_id.as_bytes())).random_bool(share)
+}
+
 pub fn all(ranking: &[Ranked]) -> Ask {
     let types = ranking.iter().map(|ranked| Asked { r#type: ranked.name.into(), propensity: 1.0 }).collect();
     Ask { policy: Policy::Top, types }

@@ -1,11 +1,53 @@
 //! Weighs the list's matches against the model's scores, and settles overlaps.
 
+use super::corrections;
 use crate::kb::Match;
 use crate::model::{ScoredSpan, keep_best};
-use crate::records::Origin;
+use crate::records::{Correction, Origin};
 use crate::text::ByteSpan;
 
-/// A span that is taken for an entity.
+/// A suggestion has at least this chance of being an entity.
+const WORTH_ASKING: f32 = 0.1;
+
+/// All that is known of one text, each part sorted by span.
+pub struct Evidence<'a> {
+    pub matches: &'a [Match<'a>],
+    pub scored: &'a [ScoredSpan],
+    pub corrections: &'a [Correction],
+}
+
+impl<'a> Evidence<'a> {
+    fn match_at(&self, span: ByteSpan) -> Option<&'a Match<'a>> {
+        Some(&self.matches[self.matches.binary_search_by_key(&span, |found| found.span).ok()?])
+    }
+
+    fn score_of(&self, span: ByteSpan) -> Option<&'a ScoredSpan> {
+        Some(&self.scored[self.scored.binary_search_by_key(&span, |scored| scored.span).ok()?])
+    }
+
+    /// The entities where there is no model.
+    pub fn findings_of_the_list(&self) -> Vec<Finding<'a>> {
+        let listed = self.matches.iter().map(Finding::from_list);
+        if self.corrections.is_empty() {
+            return listed.collect();
+        }
+        let unknown = |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, kb_ids: Vec::new() };
+        self.settle(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Finding::from_list))
+    }
+
+    /// The corrections, and the best of the `claims` that they leave open.
+    fn settle(
+        &self,
+        claims: impl Iterator<Item = Finding<'a>>,
+        opinion: impl Fn(ByteSpan) -> Finding<'a>,
+    ) -> Vec<Finding<'a>> {
+        let corrected = self.corrections.iter().filter_map(|one| corrections::apply(one, opinion(one.span())));
+        let open = claims.filter(|claim| !corrections::settle(self.corrections, claim.span));
+        keep_best(corrected.chain(open).collect(), |finding| (finding.span, finding.claim()))
+    }
+}
+
+/// A span that is taken for an entity, or asked about.
 pub struct Finding<'a> {
     pub span: ByteSpan,
     /// Every type that it could be given, best first. Never empty.
@@ -21,7 +63,7 @@ pub struct Ranked<'a> {
 
 impl<'a> Finding<'a> {
     /// With no model, a name's types share the score evenly.
-    pub fn from_list(found: &Match<'a>) -> Self {
+    fn from_list(found: &Match<'a>) -> Self {
         let types = found.types();
         let score = 1.0 / types.len() as f32;
         Self::listed(found, types.into_iter().map(|name| Ranked { name, score }).collect(), Origin::Kb)
@@ -50,23 +92,41 @@ impl<'a> Judge<'a> {
         Self { types: model_types.iter().chain(only_listed).map(String::as_str).collect(), list_weight }
     }
 
-    /// One text's entities, in order and without overlaps. Both arguments are sorted by span.
-    pub fn findings(&self, matches: &[Match], scored: &[ScoredSpan]) -> Vec<Finding<'a>> {
-        let listed = matches.iter().filter_map(|found| {
-            let place = scored.binary_search_by_key(&found.span, |scored| scored.span);
-            self.listed(found, place.ok().map(|place| &scored[place]))
-        });
-        let unlisted = scored
+    /// One text's entities, in order and without overlaps.
+    pub fn findings(&self, evidence: &Evidence<'a>) -> Vec<Finding<'a>> {
+        let listed = evidence.matches.iter().filter_map(|found| self.listed(found, evidence.score_of(found.span)));
+        let unlisted = evidence
+            .scored
             .iter()
-            .filter(|scored| scored.entity().is_some())
-            .filter(|scored| matches.binary_search_by_key(&scored.span, |found| found.span).is_err())
-            .map(|scored| Finding {
-                span: scored.span,
-                ranking: self.rank(&[], |index| scored.probabilities.get(index).copied().unwrap_or(0.0)),
-                origin: Origin::Model,
-                kb_ids: Vec::new(),
-            });
-        keep_best(listed.chain(unlisted).collect(), |finding| (finding.span, finding.claim()))
+            .filter(|scored| scored.entity().is_some() && evidence.match_at(scored.span).is_none())
+            .map(|scored| self.unlisted(scored.span, &scored.probabilities));
+        evidence.settle(listed.chain(unlisted), |span| self.opinion(evidence, span))
+    }
+
+    /// What the list and the model make of any span, however unlikely.
+    pub fn opinion(&self, evidence: &Evidence, span: ByteSpan) -> Finding<'a> {
+        let scored = evidence.score_of(span);
+        let listed = evidence.match_at(span).and_then(|found| self.listed(found, scored));
+        listed.unwrap_or_else(|| self.unlisted(span, scored.map_or(&[], |scored| &scored.probabilities)))
+    }
+
+    /// Up to `most` spans that came nearest to being among `findings`, in text order.
+    pub fn doubtful(&self, evidence: &Evidence, findings: &[Finding], most: usize) -> Vec<Finding<'a>> {
+        let is_found = |span| findings.binary_search_by_key(&span, |finding| finding.span).is_ok();
+        let mut open: Vec<_> = (evidence.scored.iter())
+            .map(|scored| (scored.span, scored.probabilities.iter().sum::<f32>()))
+            .filter(|&(span, chance)| chance >= WORTH_ASKING && !is_found(span))
+            .filter(|&(span, _)| !corrections::settle(evidence.corrections, span))
+            .collect();
+        open.sort_by(|a, b| b.1.total_cmp(&a.1));
+        open.truncate(most);
+        open.sort_by_key(|&(span, _)| span);
+        open.into_iter().map(|(span, _)| self.opinion(evidence, span)).collect()
+    }
+
+    fn unlisted(&self, span: ByteSpan, probabilities: &[f32]) -> Finding<'a> {
+        let ranking = self.rank(&[], |index| probabilities.get(index).copied().unwrap_or(0.0));
+        Finding { span, ranking, origin: Origin::Model, kb_ids: Vec::new() }
     }
 
     fn listed(&self, found: &Match, scored: Option<&ScoredSpan>) -> Option<Finding<'a>> {

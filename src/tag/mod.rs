@@ -3,29 +3,34 @@
 mod ask;
 mod cache;
 mod cascade;
+mod corrections;
 mod judge;
 mod options;
+mod result;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
 use crate::cores;
 use crate::kb::{KnowledgeBase, Match};
-use crate::model::{self, Query, Scored, Scorer};
-use crate::records::{self, Candidate, Entity, SCHEMA, Source, TagResult};
-use crate::text::{ByteSpan, Offsets, words};
+use crate::model::{self, Query, Scorer};
+use crate::records::{Correction, Source, TagResult};
+use crate::text::{ByteSpan, words};
 use cache::CachedModel;
 use cascade::Answers;
 pub use cascade::Served;
-use judge::{Finding, Judge};
+use corrections::CorrectedTexts;
+use judge::{Evidence, Judge};
 pub use options::Options;
+use result::Draft;
 
 /// With fewer texts than this, handing them to another core costs more than it saves.
 const TEXTS_PER_TASK: usize = 32;
@@ -50,11 +55,12 @@ pub struct Tagger {
     options: Options,
     /// Locked only to copy or replace the pointer, never while scoring.
     model: RwLock<Option<Arc<Served>>>,
+    pub corrections: CorrectedTexts,
 }
 
 impl Tagger {
     pub fn new(kb: Arc<KnowledgeBase>, options: Options) -> Self {
-        Self { kb, options, model: RwLock::new(None) }
+        Self { kb, options, model: RwLock::new(None), corrections: CorrectedTexts::default() }
     }
 
     /// Serves the model at `path`, in a cascade with its teacher if the settings ask for one.
@@ -93,27 +99,49 @@ impl Tagger {
     /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`]. A cascade hurries if the inputs
     /// have been `waiting_since` long ago.
     pub fn tag_by(&self, model: Option<&Served>, inputs: &[Input], waiting_since: Option<Instant>) -> Result<Tagged> {
+        let deadline = waiting_since.map(|since| since + self.options.cascade_lag());
         cores::tagging(|| match model {
-            Some(model) => self.tag_with(model, inputs, waiting_since.map(|since| since + self.options.cascade_lag())),
+            Some(model) => self.tag_with(model, inputs, None, deadline),
             None => Ok(self.tag_from_list(inputs)),
         })
     }
 
+    /// For a caller who knows where the names are. Each input's `spans` that are no entities become its suggestions.
+    pub fn ask_about(&self, inputs: &[Input], spans: &[Vec<ByteSpan>]) -> Result<Tagged> {
+        self.tag_with(&*self.model().context("asking about spans needs a model")?, inputs, Some(spans), None)
+    }
+
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
-        let tag = |input: &Input| {
+        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
+        let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
-            let matches = self.kb.find_among(&input.text, &words);
-            (self.result(input, matches.iter().map(Finding::from_list).collect(), None), words.len())
+            let evidence = Evidence { matches: &self.kb.find_among(&input.text, &words), scored: &[], corrections };
+            let (draft, doubtful) = (Draft::new(input, &self.options, None), self.suggests().then(Vec::new));
+            (draft.finish(self.kb.version(), evidence.findings_of_the_list(), doubtful), words.len())
         };
-        let (results, words): (_, Vec<_>) = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(tag).unzip();
+        let tagged = (inputs, &corrections).into_par_iter().with_min_len(TEXTS_PER_TASK).map(tag);
+        let (results, words): (_, Vec<_>) = tagged.unzip();
         Tagged { results, tokens: words.iter().sum(), repeats: 0 }
     }
 
-    fn tag_with(&self, model: &Served, inputs: &[Input], deadline: Option<Instant>) -> Result<Tagged> {
+    fn tag_with(
+        &self,
+        model: &Served,
+        inputs: &[Input],
+        given: Option<&[Vec<ByteSpan>]>,
+        deadline: Option<Instant>,
+    ) -> Result<Tagged> {
+        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
         let matches: Vec<Vec<Match>> =
             inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(|input| self.kb.find(&input.text)).collect();
-        let wanted: Vec<Vec<ByteSpan>> =
-            matches.iter().map(|matches| matches.iter().map(|found| found.span).collect()).collect();
+        let wanted_in = |index: usize| {
+            let marked = matches[index].iter().map(|found| found.span);
+            let marked = marked.chain(corrections[index].iter().map(Correction::span));
+            Vec::from_iter(
+                marked.chain(given.into_iter().flat_map(|given| given[index].clone())).collect::<BTreeSet<_>>(),
+            )
+        };
+        let wanted: Vec<_> = (0..inputs.len()).map(wanted_in).collect();
         let queries: Vec<_> =
             inputs.iter().zip(&wanted).map(|(input, wanted)| Query { text: &input.text, wanted }).collect();
         let Answers { scored, repeats } = model.score(&queries, deadline)?;
@@ -121,52 +149,28 @@ impl Tagger {
         let judge =
             |model| (Judge::new(CachedModel::types(model), self.kb.types(), self.options.list_weight), model.version());
         let judges: Vec<_> = model.models().map(judge).collect();
-        let result = |(input, matches, (scored, by)): (_, &Vec<Match>, &(Arc<Scored>, usize))| {
-            let (judge, version) = &judges[*by];
-            self.result(input, judge.findings(matches, &scored.spans), Some(version))
+        let result = |index: usize| {
+            let ((scored, by), matches, corrections) = (&scored[index], &matches[index], &corrections[index]);
+            let ((judge, version), evidence) = (&judges[*by], Evidence { matches, scored: &scored.spans, corrections });
+            let (draft, found) = (Draft::new(&inputs[index], &self.options, Some(version)), judge.findings(&evidence));
+            let doubtful = match given {
+                Some(given) => {
+                    let others = given[index].iter().filter(|&&span| found.iter().all(|one| one.span != span));
+                    Some(others.map(|&span| judge.opinion(&evidence, span)).collect())
+                }
+                None => self.suggests().then(|| judge.doubtful(&evidence, &found, self.budget_of(&draft.id))),
+            };
+            draft.finish(self.kb.version(), found, doubtful)
         };
-        let results = (inputs, &matches, &scored).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
+        let results = (0..inputs.len()).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
         Ok(Tagged { results, tokens: scored.iter().map(|(text, _)| text.tokens).sum(), repeats })
     }
 
-    fn result(&self, input: &Input, findings: Vec<Finding>, model_version: Option<&str>) -> TagResult {
-        let id = records::result_id(&input.source, input.time, &input.text);
-        let offsets = Offsets::new(&input.text);
-        let entity = |Finding { span, ranking, origin, kb_ids }| {
-            let (code_points, utf16) = (offsets.code_points(span), offsets.utf16(span));
-            let ask = match model_version {
-                Some(version) => ask::draw(&ranking, &self.options, ask::seed(&id, span, version)),
-                None => ask::all(&ranking),
-            };
-            let candidates: Vec<_> = ranking[..ask.types.len()]
-                .iter()
-                .map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score })
-                .collect();
-            Entity {
-                id: records::entity_id(&id, code_points, &ask),
-                start: code_points.start,
-                end: code_points.end,
-                utf8: [span.start, span.end],
-                utf16: [utf16.start, utf16.end],
-                text: span.of(&input.text).into(),
-                r#type: ranking[0].name.into(),
-                score: ranking[0].score,
-                origin,
-                kb_ids,
-                candidates,
-                ask,
-            }
-        };
-        let entities = findings.into_iter().map(entity).collect();
-        TagResult {
-            schema: SCHEMA,
-            id,
-            time: input.time,
-            source: input.source.clone(),
-            text: self.options.include_text.then(|| input.text.clone()),
-            model_version: model_version.map(Into::into),
-            kb_version: self.kb.version().map(Into::into),
-            entities,
-        }
+    fn suggests(&self) -> bool {
+        self.options.suggestions > 0
+    }
+
+    fn budget_of(&self, result_id: &str) -> usize {
+        if ask::may_suggest(result_id, self.options.suggestion_share) { self.options.suggestions } else { 0 }
     }
 }

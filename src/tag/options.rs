@@ -12,6 +12,10 @@ pub struct Options {
     pub top_k: usize,
     /// The chance that `ask` is drawn uniformly instead of being the top types.
     pub explore: f64,
+    /// The most doubtful spans that a result lists beside its entities.
+    pub suggestions: usize,
+    /// The share of results that may list any.
+    pub suggestion_share: f64,
     /// The list's part in a listed name's score. From 0.5 up, the model cannot drop such a name by itself.
     pub list_weight: f32,
     /// Whether a result repeats the message's text.
@@ -33,6 +37,8 @@ impl Default for Options {
         Self {
             top_k: 3,
             explore: 0.1,
+            suggestions: 0,
+            suggestion_share: 1.0,
             list_weight: 0.4,
             include_text: true,
             cache_bytes: 16 << 20,
@@ -50,21 +56,17 @@ impl Options {
     }
 
     pub fn validate(&self) -> Result<()> {
-        let Self {
-            top_k,
-            explore,
-            list_weight,
-            cascade_doubt: doubt,
-            cascade_share: share,
-            cascade_lag_seconds: lag,
-            ..
-        } = self;
-        ensure!(*top_k > 0, "tagger.top_k must be at least 1");
-        ensure!((0.0..=1.0).contains(explore), "tagger.explore must be from 0 to 1, not {explore}");
-        ensure!((0.0..=1.0).contains(list_weight), "tagger.list_weight must be from 0 to 1, not {list_weight}");
-        ensure!((0.0..=1e6).contains(doubt), "tagger.cascade_doubt must be from 0 to 1000000, not {doubt}");
-        ensure!((0.0..=1.0).contains(share), "tagger.cascade_share must be from 0 to 1, not {share}");
-        ensure!((0.0..=86_400.0).contains(lag), "tagger.cascade_lag_seconds must be from 0 to 86400, not {lag}");
+        ensure!(self.top_k > 0, "tagger.top_k must be at least 1");
+        for (key, value, most) in [
+            ("explore", self.explore, 1.0),
+            ("suggestion_share", self.suggestion_share, 1.0),
+            ("list_weight", self.list_weight.into(), 1.0),
+            ("cascade_doubt", self.cascade_doubt.into(), 1e6),
+            ("cascade_share", self.cascade_share.into(), 1.0),
+            ("cascade_lag_seconds", self.cascade_lag_seconds, 86_400.0),
+        ] {
+            ensure!((0.0..=most).contains(&value), "tagger.{key} must be from 0 to {most}, not {}", value as f32);
+        }
         Ok(())
     }
 }

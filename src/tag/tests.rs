@@ -1,11 +1,12 @@
 mod cascade;
+mod feedback;
 
 use std::collections::BTreeMap;
 use std::sync::{Barrier, LazyLock};
 
 use super::*;
 use crate::model::{Scored, ScoredSpan};
-use crate::records::Policy;
+use crate::records::{Entity, Policy};
 
 static TYPES: LazyLock<[String; 4]> = LazyLock::new(|| ["LOC", "MISC", "ORG", "PER"].map(String::from));
 

@@ -1,8 +1,8 @@
 //! Decides whether a candidate is served: by a gold file where there is one, and by estimates where not.
 
+mod answers;
 mod student;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -12,8 +12,10 @@ use super::learner::STEPS_BEFORE_TEACHING;
 use super::{Example, Learner, Lesson, Options, Setup, calibration};
 use crate::corpus;
 use crate::exam::Exam;
-use crate::model::{self, Contenders, Decoding, Model, Scorer, Snapshot};
+use crate::model::{self, Decoding, Model, Scorer, Snapshot};
 use crate::tag;
+pub use answers::are_enough;
+use answers::{acceptance, further_answers};
 
 /// With fewer labels among the held-out texts, recent training texts stand in for them.
 const LEAST_HELD_OUT_LABELS: usize = 60;
@@ -25,10 +27,18 @@ const LEAST_TO_COLLAPSE: f32 = 30.0;
 const MOST_GROWTH: f32 = 3.0;
 /// Answers outrank the list, so each further one that a candidate gets right excuses this much estimated F1.
 const WORTH_OF_AN_ANSWER: f32 = 1.0;
+/// But no more than this of a collapse, since a model that emits nothing meets every rejection.
+const MOST_EXCUSED_OF_A_FALL: f32 = 10.0;
 
 pub struct Gate {
     options: Options,
     gold: Option<Exam>,
+}
+
+/// What has been kept from training for the gate.
+pub struct Withheld {
+    pub texts: Vec<Example>,
+    pub answers: Vec<Lesson>,
 }
 
 /// The model that a candidate would replace.
@@ -68,8 +78,12 @@ impl Gate {
     }
 
     /// Calibrates the learner's averaged model, and compares it with `rival`, or else with the list.
-    pub fn judge(&self, learner: &mut Learner, held_out: &[Example], rival: Option<&Rival>) -> Result<Outcome> {
+    pub fn judge(&self, learner: &mut Learner, withheld: &Withheld, rival: Option<&Rival>) -> Result<Outcome> {
         let (mut snapshot, model) = learner.candidate()?;
+        if self.gold.is_none() && learner.recent().all(|lesson| lesson.example.is_unlabelled) {
+            return self.judge_by_answers(learner, (snapshot, model), &withheld.answers, rival);
+        }
+        let held_out = &withheld.texts;
         let is_held_out = held_out.iter().map(|one| one.labels.len()).sum::<usize>() >= LEAST_HELD_OUT_LABELS;
         let probe = learner.probe(match is_held_out {
             true => held_out.iter().cloned().map(Lesson::from).collect(),
@@ -79,7 +93,7 @@ impl Gate {
         if !read.iter().flat_map(|text| &text.spans).flat_map(|span| &span.margins).all(|margin| margin.is_finite()) {
             return Ok(Outcome::Collapsed("its scores are not numbers".into()));
         }
-        let ours = uncalibrated(&probe, &model, &read);
+        let ours = probe.figures(&model, &read, model.decoding.uncalibrated());
         let theirs = rival.map(|rival| figures_of(&probe, &rival.model)).transpose()?;
 
         let agreement = 100.0 * ours.agreement();
@@ -96,7 +110,8 @@ impl Gate {
                     false => model.decoding,
                 };
                 let allowance = WORTH_OF_AN_ANSWER * further_answers(learner, &model, rival)? as f32;
-                let fall = theirs.as_ref().map(|theirs| (100.0 * theirs.agreement(), agreement + allowance));
+                let excused = agreement + allowance.min(MOST_EXCUSED_OF_A_FALL);
+                let fall = theirs.as_ref().map(|theirs| (100.0 * theirs.agreement(), excused));
                 (Comparison::by_estimate(decoding, &ours, theirs.as_ref(), read.len()), allowance, fall)
             }
         };
@@ -110,6 +125,7 @@ impl Gate {
             agreement,
             unseen_recall: Some(100.0 * ours.unseen_recall()),
             discoveries: Some(100.0 * ours.discoveries_per_label()),
+            acceptance: acceptance(&model, comparison.decoding, &withheld.answers, rival)?,
             ..model::Gate::default()
         };
         let settled = theirs.filter(|_| rival.is_some_and(|rival| rival.card.steps >= STEPS_BEFORE_TEACHING));
@@ -146,8 +162,12 @@ impl Gate {
             calibration_error,
             ..figures
         };
-        let (passed, reason) = self.decide(&figures, has_leapt, behind, rival.is_some());
-        model::Gate { passed, reason: Some(reason.into()), ..figures }
+        let is_silent = figures.agreement < COLLAPSE * self.options.min_agreement;
+        let by_people = self.by_acceptance(figures.acceptance).filter(|&(passed, _)| !(passed && is_silent));
+        let (passed, reason) = by_people.unwrap_or_else(|| self.decide(&figures, has_leapt, behind, rival.is_some()));
+        // A model that people prefer starts a new count.
+        let behind_best = figures.behind_best.filter(|_| by_people.is_none());
+        model::Gate { passed, reason: Some(reason.into()), behind_best, ..figures }
     }
 
     fn by_gold(&self, exam: &Exam, model: &Arc<Model>, rival: Option<&Rival>) -> Result<Comparison> {
@@ -167,12 +187,16 @@ impl Gate {
         })
     }
 
+    fn is_off(&self) -> bool {
+        self.gold.is_none() && self.options.min_agreement == 0.0
+    }
+
     fn decide(&self, figures: &model::Gate, has_leapt: bool, behind: f32, has_rival: bool) -> (bool, &'static str) {
         let (Options { min_agreement, gate_tolerance, .. }, is_estimate) = (&self.options, self.gold.is_none());
         // Any model beats a list that finds nothing.
         let needs_agreement = is_estimate || figures.rival_f1 == Some(0.0);
         match () {
-            () if is_estimate && *min_agreement == 0.0 => (true, "the gate is switched off"),
+            () if self.is_off() => (true, "the gate is switched off"),
             () if figures.f1 == Some(0.0) => (false, "it finds no name rightly"),
             () if needs_agreement && figures.agreement < *min_agreement => {
                 (false, "it agrees with too few of its labels")
@@ -212,26 +236,8 @@ impl Comparison {
     }
 }
 
-/// Models are compared at one threshold, or the noise of calibration would decide between them.
-fn uncalibrated(probe: &Probe, model: &Model, read: &[Contenders]) -> Figures {
-    probe.figures(model, read, Decoding { competition: model.decoding.competition, ..Decoding::default() })
-}
-
 fn figures_of(probe: &Probe, model: &Model) -> Result<Figures> {
-    Ok(uncalibrated(probe, model, &probe.read_by(model)?))
-}
-
-/// How many more of the recent answers `model` gets right than `rival` does, or else the list.
-fn further_answers(learner: &Learner, model: &Model, rival: Option<&Rival>) -> Result<usize> {
-    // A window has copies of an answered text.
-    let mut texts = BTreeSet::new();
-    let answered = learner.recent().filter(|lesson| !lesson.answers.is_empty() && texts.insert(lesson.text()));
-    let probe = learner.probe(answered.cloned().collect());
-    let theirs = match rival {
-        Some(rival) => figures_of(&probe, &rival.model)?.answers_right,
-        None => probe.lessons.iter().map(Lesson::answers_met_by_the_list).sum(),
-    };
-    Ok(figures_of(&probe, model)?.answers_right.saturating_sub(theirs))
+    Ok(probe.figures(model, &probe.read_by(model)?, model.decoding.uncalibrated()))
 }
 
 #[cfg(test)]
@@ -253,6 +259,20 @@ mod tests {
                 gate.decide(&model::Gate { agreement, ..Default::default() }, has_leapt, behind, has_rival);
             assert_eq!(passed, passes, "{reason}");
         }
+        Ok(())
+    }
+
+    #[test]
+    fn acceptance_decides_only_where_its_interval_leaves_out_the_rival() -> Result<()> {
+        let (gate, ours) = (Gate::new(&Setup::default())?, model::Interval { value: 80.0, low: 75.0, high: 85.0 });
+        let verdict = |rival| {
+            let acceptance = model::Acceptance { answers: 100, snips: ours, doubly_robust: ours, rival };
+            gate.by_acceptance(Some(acceptance)).map(|(passed, _)| passed)
+        };
+        assert_eq!(
+            [Some(74.0), Some(76.0), Some(86.0), Some(87.0), None].map(verdict),
+            [Some(true), None, None, Some(false), None]
+        );
         Ok(())
     }
 }

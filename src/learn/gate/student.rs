@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Comparison, Gate, Outcome, Rival, WORTH_OF_AN_ANSWER, further_answers};
+use super::{Comparison, Gate, Outcome, Rival, WORTH_OF_AN_ANSWER, Withheld, acceptance, further_answers};
 use crate::exam::Exam;
 use crate::kb::KnowledgeBase;
+use crate::learn::Lesson;
 use crate::learn::student::Student;
-use crate::learn::{Example, Lesson};
 use crate::model::{self, Scorer};
 use crate::tag;
 
@@ -22,13 +22,13 @@ impl Gate {
     pub fn judge_student(
         &self,
         student: &Student,
-        held_out: &[Example],
+        withheld: &Withheld,
         list: &Arc<KnowledgeBase>,
         rival: Option<&Rival>,
     ) -> Result<Outcome> {
         let (mut snapshot, model) = student.candidate()?;
-        let sentences = match held_out.len() >= LEAST_HELD_OUT_TEXTS {
-            true => student.teacher().label(held_out.iter().map(|one| one.text.as_str()))?,
+        let sentences = match withheld.texts.len() >= LEAST_HELD_OUT_TEXTS {
+            true => student.teacher().label(withheld.texts.iter().map(|one| one.text.as_str()))?,
             false => student.teacher().label(student.learner().recent().map(Lesson::text))?,
         };
         let (texts, options) = (sentences.len(), tag::Options { cache_bytes: 0, ..tag::Options::default() });
@@ -55,7 +55,8 @@ impl Gate {
         };
         // The student may have learned an answer before its teacher has.
         let answers = if self.gold.is_none() { further_answers(student.learner(), &model, rival)? } else { 0 };
-        let figures = model::Gate { agreement, ..Default::default() };
+        let acceptance = acceptance(&model, comparison.decoding, &withheld.answers, rival)?;
+        let figures = model::Gate { agreement, acceptance, ..Default::default() };
         let verdict = self.verdict(&comparison, figures, WORTH_OF_AN_ANSWER * answers as f32, false, rival);
         tracing::info!("the student's step {}: {verdict}", snapshot.card.steps);
         (snapshot.card.gate, snapshot.definition.decoding) = (Some(verdict), comparison.decoding);

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Learner;
 use crate::learn::Lesson;
-use crate::learn::targets::{Draft, Exercise};
+use crate::learn::targets::{Draft, Exercise, UserWeights};
 use crate::learn::teacher::{self, Guidance};
 use crate::model::Model;
 
@@ -13,13 +13,14 @@ use crate::model::Model;
 pub const STEPS_BEFORE_TEACHING: u64 = 250;
 const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
 
-const LIGHT_TRUSTING_STEPS: u64 = 1000;
-
 impl Learner {
     /// None if the trainer may rest.
     pub(super) fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
-        let shown: Vec<_> = lessons.iter().map(|lesson| self.names.swap(lesson, &mut self.rng)).collect();
-        let guidance = match self.teacher()? {
+        let names = self.names.and(self.hearsay.confirmed());
+        let shown: Vec<_> = lessons.iter().map(|lesson| names.swap(lesson, &mut self.rng)).collect();
+        // The teacher mends the list's gaps, and has nothing to add to answers.
+        let teacher = if lessons.iter().all(|lesson| lesson.example.is_unlabelled) { None } else { self.teacher()? };
+        let guidance = match teacher {
             Some(teacher) => match teacher::advise(&teacher, self.progress.teachers_bias, &shown)? {
                 advice if self.options.rest && !advice.is_news => return Ok(Vec::new()),
                 advice => advice.guidance,
@@ -34,16 +35,16 @@ impl Learner {
                 })
                 .collect(),
         };
-        let mut exercises = Vec::new();
+        let (mut exercises, weights) = (Vec::new(), &UserWeights::new(lessons, self.options.user_weight));
         for ((original, shown), guidance) in lessons.iter().zip(&shown).zip(guidance) {
-            let draft = Draft { original, shown, guidance };
+            let draft = Draft { original, shown, guidance, weights, hearsay: &self.hearsay };
             exercises.extend(draft.exercises(&self.definition, &self.options, &mut self.rng)?);
             shown.entities().for_each(|(span, _)| _ = self.progress.seen.insert(span.of(shown.text())));
             // A swap draws every name of the list alike, which says nothing of how much of the text the list covers.
             for label in original.standing_labels() {
                 let types: Vec<_> =
                     label.types.iter().filter_map(|name| Some(self.definition.class_of(name)? - 1)).collect();
-                self.progress.coverage.observe(self.measure(original.text(), label.span).0, &types);
+                self.progress.coverage.observe(self.definition.words(label.span.of(original.text())).len(), &types);
             }
         }
         Ok(exercises)
@@ -51,7 +52,7 @@ impl Learner {
 
     /// An encoder that starts from nothing has no grounds to doubt a label, and would take it for part of any phrase.
     fn trusts_labels(&self) -> bool {
-        self.is_light() && self.card.steps < crate::knob("TRUST", LIGHT_TRUSTING_STEPS)
+        self.is_light() && self.is_young()
     }
 
     fn teacher(&self) -> Result<Option<Model>> {

@@ -71,7 +71,11 @@ impl Teacher {
             let names = self.names(&decoding.decode(&read.spans, &[]));
             let labels = names.into_iter().map(|(span, name)| Label { span, types: vec![name] }).collect();
             let teachers_scores = Some(read.spans.iter().map(score).collect());
-            Lesson { example: Example { labels, ..lesson.example.clone() }, teachers_scores, ..(*lesson).clone() }
+            Lesson {
+                example: Example { labels, is_unlabelled: false, ..lesson.example.clone() },
+                teachers_scores,
+                ..(*lesson).clone()
+            }
         };
         Ok(lessons.iter().zip(self.model.contenders(&queries)?).map(annotate).collect())
     }

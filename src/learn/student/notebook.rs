@@ -113,7 +113,7 @@ mod tests {
     use crate::text::ByteSpan;
 
     fn lessons(texts: &[&str]) -> Vec<Lesson> {
-        let example = |text: &&str| Example { id: String::new(), time_ms: 0, text: (*text).into(), labels: Vec::new() };
+        let example = |text: &&str| Example { text: (*text).into(), ..Example::default() };
         texts.iter().map(example).map(Lesson::from).collect()
     }
 
@@ -146,7 +146,7 @@ mod tests {
         let (mut notebook, mut all) = (Notebook::default(), lessons(&["Rome fell", "to Rome", "to Oslo"]));
         bring(&mut notebook, &all);
         let (span, verdict) = (ByteSpan { start: 0, end: 4 }, Verdict::NotEntity);
-        all[0].answers.push(Answer { span, user: String::new(), verdict, shown: Vec::new(), uniform: false });
+        all[0].answers.push(Answer::of(span, "", verdict, &[]));
         assert_eq!(bring(&mut notebook, &all), 0);
         notebook.age();
         assert_eq!(drawn(&mut notebook, 2), ["Rome fell", "to Oslo"]);

@@ -10,13 +10,13 @@ fn the_gpus_path_learns_in_half_precision_and_hands_its_state_to_the_cpu() -> Re
     let mut trainer = world.trained()?;
     assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     let text = "Bo left Oslo by bus";
-    trainer.answer(world.example(text), answer_on(text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
+    tell(&trainer, world.example(text), answer_on(text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
     settle(&mut trainer)?;
     drop(trainer);
 
     (world.setup.model.device, world.setup.options.rest) = (DeviceChoice::Cpu, false);
     let mut trainer = world.open()?;
-    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.intake.offer(world.example("Ada saw Oslo today"));
     trainer.learn_window(&mut |_| false)?;
     assert!(trainer.checkpoint(json!(null))?.is_some());
     assert_eq!(world.tag("Di toured Lima today")?, ["Di/PER", "Lima/LOC"]);

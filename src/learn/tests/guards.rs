@@ -28,7 +28,7 @@ impl World {
     fn taught(&self) -> Result<Trainer> {
         let mut trainer = self.trained()?;
         for _ in 0..2 {
-            self.examples().into_iter().for_each(|example| trainer.offer(example));
+            self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
             settle(&mut trainer)?;
         }
         Ok(trainer)
@@ -67,7 +67,7 @@ fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_se
         let mut trainer = if has_rival { world.trained()? } else { world.open()? };
         let served = world.store().newest()?;
         for _ in 0..12 {
-            mislabelled(&world).into_iter().for_each(|example| trainer.offer(example));
+            mislabelled(&world).into_iter().for_each(|example| trainer.intake.offer(example));
             trainer.learn_window(&mut |_| true)?;
         }
         assert_eq!((trainer.publish()?, world.store().newest()?), (None, served), "{has_rival}");
@@ -89,7 +89,7 @@ fn an_import_that_a_pin_keeps_is_not_adopted_again() -> Result<()> {
     store.import(source.folder.path())?;
     let mut trainer = world.open()?;
     for step in 1..=4 {
-        trainer.offer(world.example("Ada saw Oslo today"));
+        trainer.intake.offer(world.example("Ada saw Oslo today"));
         trainer.learn_window(&mut |_| false)?;
         assert_eq!(store.card(&trainer.publish()?.unwrap())?.steps, STEPS + step);
     }
@@ -114,12 +114,12 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         let (mut ruined, _) = Snapshot::read(&world.store().folder(&good))?;
         ruined.weights.insert("head.classes.bias", Tensor::new(&bias, &Device::Cpu)?);
         ruined.card.steps += 10;
-        folder.write(&mut folder.read()?, Some(&Learner::starting_from(&world.setup, ruined)?), None)?;
+        save(&folder, folder.read()?, &Learner::starting_from(&world.setup, ruined)?)?;
         drop(folder);
 
         let mut trainer = world.open()?;
         let mut learn_a_window = || {
-            world.examples().into_iter().for_each(|example| trainer.offer(example));
+            world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
             trainer.learn_window(&mut |_| true)?;
             trainer.checkpoint(json!(null))
         };
@@ -134,7 +134,7 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
 fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type() -> Result<()> {
     let world = World::new();
     let mut trainer = world.taught()?;
-    trainer.offer(world.example("Cy saw Kyiv today"));
+    trainer.intake.offer(world.example("Cy saw Kyiv today"));
     assert_eq!(trainer.learn_window(&mut |_| true)?.texts, 0);
 
     let label = |text: &str| {
@@ -143,7 +143,7 @@ fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type()
     for _ in 0..3 {
         for mut example in world.examples() {
             example.labels.extend(label(&example.text));
-            trainer.offer(example);
+            trainer.intake.offer(example);
         }
         settle(&mut trainer)?;
     }
@@ -162,7 +162,7 @@ fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entr
         for _ in 0..20 {
             for mut example in world.examples() {
                 example.labels.retain(|label| label.span.of(&example.text) != "Lima");
-                trainer.offer(example);
+                trainer.intake.offer(example);
             }
             trainer.learn_window(&mut |_| true)?;
         }
@@ -185,7 +185,7 @@ fn a_state_from_before_the_gate_held_texts_out_is_resumed() -> Result<()> {
         .retain(|key, _| ["optimiser_steps", "memory"].contains(&key.as_str()));
     fs::write(&path, state.to_string())?;
     let mut trainer = world.open()?;
-    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.intake.offer(world.example("Ada saw Oslo today"));
     trainer.learn_window(&mut |_| false)?;
     assert_eq!(world.store().card(&trainer.publish()?.unwrap())?.steps, STEPS + 1);
     Ok(())

@@ -24,7 +24,7 @@ impl World {
 
     fn with_a_student(&self) -> Result<Trainer> {
         let mut trainer = self.open()?;
-        self.examples().into_iter().for_each(|example| trainer.offer(example));
+        self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
         self.settle_both(&mut trainer).map(|_| trainer)
     }
 
@@ -50,7 +50,8 @@ fn a_student_learns_from_texts_with_no_labels() -> Result<()> {
     let setup = Setup { kb: Arc::default(), ..world.setup.clone() };
     let course = Course { setup: &setup, examples: &examples, passes: 10, progress: &|_| {} };
     let student = course.under(Arc::new(model::read_model(source.folder.path())?))?;
-    assert_eq!((student.card.new_texts, student.card.texts, student.card.has_passed()), (96, 960, true));
+    let different = examples.iter().map(|one| &one.text).collect::<std::collections::BTreeSet<_>>().len() as u64;
+    assert_eq!((student.card.new_texts, student.card.texts, student.card.has_passed()), (different, 960, true));
     world.store().publish(&student)?;
     assert_eq!(world.tag(SENTENCE)?, FOUND);
     Ok(())
@@ -67,7 +68,7 @@ fn only_students_are_published_and_answers_reach_both_models_across_a_restart() 
     let mut trainer = world.open()?;
     assert!(!trainer.window_due());
     for example in world.examples().into_iter().filter(|example| example.text.contains("bus")) {
-        trainer.answer(example.clone(), answer_on(&example.text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
+        tell(&trainer, example.clone(), answer_on(&example.text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
     }
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > steps && file.card.answers > 0);
@@ -88,7 +89,7 @@ fn the_setting_can_be_switched_on_and_off_over_one_store() -> Result<()> {
 
     world.setup.options.distil = Some(false);
     let mut trainer = world.open()?;
-    trainer.offer(world.example("Ada saw Oslo today"));
+    trainer.intake.offer(world.example("Ada saw Oslo today"));
     settle(&mut trainer)?;
     assert_eq!((world.newest_file()?.teacher, world.tag(SENTENCE)?), (None, FOUND.map(String::from).into()));
     let mut kept = std::fs::read_dir(world.store().trainer_folder())?;
@@ -102,7 +103,7 @@ fn an_imported_student_stays_one_under_its_own_teacher() -> Result<()> {
     source.with_a_student()?;
     let mut trainer = world.open()?;
     world.store().import(source.folder.path())?;
-    world.examples().into_iter().for_each(|example| trainer.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > source.newest_file()?.card.steps);
     assert!(world.store().card(&file.teacher.unwrap())?.steps > STEPS);
@@ -115,7 +116,7 @@ fn a_student_that_collapses_is_not_published_and_lets_the_trainer_rest() -> Resu
     // Settings do not allow it, and the first step overflows.
     world.setup.options.light_learning_rate = f32::INFINITY;
     let mut trainer = world.open()?;
-    world.examples().into_iter().for_each(|example| trainer.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
     assert_eq!([settle(&mut trainer)?, settle(&mut trainer)?], [None, None]);
     Ok(())
 }

@@ -1,44 +1,41 @@
 //! The trainer of a stream: it gathers windows, has them learned, publishes models, and resumes after a restart.
 
 mod class;
+mod intake;
+mod opening;
 mod start;
 
+use std::mem::{swap, take};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use rand::prelude::*;
 
-use super::gate::{Gate, Outcome, Rival};
+use super::answers::MOST_TYPES;
+use super::gate::{self, Gate, Outcome, Rival, Withheld};
 use super::state::{State, StateFolder};
 use super::student::Teacher;
-use super::{Answer, Example, Learner, Lesson, Setup, WindowReport};
+use super::{Learner, Lesson, Setup, WindowReport};
 use crate::model::{CardFile, ModelStore, Snapshot, version_number};
-use crate::text::ByteSpan;
 use class::Class;
-
-#[derive(Debug, thiserror::Error)]
-#[error("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)")]
-pub struct SpanTooLong {
-    words: usize,
-    most: usize,
-}
+pub use intake::Intake;
+pub use opening::Opening;
 
 pub struct Trainer {
+    pub intake: Intake,
     setup: Setup,
     gate: Gate,
     store: ModelStore,
     folder: StateFolder,
+    /// Its pool is with the intake.
     state: State,
     learner: Learner,
     /// If it distils, from when the learner has first passed the gate.
     class: Option<Class>,
     /// Its own, so that a step never stands before a tagger's batch in the queue.
     threads: rayon::ThreadPool,
-    rng: StdRng,
     last_window: Instant,
     last_checkpoint: Instant,
-    unsaved_input: bool,
     unsaved_weights: bool,
     unjudged_weights: bool,
     has_published: bool,
@@ -47,56 +44,10 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// Carries on from the saved state, or else the store's newest model, or else the encoder.
     pub fn open(setup: &Setup, store: ModelStore) -> Result<Self> {
-        let (options, gate) = (&setup.options, Gate::new(setup)?);
-        let folder = StateFolder::lock(store.trainer_folder())?;
-        let mut state = folder.read()?;
-        if setup.kb.version().is_some() {
-            state.pool.relabel(&setup.kb, options);
-        }
-        let (learner, class) = match folder.read_learner(&state, setup)? {
-            Some(learner) => {
-                tracing::info!("the trainer resumes after {} steps", learner.steps());
-                let student = if options.distil == Some(false) { None } else { folder.read_student(&state, setup)? };
-                let class = match student {
-                    Some(student) => Some(Class::of(student, state.owed_by_student)),
-                    // The setting may be new, and the store's model can then teach at once.
-                    None if options.distil == Some(true) => start::class_from_newest(&store, setup)?,
-                    None => None,
-                };
-                (learner, class)
-            }
-            None => {
-                state.adopted = store.newest_import()?;
-                start::afresh(&store, setup)?
-            }
-        };
-        if learner.encoder() != options.encoder {
-            tracing::info!("the store's model is built on {}, so trainer.encoder is not used", learner.encoder());
-        }
-        tracing::info!("training {} with {} products", learner.encoder(), learner.products());
-        Ok(Self {
-            setup: setup.clone(),
-            gate,
-            has_published: store.newest()?.is_some(),
-            store,
-            folder,
-            state,
-            threads: rayon::ThreadPoolBuilder::new()
-                .thread_name(|n| format!("trainer-{n}"))
-                .start_handler(|_| crate::cores::work_in_background())
-                .build()?,
-            rng: StdRng::seed_from_u64(options.seed.wrapping_add(learner.steps())),
-            learner,
-            class,
-            last_window: Instant::now(),
-            last_checkpoint: Instant::now(),
-            unsaved_input: false,
-            unsaved_weights: false,
-            unjudged_weights: false,
-            has_collapsed: false,
-        })
+        let mut opening = Opening::new(setup, store)?;
+        let loaded = opening.load()?;
+        opening.finish(loaded)
     }
 
     /// What the last checkpoint was given.
@@ -104,26 +55,15 @@ impl Trainer {
         &self.state.position
     }
 
-    pub fn offer(&mut self, example: Example) {
-        // A stream of a few texts would otherwise come to rest before its first model.
-        let wants_repeats = !self.has_published && self.learner.is_young();
-        self.state.pool.offer(example, wants_repeats, &self.setup.options, &mut self.rng);
-        self.unsaved_input = true;
+    /// Tells the intake what it needs to know of the learner.
+    fn brief_intake(&self) {
+        let mut stock = self.intake.stock();
+        stock.definition = Some(self.learner.definition().clone());
+        stock.wants_repeats = !self.has_published && self.learner.is_young();
     }
 
-    pub fn answer(&mut self, example: Example, answer: Answer) -> Result<(), SpanTooLong> {
-        let (words, most) = self.learner.measure(&example.text, answer.span);
-        if words > most {
-            return Err(SpanTooLong { words, most });
-        }
-        self.state.pool.answers.add(example, answer);
-        self.unsaved_input = true;
-        Ok(())
-    }
-
-    pub fn retract(&mut self, message_id: &str, span: ByteSpan, user: &str) {
-        self.state.pool.answers.retract(message_id, span, user);
-        self.unsaved_input = true;
+    fn held_texts(&self) -> usize {
+        self.intake.stock().pool.held()
     }
 
     /// True when there is a window for the learner, or else work for its student.
@@ -132,17 +72,35 @@ impl Trainer {
     }
 
     pub fn has_a_student_due(&self) -> bool {
-        self.class.as_ref().is_some_and(|class| class.is_due(self.state.pool.held()))
+        self.class.as_ref().is_some_and(|class| class.is_due(self.held_texts()))
     }
 
     /// A window's worth of texts waits, or any do and `window_seconds` have passed.
     fn has_a_window_due(&self) -> bool {
-        let is_late = self.last_window.elapsed().as_secs_f64() >= self.setup.options.window_seconds;
-        self.state.pool.waiting(&self.setup.options) >= if is_late { 1 } else { self.setup.options.window_texts }
+        let options = &self.setup.options;
+        let is_late = self.last_window.elapsed().as_secs_f64() >= options.window_seconds;
+        self.intake.stock().pool.waiting(options) >= if is_late { 1 } else { options.window_texts }
     }
 
-    pub fn has_new_texts(&self) -> bool {
-        self.state.pool.has_fresh()
+    /// Adds the types of the settings, and those that answers have earned a place for.
+    fn grow(&mut self) -> Result<()> {
+        let Setup { options, kb, .. } = &self.setup;
+        let is_new = |name: &str| self.learner.definition().class_of(name).is_none();
+        let mut new = self.intake.stock().pool.answers.new_types(is_new, kb.types(), options.new_type_users);
+        let room = MOST_TYPES.saturating_sub(self.learner.types().len());
+        if new.len() > room {
+            tracing::warn!(
+                "answers name {} further types, but a model takes up no more than {MOST_TYPES}",
+                new.len() - room
+            );
+            new.truncate(room);
+        }
+        new.extend(options.types.iter().filter(|name| is_new(name)).cloned());
+        if !new.is_empty() {
+            tracing::info!("new types: {new:?}");
+            self.intake.stock().pool.answers.renew_picks_of(&new);
+        }
+        self.learner.add_types(new.iter().map(String::as_str))
     }
 
     /// Does what [`Self::window_due`] has found.
@@ -156,10 +114,12 @@ impl Trainer {
 
     pub fn learn_window(&mut self, keep_going: &mut (dyn FnMut(usize) -> bool + Send)) -> Result<WindowReport> {
         self.adopt_import()?;
-        let (lessons, steps) = (self.state.pool.take_window(&self.setup.options, &mut self.rng), self.learner.steps());
+        self.grow()?;
+        let (lessons, steps) = (self.intake.take_window(), self.learner.steps());
+        self.learner.hearsay = self.intake.stock().pool.answers.hearsay();
         let report = self.threads.install(|| self.learner.learn(&lessons, keep_going));
         let has_learned = self.learner.steps() > steps;
-        self.unsaved_input = true;
+        self.brief_intake();
         self.unsaved_weights |= has_learned;
         self.unjudged_weights |= has_learned;
         self.last_window = Instant::now();
@@ -180,7 +140,7 @@ impl Trainer {
         keep_going: &mut (dyn FnMut(usize) -> bool + Send),
     ) -> Result<()> {
         let Some(class) = &mut self.class else { return Ok(()) };
-        let drawn = lessons.is_empty().then(|| self.state.pool.sample(&self.setup.options, &mut self.rng));
+        let drawn = lessons.is_empty().then(|| self.intake.sample());
         let (lessons, began) = (drawn.as_deref().unwrap_or(lessons), Instant::now());
         let studied = self.threads.install(|| class.hold(lessons, &self.setup, keep_going))?;
         tracing::info!("the student has studied {studied} texts in {:.1} s", began.elapsed().as_secs_f32());
@@ -197,38 +157,53 @@ impl Trainer {
 
     pub fn checkpoint_due(&self) -> bool {
         let is_time = self.last_checkpoint.elapsed().as_secs_f64() >= self.setup.options.publish_seconds;
-        is_time
-            && (self.unsaved_input || self.unsaved_weights || self.class.as_ref().is_some_and(|class| class.is_unsaved))
+        let student_is_unsaved = self.class.as_ref().is_some_and(|class| class.is_unsaved);
+        is_time && (self.intake.stock().is_unsaved || self.unsaved_weights || student_is_unsaved)
     }
 
     /// Does what [`Self::publish`] does, and saves all state together with `position`.
     pub fn checkpoint(&mut self, position: serde_json::Value) -> Result<Option<String>> {
+        let version = self.prepare_checkpoint()?;
+        self.commit_checkpoint(position).map(|()| version)
+    }
+
+    /// The slow part of [`Self::checkpoint`], during which the intake may be used.
+    pub fn prepare_checkpoint(&mut self) -> Result<Option<String>> {
         let version = self.publish()?;
-        self.state.position = position;
         self.state.owed_by_student = self.class.as_ref().map_or(0, |class| class.owed);
-        let (learner, student) = (
-            self.unsaved_weights.then_some(&self.learner),
-            self.class.as_ref().map(|class| (&class.student, class.is_unsaved)),
-        );
-        self.threads.install(|| self.folder.write(&mut self.state, learner, student))?;
+        let learner = self.unsaved_weights.then_some(&self.learner);
+        let student = self.class.as_ref().map(|class| (&class.student, class.is_unsaved));
+        self.threads.install(|| self.folder.write_models(&mut self.state, learner, student))?;
         self.class.iter_mut().for_each(|class| class.is_unsaved = false);
-        (self.unsaved_input, self.unsaved_weights, self.last_checkpoint) = (false, false, Instant::now());
+        self.unsaved_weights = false;
         Ok(version)
+    }
+
+    /// The rest. `position` must cover just what the intake has had.
+    pub fn commit_checkpoint(&mut self, position: serde_json::Value) -> Result<()> {
+        let mut stock = self.intake.stock();
+        self.state.position = position;
+        swap(&mut self.state.pool, &mut stock.pool);
+        let outcome = self.folder.commit(&self.state);
+        swap(&mut self.state.pool, &mut stock.pool);
+        (stock.is_unsaved, self.last_checkpoint) = (outcome.is_err(), Instant::now());
+        outcome
     }
 
     /// Publishes what has been learned since the last call, if it passes the gate.
     pub fn publish(&mut self) -> Result<Option<String>> {
         self.adopt_import()?;
+        let withheld = self.intake.withheld();
         let candidate = match self.distils() {
             // The student goes first, so that it is published with the teacher that it has learned from.
-            true => self.judge_student()?,
-            false => self.judge_learner()?,
+            true => self.judge_student(&withheld)?,
+            false => self.judge_learner(&withheld)?,
         };
         let version = candidate.map(|candidate| self.store_version(&candidate)).transpose()?.flatten();
         if self.distils()
-            && let Some(passed) = self.judge_learner()?
+            && let Some(passed) = self.judge_learner(&withheld)?
         {
-            let (teacher, held) = (Arc::new(passed.detached()?), self.state.pool.held());
+            let (teacher, held) = (Arc::new(passed.detached()?), self.held_texts());
             let teacher = self.threads.install(|| Teacher::new(teacher, &self.setup))?;
             match &mut self.class {
                 Some(class) => class.change_teacher(teacher, held),
@@ -236,6 +211,11 @@ impl Trainer {
             }
             self.has_collapsed = false;
         }
+        // After a refusal they must also judge the next candidate, which would otherwise have learned them.
+        if version.is_some() && gate::are_enough(&withheld.answers) {
+            self.intake.stock().pool.answers.release(&withheld.answers);
+        }
+        self.brief_intake();
         Ok(version)
     }
 
@@ -244,16 +224,16 @@ impl Trainer {
     }
 
     /// The learner's candidate, if it has a new one that passes.
-    fn judge_learner(&mut self) -> Result<Option<Box<Snapshot>>> {
-        if !std::mem::take(&mut self.unjudged_weights) || !self.learner.has_candidate() {
+    fn judge_learner(&mut self, withheld: &Withheld) -> Result<Option<Box<Snapshot>>> {
+        if !take(&mut self.unjudged_weights) || !self.learner.has_candidate() {
             return Ok(None);
         }
-        let (store, setup, held_out) = (&self.store, &self.setup, self.state.pool.held_out.texts());
+        let (store, setup) = (&self.store, &self.setup);
         let teacher = self.class.as_ref().map(|class| class.student.teacher().as_rival());
         let judge = || {
             let stored = || rival(store, setup, |file| Some(file.teacher.unwrap_or(file.version)));
             let rival = teacher.map_or_else(stored, |teacher| Ok(Some(teacher)))?;
-            self.gate.judge(&mut self.learner, held_out, rival.as_ref())
+            self.gate.judge(&mut self.learner, withheld, rival.as_ref())
         };
         match self.threads.install(judge)? {
             Outcome::Judged(candidate) => Ok(candidate.card.has_passed().then_some(candidate)),
@@ -261,19 +241,20 @@ impl Trainer {
         }
     }
 
-    fn judge_student(&mut self) -> Result<Option<Box<Snapshot>>> {
+    fn judge_student(&mut self, withheld: &Withheld) -> Result<Option<Box<Snapshot>>> {
+        let held = self.held_texts();
         let Some(class) = &mut self.class else { return Ok(None) };
-        if !std::mem::take(&mut class.is_unjudged) || !class.student.learner().has_candidate() {
+        if !take(&mut class.is_unjudged) || !class.student.learner().has_candidate() {
             return Ok(None);
         }
-        let (store, setup, held_out) = (&self.store, &self.setup, self.state.pool.held_out.texts());
+        let (store, setup) = (&self.store, &self.setup);
         let rival = self.threads.install(|| rival(store, setup, |file| file.teacher.map(|_| file.version)))?;
-        let is_studying = class.is_due(self.state.pool.held());
+        let is_studying = class.is_due(held);
         // The list is a low bar for one that would take the place of a transformer.
-        if rival.is_none() && self.has_published && class.is_young(self.state.pool.held()) && is_studying {
+        if rival.is_none() && self.has_published && class.is_young(held) && is_studying {
             return Ok(None);
         }
-        match self.threads.install(|| self.gate.judge_student(&class.student, held_out, &setup.kb, rival.as_ref()))? {
+        match self.threads.install(|| self.gate.judge_student(&class.student, withheld, &setup.kb, rival.as_ref()))? {
             Outcome::Judged(candidate) if candidate.card.has_passed() => Ok(Some(candidate)),
             Outcome::Judged(_) => {
                 if rival.is_none() && !is_studying {
@@ -306,7 +287,7 @@ impl Trainer {
         good.replace(&mut self.learner);
         // Only once, or texts that always end in a collapse would never let the trainer rest.
         if !std::mem::replace(&mut self.has_collapsed, true) {
-            self.state.pool.repeat_once(&self.setup.options);
+            self.intake.stock().pool.repeat_once(&self.setup.options);
         }
         (self.unsaved_weights, self.unjudged_weights) = (true, false);
         Ok(())

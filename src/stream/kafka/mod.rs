@@ -3,6 +3,7 @@
 mod client;
 mod reader;
 mod record;
+mod table;
 pub mod topics;
 mod writer;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use reader::{Event, Reader};
 pub use record::{Partition, Record, Rejection, offset_list};
+pub use table::TableWriter;
 pub use writer::{Outgoing, Writer};
 
 /// For one question to the broker.

@@ -213,8 +213,7 @@ impl Writer {
 
     fn prepare_retry(&mut self, batch: &mut [Outgoing], cause: anyhow::Error) -> Result<()> {
         use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
-        let mut refusals =
-            std::mem::take(&mut *self.producer.context().failures.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut refusals = self.producer.context().take_failures();
         refusals.retain(|(_, code)| matches!(code, MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord));
         match refusals[..] {
             // The broker refuses a whole request, so a record is known to be at fault only when it fails alone.
@@ -259,7 +258,15 @@ impl Deliveries {
         Self { reporter: Reporter::new(), failures: Mutex::default() }
     }
 
-    fn failed(&self, index: usize, error: &KafkaError) {
+    pub(super) fn has_failures(&self) -> bool {
+        !self.failures.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+    }
+
+    pub(super) fn take_failures(&self) -> Vec<(usize, RDKafkaErrorCode)> {
+        std::mem::take(&mut self.failures.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn failed(&self, index: usize, error: &KafkaError) {
         let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
         self.failures.lock().unwrap_or_else(PoisonError::into_inner).push((index, code));
     }

@@ -4,6 +4,7 @@
 //! rebalance is served inside a transaction. Neither waits for the other while there is work: a transaction takes
 //! whatever has been tagged since the last.
 
+mod corrections;
 mod decode;
 mod desk;
 mod models;
@@ -24,6 +25,7 @@ use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topi
 use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
+use corrections::Follower;
 use desk::WAITING_BYTES;
 use worker::Worker;
 
@@ -36,11 +38,14 @@ const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
 
 pub(super) fn run(duty: &Duty) -> Result<()> {
     let tagger = Arc::new(Tagger::new(duty.kb.clone(), duty.settings.tagger.clone()));
+    let corrections = Follower::start(duty, tagger.clone())?;
     models::watch(duty, tagger.clone())?;
-    duty.keep_trying(|| session(duty, &tagger))
+    duty.keep_trying(|| session(duty, &tagger, &corrections))?;
+    corrections.finish();
+    Ok(())
 }
 
-fn session(duty: &Duty, tagger: &Arc<Tagger>) -> Result<()> {
+fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower) -> Result<()> {
     let names = &duty.settings.topics;
     let Some([inputs, results, dead_letters]) =
         topics::wait_for(duty, [&names.input, &names.entities, &names.dead_letters])?
@@ -52,6 +57,7 @@ fn session(duty: &Duty, tagger: &Arc<Tagger>) -> Result<()> {
         begin_at_the_end(&reader, &inputs)?;
     }
     let writer = Writer::open(duty, results.len(), dead_letters.len())?;
+    corrections.wait_to_catch_up(duty);
     reader.subscribe(&[&names.input])?;
     let mut session = Session {
         duty,

@@ -1,6 +1,7 @@
 //! All partitions of one topic, read outside any group's rebalancing: the store's lock already picks one trainer.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -19,6 +20,10 @@ pub struct Feed {
     topic: String,
     reader: Reader,
     cursors: BTreeMap<Partition, Cursor>,
+    /// By partition number, where to begin before the saved position.
+    look_back: BTreeMap<i32, i64>,
+    /// The offsets that are being read only for that.
+    past: BTreeMap<i32, Range<i64>>,
     /// How far behind the last attempt to catch up ended, if it did.
     backlog: Option<i64>,
 }
@@ -30,8 +35,9 @@ struct Cursor {
 }
 
 impl Feed {
-    pub fn new(duty: &Duty, topic: &str) -> Result<Self> {
-        Ok(Self { topic: topic.into(), reader: Reader::alone(duty)?, cursors: BTreeMap::new(), backlog: None })
+    pub fn new(duty: &Duty, topic: &str, look_back: BTreeMap<i32, i64>) -> Result<Self> {
+        let (topic, reader) = (topic.into(), Reader::alone(duty)?);
+        Ok(Self { topic, reader, cursors: BTreeMap::new(), look_back, past: BTreeMap::new(), backlog: None })
     }
 
     pub fn reader(&self) -> &Reader {
@@ -45,17 +51,29 @@ impl Feed {
         };
         partitions.retain(|partition| !self.cursors.contains_key(partition));
         let notes = self.reader.committed(&partitions)?;
+        let beginnings = self.reader.beginnings(&partitions)?;
         let marks = partitions.into_iter().map(|partition| (partition.clone(), progress.mark(&partition))).collect();
         for (partition, next) in resume::next_offsets(duty, &self.reader, marks)? {
-            let start = progress.begin(&partition, next, notes.get(&partition).map_or("", String::as_str));
+            let mut start = progress.begin(&partition, next, notes.get(&partition).map_or("", String::as_str));
+            if let (Some(start), Some(earlier)) = (&mut start, self.look_back.remove(&partition.number)) {
+                let past = earlier.max(beginnings.get(&partition).copied().unwrap_or(0)).min(*start)..*start;
+                *start = past.start;
+                self.past.insert(partition.number, past);
+            }
             self.reader.assign([(&partition, start.map_or(Offset::Beginning, Offset::Offset))])?;
             self.cursors.insert(partition, Cursor { next: start.unwrap_or(0), at_end: false });
         }
         Ok(())
     }
 
-    /// Up to `limit` of the records that are waiting, without those that were settled before a restart.
-    pub fn read(&mut self, limit: usize, progress: &mut Progress) -> Result<Vec<Record>> {
+    /// Up to `limit` of the records that are waiting, without those that were settled before a restart. `recall` gets
+    /// those that are looked back on.
+    pub fn read(
+        &mut self,
+        limit: usize,
+        progress: &mut Progress,
+        mut recall: impl FnMut(&Record),
+    ) -> Result<Vec<Record>> {
         let began = Instant::now();
         let (mut records, mut bytes) = (Vec::new(), 0);
         while records.len() < limit
@@ -68,7 +86,9 @@ impl Feed {
                     if let Some(cursor) = self.cursors.get_mut(&record.partition) {
                         *cursor = Cursor { next: record.offset + 1, at_end: false };
                     }
-                    if progress.admit(&record) {
+                    if self.is_past(&record) {
+                        recall(&record);
+                    } else if progress.admit(&record) {
                         bytes += record.size();
                         records.push(record);
                     }
@@ -81,6 +101,14 @@ impl Feed {
             }
         }
         Ok(records)
+    }
+
+    fn is_past(&mut self, record: &Record) -> bool {
+        let Some(past) = self.past.get_mut(&record.partition.number) else { return false };
+        let is_past = past.contains(&record.offset);
+        // Only once, since the offsets of a topic that is created again repeat.
+        past.start = if is_past { record.offset + 1 } else { past.end };
+        is_past
     }
 
     pub fn ends(&self) -> Result<BTreeMap<Partition, i64>> {

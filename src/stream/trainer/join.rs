@@ -1,29 +1,23 @@
 //! Joins each answer to what was shown: from memory, else from the archive, else once its result arrives.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::recent::Recent;
-use crate::archive::{AnswerRow, Archive, Shown};
-use crate::learn::{Answer, Verdict};
-use crate::records::{AnswerKind, TagResult};
+use crate::archive::{AnswerRow, Archive};
+use crate::learn::{Reply, Unusable};
+use crate::records::{Shown, TagResult};
 use crate::settings;
 use crate::stream::answers::SeenIds;
 use crate::stream::kafka::{Record, Rejection};
-use crate::text::{ByteSpan, Offsets};
 
 /// They are saved with every checkpoint.
 const ANSWER_IDS_KEPT: usize = 100_000;
 const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_secs(1);
 /// After a search of the archive, wait this many times as long as it took.
 const SEARCH_PAUSE_FACTOR: u32 = 10;
-
-pub enum Lesson {
-    Answer { result_id: String, time_ms: i64, text: String, answer: Answer },
-    Retract { result_id: String, span: ByteSpan, user: String },
-}
 
 pub struct Joiner<'a> {
     settings: &'a settings::Feedback,
@@ -57,8 +51,13 @@ impl<'a> Joiner<'a> {
         self.recent.get(result_id).is_some()
     }
 
-    pub fn remember(&mut self, result: TagResult) {
-        self.recent.insert(result.id.clone(), result.into());
+    pub fn remember(&mut self, result: TagResult, record: &Record) {
+        self.recent.insert(result.id.clone(), result.into(), (record.partition.number, record.offset));
+    }
+
+    /// For each partition, the offset of the first result that is remembered.
+    pub fn remembered(&self) -> BTreeMap<i32, i64> {
+        self.recent.first_offsets()
     }
 
     /// How many more answers may wait.
@@ -86,28 +85,35 @@ impl<'a> Joiner<'a> {
         waiting.since.elapsed().as_secs_f64() >= self.settings.wait_seconds
     }
 
-    /// Takes out the answers whose result is known, but for repeats. With `give_up`, also those that have waited too
-    /// long, and the oldest tenth if none else would leave a full queue.
-    pub fn settle(&mut self, give_up: bool) -> Result<Vec<(Record, Result<Lesson, Rejection>)>> {
+    /// Gives `hear` the answers whose result is known, but for repeats, and returns those that are refused. With
+    /// `give_up`, so are those that have waited too long, and the oldest tenth if none else would leave a full queue.
+    pub fn settle(
+        &mut self,
+        give_up: bool,
+        check: impl Fn(&Reply) -> Result<(), Unusable>,
+        mut hear: impl FnMut(Reply),
+    ) -> Result<Vec<(Record, Rejection)>> {
         let archived = if give_up || Instant::now() >= self.next_search { self.search()? } else { HashMap::new() };
-        let mut settled = Vec::new();
+        let mut refused = Vec::new();
         for waiting in std::mem::take(&mut self.waiting) {
-            let result_id = &waiting.answer.target.result_id;
-            match self.recent.get(result_id).or(archived.get(result_id)).map(|shown| lesson(&waiting.answer, shown)) {
+            let AnswerRow { feedback, target, .. } = &waiting.answer;
+            let join = |shown| Reply::join(feedback, target, shown).and_then(|reply| check(&reply).map(|()| reply));
+            match self.recent.get(&target.result_id).or(archived.get(&target.result_id)).map(join) {
                 // Only an answer that counted uses up its id, so a dead letter can be sent again.
-                Some(Ok(_)) if self.answer_ids.is_repeat(&waiting.answer.feedback) => {}
-                Some(outcome) => settled.push((waiting.record, outcome)),
+                Some(Ok(_)) if self.answer_ids.is_repeat(feedback) => {}
+                Some(Ok(reply)) => hear(Reply { sent_ms: waiting.record.timestamp, ..reply }),
+                Some(Err(error)) => refused.push((waiting.record, Rejection::new(error.code, error))),
                 None if give_up && self.is_overdue(&waiting) => {
-                    settled.push(unknown(waiting, &format!("after {} s", self.settings.wait_seconds)))
+                    refused.push(unknown(waiting, &format!("after {} s", self.settings.wait_seconds)))
                 }
                 None => self.waiting.push_back(waiting),
             }
         }
         if give_up && self.room() == 0 {
             let oldest = self.waiting.drain(..self.waiting.len().div_ceil(10));
-            settled.extend(oldest.map(|waiting| unknown(waiting, "when feedback.max_waiting was reached")));
+            refused.extend(oldest.map(|waiting| unknown(waiting, "when feedback.max_waiting was reached")));
         }
-        Ok(settled)
+        Ok(refused)
     }
 
     fn search(&mut self) -> Result<HashMap<String, Shown>> {
@@ -123,39 +129,9 @@ impl<'a> Joiner<'a> {
     }
 }
 
-fn unknown(waiting: Waiting, when: &str) -> (Record, Result<Lesson, Rejection>) {
+fn unknown(waiting: Waiting, when: &str) -> (Record, Rejection) {
     let message = format!("result {} was neither read nor archived {when}", waiting.answer.target.result_id);
-    (waiting.record, Err(Rejection::new("unknown_result", message)))
-}
-
-fn lesson(AnswerRow { feedback, target, .. }: &AnswerRow, shown: &Shown) -> Result<Lesson, Rejection> {
-    let Some(text) = &shown.text else {
-        return Err(Rejection::new("no_text", "the result has no text to learn from (tagger.include_text)"));
-    };
-    let asked = feedback.entity.as_ref().map(|id| {
-        let list = shown.lists.iter().find(|list| list.entity_id == *id);
-        list.ok_or_else(|| Rejection::new("unknown_entity", format!("the result has no entity {id}")))
-    });
-    let asked = asked.transpose()?;
-    let span = Offsets::new(text).bytes(target.span).ok_or_else(|| {
-        let (end, length) = (target.span.end, text.chars().count());
-        Rejection::new("invalid_feedback", format!("`end` is {end}, but the text has {length} code points"))
-    })?;
-    let (result_id, user) = (target.result_id.clone(), feedback.user.clone().unwrap_or_default());
-    let verdict = match (&feedback.answer, &feedback.r#type) {
-        (AnswerKind::Retract, _) => return Ok(Lesson::Retract { result_id, span, user }),
-        (AnswerKind::NotEntity, _) => Verdict::NotEntity,
-        (_, Some(name)) => Verdict::Pick(name.clone()),
-        (_, None) => Verdict::NoneShown,
-    };
-    let (shown, uniform) = asked.map_or((Vec::new(), false), |asked| {
-        let displayed = feedback.shown.as_ref().unwrap_or(&asked.types);
-        // A list that the client changed is no longer a uniform draw.
-        let unchanged = BTreeSet::from_iter(displayed) == BTreeSet::from_iter(&asked.types);
-        (displayed.clone(), asked.uniform && unchanged)
-    });
-    let answer = Answer { span, user, verdict, shown, uniform };
-    Ok(Lesson::Answer { result_id, time_ms: target.event_time.timestamp_millis(), text: text.clone(), answer })
+    (waiting.record, Rejection::new("unknown_result", message))
 }
 
 #[cfg(test)]

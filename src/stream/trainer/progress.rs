@@ -25,6 +25,9 @@ pub struct Position {
     format: u32,
     partitions: Vec<Saved>,
     pub answer_ids: Vec<u64>,
+    /// By partition, where the results in memory began. They may not have reached the archive yet.
+    #[serde(default)]
+    pub remembered: BTreeMap<i32, i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,7 +143,7 @@ impl Progress {
                 saved.unsettled.insert(record.offset);
             }
         }
-        Position { format: FORMAT, partitions: saved.into_values().collect(), answer_ids }
+        Position { format: FORMAT, partitions: saved.into_values().collect(), answer_ids, remembered: BTreeMap::new() }
     }
 
     /// Forgets the dead letters of records that no restart will read again.

@@ -1,14 +1,15 @@
 //! The latest results, within a limit on memory.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::archive::Shown;
+use crate::records::Shown;
 
 pub struct Recent {
     limit: usize,
     bytes: usize,
     by_id: HashMap<String, Shown>,
-    order: VecDeque<String>,
+    /// With each one's partition and offset.
+    order: VecDeque<(String, (i32, i64))>,
 }
 
 impl Recent {
@@ -20,7 +21,13 @@ impl Recent {
         self.by_id.get(id)
     }
 
-    pub fn insert(&mut self, id: String, mut shown: Shown) {
+    pub fn first_offsets(&self) -> BTreeMap<i32, i64> {
+        let mut first = BTreeMap::new();
+        self.order.iter().for_each(|&(_, (partition, offset))| _ = first.entry(partition).or_insert(offset));
+        first
+    }
+
+    pub fn insert(&mut self, id: String, mut shown: Shown, place: (i32, i64)) {
         match self.by_id.remove(&id) {
             // Under `at_least_once` a repeat may come from a newer model, and people may have seen either.
             Some(earlier) => {
@@ -28,12 +35,12 @@ impl Recent {
                 shown.lists.retain(|list| !earlier.lists.contains(list));
                 shown.lists.extend(earlier.lists);
             }
-            None => self.order.push_back(id.clone()),
+            None => self.order.push_back((id.clone(), place)),
         }
         self.bytes += size(&id, &shown);
         self.by_id.insert(id, shown);
         while self.bytes > self.limit
-            && let Some(oldest) = self.order.pop_front()
+            && let Some((oldest, _)) = self.order.pop_front()
         {
             self.bytes -= self.by_id.remove(&oldest).map_or(0, |shown| size(&oldest, &shown));
         }
@@ -42,8 +49,9 @@ impl Recent {
 
 fn size(id: &str, shown: &Shown) -> usize {
     let string = |text: &str| size_of::<String>() + text.len();
-    let lists = shown.lists.iter().map(|list| {
-        size_of_val(list) + list.entity_id.len() + list.types.iter().map(|name| string(name)).sum::<usize>()
+    let lists = shown.lists.iter().map(|list @ (entity_id, ask)| {
+        let types = ask.types.iter().map(|asked| size_of_val(asked) + asked.r#type.len());
+        size_of_val(list) + entity_id.len() + types.sum::<usize>()
     });
     2 * string(id) + size_of_val(shown) + shown.text.as_ref().map_or(0, String::len) + lists.sum::<usize>()
 }
@@ -57,8 +65,9 @@ mod tests {
     fn forgets_the_oldest_and_counts_a_repeat_once() {
         let mut recent = Recent::new(3 * size(&result(0).id, &result(0).into()));
         for offset in [0, 1, 2, 3, 3, 3] {
-            recent.insert(result(offset).id, result(offset).into());
+            recent.insert(result(offset).id, result(offset).into(), (0, offset));
         }
         assert_eq!([0, 1, 2, 3].map(|offset| recent.get(&result(offset).id).is_some()), [false, true, true, true]);
+        assert_eq!(recent.first_offsets(), [(0, 1)].into());
     }
 }

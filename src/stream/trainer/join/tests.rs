@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::archive::fixtures::result;
 use crate::archive::{Bookmark, Journal, Rows};
+use crate::learn::{Answer, Said, Verdict};
 use crate::stream::answers::parse_answer;
 
 fn with_joiner(settings: settings::Feedback, test: impl FnOnce(&mut Joiner)) {
@@ -21,8 +22,9 @@ fn entity(offset: i64) -> String {
 }
 
 fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
-    let describe = |(_, outcome): (_, Result<_, Rejection>)| match outcome {
-        Ok(Lesson::Answer { text, answer: Answer { span, user, verdict, shown, uniform }, .. }) => {
+    let describe = |Reply { text, said, .. }| match said {
+        Said::Answer(Answer { span, user, verdict, shown, uniform, propensities, .. }) => {
+            assert_eq!(propensities, vec![0.5; if uniform { shown.len() } else { 0 }]);
             let verdict = match verdict {
                 Verdict::Pick(name) => name,
                 Verdict::NoneShown => "none".into(),
@@ -35,10 +37,11 @@ fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
                 if uniform { " drawn" } else { "" }
             )
         }
-        Ok(Lesson::Retract { span, user, .. }) => format!("{user}: retract {}..{}", span.start, span.end),
-        Err(rejection) => rejection.code.into(),
+        Said::Retract { span, user } => format!("{user}: retract {}..{}", span.start, span.end),
     };
-    joiner.settle(give_up).unwrap().into_iter().map(describe).collect()
+    let mut heard = Vec::new();
+    let refused = joiner.settle(give_up, |_| Ok(()), |reply| heard.push(describe(reply))).unwrap();
+    heard.into_iter().chain(refused.into_iter().map(|(_, rejection)| rejection.code.into())).collect()
 }
 
 #[test]
@@ -49,7 +52,7 @@ fn each_kind_of_answer_is_joined_to_what_was_shown() {
             json!({"entity": entity, "answer": "pick", "type": "PER", "user": "ann"}),
             "ann: Zoë is PER of [PER LOC] drawn",
         ),
-        (json!({"entity": entity, "answer": "none", "shown": ["LOC", "PER"]}), ": Zoë is none of [LOC PER] drawn"),
+        (json!({"entity": entity, "answer": "none", "shown": ["LOC", "PER"]}), ": Zoë is none of [PER LOC] drawn"),
         (json!({"entity": entity, "answer": "not_entity", "shown": ["LOC"]}), ": Zoë is not_entity of [LOC]"),
         (json!({"result": id, "answer": "missed", "start": 4, "end": 8, "type": "ACT"}), ": left is ACT of []"),
         (json!({"entity": entity, "answer": "retract", "user": "bo"}), "bo: retract 0..4"),
@@ -58,7 +61,7 @@ fn each_kind_of_answer_is_joined_to_what_was_shown() {
         (json!({"entity": format!("{id}.0.3.00000000"), "answer": "none"}), "unknown_entity"),
     ] {
         with_joiner(Default::default(), |joiner| {
-            joiner.remember(result(0));
+            joiner.remember(result(0), &Record::default());
             send(joiner, answer);
             assert_eq!(settle(joiner, false), [expected]);
         });
@@ -73,7 +76,7 @@ fn early_answers_wait_in_order_and_a_repeat_is_dropped() {
             send(joiner, answer);
         }
         assert!(settle(joiner, true).is_empty());
-        joiner.remember(result(0));
+        joiner.remember(result(0), &Record::default());
         assert_eq!(settle(joiner, false), [": Zoë is PER of [PER LOC] drawn", ": retract 0..4"]);
         assert_eq!(joiner.waiting().count(), 0);
     });
@@ -82,7 +85,7 @@ fn early_answers_wait_in_order_and_a_repeat_is_dropped() {
 #[test]
 fn a_forgotten_result_is_found_in_the_archive() {
     with_joiner(settings::Feedback { recent_bytes: 0, ..Default::default() }, |joiner| {
-        joiner.remember(result(0));
+        joiner.remember(result(0), &Record::default());
         assert!(!joiner.knows(&result(0).id));
         let rows = Rows { results: vec![result(0)], answers: Vec::new() };
         Journal::open(&joiner.archive, "entities", 0).unwrap().append(&rows, Bookmark::default()).unwrap();
@@ -98,7 +101,7 @@ fn an_answer_that_was_given_up_can_be_sent_again() {
         send(joiner, answer.clone());
         assert!(joiner.has_overdue() && settle(joiner, false).is_empty());
         assert_eq!(settle(joiner, true), ["unknown_result"]);
-        joiner.remember(result(0));
+        joiner.remember(result(0), &Record::default());
         send(joiner, answer);
         assert_eq!(settle(joiner, false).len(), 1);
     });
@@ -109,7 +112,7 @@ fn a_full_queue_gives_up_its_oldest() {
     with_joiner(settings::Feedback { max_waiting: 3, ..Default::default() }, |joiner| {
         (0..3).for_each(|offset| send(joiner, json!({"entity": entity(offset), "answer": "none"})));
         assert_eq!(settle(joiner, true), ["unknown_result"]);
-        (1..3).for_each(|offset| joiner.remember(result(offset)));
+        (1..3).for_each(|offset| joiner.remember(result(offset), &Record::default()));
         assert_eq!(settle(joiner, false).len(), 2);
     });
 }

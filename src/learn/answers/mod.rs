@@ -1,0 +1,235 @@
+//! The answers that the trainer holds. They are scarce, so they are never sampled away.
+
+mod consensus;
+mod order;
+mod replay;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::hearsay::Hearsay;
+use super::{Answer, Example, Lesson, Verdict};
+use crate::kb::KnowledgeBase;
+use crate::records::TextKey;
+use crate::text::ByteSpan;
+use order::LastWords;
+
+/// Past this, the oldest texts of those who have answered most are let go.
+const MAX_BYTES: usize = 64 << 20;
+/// Roughly what an entry takes beside its strings.
+const OVERHEAD_BYTES: usize = 256;
+/// Of more users than this, a span keeps the latest.
+pub const MOST_USERS_OF_A_SPAN: usize = 100;
+/// Answers add no type to a model that has this many.
+pub const MOST_TYPES: usize = 256;
+/// Until this many have come, every answer is needed for learning.
+const FIRST_ANSWERS: u64 = 500;
+const HELD_ONE_IN: u64 = 5;
+const MOST_HELD_TEXTS: usize = 400;
+/// A longer text would be too large a part of the gate's time.
+const LONGEST_HELD_TEXT: usize = 4096;
+
+/// Kept by text, not by message, so that a repeat of an answered text does not teach the opposite.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answers {
+    by_text: BTreeMap<TextKey, Answered>,
+    received: u64,
+    bytes: usize,
+    /// Texts that wait to be learned until the gate has judged a model on them.
+    #[serde(default)]
+    held: BTreeSet<TextKey>,
+    /// Texts whose corrections the taggers may not have, with their turns.
+    #[serde(default)]
+    unsent: BTreeMap<TextKey, u64>,
+    #[serde(default)]
+    pub last_words: LastWords,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answered {
+    example: Example,
+    /// Oldest first, with the id of the message that each was given on.
+    answers: Vec<(String, Answer)>,
+    /// Windows since the last change.
+    uses: u32,
+    /// The place of the last answer among all received.
+    turn: u64,
+}
+
+impl Answered {
+    fn answers(&self) -> impl DoubleEndedIterator<Item = &Answer> {
+        self.answers.iter().map(|(_, answer)| answer)
+    }
+
+    fn last_user(&self) -> Option<&str> {
+        self.answers().next_back().map(|answer| answer.user.as_str())
+    }
+
+    /// What this user's `none` on another result has refused, if `answer` is a further one.
+    fn refused_before(&self, answer: &Answer, result_id: &str) -> Vec<String> {
+        let is_none = |one: &Answer| one.verdict == Verdict::NoneShown;
+        let own = self.answers.iter().find(|(_, one)| (one.span, &one.user) == (answer.span, &answer.user));
+        match own.filter(|(_, earlier)| is_none(earlier) && is_none(answer)) {
+            Some((id, earlier)) if id == result_id => earlier.refused_before.clone(),
+            Some((_, earlier)) => {
+                earlier.refused().filter(|name| !answer.shown.contains(name)).take(MOST_TYPES).cloned().collect()
+            }
+            None => Vec::new(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let shown = |answer: &Answer| {
+            answer
+                .shown
+                .iter()
+                .chain(&answer.refused_before)
+                .map(|name| size_of::<String>() + name.len())
+                .sum::<usize>()
+        };
+        let strings =
+            self.answers().map(|answer| answer.user.len() + answer.picked().map_or(0, str::len) + shown(answer));
+        let entries = 1 + self.answers.len() + self.example.labels.len();
+        self.example.text.len() + strings.sum::<usize>() + OVERHEAD_BYTES * entries
+    }
+
+    fn lesson(&self) -> Lesson {
+        Lesson { answers: self.answers().cloned().collect(), ..self.example.clone().into() }
+    }
+}
+
+impl Answers {
+    /// Replaces the same user's earlier answer on that span of that text.
+    pub fn add(&mut self, example: Example, mut answer: Answer) {
+        let key = TextKey::of(&example.text);
+        if let Some(earlier) = self.by_text.get(&key) {
+            answer.refused_before = earlier.refused_before(&answer, &example.id);
+        }
+        let is_repeat = |earlier: &Answered| earlier.answers().rfind(|one| one.span == answer.span) == Some(&answer);
+        match self.by_text.get(&key) {
+            Some(earlier) if is_repeat(earlier) => return,
+            None if self.may_hold(key, &example, &answer) => _ = self.held.insert(key),
+            _ => {}
+        }
+        let mut answers = self.remove(key).map_or_else(Vec::new, |earlier| earlier.answers);
+        answers.retain(|(_, earlier)| (earlier.span, &earlier.user) != (answer.span, &answer.user));
+        let others: Vec<_> = (0..answers.len()).filter(|&index| answers[index].1.span == answer.span).collect();
+        if others.len() >= MOST_USERS_OF_A_SPAN {
+            answers.remove(others[0]);
+        }
+        answers.push((example.id.clone(), answer));
+        self.change(key, example, answers);
+        while self.bytes > MAX_BYTES {
+            self.forget_oldest();
+        }
+    }
+
+    fn may_hold(&self, key: TextKey, example: &Example, answer: &Answer) -> bool {
+        let is_evidence = !answer.propensities.is_empty() && example.text.len() <= LONGEST_HELD_TEXT;
+        is_evidence && self.received >= FIRST_ANSWERS && self.held.len() < MOST_HELD_TEXTS && key.is_one_in(HELD_ONE_IN)
+    }
+
+    /// The answer may have been given on any message with this text.
+    pub fn retract(&mut self, text: &str, span: ByteSpan, user: &str) {
+        let (key, is_it) = (TextKey::of(text), |answer: &Answer| answer.span == span && answer.user == user);
+        // A trainer with another store may have left a correction.
+        self.unsent.insert(key, self.received);
+        if self.by_text.get(&key).is_some_and(|answered| answered.answers().any(is_it))
+            && let Some(Answered { example, mut answers, .. }) = self.remove(key)
+        {
+            answers.retain(|(_, answer)| !is_it(answer));
+            // It stays even with no answer left, so that the next windows teach the list's labels again.
+            self.change(key, example, answers);
+        }
+    }
+
+    fn change(&mut self, key: TextKey, example: Example, answers: Vec<(String, Answer)>) {
+        self.received += 1;
+        let answered = Answered { example, answers, uses: 0, turn: self.received };
+        self.bytes += answered.bytes();
+        self.by_text.insert(key, answered);
+        self.unsent.insert(key, self.received);
+    }
+
+    fn remove(&mut self, key: TextKey) -> Option<Answered> {
+        self.by_text.remove(&key).inspect(|answered| self.bytes = self.bytes.saturating_sub(answered.bytes()))
+    }
+
+    /// A text goes by how much its user has added since, so that one user's flood removes only their own.
+    fn forget_oldest(&mut self) {
+        let mut newest_first = Vec::from_iter(&self.by_text);
+        newest_first.sort_unstable_by_key(|(_, answered)| Reverse(answered.turn));
+        let (mut added, mut by_age) = (HashMap::<_, usize>::new(), Vec::new());
+        for (&key, answered) in newest_first {
+            let since = added.entry(answered.last_user()).or_default();
+            *since += answered.bytes();
+            by_age.push((Reverse(*since), answered.bytes(), answered.turn, key));
+        }
+        by_age.sort_unstable();
+        let mut freed = 0;
+        by_age.retain(|(_, bytes, ..)| {
+            freed += bytes;
+            freed - bytes < MAX_BYTES / 10
+        });
+        tracing::warn!(
+            "the trainer's memory for answers is full: {} old texts are no longer replayed or corrected",
+            by_age.len()
+        );
+        for (.., turn, key) in by_age {
+            self.by_text.remove(&key);
+            self.held.remove(&key);
+            self.unsent.insert(key, turn);
+        }
+        self.count_bytes();
+    }
+
+    /// After reading saved state, whose count may be by another rule.
+    pub fn count_bytes(&mut self) {
+        self.bytes = self.by_text.values().map(Answered::bytes).sum();
+    }
+
+    pub fn relabel(&mut self, kb: &KnowledgeBase) {
+        self.by_text.values_mut().for_each(|answered| _ = answered.example.relabel(kb));
+        self.count_bytes();
+    }
+
+    /// With all answers on its text, unless they are held.
+    pub fn attach(&self, example: Example, is_new: bool) -> Lesson {
+        let key = TextKey::of(&example.text);
+        let answered = self.by_text.get(&key).filter(|_| !self.held.contains(&key));
+        Lesson {
+            answers: answered.into_iter().flat_map(Answered::answers).cloned().collect(),
+            is_new,
+            ..example.into()
+        }
+    }
+
+    fn learnable(&self) -> impl Iterator<Item = &Answered> {
+        self.by_text.iter().filter(|(key, _)| !self.held.contains(key)).map(|(_, answered)| answered)
+    }
+
+    /// Those that are not held.
+    pub fn examples(&self) -> impl Iterator<Item = &Example> {
+        self.learnable().map(|answered| &answered.example)
+    }
+
+    pub fn hearsay(&self) -> Hearsay {
+        Hearsay::of(self.learnable().flat_map(|one| one.answers().map(|answer| (one.example.text.as_str(), answer))))
+    }
+
+    pub fn held(&self) -> Vec<Lesson> {
+        self.held.iter().filter_map(|key| self.by_text.get(key)).map(Answered::lesson).collect()
+    }
+
+    pub fn release_all(&mut self) {
+        self.held.clear();
+    }
+
+    pub fn release(&mut self, lessons: &[Lesson]) {
+        lessons.iter().for_each(|lesson| _ = self.held.remove(&TextKey::of(lesson.text())));
+    }
+}

@@ -1,0 +1,133 @@
+use super::*;
+use crate::learn::{Options, Verdict};
+use crate::records::Ruling;
+
+const SPAN: ByteSpan = ByteSpan { start: 0, end: 4 };
+
+fn example(n: usize) -> Example {
+    Example { id: n.to_string(), text: format!("text {n}"), ..Example::default() }
+}
+
+/// `none` is about a list of just LOC.
+fn answer(user: &str, said: &str) -> Answer {
+    let verdict = match said {
+        "none" => Verdict::NoneShown,
+        "not" => Verdict::NotEntity,
+        name => Verdict::Pick(name.into()),
+    };
+    Answer { propensities: vec![0.9], ..Answer::of(SPAN, user, verdict, &["LOC"]) }
+}
+
+fn rulings(answers: &Answers, users: usize) -> Vec<Ruling> {
+    answers.unsent(users, 1).remove(0).1.into_iter().map(|correction| correction.ruling).collect()
+}
+
+#[test]
+fn a_later_answer_replaces_the_users_own_and_retracting_removes_it() {
+    let mut answers = Answers::default();
+    for (user, said) in [("ann", "not"), ("bo", "none"), ("ann", "LOC")] {
+        answers.add(example(1), answer(user, said));
+    }
+    let on_a_repeat = |answers: &Answers| {
+        let lesson = answers.attach(Example { id: "another message".into(), ..example(1) }, true);
+        lesson.answers.into_iter().map(|answer| answer.verdict).collect::<Vec<_>>()
+    };
+    assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown, Verdict::Pick("LOC".into())]);
+    answers.retract("text 1", SPAN, "ann");
+    assert_eq!(on_a_repeat(&answers), [Verdict::NoneShown]);
+}
+
+#[test]
+fn an_answer_that_comes_twice_is_not_new_again() {
+    let mut answers = Answers::default();
+    let is_new = [(); 2].map(|()| {
+        answers.add(example(1), answer("ann", "LOC"));
+        answers.take(&Options::default())[0].1
+    });
+    assert_eq!(is_new, [true, false]);
+}
+
+#[test]
+fn the_commonest_answer_with_enough_users_is_the_correction() {
+    let pick = |name: &str| vec![Ruling::Pick { r#type: name.into() }];
+    for (said, users, expected) in [
+        (&["PER"][..], 1, pick("PER")),
+        (&["PER", "ORG"], 1, pick("ORG")),
+        (&["PER", "ORG"], 2, vec![]),
+        (&["not", "not", "PER"], 1, vec![Ruling::NotEntity]),
+        (&["PER", "none", "none"], 1, pick("PER")),
+        (&["LOC", "none"], 1, vec![Ruling::None { shown: vec!["LOC".into()] }]),
+    ] {
+        let mut answers = Answers::default();
+        said.iter().enumerate().for_each(|(user, said)| answers.add(example(1), answer(&user.to_string(), said)));
+        assert_eq!(rulings(&answers, users), expected, "{said:?}");
+    }
+}
+
+#[test]
+fn a_second_none_on_a_corrected_repeat_adds_to_the_first() {
+    let mut answers = Answers::default();
+    answers.add(example(1), answer("ann", "none"));
+    for _ in 0..2 {
+        answers
+            .add(Example { id: "repeat".into(), ..example(1) }, Answer::of(SPAN, "ann", Verdict::NoneShown, &["PER"]));
+        assert_eq!(rulings(&answers, 1), [Ruling::None { shown: vec!["LOC".into(), "PER".into()] }]);
+    }
+}
+
+#[test]
+fn of_overlapping_entities_the_later_stays_until_it_is_retracted() {
+    let (mut answers, longer) = (Answers::default(), ByteSpan { start: 0, end: 6 });
+    answers.add(example(1), answer("ann", "LOC"));
+    answers.add(example(1), Answer { span: longer, ..answer("bo", "ORG") });
+    assert_eq!(rulings(&answers, 1), [Ruling::Pick { r#type: "ORG".into() }]);
+    answers.mark_sent(TextKey::of("text 1"));
+    assert!(answers.unsent(1, 9).is_empty());
+    answers.retract("text 1", longer, "bo");
+    assert_eq!(rulings(&answers, 1), [Ruling::Pick { r#type: "LOC".into() }]);
+}
+
+#[test]
+fn a_new_type_needs_the_list_or_several_users_or_several_texts() {
+    let mut answers = Answers::default();
+    let said = [("ann", "PRE"), ("ann", "LISTED"), ("ann", "SHIP"), ("bo", "SHIP"), ("ann", "OLD"), ("bo", "OLD")];
+    for (text, (user, name)) in said.into_iter().chain([("", "ROBOT"); 3]).enumerate() {
+        answers.add(example(text), answer(user, name));
+    }
+    let new = |users| answers.new_types(|name| name != "OLD", &["LISTED".into()], users).join(" ");
+    assert_eq!([None, Some(2), Some(3)].map(new), ["LISTED ROBOT SHIP", "LISTED SHIP", "LISTED"]);
+}
+
+#[test]
+fn one_users_flood_keeps_nobody_waiting_and_a_lucky_pick_is_replayed_first() {
+    let (mut answers, options) = (Answers::default(), Options { window_texts: 8, ..Options::default() });
+    (0..100).for_each(|n| answers.add(example(n), answer("flood", "LOC")));
+    answers.add(example(100), Answer { propensities: vec![0.02], ..answer("ann", "LOC") });
+    for _ in 0..options.replay_passes {
+        assert!(answers.take(&options).iter().any(|(example, _)| example.id == "100"));
+    }
+}
+
+#[test]
+fn held_answers_correct_at_once_and_are_learned_once_released() {
+    let mut answers = Answers::default();
+    (0..1000).for_each(|n| answers.add(example(n), answer("ann", "LOC")));
+    let held = answers.held();
+    assert!((70..130).contains(&held.len()) && answers.unfinished(1) == 1000 - held.len());
+    assert!(answers.attach(held[0].example.clone(), true).answers.is_empty());
+    assert!(answers.unsent(1, 1000).iter().all(|(_, corrections)| corrections.len() == 1));
+    answers.release(&held);
+    assert_eq!(answers.unfinished(1), 1000);
+}
+
+#[test]
+fn memory_is_bounded_and_a_flood_loses_only_its_own_corrections() {
+    let (mut answers, user) = (Answers::default(), "u".repeat(16_000));
+    answers.add(example(5000), answer("ann", "LOC"));
+    (0..5000).for_each(|n| answers.add(example(n), answer(&user, "LOC")));
+    (0..1000).for_each(|n| answers.add(example(4999), answer(&n.to_string(), "LOC")));
+    assert!(answers.by_text.len() * user.len() <= MAX_BYTES);
+    assert_eq!(answers.by_text[&TextKey::of("text 4999")].answers.len(), MOST_USERS_OF_A_SPAN);
+    let corrections = BTreeMap::from_iter(answers.unsent(1, usize::MAX));
+    assert_eq!(["text 0", "text 5000"].map(|text| corrections[&TextKey::of(text)].len()), [0, 1]);
+}

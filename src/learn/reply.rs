@@ -1,0 +1,71 @@
+//! An answer joined to what was shown.
+
+use std::collections::BTreeSet;
+
+use super::{Answer, Verdict};
+use crate::records::{AnswerKind, Ask, Feedback, Policy, Shown, Target};
+use crate::text::{ByteSpan, Offsets};
+
+pub struct Reply {
+    pub result_id: String,
+    pub time_ms: i64,
+    /// When the answer was written, if that is known.
+    pub sent_ms: Option<i64>,
+    pub text: String,
+    pub said: Said,
+}
+
+pub enum Said {
+    Answer(Answer),
+    Retract { span: ByteSpan, user: String },
+}
+
+/// Why an answer cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Unusable {
+    /// One of those that `docs/pipeline.md` lists for dead letters.
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl Reply {
+    pub fn join(feedback: &Feedback, target: &Target, shown: &Shown) -> Result<Self, Unusable> {
+        let Some(text) = &shown.text else {
+            let message = "the result has no text to learn from (tagger.include_text)".into();
+            return Err(Unusable { code: "no_text", message });
+        };
+        let ask = feedback.entity.as_ref().map(|id| {
+            let ask = shown.lists.iter().find(|(listed, _)| listed == id).map(|(_, ask)| ask);
+            ask.ok_or_else(|| Unusable { code: "unknown_entity", message: format!("the result has no entity {id}") })
+        });
+        let ask = ask.transpose()?;
+        let span = Offsets::new(text).bytes(target.span).ok_or_else(|| Unusable {
+            code: "invalid_feedback",
+            message: format!("`end` is {}, but the text has {} code points", target.span.end, text.chars().count()),
+        })?;
+        let (result_id, time_ms) = (target.result_id.clone(), target.event_time.timestamp_millis());
+        Ok(Self { result_id, time_ms, sent_ms: None, text: text.clone(), said: Said::of(feedback, span, ask) })
+    }
+}
+
+impl Said {
+    fn of(feedback: &Feedback, span: ByteSpan, ask: Option<&Ask>) -> Self {
+        let user = feedback.user.clone().unwrap_or_default();
+        let verdict = match (&feedback.answer, &feedback.r#type) {
+            (AnswerKind::Retract, _) => return Self::Retract { span, user },
+            (AnswerKind::NotEntity, _) => Verdict::NotEntity,
+            (_, Some(name)) => Verdict::Pick(name.clone()),
+            (_, None) => Verdict::NoneShown,
+        };
+        let (plain, asked) = (Answer::of(span, &user, verdict, &[]), ask.iter().flat_map(|ask| &ask.types));
+        let (shown, propensities): (Vec<_>, _) = asked.map(|asked| (asked.r#type.clone(), asked.propensity)).unzip();
+        let displayed = feedback.shown.as_ref().filter(|_| ask.is_some());
+        let changed = displayed.filter(|&displayed| BTreeSet::from_iter(displayed) != BTreeSet::from_iter(&shown));
+        let uniform = ask.is_some_and(|ask| ask.policy == Policy::Uniform);
+        Self::Answer(match changed {
+            Some(shown) => Answer { shown: shown.clone(), ..plain },
+            None => Answer { shown, uniform, propensities, ..plain },
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! The trainer's door. Texts and answers come in, and corrections go out, also while a window is being learned.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use rand::prelude::*;
+
+use crate::learn::gate::Withheld;
+use crate::learn::pool::Pool;
+use crate::learn::{Answer, Example, Lesson, Reply, Said, Setup, Unusable};
+use crate::model::Definition;
+use crate::records::{Correction, TextKey};
+use crate::text;
+
+/// Held answers are learned after all once none has come for this many times `publish_seconds`.
+const QUIET_SITTINGS: f64 = 10.0;
+
+#[derive(Clone)]
+pub struct Intake {
+    setup: Arc<Setup>,
+    stock: Arc<Mutex<Stock>>,
+}
+
+pub(super) struct Stock {
+    pub pool: Pool,
+    pub rng: StdRng,
+    pub is_unsaved: bool,
+    /// The learner's, as of its last window. None while that is being loaded.
+    pub definition: Option<Definition>,
+    /// A stream of a few texts would otherwise come to rest before its first model.
+    pub wants_repeats: bool,
+    last_answer: Instant,
+}
+
+impl Intake {
+    pub(super) fn new(setup: &Setup, mut pool: Pool, wants_repeats: bool) -> Self {
+        pool.answers.count_bytes();
+        pool.answers.send_all_again();
+        let (rng, last_answer) = (StdRng::seed_from_u64(setup.options.seed), Instant::now());
+        let stock = Stock { pool, rng, is_unsaved: false, definition: None, wants_repeats, last_answer };
+        Self { setup: Arc::new(setup.clone()), stock: Arc::new(stock.into()) }
+    }
+
+    pub(super) fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn take_window(&self) -> Vec<Lesson> {
+        let stock = &mut *self.stock();
+        stock.is_unsaved = true;
+        stock.pool.take_window(&self.setup.options, &mut stock.rng)
+    }
+
+    pub(super) fn sample(&self) -> Vec<Lesson> {
+        let stock = &mut *self.stock();
+        stock.pool.sample(&self.setup.options, &mut stock.rng)
+    }
+
+    pub(super) fn withheld(&self) -> Withheld {
+        let pool = &self.stock().pool;
+        Withheld { texts: pool.held_out.texts().to_vec(), answers: pool.answers.held() }
+    }
+
+    pub fn offer(&self, example: Example) {
+        let stock = &mut *self.stock();
+        stock.pool.offer(example, stock.wants_repeats, &self.setup.options, &mut stock.rng);
+        stock.is_unsaved = true;
+    }
+
+    /// Whether [`Self::hear`] may have it.
+    pub fn check(&self, reply: &Reply) -> Result<(), Unusable> {
+        let (Said::Answer(answer), Setup { options, kb, .. }) = (&reply.said, &*self.setup) else { return Ok(()) };
+        let (name, stock) = (answer.span.of(&reply.text), self.stock());
+        let (words, most, types) = match &stock.definition {
+            Some(definition) => (definition.words(name).len(), definition.shape.max_span_words, &definition.types[..]),
+            None => (text::words(name).len(), options.max_span_words, &[][..]),
+        };
+        // A listed name of any length is emitted, and so must be open to correction.
+        if words > most && answer.shown.is_empty() {
+            let message =
+                format!("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)");
+            return Err(Unusable { code: "span_too_long", message });
+        }
+        let mut known = types.iter().chain(kb.types()).chain(&options.types);
+        match answer.picked().filter(|&name| options.only_known_types && !known.any(|known| known == name)) {
+            Some(name) => {
+                let message = format!("{name:?} is no type of the list, the model or trainer.types");
+                Err(Unusable { code: "unknown_type", message })
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn hear(&self, Reply { result_id, time_ms, sent_ms, text, said }: Reply) {
+        let (example, mut stock) = (Example::from_list(result_id, time_ms, text, &self.setup.kb), self.stock());
+        let (Said::Answer(Answer { span, user, .. }) | Said::Retract { span, user }) = &said;
+        let about = (example.text.as_str(), *span, user.as_str());
+        if sent_ms.is_some_and(|sent_ms| !stock.pool.answers.last_words.admit(about, &example.id, sent_ms)) {
+            return;
+        }
+        match said {
+            Said::Answer(answer) => stock.pool.answers.add(example, answer),
+            Said::Retract { span, user } => stock.pool.answers.retract(&example.text, span, &user),
+        }
+        (stock.is_unsaved, stock.last_answer) = (true, Instant::now());
+    }
+
+    /// Whether any text or answer has yet to be in a window.
+    pub fn has_news(&self) -> bool {
+        let pool = &self.stock().pool;
+        pool.has_fresh() || pool.answers.has_new()
+    }
+
+    /// For up to `most` texts whose answers have changed, the corrections on which `users` agree.
+    pub fn take_corrections(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
+        let answers = &mut self.stock().pool.answers;
+        let unsent = answers.unsent(users, most);
+        unsent.iter().for_each(|(key, _)| answers.mark_sent(*key));
+        unsent
+    }
+
+    pub fn release_held_answers(&self) {
+        self.stock().pool.answers.release_all();
+    }
+
+    pub fn release_held_answers_if_quiet(&self) {
+        if self.stock().last_answer.elapsed().as_secs_f64() >= QUIET_SITTINGS * self.setup.options.publish_seconds {
+            self.release_held_answers();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A trainer that has its store and its answers, but no model yet. Loading that may take long, or fail.
+
+use std::mem::take;
+use std::time::Instant;
+
+use anyhow::Result;
+use rand::prelude::*;
+
+use super::class::Class;
+use super::start::{self, Start};
+use super::{Intake, Trainer};
+use crate::learn::Setup;
+use crate::learn::gate::Gate;
+use crate::learn::state::{State, StateFolder};
+use crate::model::ModelStore;
+
+pub struct Opening {
+    pub intake: Intake,
+    setup: Setup,
+    store: ModelStore,
+    folder: StateFolder,
+    state: State,
+}
+
+pub struct Loaded(Gate, Start);
+
+impl Opening {
+    pub fn new(setup: &Setup, store: ModelStore) -> Result<Self> {
+        let folder = StateFolder::lock(store.trainer_folder())?;
+        let mut state = folder.read()?;
+        if setup.kb.version().is_some() {
+            state.pool.relabel(&setup.kb, &setup.options);
+        }
+        let intake = Intake::new(setup, take(&mut state.pool), store.newest()?.is_none());
+        Ok(Self { intake, setup: setup.clone(), store, folder, state })
+    }
+
+    /// What the last checkpoint was given.
+    pub fn position(&self) -> &serde_json::Value {
+        &self.state.position
+    }
+
+    /// From the saved state, or else the store's newest model, or else the encoder. It may be tried again.
+    pub fn load(&mut self) -> Result<Loaded> {
+        let Self { setup, store, folder, state, .. } = self;
+        let (distil, gate) = (setup.options.distil, Gate::new(setup)?);
+        let Some(learner) = folder.read_learner(state, setup)? else {
+            state.adopted = store.newest_import()?;
+            return Ok(Loaded(gate, start::afresh(store, setup)?));
+        };
+        tracing::info!("the trainer resumes after {} steps", learner.steps());
+        let student = if distil == Some(false) { None } else { folder.read_student(state, setup)? };
+        let class = match student {
+            Some(student) => Some(Class::of(student, state.owed_by_student)),
+            // The setting may be new, and the store's model can then teach at once.
+            None if distil == Some(true) => start::class_from_newest(store, setup)?,
+            None => None,
+        };
+        Ok(Loaded(gate, (learner, class)))
+    }
+
+    pub fn finish(self, Loaded(gate, (learner, class)): Loaded) -> Result<Trainer> {
+        let Self { intake, setup, store, folder, state } = self;
+        if learner.encoder() != setup.options.encoder {
+            tracing::info!("the store's model is built on {}, so trainer.encoder is not used", learner.encoder());
+        }
+        tracing::info!("training {} with {} products", learner.encoder(), learner.products());
+        intake.stock().rng = StdRng::seed_from_u64(setup.options.seed.wrapping_add(learner.steps()));
+        let trainer = Trainer {
+            intake,
+            setup,
+            gate,
+            has_published: store.newest()?.is_some(),
+            store,
+            folder,
+            state,
+            threads: rayon::ThreadPoolBuilder::new()
+                .thread_name(|n| format!("trainer-{n}"))
+                .start_handler(|_| crate::cores::work_in_background())
+                .build()?,
+            learner,
+            class,
+            last_window: Instant::now(),
+            last_checkpoint: Instant::now(),
+            unsaved_weights: false,
+            unjudged_weights: false,
+            has_collapsed: false,
+        };
+        trainer.brief_intake();
+        Ok(trainer)
+    }
+}

@@ -1,0 +1,91 @@
+//! What people have settled about one text, on its way from the trainer to the taggers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::text::ByteSpan;
+
+/// The version of the record's format.
+const SCHEMA: u32 = 1;
+
+/// Stands for a text, as a record's key. Saved state holds these, so the hash cannot change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TextKey(u64);
+
+impl TextKey {
+    pub fn of(text: &str) -> Self {
+        Self(xxh3_64(text.as_bytes()))
+    }
+
+    /// True of about one text in `count`, and always of the same ones.
+    pub fn is_one_in(self, count: u64) -> bool {
+        self.0.is_multiple_of(count)
+    }
+}
+
+impl fmt::Display for TextKey {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for TextKey {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(digits: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(digits, 16).map(Self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Correction {
+    pub utf8: [usize; 2],
+    #[serde(flatten)]
+    pub ruling: Ruling,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "answer", rename_all = "snake_case")]
+pub enum Ruling {
+    Pick {
+        r#type: String,
+    },
+    /// An entity, but of none of these types.
+    None {
+        shown: Vec<String>,
+    },
+    NotEntity,
+}
+
+impl Correction {
+    pub fn span(&self) -> ByteSpan {
+        ByteSpan { start: self.utf8[0], end: self.utf8[1] }
+    }
+
+    pub fn is_entity(&self) -> bool {
+        self.ruling != Ruling::NotEntity
+    }
+}
+
+/// A record's value. Those of its corrections that are entities do not overlap.
+#[derive(Serialize, Deserialize)]
+pub struct Corrections {
+    schema: u32,
+    pub corrections: Vec<Correction>,
+}
+
+impl Corrections {
+    pub fn new(corrections: Vec<Correction>) -> Self {
+        Self { schema: SCHEMA, corrections }
+    }
+
+    pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        let record: Self = serde_json::from_slice(bytes)?;
+        anyhow::ensure!(record.schema == SCHEMA, "its schema is {}, and this program reads {SCHEMA}", record.schema);
+        Ok(record)
+    }
+}

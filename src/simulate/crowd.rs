@@ -1,0 +1,70 @@
+//! Tags sentences and has them answered, as the topics and their people would.
+
+use anyhow::Result;
+use chrono::DateTime;
+
+use super::Asked;
+use crate::corpus::Labelled;
+use crate::learn::{Habits, Reply, SimulatedUser};
+use crate::records::{Entity, Feedback, Shown, Source};
+use crate::tag::{Input, Tagger};
+
+/// Messages go round this many names, so that no one user reaches the cap on their weight.
+const USERS: i64 = 101;
+
+pub struct Crowd {
+    asked: Asked,
+    user: SimulatedUser,
+    /// It gives each message an id of its own, and so its own draw of the lists.
+    next_offset: i64,
+}
+
+impl Crowd {
+    pub fn new(asked: Asked, habits: Habits, seed: u64) -> Self {
+        Self { asked, user: SimulatedUser::new(habits, seed), next_offset: i64::from(seed as u32) }
+    }
+
+    /// The replies on each sentence, and the number of questions. A `budget` goes to the spans nearest to even odds.
+    pub fn ask(
+        &mut self,
+        tagger: &Tagger,
+        sentences: &[&Labelled],
+        budget: Option<usize>,
+    ) -> Result<(Vec<Vec<Reply>>, usize)> {
+        let input = |(sentence, offset): (&&Labelled, _)| Input {
+            source: Source { offset, ..Source::default() },
+            time: DateTime::UNIX_EPOCH,
+            text: sentence.text.clone(),
+        };
+        let inputs: Vec<_> = sentences.iter().zip(self.next_offset..).map(input).collect();
+        self.next_offset += inputs.len() as i64;
+        let mentions = |sentence: &&Labelled| sentence.entities.iter().map(|(span, _)| *span).collect();
+        let results = match self.asked {
+            Asked::Given => tagger.ask_about(&inputs, &sentences.iter().map(mentions).collect::<Vec<_>>())?.results,
+            Asked::Emitted => tagger.tag(&inputs)?.results,
+        };
+
+        let mut questions: Vec<(usize, &Entity)> = Vec::new();
+        for (index, result) in results.iter().enumerate() {
+            let is_asked =
+                |one: &&Entity| self.asked == Asked::Emitted || sentences[index].type_at(one.span()).is_some();
+            let spans = result.entities.iter().chain(result.suggestions.iter().flatten());
+            questions.extend(spans.filter(is_asked).map(|entity| (index, entity)));
+        }
+        if let Some(budget) = budget {
+            questions.sort_by(|a, b| (a.1.score - 0.5).abs().total_cmp(&(b.1.score - 0.5).abs()));
+            questions.truncate(budget);
+        }
+
+        let shown: Vec<_> = results.iter().cloned().map(Shown::from).collect();
+        let mut replies: Vec<_> = sentences.iter().map(|_| Vec::new()).collect();
+        for &(index, entity) in &questions {
+            if let Some(feedback) = self.user.answer(entity, sentences[index]) {
+                let user = Some(format!("simulated-{}", inputs[index].source.offset % USERS));
+                let feedback = Feedback { user, ..feedback };
+                replies[index].push(Reply::join(&feedback, &feedback.validate()?, &shown[index])?);
+            }
+        }
+        Ok((replies, questions.len()))
+    }
+}

@@ -1,0 +1,235 @@
+//! The real tagger and trainer in a loop with a simulated user, and no broker between them.
+
+mod crowd;
+mod first_model;
+mod plot;
+mod trials;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rand::prelude::*;
+use serde::Serialize;
+
+use crate::corpus::Labelled;
+use crate::exam::Exam;
+use crate::learn::{Example, FeedbackMethod, Habits, Setup, Trainer};
+use crate::model::{Model, ModelStore};
+use crate::tag::Tagger;
+use crowd::Crowd;
+pub use plot::plot;
+pub use trials::Coverage;
+
+/// With `emitted`, a budget that few sentences reach.
+const SUGGESTIONS: usize = 20;
+/// People answer slowly, so a real trainer's windows are seldom full of new answers.
+const ROUNDS_PER_WINDOW: usize = 2;
+/// A short stream, too, must meet models that have learned from it.
+const LEAST_ROUNDS: usize = 16;
+/// With a budget of questions, the last answers are replayed this often, as a trainer would go on to do.
+const CLOSING_WINDOWS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    /// The user names the true type whatever is shown, which is the ceiling.
+    Truth,
+    Feedback(FeedbackMethod),
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Asked {
+    /// Every true mention, as in the paper
+    Given,
+    /// The tagger's entities and suggestions, as in real use
+    Emitted,
+}
+
+pub struct Plan {
+    pub method: Method,
+    pub asked: Asked,
+    pub passes: usize,
+    /// Types that the first model is not shown.
+    pub unseen: usize,
+    pub wrong: f64,
+    pub silent: f64,
+    /// The most questions, over the whole run.
+    pub questions: Option<usize>,
+    /// In place of one that is trained on the first sentences.
+    pub first_model: Option<PathBuf>,
+    /// Of the curve, after the first model's.
+    pub points: usize,
+    pub trials: usize,
+}
+
+/// The served model's scores on the test sentences, after this much of the stream.
+#[derive(Clone, Serialize)]
+pub struct Point {
+    pub texts: usize,
+    pub answers: usize,
+    pub precision: f64,
+    pub recall: f64,
+    pub f1: f64,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    pub last: Point,
+    pub unseen_types: Vec<String>,
+    /// Those that passed the gate.
+    pub versions: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acceptance: Option<Coverage>,
+}
+
+pub struct Simulation<'a> {
+    pub plan: &'a Plan,
+    pub setup: Setup,
+    pub train: Vec<Labelled>,
+    pub test: Vec<Labelled>,
+    /// Hears the share of the stream that is done.
+    pub progress: &'a dyn Fn(f64),
+}
+
+impl Plan {
+    /// What the pipeline's settings would be for this plan.
+    fn adapt(&self, setup: &mut Setup, train: &[Labelled]) {
+        let Setup { options, tagger, kb, .. } = setup;
+        options.feedback_method = match self.method {
+            Method::Truth => FeedbackMethod::Combined,
+            Method::Feedback(method) => method,
+        };
+        tagger.explore = match self.method {
+            Method::Truth | Method::Feedback(FeedbackMethod::Vanilla) => 0.0,
+            Method::Feedback(FeedbackMethod::Imputation) => 1.0,
+            Method::Feedback(_) => tagger.explore,
+        };
+        (tagger.suggestions, tagger.suggestion_share, tagger.include_text) = (SUGGESTIONS, 1.0, true);
+        let types = train.iter().flat_map(|sentence| &sentence.entities).map(|(_, name)| name.clone());
+        options.types.extend(types.collect::<BTreeSet<_>>());
+        (options.skip_repeats, options.keep_versions) = (false, 2);
+        if self.asked == Asked::Given {
+            options.answer_coverage = 1.0 - self.silent as f32;
+        }
+        // It would replay nothing but the texts with no name.
+        if kb.version().is_none() {
+            options.reservoir_texts = 0;
+        }
+    }
+}
+
+impl Simulation<'_> {
+    /// `report` hears each point of the curve.
+    pub fn run(self, report: &mut dyn FnMut(&Point) -> Result<()>) -> Result<Outcome> {
+        let Self { plan, mut setup, mut train, test, progress } = self;
+        let mut rng = StdRng::seed_from_u64(setup.options.seed);
+        let folder = tempfile::tempdir().context("cannot make a folder for the models")?;
+        let store = ModelStore::new(folder.path());
+        train.shuffle(&mut rng);
+        let (used, unseen_types) = first_model::publish(plan, &setup, &train, &store, &mut rng)?;
+        plan.adapt(&mut setup, &train);
+        let mut stream: Vec<_> = train[used..].iter().collect();
+        let habits = Habits { silent: plan.silent, wrong: plan.wrong, corrects: plan.method == Method::Truth };
+        let mut run = Run::new(&setup, store, Crowd::new(plan.asked, habits, rng.random()), test)?;
+
+        let mut last = run.point()?;
+        report(&last)?;
+        let total = plan.passes * stream.len();
+        let rounds = (ROUNDS_PER_WINDOW * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
+        let (mut halfway, mut asked) = (run.model.clone(), 0);
+        for _ in 0..plan.passes {
+            stream.shuffle(&mut rng);
+            for sentences in stream.chunks(stream.len().div_ceil(rounds)) {
+                let (before, after) = (run.texts, run.texts + sentences.len());
+                asked += run.round(sentences, plan.questions.map(|all| all * after / total - asked))?;
+                if after == total {
+                    run.finish(if plan.questions.is_some() { CLOSING_WINDOWS } else { 0 })?;
+                }
+                if 2 * after <= total {
+                    halfway = run.model.clone();
+                }
+                if after * plan.points / total > before * plan.points / total {
+                    last = run.point()?;
+                    report(&last)?;
+                }
+                progress(after as f64 / total as f64);
+            }
+        }
+        if asked == 0 {
+            tracing::warn!("the user was never asked anything, so no answer was learned");
+        }
+        let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.exam.sentences, &mut rng);
+        let acceptance = (plan.trials > 0).then(trials).transpose()?;
+        Ok(Outcome { last, unseen_types, versions: run.versions, acceptance })
+    }
+}
+
+struct Run<'a> {
+    setup: &'a Setup,
+    store: ModelStore,
+    trainer: Trainer,
+    tagger: Tagger,
+    /// The one that is served.
+    model: Arc<Model>,
+    crowd: Crowd,
+    exam: Exam,
+    texts: usize,
+    answers: usize,
+    versions: usize,
+}
+
+impl<'a> Run<'a> {
+    fn new(setup: &'a Setup, store: ModelStore, crowd: Crowd, test: Vec<Labelled>) -> Result<Self> {
+        let model = store.load(&store.newest()?.context("there is no first model")?, &setup.model)?;
+        let tagger = Tagger::new(setup.kb.clone(), setup.tagger.clone());
+        tagger.set_model(model.clone());
+        let exam = Exam { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
+        let trainer = Trainer::open(setup, store.clone())?;
+        Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0 })
+    }
+
+    /// Tags `sentences`, asks up to `budget` questions, and learns a window. Returns how many were asked.
+    fn round(&mut self, sentences: &[&Labelled], budget: Option<usize>) -> Result<usize> {
+        let (replies, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
+        let intake = &self.trainer.intake;
+        for (sentence, mut replies) in sentences.iter().zip(replies) {
+            replies.retain(|reply| intake.check(reply).is_ok());
+            // A reply brings its text along.
+            if replies.is_empty() {
+                intake.offer(Example::from_list(String::new(), 0, sentence.text.clone(), &self.setup.kb));
+            }
+            self.answers += replies.len();
+            replies.into_iter().for_each(|reply| intake.hear(reply));
+        }
+        self.texts += sentences.len();
+        self.trainer.learn_window(&mut |_| true)?;
+        self.serve_the_next_version().map(|()| asked)
+    }
+
+    /// Learns the answers that are still held or waiting, and then `further` windows.
+    fn finish(&mut self, further: usize) -> Result<()> {
+        self.trainer.intake.release_held_answers();
+        while self.trainer.intake.has_news() {
+            self.trainer.learn_window(&mut |_| true)?;
+        }
+        (0..further).try_for_each(|_| self.trainer.learn_window(&mut |_| true).map(drop))?;
+        self.serve_the_next_version()
+    }
+
+    fn serve_the_next_version(&mut self) -> Result<()> {
+        if let Some(version) = self.trainer.publish()? {
+            self.model = self.store.load(&version, &self.setup.model)?;
+            self.tagger.set_model(self.model.clone());
+            self.versions += 1;
+        }
+        Ok(())
+    }
+
+    fn point(&self) -> Result<Point> {
+        let scores = self.exam.sit(Some(self.model.clone()))?.0.overall;
+        let (texts, answers) = (self.texts, self.answers);
+        Ok(Point { texts, answers, precision: scores.precision, recall: scores.recall, f1: scores.f1 })
+    }
+}

@@ -1,0 +1,89 @@
+//! Checks the gate's estimate of acceptance against the true rate, which only a simulation knows.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rand::prelude::*;
+use serde::Serialize;
+
+use super::Plan;
+use super::crowd::Crowd;
+use crate::corpus::Labelled;
+use crate::learn::{Answer, Example, Habits, Lesson, Reply, Said, Setup, acceptance};
+use crate::model::{Interval, Model, Scorer};
+use crate::tag::{self, Tagger};
+
+/// In each trial: what the gate has after a thousand more have come.
+const ANSWERS: usize = 200;
+
+/// Rates run from 0 to 100.
+#[derive(Serialize)]
+pub struct Coverage {
+    pub true_rate: f32,
+    pub trials: usize,
+    pub snips: Covered,
+    pub doubly_robust: Covered,
+}
+
+#[derive(Default, Serialize)]
+pub struct Covered {
+    /// The trials whose interval holds the true rate.
+    pub covered: usize,
+    pub mean: f32,
+    pub mean_width: f32,
+}
+
+/// People answer on the lists of `served`, and the rate is that of `candidate`.
+pub fn run(
+    plan: &Plan,
+    setup: &Setup,
+    [served, candidate]: [Arc<Model>; 2],
+    test: &[Labelled],
+    rng: &mut impl Rng,
+) -> Result<Coverage> {
+    // The cache spares the model every trial.
+    let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() });
+    tagger.set_model(served);
+    let mut crowd = Crowd::new(plan.asked, Habits::default(), rng.random());
+    let mut answers_on = |sentences: &[&Labelled]| {
+        let answer = |reply: Reply| if let Said::Answer(answer) = reply.said { Some(answer) } else { None };
+        let replies = crowd.ask(&tagger, sentences, None)?.0.into_iter();
+        anyhow::Ok(
+            replies.map(|replies| replies.into_iter().filter_map(answer).collect()).collect::<Vec<Vec<Answer>>>(),
+        )
+    };
+
+    // Every trial asks about the same spans of a sentence.
+    let lesson = |(sentence, answers): (&Labelled, _)| Lesson { answers, ..Example::from(sentence.clone()).into() };
+    let lessons: Vec<_> = test.iter().zip(answers_on(&Vec::from_iter(test))?).map(lesson).collect();
+    let guesses = acceptance::guesses(&candidate, candidate.decoding, &lessons)?;
+    let guesses: Vec<_> = guesses.into_iter().map(|guesses| guesses.on_answers).collect();
+    let (mut right, mut asked) = (0.0, 0.0);
+    for ((sentence, lesson), guesses) in test.iter().zip(&lessons).zip(&guesses) {
+        for (answer, guess) in lesson.answers.iter().zip(guesses) {
+            (right, asked) = (right + f32::from(sentence.type_at(answer.span) == guess.r#type.as_deref()), asked + 1.0);
+        }
+    }
+
+    ensure!(asked > 0.0, "--trials needs a model that asks about some span of --test");
+    let (true_rate, trials) = (100.0 * right / asked, plan.trials);
+    let [mut snips, mut doubly_robust] = <[Covered; 2]>::default();
+    for _ in 0..trials {
+        let (mut drawn, mut expected) = (Vec::new(), 0);
+        while expected < ANSWERS {
+            let index = rng.random_range(0..test.len());
+            expected += guesses[index].len();
+            drawn.push(index);
+        }
+        let answers = answers_on(&drawn.iter().map(|&index| &test[index]).collect::<Vec<_>>())?;
+        let texts = answers.iter().zip(&drawn).map(|(answers, &index)| (&answers[..], &guesses[index][..]));
+        let estimate = acceptance::estimate(texts, candidate.types().len()).context("a trial has too few answers")?;
+        for (sum, interval) in [(&mut snips, estimate.snips), (&mut doubly_robust, estimate.doubly_robust)] {
+            let Interval { value, low, high } = interval;
+            sum.covered += usize::from(interval.holds(true_rate));
+            sum.mean += value / trials as f32;
+            sum.mean_width += (high - low) / trials as f32;
+        }
+    }
+    Ok(Coverage { true_rate, trials, snips, doubly_robust })
+}

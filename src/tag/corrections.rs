@@ -1,0 +1,65 @@
+//! People's corrections, which outrank the list and the model on the very text that they were made on.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use super::judge::{Finding, Ranked};
+use crate::records::{Correction, Origin, Ruling, TextKey};
+use crate::text::ByteSpan;
+
+#[derive(Default)]
+pub struct CorrectedTexts(RwLock<HashMap<TextKey, Arc<[Correction]>>>);
+
+impl CorrectedTexts {
+    /// Replaces all those of one text.
+    pub fn set(&self, text: TextKey, mut corrections: Vec<Correction>) {
+        corrections.sort_by_key(Correction::span);
+        let mut texts = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        match corrections.is_empty() {
+            true => texts.remove(&text),
+            false => texts.insert(text, corrections.into()),
+        };
+    }
+
+    /// For each text, sorted by span.
+    pub(super) fn of<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Correction>> {
+        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let of = |text: &str| {
+            let found = (!known.is_empty()).then(|| known.get(&TextKey::of(text))).flatten();
+            // Anybody with the right to may have written the record.
+            let fits = |one: &&Correction| text.get(one.utf8[0]..one.utf8[1]).is_some_and(|name| !name.is_empty());
+            found.into_iter().flat_map(|all| all.iter()).filter(fits).cloned().collect()
+        };
+        texts.map(of).collect()
+    }
+}
+
+/// Whether a person has said all there is to say about `span`.
+pub fn settle(corrections: &[Correction], span: ByteSpan) -> bool {
+    corrections.iter().any(|one| one.span() == span || (one.is_entity() && one.span().overlaps(span)))
+}
+
+/// `unaided` is what the list and the model make of the span. None if it is no entity, or has no type to give.
+pub fn apply<'a>(correction: &'a Correction, unaided: Finding<'a>) -> Option<Finding<'a>> {
+    let mut ranking = unaided.ranking;
+    match &correction.ruling {
+        Ruling::NotEntity => return None,
+        Ruling::Pick { r#type } => {
+            ranking.retain(|ranked| ranked.name != r#type);
+            ranking.iter_mut().for_each(|ranked| ranked.score = 0.0);
+            ranking.insert(0, Ranked { name: r#type, score: 1.0 });
+        }
+        Ruling::None { shown } => {
+            let (mut open, mut refused): (Vec<_>, Vec<_>) =
+                ranking.into_iter().partition(|ranked| shown.iter().all(|name| name != ranked.name));
+            if open.is_empty() {
+                return None;
+            }
+            refused.iter_mut().for_each(|ranked| ranked.score = 0.0);
+            let (total, even) = (open.iter().map(|ranked| ranked.score).sum::<f32>(), 1.0 / open.len() as f32);
+            open.iter_mut().for_each(|one| one.score = if total > 0.0 { (one.score / total).min(1.0) } else { even });
+            ranking = open.into_iter().chain(refused).collect();
+        }
+    }
+    Some(Finding { ranking, origin: Origin::Feedback, ..unaided })
+}

@@ -1,0 +1,59 @@
+//! Writes findings as the record that consumers see.
+
+use super::judge::Finding;
+use super::{Input, Options, ask};
+use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
+use crate::text::Offsets;
+
+pub struct Draft<'a> {
+    pub id: String,
+    input: &'a Input,
+    options: &'a Options,
+    model_version: Option<&'a str>,
+    offsets: Offsets,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(input: &'a Input, options: &'a Options, model_version: Option<&'a str>) -> Self {
+        let id = records::result_id(&input.source, input.time, &input.text);
+        Self { id, input, options, model_version, offsets: Offsets::new(&input.text) }
+    }
+
+    pub fn finish(self, kb_version: Option<&str>, found: Vec<Finding>, doubtful: Option<Vec<Finding>>) -> TagResult {
+        let entities = |findings: Vec<Finding>| findings.into_iter().map(|finding| self.entity(finding)).collect();
+        TagResult {
+            schema: SCHEMA,
+            time: self.input.time,
+            source: self.input.source.clone(),
+            text: self.options.include_text.then(|| self.input.text.clone()),
+            model_version: self.model_version.map(Into::into),
+            kb_version: kb_version.map(Into::into),
+            entities: entities(found),
+            suggestions: doubtful.map(entities),
+            id: self.id,
+        }
+    }
+
+    fn entity(&self, Finding { span, ranking, origin, kb_ids }: Finding) -> Entity {
+        let (code_points, utf16) = (self.offsets.code_points(span), self.offsets.utf16(span));
+        let ask = match self.model_version {
+            Some(version) => ask::draw(&ranking, self.options, ask::seed(&self.id, span, version)),
+            None => ask::all(&ranking),
+        };
+        let top = ranking[..ask.types.len()].iter();
+        Entity {
+            id: records::entity_id(&self.id, code_points, &ask),
+            start: code_points.start,
+            end: code_points.end,
+            utf8: [span.start, span.end],
+            utf16: [utf16.start, utf16.end],
+            text: span.of(&self.input.text).into(),
+            r#type: ranking[0].name.into(),
+            score: ranking[0].score,
+            origin,
+            kb_ids,
+            candidates: top.map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score }).collect(),
+            ask,
+        }
+    }
+}
