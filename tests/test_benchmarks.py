@@ -45,6 +45,18 @@ def test_a_burst_is_timed_through_a_cascade(student):
     assert report["max_ms"] > 0 and report["share_of_teacher"]["before"] > 0
 
 
+def test_feedback_gives_means_over_seeds(tmp_path):
+    (tmp_path / "gmb").mkdir()
+    sentences = conll(range(108)).split("\n\n")
+    typed = [text.replace("-LOC", f"-LOC{number % 5}") for number, text in enumerate(sentences)]
+    for name in ["train.gold.conll", "test.conll"]:
+        (tmp_path / "gmb" / name).write_text("\n\n".join(typed), encoding="utf-8")
+    arguments = ["--measure", "gmb", "--seeds", 2, "--jobs", 2, "--work", tmp_path]
+    truth, default = benchmark("feedback.py", tmp_path, *arguments, SPANSTREAM__TRAINER__ENCODER="light")
+    assert "--method truth" in truth["flags"] and "--method" not in default["flags"]
+    assert truth["seeds"] == 2 and truth["f1"] > truth["first_f1"] and truth["standard_error"] >= 0
+
+
 def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
     for name in ["conll2003", "bc5cdr"]:
         (tmp_path / name).mkdir()
