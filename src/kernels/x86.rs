@@ -61,6 +61,15 @@ pub fn supported() -> Vec<Tile> {
             _mm512_set1_epi32,
             |sum, left, right| _mm512_dpwssd_epi32(sum, left, right)
         ),
+        tile!(
+            "AVX-512 BW",
+            Avx512,
+            Shorts,
+            ["avx512f", "avx512bw"],
+            [__m512i; 4],
+            _mm512_set1_epi32,
+            |sum, left, right| _mm512_add_epi32(sum, _mm512_madd_epi16(left, right))
+        ),
         tile!("AVX2", Avx2, Shorts, ["avx2"], [__m256i; 2], _mm256_set1_epi32, |sum, left, right| _mm256_add_epi32(
             sum,
             _mm256_madd_epi16(left, right)

@@ -52,11 +52,20 @@ macro_rules! tile {
 }
 
 pub fn supported() -> Vec<ByteTile> {
-    let avx512 = tile!(
+    let vnni = tile!(
         "AVX-512 VNNI", Avx512, Offset, ["avx512f", "avx512vnni"], [(__m512i, __m512); 4],
         splat: _mm512_set1_epi32,
         add_dot: _mm512_dpbusd_epi32,
         add_scaled: |total, sums, steps, step| {
+            _mm512_fmadd_ps(_mm512_mul_ps(_mm512_cvtepi32_ps(sums), steps), _mm512_set1_ps(step), total)
+        },
+    );
+    let avx512 = tile!(
+        "AVX-512 BW", Avx512, OffsetHalves, ["avx512f", "avx512bw"], [(__m512i, __m512); 4],
+        splat: _mm512_set1_epi32,
+        add_dot: |halves, input, weights| _mm512_add_epi16(halves, _mm512_maddubs_epi16(input, weights)),
+        add_scaled: |total, halves, steps, step| {
+            let sums = _mm512_madd_epi16(halves, _mm512_set1_epi16(1));
             _mm512_fmadd_ps(_mm512_mul_ps(_mm512_cvtepi32_ps(sums), steps), _mm512_set1_ps(step), total)
         },
     );
@@ -78,7 +87,7 @@ pub fn supported() -> Vec<ByteTile> {
             _mm_add_ps(_mm_mul_ps(_mm_mul_ps(_mm_cvtepi32_ps(sums), steps), _mm_set1_ps(step)), total)
         },
     );
-    [avx512, avx2, ssse3].into_iter().flatten().collect()
+    [vnni, avx512, avx2, ssse3].into_iter().flatten().collect()
 }
 
 /// Asks for `cells` to be brought near the core, without waiting for them.
