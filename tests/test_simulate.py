@@ -31,9 +31,16 @@ def simulate(tmp_path):
 HARD = ["--json", "--top-k", 1, "--unseen", 1]
 
 
-@pytest.mark.parametrize("flags", [["--asked", "given", "--method", "truth"], ["--asked", "given"], []])
+@pytest.mark.parametrize("flags", [["--method", "truth"], []])
 def test_the_default_learns_an_unseen_type_as_the_truth_does(simulate, flags):
-    first, *_, last = simulate(*HARD, *flags, "--points", 1)
+    first, *_, last = simulate(*HARD, "--asked", "given", *flags, "--points", 1)
+    assert first["f1"] < 70 and last["f1"] > 95
+
+
+def test_answers_on_what_is_emitted_teach_a_type_that_is_never_on_top(simulate, student, tmp_path):
+    for name in ["train.conll", "test.conll"]:
+        (tmp_path / name).write_text((tmp_path / name).read_text("utf-8").replace("-LOC", "-CITY"), "utf-8")
+    first, *_, last = simulate("--json", "--top-k", 1, "--model", student, "--passes", 2, "--points", 1)
     assert first["f1"] < 70 and last["f1"] > 95
 
 
