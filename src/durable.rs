@@ -14,21 +14,29 @@ pub const UNFINISHED_PREFIX: &str = ".unfinished-";
 
 /// Writes `path`, replacing what was there.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
-    let write = || {
-        stage(path, fill)?.persist(path)?;
-        sync(folder_of(path))
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    replace_quietly(path, fill).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The same, for a caller who names the file in any error.
+pub fn replace_quietly(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
+    stage(path, fill)?.persist(path)?;
+    sync(folder_of(path))
 }
 
 /// Writes `path` unless it exists. Of several writers that race, exactly one gets `true`.
-pub fn create(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<bool> {
-    let write = || match stage(path, fill)?.persist_noclobber(path) {
+pub fn create(path: &Path, content: &[u8]) -> Result<bool> {
+    match stage(path, |file| Ok(file.write_all(content)?))?.persist_noclobber(path) {
         Ok(_) => sync(folder_of(path)).map(|()| true),
         Err(failure) if failure.error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
         Err(failure) => Err(failure.error.into()),
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Makes the folder and those above it, where they are missing.
+pub fn make_folder(path: &Path) -> Result<()> {
+    let missing = Vec::from_iter(path.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.is_dir()));
+    fs::create_dir_all(path)?;
+    missing.into_iter().try_for_each(|made| sync(folder_of(made)))
 }
 
 #[derive(Serialize)]
@@ -38,27 +46,28 @@ struct Versioned<T> {
     content: T,
 }
 
-/// Writes a JSON object, with the version of its format as the field `format`.
+/// A JSON object, with the version of its format as the field `format`.
+pub fn versioned(format: u32, content: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { format, content })?)
+}
+
+/// The same in a file, laid out for people.
 pub fn write_versioned(path: &Path, format: u32, content: &impl Serialize) -> Result<()> {
     replace(path, |file| Ok(serde_json::to_writer_pretty(file, &Versioned { format, content })?))
 }
 
-/// Reads what [`write_versioned`] wrote, in `format` or an earlier one, and refuses any other unread.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T> {
+/// Reads what [`versioned`] gave, in `format` or an earlier one, and refuses any other unread.
+pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], format: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let read = || {
-        let json = fs::read(path)?;
-        let found = serde_json::from_slice::<Header>(&json)?.format;
-        ensure!(
-            (1..=format).contains(&found),
-            "it has format {found}, and this spanstream reads up to format {format}: upgrade it"
-        );
-        Ok(serde_json::from_slice(&json)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    let found = serde_json::from_slice::<Header>(json)?.format;
+    ensure!(
+        (1..=format).contains(&found),
+        "it has format {found}, and this spanstream reads up to format {format}: upgrade it"
+    );
+    Ok(serde_json::from_slice(json)?)
 }
 
 /// Flushes a file, or a folder's list of names, to the disk.
@@ -68,7 +77,7 @@ pub fn sync(path: &Path) -> Result<()> {
 
 fn stage(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<NamedTempFile> {
     let folder = folder_of(path);
-    fs::create_dir_all(folder)?;
+    make_folder(folder)?;
     // Not `tempfile_in`: its files are private to their owner, and other users read ours.
     let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).make_in(folder, |path| File::create_new(path))?;
     let mut writer = BufWriter::new(file.as_file());
@@ -77,6 +86,6 @@ fn stage(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) 
     Ok(file)
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -11,19 +11,19 @@ use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 /// The names of whatever keeps the process from being ready.
-pub struct Readiness(Mutex<BTreeSet<&'static str>>);
+pub struct Readiness(Mutex<BTreeSet<String>>);
 
 impl Readiness {
     pub fn waiting_for(names: impl IntoIterator<Item = &'static str>) -> Self {
-        Self(Mutex::new(names.into_iter().collect()))
+        Self(Mutex::new(names.into_iter().map(Into::into).collect()))
     }
 
-    pub fn set(&self, name: &'static str, ready: bool) {
+    pub fn set(&self, name: &str, ready: bool) {
         let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if ready {
             waiting.remove(name);
         } else {
-            waiting.insert(name);
+            waiting.insert(name.into());
         }
     }
 }
@@ -45,7 +45,7 @@ pub async fn serve(address: String, readiness: Arc<Readiness>) {
 }
 
 async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) {
-    let waiting = Vec::from_iter(readiness.0.lock().unwrap_or_else(PoisonError::into_inner).iter().copied());
+    let waiting = Vec::from_iter(readiness.0.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned());
     if waiting.is_empty() {
         (StatusCode::OK, "ready\n".into())
     } else {

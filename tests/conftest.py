@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import TIMEOUT, Pipeline, command, environment, sentence, write_names
 from safetensors.numpy import save_file
+from servers import S3, Broker
 
 
 def write_encoder(folder, width, layers):
@@ -100,5 +101,45 @@ def student(tmp_path_factory, trained_model):
 @pytest.fixture
 def pipeline(tmp_path, tiny_encoder):
     pipeline = Pipeline(tmp_path, tiny_encoder)
+    yield pipeline
+    pipeline.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s3")
+    s3 = S3(folder)
+    yield s3
+    s3.close()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def gate(s3, pipeline):
+    """Puts the stores of `pipeline` in a bucket."""
+    gate = s3.serve(pipeline)
+    yield gate
+    gate.close()
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def anywhere(request, pipeline):
+    """`pipeline`, with each kind of store."""
+    if request.param == "bucket":
+        request.getfixturevalue("gate")
+    return pipeline
+
+
+@pytest.fixture
+def broker(tmp_path):
+    broker = Broker(tmp_path / "kafka")
+    yield broker
+    broker.close()
+
+
+@pytest.fixture
+def isolated(tmp_path, tiny_encoder, broker):
+    """A pipeline on `broker`, which the test may stop."""
+    pipeline = Pipeline(tmp_path, tiny_encoder, broker.address)
     yield pipeline
     pipeline.close()

@@ -6,16 +6,20 @@ import signal
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 import jsonschema
+import pyarrow.dataset
+import pyarrow.fs
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 ROOT = Path(__file__).parent.parent
 TIMEOUT = 90
+NOT_INHERITED = ("SPANSTREAM__", "RUST_LOG", "AWS_")
 PEOPLE = ["Ada", "Boris", "Chen", "Dara", "Emil", "Farah"]
 PLACES = ["Lima", "Malmö", "Oslo", "Paris", "Quito", "Riga"]
 TOPICS = ["input", "entities", "feedback", "kb", "corrections", "dead_letters"]
@@ -32,7 +36,7 @@ def command(*args):
 
 
 def environment(**variables):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SPANSTREAM__", "RUST_LOG"))}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     return inherited | variables
 
 
@@ -94,6 +98,14 @@ class Process:
         assert self.popen.wait(TIMEOUT) == 0
         assert "did not finish" not in self.log
 
+    @contextmanager
+    def frozen(self):
+        self.popen.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.popen.send_signal(signal.SIGCONT)
+
     def kill(self):
         self.popen.kill()
         self.popen.wait()
@@ -102,9 +114,9 @@ class Process:
 class Pipeline:
     """Topics, a group and a folder of its own. Change `settings` before `start`."""
 
-    def __init__(self, folder, encoder):
+    def __init__(self, folder, encoder, brokers=None):
         self.folder = folder
-        self.brokers = required("SPANSTREAM_TEST_BROKERS")
+        self.brokers = brokers or required("SPANSTREAM_TEST_BROKERS")
         self.group = f"test-{uuid.uuid4().hex[:12]}"
         self.topics = {key: f"{self.group}.{key}" for key in TOPICS}
         self.client = {"bootstrap.servers": self.brokers, "allow.auto.create.topics": False, "log_level": 3}
@@ -113,6 +125,9 @@ class Pipeline:
         self.processes = []
         self.readers = {}
         self.sent = 0
+        self.variables = {}
+        # Where the two stores lie.
+        self.filesystem, self.root = pyarrow.fs.LocalFileSystem(), str(folder / "data")
         write_names(folder)
         self.settings = {
             "kafka": {"brokers": self.brokers, "group": self.group},
@@ -138,6 +153,17 @@ class Pipeline:
         if key in self.readers:
             self.readers.pop(key)[0].close()
 
+    def add_partitions(self, key, total):
+        self.admin.create_partitions([NewPartitions(self.topics[key], total)])[self.topics[key]].result(TIMEOUT)
+        wait_until(lambda: self.partitions(key) == total and self.producer.list_topics(self.topics[key]), "partitions")
+        if key in self.readers:
+            self.readers.pop(key)[0].close()
+
+    def expire(self, key, offset):
+        """Removes partition 0's records before `offset`, as retention does."""
+        [removal] = self.admin.delete_records([TopicPartition(self.topics[key], 0, offset)]).values()
+        removal.result(TIMEOUT)
+
     def partitions(self, key):
         return len(self.admin.list_topics(self.topics[key], TIMEOUT).topics[self.topics[key]].partitions)
 
@@ -151,12 +177,24 @@ class Pipeline:
 
     def start(self, roles=None, **variables):
         arguments = command("run", "--config", self.write_settings(), *(["--role", roles] if roles else []))
-        self.processes.append(Process(arguments, self.folder, variables))
+        self.processes.append(Process(arguments, self.folder, self.variables | variables))
         return self.processes[-1]
 
+    def launch(self, *arguments):
+        """Starts a command with the pipeline's settings."""
+        arguments = command(*arguments, "--config", self.write_settings())
+        self.processes.append(Process(arguments, self.folder, self.variables))
+        return self.processes[-1]
+
+    def run(self, *arguments, status=0):
+        """Runs a command with the pipeline's settings to its end."""
+        arguments, variables = command(*arguments, "--config", self.write_settings()), environment(**self.variables)
+        done = subprocess.run(arguments, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=TIMEOUT)
+        assert done.returncode == status, done.stderr
+        return done
+
     def import_model(self, source):
-        arguments = command("model", "import", "--config", self.write_settings(), source)
-        subprocess.run(arguments, cwd=self.folder, env=environment(), check=True, timeout=TIMEOUT)
+        self.run("model", "import", source)
 
     def send(self, topic, value, **fields):
         value = json.dumps(value) if isinstance(value, dict) else value
@@ -221,23 +259,47 @@ class Pipeline:
         [result] = [r for r in self.results(self.sent) if r["source"]["id"] == f"probe-{self.sent}"]
         return result
 
-    def committed(self, role, key):
-        """The sum of the role's group's offsets."""
+    def offsets(self, role, key):
         consumer = Consumer(self.client | {"group.id": f"{self.group}.{role}"})
         partitions = [TopicPartition(self.topics[key], n) for n in range(self.partitions(key))]
-        offsets = consumer.committed(partitions, TIMEOUT)
+        offsets = consumer.committed(partitions, TIMEOUT) if partitions else []
         consumer.close()
-        return sum(max(entry.offset, 0) for entry in offsets)
+        return offsets
+
+    def committed(self, role, key):
+        """The sum of the role's group's offsets."""
+        return sum(max(entry.offset, 0) for entry in self.offsets(role, key))
+
+    def commit(self, role, offsets):
+        consumer = Consumer(self.client | {"group.id": f"{self.group}.{role}"})
+        consumer.commit(offsets=offsets, asynchronous=False)
+        consumer.close()
+
+    def stored(self, folder):
+        """The files at any depth of a folder such as `models/versions`."""
+        selector = pyarrow.fs.FileSelector(f"{self.root}/{folder}", recursive=True, allow_not_found=True)
+        try:
+            return sorted(entry.path for entry in self.filesystem.get_file_info(selector) if entry.is_file)
+        except NotADirectoryError:
+            return []
+
+    def content(self, path):
+        with self.filesystem.open_input_stream(f"{self.root}/{path}") as file:
+            return file.read()
 
     def files(self, table):
-        return sorted((self.folder / "data/archive" / table).glob("**/*.parquet"))
+        return [path for path in self.stored(f"archive/{table}") if path.endswith(".parquet")]
 
     def query(self, table, select, rest=""):
-        if not self.files(table):
+        if not (files := self.files(table)):
             return []
-        glob = str(self.folder / "data/archive" / table / "**/*.parquet")
         with duckdb.connect() as database:
-            return database.execute(f"SELECT {select} FROM read_parquet(?) {rest}", [glob]).fetchall()
+            if self.filesystem.type_name == "local":
+                glob = f"{self.root}/archive/{table}/**/*.parquet"
+                return database.execute(f"SELECT {select} FROM read_parquet(?) {rest}", [glob]).fetchall()
+            # DuckDB's own S3 client is a download.
+            database.register("fetched", pyarrow.dataset.dataset(files, filesystem=self.filesystem).to_table())
+            return database.execute(f"SELECT {select} FROM fetched {rest}").fetchall()
 
     def wait_for_rows(self, table, count, where=""):
         wait_until(lambda: len(self.query(table, "1", where)) >= count, f"{count} rows in {table}")
@@ -248,5 +310,7 @@ class Pipeline:
             print(f"--- {process.log_path.name}\n{process.log}")
         for consumer, _, _ in self.readers.values():
             consumer.close()
+        if self.brokers != os.environ.get("SPANSTREAM_TEST_BROKERS"):
+            return
         for deletion in self.admin.delete_topics(list(self.topics.values())).values():
             deletion.exception(TIMEOUT)

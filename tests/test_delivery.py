@@ -1,60 +1,15 @@
 """Nothing lost and nothing doubled, in the topic and in the archive, whatever happens to the processes."""
 
-import json
 import random
 import signal
-import threading
 import time
-from collections import defaultdict
-from contextlib import contextmanager
 
 import pytest
-from harness import wait_until
-
-ROLES = "tagger,archiver"
+from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
 
 
-@contextmanager
-def steady_traffic(pipeline):
-    done = threading.Event()
-
-    def send():
-        while not done.wait(0.02):
-            pipeline.send_texts(20)
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
-        yield
-    finally:
-        done.set()
-        sender.join()
-
-
-def wait_for_progress(pipeline):
-    seen, files = len(pipeline.read("entities")), len(pipeline.files("messages"))
-    pipeline.wait_for("entities", seen + 200)
-    wait_until(lambda: len(pipeline.files("messages")) > files, "a flush")
-
-
-def check_each_once(pipeline, *survivors):
-    everything = list(range(pipeline.sent))
-    pipeline.wait_for("entities", pipeline.sent)
-    pipeline.wait_for_rows("messages", pipeline.sent)
-    for process in survivors:
-        process.stop()
-    sources = [json.loads(record.value())["source"] for record in pipeline.read_to_end("entities")]
-    assert sorted(int(source["id"]) for source in sources) == everything
-    offsets = defaultdict(list)
-    for source in sources:
-        offsets[source["partition"]].append(source["offset"])
-    assert all(found == sorted(found) for found in offsets.values())
-    assert [n for (n,) in pipeline.query("messages", "source_id::INT", "ORDER BY 1")] == everything
-    [(rows, distinct)] = pipeline.query("entities", "count(*), count(DISTINCT id)")
-    assert rows == distinct == sum(len(result["entities"]) for result in pipeline.results(pipeline.sent))
-
-
-def test_kill_9_and_restart(pipeline):
+def test_kill_9_and_restart(anywhere):
+    pipeline = anywhere
     pipeline.create("input", 4)
     pipeline.settings["archive"]["flush_seconds"] = 0.05
     with steady_traffic(pipeline):
@@ -65,6 +20,23 @@ def test_kill_9_and_restart(pipeline):
             time.sleep(random.uniform(0, 0.2))
             process.kill()
     check_each_once(pipeline, pipeline.start(ROLES))
+
+
+def test_at_least_once_loses_nothing_and_a_repeat_has_the_same_id(pipeline):
+    pipeline.settings["kafka"]["guarantee"] = "at_least_once"
+    pipeline.create("input", 2)
+    with steady_traffic(pipeline):
+        process = pipeline.start(ROLES)
+        wait_for_progress(pipeline)
+        process.kill()
+    # A new group repeats everything, as a crash repeats a part.
+    pipeline.settings["kafka"]["group"] += "-again"
+    before, process = len(pipeline.read_to_end("entities")), pipeline.start(ROLES)
+    results = pipeline.results(before + pipeline.sent)
+    process.stop()
+    assert len({result["id"] for result in results}) == len({result["source"]["id"] for result in results})
+    counts = "count(*), count(DISTINCT id), count(DISTINCT source_id)"
+    assert pipeline.query("messages", counts) == [(len(results), pipeline.sent, pipeline.sent)]
 
 
 @pytest.mark.parametrize(

@@ -1,47 +1,62 @@
 //! Parquet tables under `<archive>/<table>/date=YYYY-MM-DD/`, and the protocol that writes each row once.
 //! Knows nothing of models, and of Kafka only that a partition has offsets.
 
+mod compact;
+mod erasures;
 mod files;
+mod forget;
+mod history;
 mod journal;
 mod lookup;
 mod resume;
+mod scan;
+mod shelf;
+#[cfg(test)]
+mod simulation;
 mod tables;
+#[cfg(test)]
+mod tests;
+mod upkeep;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
-use chrono::NaiveDate;
 
-pub use journal::{Bookmark, Journal};
+pub use erasures::Erasures;
+pub use history::{Found, Message};
 pub use resume::{LastRecord, Log, Mark, Resume};
+pub use scan::Days;
+pub use shelf::{Batch, Shelf};
 pub use tables::{AnswerRow, Rows, TrainingRow};
+pub use upkeep::Finisher;
 
-use crate::durable;
+use crate::store::Store;
 
 #[derive(Clone)]
 pub struct Archive {
-    root: PathBuf,
+    store: Store,
 }
 
 impl Archive {
-    pub fn new(root: &Path) -> Self {
-        Self { root: root.into() }
+    /// `location` is a folder or a URL.
+    pub fn open(location: &Path) -> Result<Self> {
+        Store::open(location).map(|store| Self { store })
+    }
+
+    /// Fails if nothing has ever been archived here, as is the case when the location is misspelt.
+    pub fn expect_tables(&self) -> Result<()> {
+        let folders = self.store.folders("")?;
+        let is_ours = |name: &String| name == shelf::JOURNALS || tables::ALL.contains(&name.as_str());
+        anyhow::ensure!(folders.iter().any(is_ours), "{} holds no archive", self.store);
+        Ok(())
     }
 
     /// Adds what one training window used. No offsets are tied to these rows, so they need no journal.
     pub fn write_training(&self, rows: &[TrainingRow]) -> Result<()> {
-        let name = format!("window-{:016x}.parquet", rand::random::<u64>());
-        for part in tables::training(rows)? {
-            let path = self.root.join(folder(part.table, part.date)).join(&name);
-            durable::replace(&path, |file| files::write(file, &part.rows))?;
-        }
-        Ok(())
+        let stem = format!("window-{}", self.store.token());
+        let write = |part: &tables::Part| self.store.write(&part.key(&stem), &files::encode(&part.rows)?[..]);
+        tables::training(rows)?.iter().try_for_each(write)
     }
-}
-
-/// Relative to the archive's root.
-fn folder(table: &str, date: NaiveDate) -> String {
-    format!("{table}/date={date}")
 }
 
 #[cfg(test)]
@@ -50,6 +65,14 @@ pub mod fixtures {
 
     use crate::records::{self, Ask, Asked, Candidate, Entity, Origin, Policy, Source, TagResult};
     use crate::text::CodePointSpan;
+
+    /// Archives `rows` as the next flush of one partition.
+    pub fn add(archive: &super::Archive, rows: super::Rows) {
+        let mut shelf = super::Shelf::open(archive, "entities", 0).unwrap();
+        let mark = super::Mark { offset: shelf.last().map_or(0, |last| last.offset + 1), hash: 0 };
+        *shelf.take(mark, 0, std::time::Instant::now()) = rows;
+        shelf.flush(&mut super::Erasures::read(archive).unwrap(), &[]).unwrap();
+    }
 
     /// The result for "Zoë left.", with one entity. Those of even and odd offsets lie on different days.
     pub fn result(offset: i64) -> TagResult {

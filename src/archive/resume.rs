@@ -21,7 +21,7 @@ pub struct Log {
 /// What lies at the mark's offset.
 #[derive(Clone, Copy)]
 pub enum LastRecord {
-    /// The group has an offset here. Deleting a topic deletes its offsets, so there is no need to look.
+    /// Nothing, as after compaction, but the group has an offset here, and deleting a topic deletes its offsets.
     Vouched,
     Hash(u64),
     Absent,

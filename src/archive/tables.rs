@@ -11,13 +11,15 @@ use arrow_array::{
 use arrow_schema::{DataType, Field};
 use chrono::{DateTime, NaiveDate, Utc};
 
+use super::files::{self, Times};
 use crate::records::{Entity, Feedback, TagResult, Target};
 
 pub const MESSAGES: &str = "messages";
 pub const ENTITIES: &str = "entities";
 pub const SUGGESTIONS: &str = "suggestions";
-const FEEDBACK: &str = "feedback";
-const TRAINING: &str = "training";
+pub const FEEDBACK: &str = "feedback";
+pub const TRAINING: &str = "training";
+pub const ALL: [&str; 5] = [MESSAGES, ENTITIES, SUGGESTIONS, FEEDBACK, TRAINING];
 
 /// What one flush adds.
 #[derive(Default)]
@@ -27,7 +29,10 @@ pub struct Rows {
 }
 
 pub struct AnswerRow {
+    /// As the answer states it, or else `sent`.
     pub time: DateTime<Utc>,
+    /// Its record's timestamp. It is not archived.
+    pub sent: DateTime<Utc>,
     pub feedback: Feedback,
     pub target: Target,
     /// Its place in the feedback topic, which decides which of a user's answers is the later.
@@ -48,9 +53,16 @@ pub struct TrainingRow<'a> {
 
 /// The rows of one file.
 pub struct Part {
-    pub table: &'static str,
-    pub date: NaiveDate,
+    table: &'static str,
+    date: NaiveDate,
+    times: Times,
     pub rows: RecordBatch,
+}
+
+impl Part {
+    pub fn key(&self, stem: &str) -> String {
+        files::key(self.table, self.date, stem, &self.times)
+    }
 }
 
 impl Rows {
@@ -155,7 +167,9 @@ fn by_date<T>(
     let parts = days.into_iter().map(|(date, rows)| {
         // Always nullable: left to the data, the files of one table would differ in their schemas.
         let columns = columns(&rows).into_iter().map(|(name, values)| (name, values, true));
-        Ok(Part { table, date, rows: RecordBatch::try_from_iter_with_nullable(columns)? })
+        let moments = rows.iter().map(|row| time(row).timestamp_millis());
+        let times = moments.clone().fold(i64::MAX, i64::min)..=moments.fold(i64::MIN, i64::max);
+        Ok(Part { table, date, times, rows: RecordBatch::try_from_iter_with_nullable(columns)? })
     });
     parts.collect()
 }

@@ -1,6 +1,8 @@
 //! The command line: one file for each command.
 
+mod archive;
 mod bench;
+mod dead_letters;
 mod demo;
 mod eval;
 mod gpu_check;
@@ -35,7 +37,7 @@ enum Command {
     Run(run::Args),
     /// Tag texts from a file or standard input, one JSON result per line
     Tag(tag::Args),
-    /// Train a model from files
+    /// Train a model from files, or from an archive
     Train(train::Args),
     /// Score a list, a model or both against gold labels
     Eval(eval::Args),
@@ -45,6 +47,10 @@ enum Command {
     Bench(bench::Args),
     /// Look after a model store
     Model(model::Args),
+    /// Compact an archive, remove things from it, or export it
+    Archive(archive::Args),
+    /// See the records that could not be used, and send them again
+    DeadLetters(dead_letters::Args),
     /// Compare the GPU's results and gradients with the CPU's, and measure its speed
     GpuCheck,
 }
@@ -64,6 +70,8 @@ pub fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Model(args) => model::run(args),
+        Command::Archive(args) => archive::run(args),
+        Command::DeadLetters(args) => dead_letters::run(args),
         Command::GpuCheck => gpu_check::run(),
     };
     match outcome {

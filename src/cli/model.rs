@@ -15,7 +15,7 @@ pub struct Args {
     /// The pipeline's settings, which name its store
     #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
-    /// A model store, instead of the one in the settings
+    /// A model store, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR", global = true)]
     store: Option<PathBuf>,
     #[command(subcommand)]
@@ -60,8 +60,8 @@ enum Command {
 
 pub fn run(args: Args) -> Result<()> {
     let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
-    let store = ModelStore::new(&root);
-    let served = || store.current()?.with_context(|| format!("{} holds no model", root.display()));
+    let store = ModelStore::open(&root)?;
+    let served = || store.current()?.with_context(|| format!("{store} holds no model"));
     let named = |version: Option<String>| version.map_or_else(served, |version| store.find(&version));
     let _turn = match args.command {
         Command::List { .. } | Command::Show { .. } => None,

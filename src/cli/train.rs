@@ -1,32 +1,36 @@
-//! `spanstream train`: the stream's learner, fed from files.
+//! `spanstream train`: the stream's learner, fed from files or an archive.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::archive::DayArgs;
 use super::progress;
+use crate::archive::Archive;
 use crate::corpus::{self, Format};
+use crate::dataset::Dataset;
 use crate::kb::KnowledgeBase;
-use crate::learn::{self, Course, Example, Method, Setup};
+use crate::learn::{self, Answers, Course, Example, Method, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
+use crate::records::TextKey;
 use crate::settings::{Settings, UsageError};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels"]))]
+#[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels", "archive"]))]
 #[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "teacher"]))]
 pub struct Args {
     /// The model store to write the model to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// A list of names to label the text with; may be repeated
-    #[arg(long, value_name = "FILE", requires = "text", conflicts_with = "labels")]
+    #[arg(long, value_name = "FILE", conflicts_with = "labels")]
     kb: Vec<PathBuf>,
     /// Texts to learn from; any tags in the file are ignored
     #[arg(long, value_name = "FILE", requires = "guide")]
     text: Option<PathBuf>,
     /// The format of --text, where its extension does not say
-    #[arg(long, conflicts_with = "labels")]
+    #[arg(long, conflicts_with_all = ["labels", "archive"])]
     format: Option<Format>,
     /// Match the list's names whatever their case
     #[arg(long, conflicts_with = "labels")]
@@ -34,6 +38,14 @@ pub struct Args {
     /// CoNLL columns whose tags are taken as distant labels
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
+    /// A pipeline's archive, as a folder or a URL: its texts and answers, with labels from --kb or else as emitted
+    #[arg(long, value_name = "DIR", conflicts_with = "stream")]
+    archive: Option<PathBuf>,
+    #[command(flatten)]
+    days: DayArgs,
+    /// The most texts without answers to draw from --archive
+    #[arg(long, value_name = "N", default_value_t = 100_000, conflicts_with_all = ["text", "labels"])]
+    limit: usize,
     /// `light`, or a BERT, RoBERTa or DistilBERT encoder as a hub name or a folder [default: distilbert/distilroberta-base]
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
@@ -76,13 +88,13 @@ pub fn run(args: Args) -> Result<()> {
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     let kb = Arc::new(KnowledgeBase::load(&args.kb, args.ignore_case || settings.kb.ignore_case)?);
-    let examples = read_examples(&args, &kb)?;
+    let (examples, answers) = read_examples(&args, &kb, options.seed)?;
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
-    let store = ModelStore::new(&args.out);
+    let store = ModelStore::open(&args.out)?;
     store.prepare()?;
 
     let (is_light, distils) = (options.encoder == LIGHT, options.distil == Some(true));
-    let plan = Plan { setup: Setup { options, model: settings.model, kb, tagger: settings.tagger }, examples };
+    let plan = Plan { setup: Setup { options, model: settings.model, kb, tagger: settings.tagger }, examples, answers };
     let epochs = args.epochs.map(usize::from);
     let version = if args.stream {
         plan.run(Some(epochs.unwrap_or(1)), is_light, |course| course.in_order(&store))?
@@ -99,13 +111,14 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {
         tracing::warn!("a pipeline would not serve this model; more text or more passes may help: {gate}");
     }
-    println!("{}", store.folder(&version).display());
+    println!("{}", store.place(&version));
     Ok(())
 }
 
 struct Plan {
     setup: Setup,
     examples: Vec<Example>,
+    answers: Answers,
 }
 
 impl Plan {
@@ -118,7 +131,7 @@ impl Plan {
 
     /// Has `take` run a course of `passes`, or of the usual number, under a progress bar.
     fn run<T>(&self, passes: Option<usize>, is_light: bool, take: impl FnOnce(Course) -> Result<T>) -> Result<T> {
-        let Self { setup, examples } = self;
+        let Self { setup, examples, answers } = self;
         let passes = passes.unwrap_or_else(|| learn::usual_passes(examples.len(), is_light));
         tracing::info!("{passes} × {} texts", examples.len());
         let texts = passes * examples.len();
@@ -126,6 +139,7 @@ impl Plan {
         let outcome = take(Course {
             setup,
             examples,
+            answers,
             passes,
             progress: &|share| bar.set_position((share * texts as f64) as u64),
         });
@@ -136,7 +150,7 @@ impl Plan {
 
 /// A student stands for its own teacher.
 fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
-    let mut model = model::read_model(path).context("cannot use --teacher")?;
+    let (mut model, _) = model::read_model(path).context("cannot use --teacher")?;
     let teacher = model.teacher.take().unwrap_or_else(|| Arc::new(model));
     if teacher.definition.shape.is_light() {
         bail!(UsageError(format!("--teacher must be a transformer, and {} is a light model", path.display())));
@@ -144,21 +158,32 @@ fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
     Ok(teacher)
 }
 
-fn read_examples(args: &Args, kb: &KnowledgeBase) -> Result<Vec<Example>> {
-    let (path, examples): (_, Vec<Example>) = match (&args.labels, &args.text) {
-        (Some(path), _) => (path, corpus::read_labelled(path)?.into_iter().map(Example::from).collect()),
-        (None, Some(path)) => {
+fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64) -> Result<(Vec<Example>, Answers)> {
+    let (days, mut answers) = (args.days.days()?, Answers::default());
+    if args.archive.is_none() && days.from.or(days.to).is_some() {
+        bail!(UsageError("--from and --to need --archive".into()));
+    }
+    let (path, examples): (_, Vec<Example>) = match (&args.labels, &args.text, &args.archive) {
+        (Some(path), ..) => (path, corpus::read_labelled(path)?.into_iter().map(Example::from).collect()),
+        (_, Some(path), _) => {
             let texts = corpus::read_texts(path, args.format)?.into_iter();
             (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)).collect())
         }
-        (None, None) => unreachable!("clap requires one of the two"),
+        (.., Some(location)) => {
+            let dataset = Dataset::read(Archive::open(location)?, days)?;
+            let examples = dataset.examples(kb, args.limit, seed)?;
+            answers = dataset.answers;
+            (location, examples)
+        }
+        _ => unreachable!("clap requires one of the three"),
     };
-    let missing = if args.labels.is_some() { "tagged entity" } else { "name from the list" };
+    let missing = if args.kb.is_empty() { "tagged entity" } else { "name from the list" };
+    let teaches = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
     ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
     ensure!(
-        args.teacher.is_some() || examples.iter().any(|example| !example.labels.is_empty()),
+        args.teacher.is_some() || examples.iter().any(teaches),
         "there is nothing to learn: {} has no {missing}",
         path.display()
     );
-    Ok(examples)
+    Ok((examples, answers))
 }

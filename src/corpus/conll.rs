@@ -1,9 +1,12 @@
 //! CoNLL columns: the token first, the tag last, and an empty line after each sentence.
 
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
 use anyhow::Result;
 
 use super::Labelled;
-use crate::text::{ByteSpan, Lines};
+use crate::text::{self, ByteSpan, Lines};
 
 /// The next sentence's tokens joined by spaces. Tags are not looked at.
 pub fn read_text(lines: &mut Lines) -> Result<Option<String>> {
@@ -28,6 +31,26 @@ pub fn read_labelled(lines: &mut Lines) -> Result<Option<Labelled>> {
         Ok(())
     })?;
     Ok(text.map(|text| Labelled { text, entities }))
+}
+
+/// One sentence in BIO2, unless it has no word. A word is cut where an entity starts or ends within it.
+pub fn write(out: &mut dyn Write, Labelled { text, entities }: &Labelled) -> io::Result<()> {
+    let edges = BTreeSet::from_iter(entities.iter().flat_map(|(span, _)| [span.start, span.end]));
+    let (words, mut entities, mut open) = (text::words(text), entities.iter().peekable(), None);
+    for word in &words {
+        let mut start = word.start;
+        for end in edges.range(word.start + 1..word.end).copied().chain([word.end]) {
+            while entities.next_if(|(span, _)| span.end <= start).is_some() {}
+            let token = &text[start..end];
+            match entities.peek().filter(|(span, _)| span.start <= start) {
+                Some((span, name)) if open.replace(span) == Some(span) => writeln!(out, "{token}\tI-{name}")?,
+                Some((_, name)) => writeln!(out, "{token}\tB-{name}")?,
+                None => writeln!(out, "{token}\tO")?,
+            }
+            start = end;
+        }
+    }
+    if words.is_empty() { Ok(()) } else { writeln!(out) }
 }
 
 struct Tag<'a> {

@@ -9,6 +9,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Deserialize;
 
+pub use conll::write as write_conll;
+
 use crate::records::string_or_integer;
 use crate::text::{ByteSpan, Lines};
 
@@ -23,7 +25,7 @@ pub enum Format {
 }
 
 impl Format {
-    fn of(path: &Path) -> Self {
+    pub fn of(path: &Path) -> Self {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("jsonl" | "ndjson" | "json") => Self::Jsonl,
             Some("conll" | "iob" | "bio") => Self::Conll,

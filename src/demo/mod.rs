@@ -8,8 +8,8 @@ mod screen;
 mod world;
 
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
@@ -109,9 +109,8 @@ impl Demo {
 
 /// Each older version is as large as the encoder, and the trainer's state, which no run resumes, is larger still.
 fn keep_only_the_last_model(store: &ModelStore) -> Result<()> {
-    store.prune(1)?;
-    let state = store.trainer_folder();
-    fs::remove_dir_all(&state).with_context(|| format!("cannot remove {}", state.display()))
+    store.newest_first()?.iter().skip(1).try_for_each(|version| store.remove(version))?;
+    store.store().remove_folder(crate::learn::STATE_FOLDER)
 }
 
 struct Show<'a> {

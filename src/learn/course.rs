@@ -5,12 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use rand::prelude::*;
 
+use super::answers::MOST_TYPES;
 use super::gate::{Gate, Outcome, Rival, Withheld};
 use super::held_out::HeldOut;
 use super::pool::cost;
 use super::seen::Seen;
 use super::student::{Student, Teacher};
-use super::{Example, Learner, Lesson, Setup, Trainer};
+use super::{Answers, Example, Learner, Lesson, Setup, Trainer};
 use crate::model::{Model, ModelStore, Snapshot};
 
 /// The gate sits after this many texts, or less often if it would sit more than [`MOST_REVIEWS`] times.
@@ -28,6 +29,8 @@ pub fn usual_passes(texts: usize, is_light: bool) -> usize {
 pub struct Course<'a> {
     pub setup: &'a Setup,
     pub examples: &'a [Example],
+    /// People's answers on those texts. [`Self::in_order`] has no use for them.
+    pub answers: &'a Answers,
     pub passes: usize,
     /// Hears the share of the course that is done.
     pub progress: &'a (dyn Fn(f64) + Sync),
@@ -81,8 +84,12 @@ impl Course<'_> {
         let mut examples = self.examples.to_vec();
         examples.shuffle(rng);
         for example in examples {
-            let is_new = seen.insert(&example.text);
-            lessons.extend(held_out.offer(example, is_new, rng).into_iter().map(Lesson::from));
+            let (is_new, lesson) = (seen.insert(&example.text), self.answers.attach(example, true));
+            if lesson.answers.is_empty() {
+                lessons.extend(held_out.offer(lesson.example, is_new, rng).into_iter().map(Lesson::from));
+            } else {
+                lessons.push(lesson);
+            }
         }
         (Withheld { texts: held_out.texts().to_vec(), answers: Vec::new() }, lessons)
     }
@@ -120,6 +127,11 @@ impl Course<'_> {
         learner.add_types(
             self.examples.iter().flat_map(|one| &one.labels).flat_map(|label| &label.types).map(String::as_str),
         )?;
+        let is_new = |name: &str| learner.definition().class_of(name).is_none();
+        let mut picked = self.answers.new_types(is_new, setup.kb.types(), setup.options.new_type_users);
+        picked.truncate(MOST_TYPES.saturating_sub(learner.types().len()));
+        learner.add_types(picked.iter().map(String::as_str))?;
+        learner.hearsay = self.answers.hearsay();
         tracing::info!("training {} with {} products", learner.encoder(), learner.products());
 
         let (held_out, mut lessons) = self.set_aside(&mut rng);

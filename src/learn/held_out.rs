@@ -45,6 +45,10 @@ impl HeldOut {
         released
     }
 
+    pub fn retain(&mut self, stays: impl Fn(&Example) -> bool) {
+        self.texts.retain(stays);
+    }
+
     pub fn texts_mut(&mut self) -> &mut [Example] {
         &mut self.texts
     }

@@ -35,14 +35,14 @@ mod tests;
 mod trainer;
 mod user;
 
-pub use answers::MOST_USERS_OF_A_SPAN;
+pub use answers::{Answers, MOST_USERS_OF_A_SPAN};
 pub use course::{Course, usual_passes};
 pub use example::{Answer, Example, Label, Lesson, Verdict};
 pub use feedback_loss::FeedbackMethod;
 pub use learner::{Learner, WindowReport};
 pub use options::{Method, Options, Parts, Setup};
 pub use reply::{Reply, Said, Unusable};
-pub use state::StoreBusy;
+pub use state::{STATE_FOLDER, Standby, StateFolder};
 pub use targets::UsedSpan;
 pub use trainer::{Intake, Opening, Trainer};
 pub use user::{Habits, SimulatedUser};

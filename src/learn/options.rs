@@ -61,6 +61,8 @@ pub struct Options {
     pub gate_tolerance: f32,
     pub min_agreement: f32,
     pub keep_versions: usize,
+    /// How long a trainer may be silent before one that stands by takes its place.
+    pub takeover_seconds: f64,
 }
 
 /// The loss on the list's labels.
@@ -151,6 +153,7 @@ impl Default for Options {
             gate_tolerance: 1.5,
             min_agreement: 50.0,
             keep_versions: 3,
+            takeover_seconds: 15.0,
         }
     }
 }
@@ -210,6 +213,7 @@ impl Options {
             ("min_agreement", self.min_agreement.into(), 0.0..=100.0),
             ("gate_tolerance", self.gate_tolerance.into(), 0.0..=100.0),
             ("keep_versions", self.keep_versions as f64, 2.0..=1e6),
+            ("takeover_seconds", self.takeover_seconds, 1.0..=DAY),
         ] {
             ensure!(allowed.contains(&value), "trainer.{key} must be from {} to {}", allowed.start(), allowed.end());
         }

@@ -8,6 +8,7 @@ use super::held_out::HeldOut;
 use super::seen::Seen;
 use super::{Example, Lesson, Options};
 use crate::kb::KnowledgeBase;
+use crate::records::Erasure;
 
 /// A text this long counts as two in a window, and so on, which keeps windows of long texts short.
 const BYTES_PER_TEXT: usize = 512;
@@ -62,6 +63,15 @@ impl Pool {
             }
         }
         self.answers.relabel(kb);
+    }
+
+    pub fn erase(&mut self, erasure: &Erasure) {
+        let stays = |example: &Example| !erasure.names_message(&example.id);
+        self.fresh.retain(stays);
+        self.held_out.retain(stays);
+        self.reservoir.retain(|kept| stays(&kept.example));
+        self.reservoir_bytes = self.reservoir.iter().map(|kept| kept.example.text.len()).sum();
+        self.answers.erase(erasure);
     }
 
     /// Makes every text and answer due, since what was learned from them has been lost.

@@ -1,23 +1,31 @@
-//! The trainer's state on disk. Replacing `state.json` commits it, along with the folder of weights that it names.
+//! The trainer's saved state. Replacing `state.json` commits it, along with the folders of weights that it names.
 
-use std::fs::{self, File, TryLockError};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::learner::{Progress, Suspended};
 use super::pool::Pool;
 use super::student::Student;
-use super::{Learner, Setup};
+use super::{Learner, Options, Setup};
 use crate::durable;
-use crate::model::{Snapshot, WeightSource, WeightsFile};
+use crate::model::{CARD, ModelStore, Snapshot, WeightSource, WeightsFile};
+use crate::records::Erasure;
+use crate::store::{Claim, Lease, Store};
 
 const FORMAT: u32 = 1;
-const STATE: &str = "state.json";
+/// In the model store.
+pub const STATE_FOLDER: &str = "trainer";
+const STATE: &str = "trainer/state.json";
+const LEASE: &str = "trainer/lease";
 const MOMENTS: &str = "optimiser.safetensors";
 const WEIGHTS_PREFIX: &str = "weights-";
 const STUDENT_PREFIX: &str = "student-";
+/// Each holder of the lease numbers its folders in a range of its own, so that a deposed one harms no other's.
+const GENERATIONS_PER_TERM: u64 = 1_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another trainer is using this model store")]
@@ -35,6 +43,9 @@ pub struct State {
     /// Texts that the student is to study before it rests.
     #[serde(default)]
     pub owed_by_student: usize,
+    /// The ids of the erasures that the pool has been through.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    erased: BTreeSet<String>,
     pub pool: Pool,
 }
 
@@ -45,26 +56,58 @@ struct SavedLearner {
     progress: Progress,
 }
 
-/// The folder, which one process holds at a time.
+/// Waits for the folder, which one process holds at a time.
+pub struct Standby {
+    store: Store,
+    claim: Claim,
+}
+
+impl Standby {
+    pub fn new(models: &ModelStore, options: &Options) -> Self {
+        let length = Duration::from_secs_f64(options.takeover_seconds);
+        Self { store: models.store().clone(), claim: Claim::new(models.store(), LEASE, length) }
+    }
+
+    /// A holder that has fallen silent is noticed only by trying again and again.
+    pub fn try_take(&mut self) -> Result<Option<StateFolder>> {
+        Ok(self.claim.try_take()?.map(|lease| StateFolder { store: self.store.clone(), lease }))
+    }
+
+    /// Whether the saved state has been through `erasure`.
+    pub fn has_erased(&self, erasure: &Erasure) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Erased {
+            #[serde(default)]
+            erased: BTreeSet<String>,
+        }
+        Ok(read::<Erased>(&self.store)?.is_some_and(|state| state.erased.contains(&erasure.id)))
+    }
+}
+
+fn read<T: DeserializeOwned>(store: &Store) -> Result<Option<T>> {
+    store.read_versioned(STATE, FORMAT)
+}
+
 pub struct StateFolder {
-    path: PathBuf,
-    _lock: File,
+    store: Store,
+    pub lease: Lease,
 }
 
 impl StateFolder {
-    pub fn lock(path: PathBuf) -> Result<Self> {
-        let lock = fs::create_dir_all(&path).and_then(|()| File::create(path.join("lock")));
-        let lock = lock.with_context(|| format!("cannot write to {}", path.display()))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(StoreBusy.into()),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
-        }
+    /// Fails with [`StoreBusy`] if a trainer is at work.
+    pub fn lock(models: &ModelStore, options: &Options) -> Result<Self> {
+        Ok(Standby::new(models, options).try_take()?.ok_or(StoreBusy)?)
     }
 
-    pub fn read(&self) -> Result<State> {
-        let path = self.path.join(STATE);
-        if path.try_exists()? { durable::read_versioned(&path, FORMAT) } else { Ok(State::default()) }
+    /// The state without what `erasures` name. If any is new to it, that is saved at once.
+    pub fn read(&self, erasures: &[Erasure]) -> Result<State> {
+        let mut state: State = read(&self.store)?.unwrap_or_default();
+        let new = Vec::from_iter(erasures.iter().filter(|erasure| state.erased.insert(erasure.id.clone())));
+        if !new.is_empty() {
+            new.into_iter().for_each(|erasure| state.pool.erase(erasure));
+            self.commit(&state)?;
+        }
+        Ok(state)
     }
 
     pub fn read_learner(&self, state: &State, setup: &Setup) -> Result<Option<Learner>> {
@@ -78,7 +121,7 @@ impl StateFolder {
     }
 
     fn read_saved(&self, prefix: &str, saved: &SavedLearner) -> Result<Suspended> {
-        let folder = self.folder(prefix, saved.generation);
+        let folder = self.store.fetch(&format!("{STATE_FOLDER}/{prefix}{}", saved.generation), |_| true)?;
         let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
         Ok((Snapshot::read(&folder)?.0, moments, saved.progress.clone()))
     }
@@ -91,15 +134,18 @@ impl StateFolder {
         learner: Option<&Learner>,
         student: Option<(&Student, bool)>,
     ) -> Result<()> {
-        let generation = 1 + state.saved.iter().chain(&state.student).map(|saved| saved.generation).max().unwrap_or(0);
+        let term = self.lease.term();
+        let latest = state.saved.iter().chain(&state.student).map(|saved| saved.generation).max().unwrap_or(0);
+        let generation = 1 + latest.max(term.number() * GENERATIONS_PER_TERM);
         let save = |prefix, (snapshot, moments, progress): Suspended| {
-            let folder = self.folder(prefix, generation);
-            snapshot.write(&folder, generation)?;
-            anyhow::Ok(Some(SavedLearner {
-                generation,
-                moments_checksum: moments.write(&folder.join(MOMENTS))?,
-                progress,
-            }))
+            let (name, mut moments_checksum) = (format!("{prefix}{generation}"), String::new());
+            self.store.remove_folder(&format!("{STATE_FOLDER}/{name}"))?;
+            self.store.add_folder(STATE_FOLDER, CARD, Some(term), |folder| {
+                snapshot.write(folder, generation)?;
+                moments_checksum = moments.write(&folder.join(MOMENTS))?;
+                Ok(name)
+            })?;
+            anyhow::Ok(Some(SavedLearner { generation, moments_checksum, progress }))
         };
         if let Some(learner) = learner {
             state.saved = save(WEIGHTS_PREFIX, learner.suspend()?)?;
@@ -113,26 +159,21 @@ impl StateFolder {
     }
 
     pub fn commit(&self, state: &State) -> Result<()> {
-        durable::write_versioned(&self.path.join(STATE), FORMAT, state)?;
-        self.remove_leftovers(state).with_context(|| format!("cannot tidy {}", self.path.display()))
+        self.lease.term().write(STATE, &durable::versioned(FORMAT, state)?[..])?;
+        self.remove_leftovers(state).context("cannot tidy the trainer's folder")
     }
 
-    fn folder(&self, prefix: &str, generation: u64) -> PathBuf {
-        self.path.join(format!("{prefix}{generation}"))
-    }
-
-    fn remove_leftovers(&self, state: &State) -> std::io::Result<()> {
-        let kinds = [(WEIGHTS_PREFIX, &state.saved), (STUDENT_PREFIX, &state.student)];
-        let in_use = kinds.map(|(prefix, saved)| saved.as_ref().map(|saved| self.folder(prefix, saved.generation)));
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-            if name.starts_with(durable::UNFINISHED_PREFIX) {
-                fs::remove_file(path)?;
-            } else if kinds.iter().any(|(prefix, _)| name.starts_with(prefix))
-                && !in_use.iter().flatten().any(|used| *used == path)
+    fn remove_leftovers(&self, state: &State) -> Result<()> {
+        let successors_first = (self.lease.term().number() + 1) * GENERATIONS_PER_TERM;
+        for name in self.store.folders(STATE_FOLDER)? {
+            let is_unused = |(prefix, saved): (&str, &Option<SavedLearner>)| {
+                let generation = name.strip_prefix(prefix).and_then(|number| number.parse::<u64>().ok());
+                generation.is_some_and(|own| own < successors_first && saved.iter().all(|used| used.generation != own))
+            };
+            if [(WEIGHTS_PREFIX, &state.saved), (STUDENT_PREFIX, &state.student)].into_iter().any(is_unused)
+                || name.starts_with(durable::UNFINISHED_PREFIX)
             {
-                fs::remove_dir_all(path)?;
+                self.store.remove_folder(&format!("{STATE_FOLDER}/{name}"))?;
             }
         }
         Ok(())

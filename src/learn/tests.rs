@@ -219,7 +219,7 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
         )?)?)
     };
     let mut trainer = world.trained()?;
-    assert!(world.open().err().unwrap().is::<StoreBusy>());
+    assert!(world.open().err().unwrap().is::<state::StoreBusy>());
     tell(&trainer, world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Verdict::NotEntity, &[]))?;
     assert_eq!(trainer.checkpoint(json!({"offset": 9}))?, None, "nothing was learned since the last version");
     let before = state()?;
@@ -250,9 +250,9 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
         let mut learner = Learner::new(&world.setup)?;
         learner.learn(&lessons, &mut |_| true).map(|_| learner)
     };
-    let (learner, folder) = (learn()?, state::StateFolder::lock(world.store().trainer_folder())?);
+    let (learner, folder) = (learn()?, state::StateFolder::lock(&world.store(), &world.setup.options)?);
     save(&folder, state::State::default(), &learner)?;
-    let resumed = folder.read_learner(&folder.read()?, &world.setup)?.unwrap();
+    let resumed = folder.read_learner(&folder.read(&[])?, &world.setup)?.unwrap();
     assert!(everything(&resumed) == everything(&learner));
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
     Ok(())

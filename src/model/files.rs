@@ -15,13 +15,15 @@ use super::source::WeightsFile;
 use super::splitter::Splitter;
 use super::{Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
 use crate::durable;
+use crate::store::Store;
 use crate::text::ByteSpan;
 
 /// Format 1 lacks `decoding` and `natural_spelling`, whose defaults are what it meant.
 const TRANSFORMER_FORMAT: u32 = 2;
 /// Adds the light encoder and `teacher`. A transformer is still written as before, so that older taggers can read it.
 const FORMAT: u32 = 3;
-pub(super) const CARD: &str = "card.json";
+/// Written last, so a folder without it holds no model.
+pub const CARD: &str = "card.json";
 /// The teacher's folder, and the end of its version.
 pub const TEACHER: &str = "teacher";
 const TOKENIZER: &str = "tokenizer.json";
@@ -90,8 +92,8 @@ pub struct CardFile {
 }
 
 impl CardFile {
-    pub(super) fn read(folder: &Path) -> Result<Self> {
-        durable::read_versioned(&folder.join(CARD), FORMAT)
+    pub(super) fn read(store: &Store, key: &str) -> Result<Self> {
+        store.read_versioned(key, FORMAT)?.with_context(|| format!("{} is missing", store.place(key)))
     }
 }
 
@@ -149,7 +151,7 @@ pub(super) struct StoredModel {
 impl StoredModel {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || {
-            let file = CardFile::read(folder)?;
+            let file = CardFile::read(&Store::folder(folder), CARD)?;
             let weights = WeightsFile::open(&folder.join(WEIGHTS), &file.weights_checksum)?;
             file.shape.check(&weights, file.types.len())?;
             let tokenizer = (file.shape.vocabulary > 0).then(|| fs::read_to_string(folder.join(TOKENIZER)));

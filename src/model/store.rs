@@ -1,21 +1,24 @@
-//! A folder of model versions. A version appears by one rename, and the highest is served unless one is pinned.
+//! A store of model versions. A version appears whole, and the highest is served unless one is pinned.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::files::{CARD, CardFile, StoredModel};
-use super::{Card, Model, Options, Snapshot, WeightSource};
+use super::files::{CARD, CardFile, TEACHER};
+use super::loading::{load, open_servable, read_model};
+use super::{Card, Model, Options, Snapshot};
 use crate::durable;
+use crate::store::{Claim, Lease, LocalFolder, Store, StoreFailure, Term};
 
-/// No write takes this long, so what is unfinished by then was left by a crash.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
-
+const VERSIONS: &str = "versions";
+const TURNS: &str = "turns";
+/// How long one who has frozen in the middle of a change keeps others waiting.
+const TURN_LENGTH: Duration = Duration::from_secs(10);
 const PIN: &str = "pin.json";
 const PIN_FORMAT: u32 = 1;
 
@@ -28,74 +31,58 @@ pub fn version_number(version: &str) -> Option<u64> {
     version.split_once('-')?.0.parse().ok()
 }
 
-#[derive(Clone, Debug)]
-pub struct ModelStore {
-    root: PathBuf,
-}
+#[derive(Clone)]
+pub struct ModelStore(Store);
 
-/// Loads one version's folder, or a store's current version.
-pub fn load(path: &Path, options: &Options) -> Result<Arc<Model>> {
-    serve(open_servable(path)?, options)
-}
-
-/// The same, and its teacher if it has one that can be loaded.
-pub fn load_with_teacher(path: &Path, options: &Options) -> Result<(Arc<Model>, Option<Arc<Model>>)> {
-    let stored = open_servable(path)?;
-    let teacher = stored.teacher().and_then(|teacher| teacher.map(|teacher| serve(teacher, options)).transpose());
-    let teacher = teacher.inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
-    Ok((serve(stored, options)?, teacher))
-}
-
-/// All the weights of what [`load`] would serve.
-pub fn read_model(path: &Path) -> Result<Snapshot> {
-    Ok(open_servable(path)?.read()?.0)
-}
-
-fn serve(StoredModel { version, definition, weights, .. }: StoredModel, options: &Options) -> Result<Arc<Model>> {
-    Ok(Arc::new(Model::new(version, &definition, &weights, options)?))
-}
-
-fn open_servable(path: &Path) -> Result<StoredModel> {
-    ensure!(path.is_dir(), "the model {} is not a folder", path.display());
-    let store = ModelStore::new(path);
-    let folder =
-        if path.join(CARD).exists() { Some(path.to_owned()) } else { store.current()?.map(|v| store.folder(&v)) };
-    let folder =
-        folder.with_context(|| format!("{} holds no model: it has neither {CARD} nor a version", path.display()))?;
-    let stored = StoredModel::open(&folder)?;
-    let profile = stored.weights.check(&stored.definition.shape.profile_tensors());
-    profile.with_context(|| format!("the model in {} cannot be served", folder.display()))?;
-    Ok(stored)
+impl fmt::Display for ModelStore {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
 }
 
 impl ModelStore {
-    pub fn new(root: impl AsRef<Path>) -> Self {
-        Self { root: root.as_ref().to_owned() }
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        Self(Store::folder(folder.as_ref()))
     }
 
-    /// Where the trainer keeps its own state.
-    pub fn trainer_folder(&self) -> PathBuf {
-        self.root.join("trainer")
+    /// `location` is a folder or a URL.
+    pub fn open(location: &Path) -> Result<Self> {
+        Store::open(location).map(Self)
     }
 
-    pub fn folder(&self, version: &str) -> PathBuf {
-        self.versions_folder().join(version)
+    pub fn store(&self) -> &Store {
+        &self.0
     }
 
-    fn versions_folder(&self) -> PathBuf {
-        self.root.join("versions")
+    /// Whether the error is that of a bucket that does not answer.
+    pub fn is_outage(&self, error: &anyhow::Error) -> bool {
+        self.0.is_remote() && error.is::<StoreFailure>()
+    }
+
+    /// The version's folder or URL.
+    pub fn place(&self, version: &str) -> String {
+        self.0.place(&key_of(version))
+    }
+
+    pub fn fetch(&self, version: &str, with_teacher: bool) -> Result<LocalFolder> {
+        self.fetch_folder(&key_of(version), with_teacher)
+    }
+
+    pub(super) fn fetch_folder(&self, folder: &str, with_teacher: bool) -> Result<LocalFolder> {
+        self.0.fetch(folder, |name| with_teacher || !name.starts_with(TEACHER))
     }
 
     /// Numbers and names, oldest first.
     fn versions(&self) -> Result<Vec<(u64, String)>> {
-        let entries = match fs::read_dir(self.versions_folder()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+        let names = if self.0.is_remote() {
+            let objects = self.0.walk(VERSIONS)?;
+            let cards =
+                objects.iter().filter_map(|object| object.name.split_once('/').filter(|(_, file)| *file == CARD));
+            cards.map(|(version, _)| version.into()).collect()
+        } else {
+            self.0.folders(VERSIONS)?
         };
-        let entries = entries.with_context(|| format!("cannot list the model store {}", self.root.display()))?;
-        let numbered = |name: String| Some((version_number(&name)?, name));
-        let mut versions: Vec<_> =
-            entries.iter().filter_map(|entry| numbered(entry.file_name().into_string().ok()?)).collect();
+        let mut versions: Vec<_> = names.into_iter().filter_map(|name| Some((version_number(&name)?, name))).collect();
         versions.sort();
         Ok(versions)
     }
@@ -117,49 +104,37 @@ impl ModelStore {
     /// The version with this name or number.
     pub fn find(&self, wanted: &str) -> Result<String> {
         let found = self.versions()?.into_iter().find(|(number, name)| name == wanted || wanted.parse() == Ok(*number));
-        Ok(found.with_context(|| format!("{} has no version {wanted:?}: see `model list`", self.root.display()))?.1)
+        Ok(found.with_context(|| format!("{self} has no version {wanted:?}: see `model list`"))?.1)
     }
 
     pub fn pinned(&self) -> Result<Option<String>> {
-        let is_missing = |error: &anyhow::Error| {
-            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
-        };
-        match durable::read_versioned::<Pin>(&self.root.join(PIN), PIN_FORMAT) {
-            Err(error) if is_missing(&error) => Ok(None),
-            pin => {
-                pin.and_then(|pin| self.find(&pin.version)).map(Some).context("the pin is of no use: run `model unpin`")
-            }
-        }
+        let read = || self.0.read_versioned::<Pin>(PIN, PIN_FORMAT)?.map(|pin| self.find(&pin.version)).transpose();
+        read().map_err(|error| match error.is::<StoreFailure>() {
+            true => error,
+            false => error.context("the pin is of no use: run `model unpin`"),
+        })
     }
 
-    /// Waits until nobody else is changing the versions or the pin, and keeps them out until the file is dropped.
-    pub fn take_turn(&self) -> Result<File> {
-        let path = self.root.join("lock");
-        // Reading is enough for a lock, and another user may have made the file.
-        let file = File::open(&path).or_else(|_| fs::create_dir_all(&self.root).and_then(|()| File::create(&path)));
-        file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
+    /// Waits until nobody else is changing the versions or the pin, and keeps them out until the lease is dropped.
+    pub fn take_turn(&self) -> Result<Lease> {
+        Claim::new(&self.0, TURNS, TURN_LENGTH).wait()
     }
 
     pub fn pin(&self, version: &str) -> Result<()> {
-        open_servable(&self.folder(version))?.teacher()?;
-        durable::write_versioned(&self.root.join(PIN), PIN_FORMAT, &Pin { version: version.into() })
+        let folder = self.fetch(version, true)?;
+        open_servable(&folder)?.teacher()?;
+        self.0.write(PIN, &durable::versioned(PIN_FORMAT, &Pin { version: version.into() })?[..])
     }
 
     pub fn unpin(&self) -> Result<()> {
-        match fs::remove_file(self.root.join(PIN)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => {
-                removed.with_context(|| format!("cannot remove {}", self.root.join(PIN).display()))?;
-                durable::sync(&self.root)
-            }
-        }
+        self.0.remove(PIN)
     }
 
     /// Publishes `target` again, as an import, and lifts any pin. The default is the version before the current one.
     pub fn roll_back(&self, target: Option<String>) -> Result<String> {
-        let current = self.current()?.with_context(|| format!("{} holds no model", self.root.display()))?;
+        let current = self.current()?.with_context(|| format!("{self} holds no model"))?;
         let target = target.map_or_else(|| self.version_before(&current), Ok)?;
-        let (mut snapshot, _) = open_servable(&self.folder(&target))?.read()?;
+        let (mut snapshot, _) = read_model(&self.fetch(&target, true)?)?;
         (snapshot.card.imported_from, snapshot.card.replaces) = (Some(self.original_of(&target)), Some(current));
         let version = self.publish(&snapshot)?;
         self.unpin().map(|()| version)
@@ -181,7 +156,7 @@ impl ModelStore {
     }
 
     pub fn card_file(&self, version: &str) -> Result<CardFile> {
-        CardFile::read(&self.folder(version))
+        CardFile::read(&self.0, &format!("{}/{CARD}", key_of(version)))
     }
 
     pub fn card(&self, version: &str) -> Result<Card> {
@@ -190,65 +165,102 @@ impl ModelStore {
 
     /// The newest version that came by [`Self::import`], even if later ones cover it.
     pub fn newest_import(&self) -> Result<Option<String>> {
-        let is_import = |version: &String| self.card(version).is_ok_and(|card| card.imported_from.is_some());
-        Ok(self.newest_first()?.into_iter().find(is_import))
+        for version in self.newest_first()? {
+            match self.card(&version) {
+                Ok(card) if card.imported_from.is_some() => return Ok(Some(version)),
+                Err(error) if self.is_outage(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     pub fn load(&self, version: &str, options: &Options) -> Result<Arc<Model>> {
-        load(&self.folder(version), options)
+        load(&self.fetch(version, false)?, options)
+    }
+
+    /// All of a version's weights, and its teacher's.
+    pub fn read(&self, version: &str) -> Result<Snapshot> {
+        Ok(Snapshot::read(&self.fetch(version, true)?)?.0)
     }
 
     /// Fails now if a later [`Self::publish`] would find the store unwritable.
     pub fn prepare(&self) -> Result<()> {
-        self.stage().map(drop)
-    }
-
-    fn stage(&self) -> Result<tempfile::TempDir> {
-        let stage = || {
-            fs::create_dir_all(self.versions_folder())?;
-            tempfile::Builder::new().prefix(durable::UNFINISHED_PREFIX).tempdir_in(self.versions_folder())
-        };
-        stage().with_context(|| format!("cannot write to the model store {}", self.root.display()))
+        let probe = format!("{VERSIONS}/{}{}", durable::UNFINISHED_PREFIX, self.0.token());
+        let tried = self.0.write(&probe, &b"probe"[..]).and_then(|()| self.0.remove(&probe));
+        tried.with_context(|| format!("cannot write to the model store {self}"))
     }
 
     /// Makes `snapshot` the current version, and returns its name.
     pub fn publish(&self, snapshot: &Snapshot) -> Result<String> {
-        let staged = self.stage()?;
+        self.publish_during(None, snapshot)
+    }
+
+    /// The same, but nothing appears once `term` is over.
+    pub fn publish_during(&self, term: Option<&Term>, snapshot: &Snapshot) -> Result<String> {
         let number = self.versions()?.last().map_or(1, |(number, _)| number + 1);
-        let version = snapshot.write(staged.path(), number)?;
-        let folder = self.folder(&version);
-        fs::rename(staged.path(), &folder).with_context(|| format!("cannot publish {}", folder.display()))?;
-        durable::sync(&self.versions_folder())?;
-        Ok(version)
+        self.0.add_folder(VERSIONS, CARD, term, |folder| snapshot.write(folder, number))
     }
 
     /// Publishes the model at `source`, a store or one version's folder, after checking all of it.
     pub fn import(&self, source: &Path) -> Result<String> {
-        let (mut snapshot, version) = open_servable(source)?.read()?;
+        let (mut snapshot, version) = read_model(source)?;
         (snapshot.card.imported_from, snapshot.card.replaces) = (Some(version), None);
         self.publish(&snapshot)
     }
 
-    /// Removes all but the newest `keep` versions and the pinned one, and what crashes left unfinished.
+    /// Removes all but the newest `keep` versions, the newest and the pinned one, and the fallback of each.
     pub fn prune(&self, keep: usize) -> Result<()> {
-        let (pinned, old) = (self.pinned().ok().flatten(), self.newest_first()?.into_iter().skip(keep));
-        let mut doomed: Vec<PathBuf> =
-            old.filter(|version| Some(version) != pinned.as_ref()).map(|version| self.folder(&version)).collect();
-        for entry in fs::read_dir(self.versions_folder())? {
-            let entry = entry?;
-            let is_old = || {
-                entry
-                    .metadata()
-                    .and_then(|facts| facts.modified())
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
-            };
-            if entry.file_name().to_string_lossy().starts_with(durable::UNFINISHED_PREFIX) && is_old() {
-                doomed.push(entry.path());
+        let versions = self.newest_first()?;
+        let mut doomed = Vec::from_iter(versions.iter().skip(keep));
+        let pinned = self.pinned().or_else(|error| if error.is::<StoreFailure>() { Err(error) } else { Ok(None) })?;
+        for served in versions.first().into_iter().chain(&pinned) {
+            for version in versions.iter().skip_while(|&version| version != served) {
+                doomed.retain(|&other| other != version);
+                if doomed.is_empty() || (version != served && self.is_sound(version)?) {
+                    break;
+                }
             }
         }
-        let remove = |folder: &PathBuf| {
-            fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))
-        };
-        doomed.iter().try_for_each(remove)
+        doomed.into_iter().try_for_each(|version| self.remove(version))?;
+        self.remove_leftovers()
+    }
+
+    fn is_sound(&self, version: &str) -> Result<bool> {
+        Ok(open_servable(&self.fetch(version, false)?).is_ok())
+    }
+
+    pub fn remove(&self, version: &str) -> Result<()> {
+        if self.0.is_remote() {
+            self.0.remove(&format!("{}/{CARD}", key_of(version)))?;
+        }
+        self.0.remove_folder(&key_of(version))
+    }
+
+    /// What crashes left unfinished: drafts on a disk, and versions without a card in a bucket.
+    fn remove_leftovers(&self) -> Result<()> {
+        let mut is_abandoned = BTreeMap::new();
+        for object in self.0.walk(VERSIONS)? {
+            let Some((folder, file)) = object.name.split_once('/') else { continue };
+            let is_draft = if self.0.is_remote() { file != CARD } else { object.is_unfinished() };
+            *is_abandoned.entry(folder.to_owned()).or_insert(true) &= is_draft && object.is_old();
+        }
+        is_abandoned.retain(|_, is_abandoned| *is_abandoned);
+        is_abandoned.keys().try_for_each(|folder| self.0.remove_folder(&key_of(folder)))
+    }
+}
+
+fn key_of(version: &str) -> String {
+    format!("{VERSIONS}/{version}")
+}
+
+#[cfg(test)]
+impl ModelStore {
+    pub fn folder(&self, version: &str) -> std::path::PathBuf {
+        self.place(version).into()
+    }
+
+    pub fn trainer_folder(&self) -> std::path::PathBuf {
+        self.0.place("trainer").into()
     }
 }

@@ -3,12 +3,14 @@
 //! Readers accept fields and enumeration values that they do not know.
 
 mod correction;
+mod erasure;
 mod feedback;
 mod ids;
 mod result;
 mod shown;
 
 pub use correction::{Correction, Corrections, Ruling, TextKey};
+pub use erasure::{Erasure, IdHash};
 pub use feedback::{AnswerKind, Feedback, Target, check_type, string_or_integer};
 pub use ids::{entity_id, entity_place, event_time, result_id};
 pub use result::{Ask, Asked, Candidate, Entity, Origin, Policy, SCHEMA, Source, TagResult};

@@ -118,7 +118,7 @@ mod tests {
             ("[topics]\nentities = 'spanstream.text'", "topics.entities"),
             ("[topics]\ninput = '^all.*'", "topics.input"),
             ("[input]\ntext = 'text'", "input.text"),
-            ("[store]\narchive = 's3://bucket/x'", "store.archive"),
+            ("[store]\narchive = 'ftp://bucket/x'", "store.archive"),
             ("[archive]\nflush_seconds = -1", "archive.flush_seconds"),
             ("[http]\nlisten = 'nowhere'", "http.listen"),
         ] {

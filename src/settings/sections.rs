@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::Properties;
@@ -169,9 +169,7 @@ impl Default for Store {
 impl Store {
     pub(super) fn validate(&self) -> Result<()> {
         for (key, path) in [("models", &self.models), ("archive", &self.archive)] {
-            ensure!(!path.as_os_str().is_empty(), "store.{key} is empty");
-            // A URL may hold credentials, so it is not repeated.
-            ensure!(!path.to_string_lossy().contains("://"), "store.{key} is a URL, but only folders are supported");
+            crate::store::Store::check_location(path).with_context(|| format!("store.{key}"))?;
         }
         Ok(())
     }
@@ -183,11 +181,12 @@ pub struct Archive {
     pub flush_seconds: f64,
     /// Flush early once the records held, over all partitions, are this large.
     pub flush_bytes: usize,
+    pub include_text: bool,
 }
 
 impl Default for Archive {
     fn default() -> Self {
-        Self { flush_seconds: 60.0, flush_bytes: 64 << 20 }
+        Self { flush_seconds: 60.0, flush_bytes: 64 << 20, include_text: true }
     }
 }
 

@@ -41,7 +41,7 @@ pub fn publish(
         "the first {used} sentences have no name of a type that is seen: try another --seed, or fewer --unseen"
     );
     let passes = usual_passes(used, false).max(LEAST_STEPS.div_ceil(used.div_ceil(setup.options.batch_texts)));
-    let course = Course { setup, examples: &examples, passes, progress: &|_| {} };
+    let course = Course { setup, examples: &examples, answers: &Default::default(), passes, progress: &|_| {} };
     store.publish(&course.in_passes()?)?;
     Ok((used, unseen))
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use chrono::Datelike;
+use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::kafka::{Record, Rejection};
@@ -20,10 +21,27 @@ pub fn parse_answer(record: &Record) -> Result<AnswerRow, Rejection> {
     }
     let (feedback, target) = Feedback::parse(payload).map_err(|error| invalid(error.to_string()))?;
     let time = feedback.time.map_or_else(|| record.time(), Ok)?;
+    let sent = record.time().unwrap_or(time);
     if !(1..=9999).contains(&time.year()) {
         return Err(invalid("`time` is not between the years 1 and 9999".into()));
     }
-    Ok(AnswerRow { time, feedback, target, partition: record.partition.number, offset: record.offset })
+    Ok(AnswerRow { time, sent, feedback, target, partition: record.partition.number, offset: record.offset })
+}
+
+/// `dead-letters replay` adds this field to an answer that the archive has had already.
+const REPLAYED: &str = "replayed";
+
+/// The answer's value for a second journey, if it was valid on its first.
+pub fn marked_as_replayed(answer: &Record) -> Option<Vec<u8>> {
+    parse_answer(answer).ok()?;
+    let mut fields: Map<String, Value> = serde_json::from_slice(answer.value.as_deref()?).ok()?;
+    fields.insert(REPLAYED.into(), true.into());
+    serde_json::to_vec(&fields).ok()
+}
+
+pub fn is_replayed(answer: &Record) -> bool {
+    let json = answer.value.as_deref().and_then(|value| serde_json::from_slice::<Value>(value).ok());
+    json.is_some_and(|json| json[REPLAYED] == true)
 }
 
 pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {

@@ -10,28 +10,45 @@ use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
 use tracing::{debug, warn};
 
-use super::answers::{SeenIds, parse_answer, parse_result};
-use super::kafka::{Event, Partition, Reader, Record, offset_list, topics};
-use super::{Duty, Every, resume};
-use crate::archive::{Archive, Bookmark, Journal, Mark, Rows};
+use super::answers::{SeenIds, is_replayed, parse_answer, parse_result};
+use super::kafka::{Event, Partition, Reader, Record, TopicReplaced, offset_list, topics};
+use super::{Duty, Every, resume, spawn};
+use crate::archive::{Archive, Batch, Erasures, Finisher, Shelf};
+use crate::records::TagResult;
 
 /// For each partition. They are written with every flush.
 const ANSWER_IDS_KEPT: usize = 10_000;
 const POLL: Duration = Duration::from_millis(100);
 /// The part of `kafka.drain_seconds` that may go to reading the last records. The tagger may have used half.
 const LAST_READ_SHARE: f64 = 0.4;
+const UPKEEP_LOOK: Duration = Duration::from_secs(10);
 
-pub(super) fn session(duty: &Duty) -> Result<()> {
+pub(super) fn run(duty: &Duty) -> Result<()> {
+    let archive = Archive::open(&duty.settings.store.archive)?;
+    let (watching, mut finisher) = (duty.clone(), Finisher::new(&archive));
+    spawn("upkeep", move || {
+        while !watching.stopping() {
+            // The session meets the same store, and says so louder.
+            finisher.look().unwrap_or_else(|error| debug!("{error:#}"));
+            watching.sleep(UPKEEP_LOOK);
+        }
+    })?;
+    duty.keep_trying(|| session(duty, &archive))
+}
+
+fn session(duty: &Duty, archive: &Archive) -> Result<()> {
+    // Before joining, so that an archiver without its store does not keep disturbing the group.
+    let erasures = Erasures::read(archive)?;
     let names = [duty.settings.topics.entities.as_str(), &duty.settings.topics.feedback];
     if topics::wait_for(duty, names)?.is_none() {
         return Ok(());
     }
     let mut reader = Reader::member(duty)?;
     reader.subscribe(&names)?;
-    let mut archiver =
-        Archiver { duty, reader, shelves: BTreeMap::new(), is_member: false, complaint: Every::seconds(10) };
+    let (desks, complaint) = (BTreeMap::new(), Every::seconds(10));
+    let mut archiver = Archiver { duty, archive, erasures, reader, desks, is_member: false, complaint };
     while !duty.stopping() {
-        archiver.step()?;
+        archiver.step().inspect_err(|error| archiver.salvage(error))?;
     }
     // First what is in hand, since a broker that is down would use up the time.
     archiver.flush_all()?;
@@ -43,27 +60,20 @@ pub(super) fn session(duty: &Duty) -> Result<()> {
 
 struct Archiver<'a> {
     duty: &'a Duty,
+    archive: &'a Archive,
+    erasures: Erasures,
     reader: Reader,
-    shelves: BTreeMap<Partition, Shelf>,
+    desks: BTreeMap<Partition, Desk>,
     is_member: bool,
     complaint: Every,
 }
 
-/// One partition's journal, and the rows that wait for it.
-struct Shelf {
-    journal: Journal,
+/// What is kept for one partition.
+struct Desk {
+    shelf: Shelf,
     /// Where reading began, unless at the partition's beginning.
     start: Option<i64>,
     answer_ids: SeenIds,
-    batch: Option<Batch>,
-}
-
-struct Batch {
-    rows: Rows,
-    first_offset: i64,
-    last: Mark,
-    bytes: usize,
-    began: Instant,
 }
 
 impl Archiver<'_> {
@@ -80,8 +90,7 @@ impl Archiver<'_> {
                 }
                 Event::Assigned(partitions) => self.take_up(partitions)?,
                 Event::Revoked { partitions, evicted } => {
-                    // The next owner reads their waiting rows again.
-                    self.shelves.retain(|partition, _| !partitions.contains(partition));
+                    self.hand_over(&partitions)?;
                     self.is_member = !evicted;
                     self.duty.set_ready(!evicted);
                 }
@@ -97,12 +106,7 @@ impl Archiver<'_> {
             let oldest = self.batches().min_by_key(|(_, batch)| batch.began);
             oldest.filter(|(_, batch)| batch.began.elapsed().as_secs_f64() >= settings.flush_seconds)
         };
-        if let Some(partition) = due.map(|(partition, _)| partition.clone())
-            && let Some(shelf) = self.shelves.get_mut(&partition)
-        {
-            shelf.flush(&partition, &self.reader)?;
-        }
-        Ok(())
+        due.map(|(partition, _)| partition.clone()).map_or(Ok(()), |partition| self.flush(&partition))
     }
 
     /// Whether it got, in time, to where its partitions ended when it began.
@@ -112,15 +116,15 @@ impl Archiver<'_> {
         while !self.is_member && Instant::now() < deadline {
             self.step()?;
         }
-        let partitions = Vec::from_iter(self.shelves.keys().cloned());
+        let partitions = Vec::from_iter(self.desks.keys().cloned());
         let (beginnings, mut ends) = (self.reader.beginnings(&partitions)?, self.reader.ends(&partitions)?);
         loop {
             let positions = self.reader.positions()?;
             ends.retain(|partition, end| {
-                let reached = |shelf: &Shelf| {
-                    positions.get(partition).copied().or(shelf.start).max(beginnings.get(partition).copied())
+                let reached = |desk: &Desk| {
+                    positions.get(partition).copied().or(desk.start).max(beginnings.get(partition).copied())
                 };
-                self.shelves.get(partition).is_some_and(|shelf| reached(shelf) < Some(*end))
+                self.desks.get(partition).is_some_and(|desk| reached(desk) < Some(*end))
             });
             if ends.is_empty() || Instant::now() >= deadline {
                 return Ok(ends.is_empty() && self.is_member);
@@ -129,27 +133,49 @@ impl Archiver<'_> {
         }
     }
 
+    fn flush(&mut self, partition: &Partition) -> Result<()> {
+        let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(partition) else { return Ok(()) };
+        let Some(last) = shelf.batch().map(|batch| batch.last.offset) else { return Ok(()) };
+        shelf.flush(&mut self.erasures, &answer_ids.hashes())?;
+        debug!("archived {partition} up to offset {last}");
+        Ok(self.reader.commit(&offset_list([(partition, Offset::Offset(last + 1))])?, CommitMode::Async)?)
+    }
+
     fn flush_all(&mut self) -> Result<()> {
-        self.shelves.iter_mut().try_for_each(|(partition, shelf)| shelf.flush(partition, &self.reader))
+        Vec::from_iter(self.desks.keys().cloned()).iter().try_for_each(|partition| self.flush(partition))
+    }
+
+    /// The rows that wait can be read nowhere else once their topic is gone.
+    fn salvage(&mut self, cause: &anyhow::Error) {
+        if cause.is::<TopicReplaced>() {
+            self.flush_all().unwrap_or_else(|error| warn!("{error:#}"));
+        }
+    }
+
+    /// The next owner reads the waiting rows again, unless they are no longer in Kafka.
+    fn hand_over(&mut self, partitions: &[Partition]) -> Result<()> {
+        let waiting = self.batches().filter(|(partition, _)| partitions.contains(partition));
+        let marks = waiting.map(|(partition, batch)| (partition.clone(), batch.last)).collect();
+        resume::gone(self.duty, &self.reader, marks).iter().try_for_each(|partition| self.flush(partition))?;
+        self.desks.retain(|partition, _| !partitions.contains(partition));
+        Ok(())
     }
 
     fn batches(&self) -> impl Iterator<Item = (&Partition, &Batch)> {
-        self.shelves.iter().filter_map(|(partition, shelf)| Some((partition, shelf.batch.as_ref()?)))
+        self.desks.iter().filter_map(|(partition, desk)| Some((partition, desk.shelf.batch()?)))
     }
 
     fn take_up(&mut self, partitions: Vec<Partition>) -> Result<()> {
-        let archive = Archive::new(&self.duty.settings.store.archive);
         let mut marks = BTreeMap::new();
         for partition in partitions {
-            let journal = Journal::open(&archive, &partition.topic, partition.number)?;
-            let bookmark = journal.bookmark();
-            marks.insert(partition.clone(), bookmark.map(|bookmark| bookmark.last));
-            let answer_ids = SeenIds::new(ANSWER_IDS_KEPT, bookmark.map_or(&[], |bookmark| &bookmark.answer_ids));
-            self.shelves.insert(partition, Shelf { journal, start: None, answer_ids, batch: None });
+            let shelf = Shelf::open(self.archive, &partition.topic, partition.number)?;
+            marks.insert(partition.clone(), shelf.last());
+            let answer_ids = SeenIds::new(ANSWER_IDS_KEPT, shelf.answer_ids());
+            self.desks.insert(partition, Desk { shelf, start: None, answer_ids });
         }
         let starts = resume::next_offsets(self.duty, &self.reader, marks)?;
         for (partition, &start) in &starts {
-            self.shelves.entry(partition.clone()).and_modify(|shelf| shelf.start = start);
+            self.desks.entry(partition.clone()).and_modify(|desk| desk.start = start);
         }
         self.reader.assign(
             starts.iter().map(|(partition, next)| (partition, next.map_or(Offset::Beginning, Offset::Offset))),
@@ -160,23 +186,17 @@ impl Archiver<'_> {
     }
 
     fn take(&mut self, record: &Record) {
-        let Some(shelf) = self.shelves.get_mut(&record.partition) else { return };
-        let last = record.mark();
-        let batch = shelf.batch.get_or_insert_with(|| Batch {
-            rows: Rows::default(),
-            first_offset: record.offset,
-            last,
-            bytes: 0,
-            began: Instant::now(),
-        });
-        batch.last = last;
-        batch.bytes += record.size();
-        let outcome = if record.partition.topic == self.duty.settings.topics.entities {
-            parse_result(record).map(|result| batch.rows.results.push(result))
+        let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(&record.partition) else { return };
+        let (rows, settings) = (shelf.take(record.mark(), record.size(), Instant::now()), &self.duty.settings);
+        let outcome = if record.partition.topic == settings.topics.entities {
+            parse_result(record).map(|result| {
+                let text = result.text.filter(|_| settings.archive.include_text);
+                rows.results.push(TagResult { text, ..result });
+            })
         } else {
             parse_answer(record).map(|answer| {
-                if !shelf.answer_ids.is_repeat(&answer.feedback) {
-                    batch.rows.answers.push(answer);
+                if !is_replayed(record) && !answer_ids.is_repeat(&answer.feedback) {
+                    rows.answers.push(answer);
                 }
             })
         };
@@ -189,14 +209,5 @@ impl Archiver<'_> {
                 rejection.code
             );
         }
-    }
-}
-
-impl Shelf {
-    fn flush(&mut self, partition: &Partition, reader: &Reader) -> Result<()> {
-        let Some(Batch { rows, first_offset, last, .. }) = self.batch.take() else { return Ok(()) };
-        self.journal.append(&rows, Bookmark { first_offset, last, answer_ids: self.answer_ids.hashes() })?;
-        debug!("archived offsets {first_offset} to {} of {partition}", last.offset);
-        Ok(reader.commit(&offset_list([(partition, Offset::Offset(last.offset + 1))])?, CommitMode::Async)?)
     }
 }

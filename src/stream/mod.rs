@@ -5,6 +5,7 @@
 
 mod answers;
 mod archiver;
+pub mod dead_letters;
 mod kafka;
 mod resume;
 mod tagger;
@@ -48,7 +49,8 @@ impl Role {
 /// What a role is given.
 #[derive(Clone)]
 struct Duty {
-    role: Role,
+    /// The role's or the command's, which ends the name of its consumer group.
+    name: String,
     settings: Arc<Settings>,
     kb: Arc<KnowledgeBase>,
     runtime: tokio::runtime::Handle,
@@ -69,14 +71,18 @@ pub fn run(settings: Settings, roles: &[Role], stop: CancellationToken) -> Resul
     let mut running = Vec::new();
     for role in roles {
         let duty = Duty {
-            role,
+            name: role.name().into(),
             settings: settings.clone(),
             kb: kb.clone(),
             runtime: runtime.handle().clone(),
             readiness: readiness.clone(),
             stop: CancellationToken::new(),
         };
-        running.push(Running { role, stop: duty.stop.clone(), thread: spawn(role.name(), move || duty.perform())? });
+        running.push(Running {
+            role,
+            stop: duty.stop.clone(),
+            thread: spawn(role.name(), move || duty.perform(role))?,
+        });
     }
     // A role ends by itself only on an error that no retry can mend.
     while !stop.is_cancelled() && !running.iter().any(|role| role.thread.is_finished()) {
@@ -116,13 +122,25 @@ fn drain(running: Vec<Running>, limit: Duration) -> Result<()> {
 }
 
 impl Duty {
-    fn perform(&self) -> Result<()> {
+    /// For a command that uses the pipeline's topics, and ends by itself.
+    fn errand(settings: Settings, name: &str, runtime: &tokio::runtime::Runtime) -> Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            settings: Arc::new(settings),
+            kb: Arc::new(KnowledgeBase::load(&[] as &[std::path::PathBuf], false)?),
+            runtime: runtime.handle().clone(),
+            readiness: Arc::new(Readiness::waiting_for([])),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    fn perform(&self, role: Role) -> Result<()> {
         // At this level the name stays on warnings whatever the filter.
-        let _span = tracing::error_span!("role", name = %self.role.name()).entered();
-        match self.role {
+        let _span = tracing::error_span!("role", name = %self.name).entered();
+        match role {
             Role::Tagger => tagger::run(self),
-            Role::Trainer => self.keep_trying(|| trainer::session(self)),
-            Role::Archiver => self.keep_trying(|| archiver::session(self)),
+            Role::Trainer => trainer::run(self),
+            Role::Archiver => archiver::run(self),
         }
     }
 
@@ -151,11 +169,11 @@ impl Duty {
     }
 
     fn group(&self) -> String {
-        format!("{}.{}", self.settings.kafka.group, self.role.name())
+        format!("{}.{}", self.settings.kafka.group, self.name)
     }
 
     fn set_ready(&self, ready: bool) {
-        self.readiness.set(self.role.name(), ready);
+        self.readiness.set(&self.name, ready);
     }
 
     fn stopping(&self) -> bool {

@@ -1,13 +1,15 @@
-//! Where to go on reading, for the roles whose own store says how far they have come.
+//! Where to go on reading: after the last record dealt with, if the topic is still the one that held it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use tracing::{error, warn};
 
 use super::Duty;
-use super::kafka::{Partition, Reader};
+use super::kafka::{Committed, Partition, Reader};
 use crate::archive::{LastRecord, Log, Mark, Resume};
+
+const NOTE_PREFIX: &str = "last/1:";
 
 /// For each partition the offset after its mark, or `None` to read it from its beginning.
 pub fn next_offsets(
@@ -15,33 +17,96 @@ pub fn next_offsets(
     reader: &Reader,
     marks: BTreeMap<Partition, Option<Mark>>,
 ) -> Result<BTreeMap<Partition, Option<i64>>> {
+    let committed = reader.committed(&Vec::from_iter(marks.keys().cloned()))?;
+    let decisions = decide(duty, reader, &marks, &committed)?;
+    Ok(decisions
+        .into_iter()
+        .map(|(partition, (resume, log))| (partition.clone(), report(partition, resume, log)))
+        .collect())
+}
+
+/// The same for the tagger, whose marks are the notes beside its group's offsets.
+pub fn next_offsets_of_group(
+    duty: &Duty,
+    reader: &Reader,
+    partitions: &[Partition],
+) -> Result<BTreeMap<Partition, Option<i64>>> {
+    let committed = reader.committed(partitions)?;
+    let marks = partitions.iter().map(|partition| (partition.clone(), committed.get(partition).and_then(read_note)));
+    let marks = BTreeMap::from_iter(marks);
+    let starts = decide(duty, reader, &marks, &committed)?.into_iter().map(|(partition, (resume, log))| {
+        let resume = match (resume, committed.get(partition)) {
+            // An operator has set it, or `kafka.start`.
+            (Resume::FromTheStart, Some(&Committed { next, .. })) => {
+                Resume::decide(Some(Mark { offset: next - 1, hash: 0 }), Log { end_offset: i64::MAX, ..log })
+            }
+            (resume, _) => resume,
+        };
+        (partition.clone(), report(partition, resume, log))
+    });
+    Ok(starts.collect())
+}
+
+/// The partitions whose marked records are known to be no longer there.
+pub fn gone(duty: &Duty, reader: &Reader, mut marks: BTreeMap<Partition, Mark>) -> Vec<Partition> {
+    let topics = BTreeSet::from_iter(marks.keys().map(|partition| partition.topic.clone()));
+    let Ok(existing) = topics.iter().map(|topic| reader.partitions(topic)).collect::<Result<Vec<_>>>() else {
+        return Vec::new();
+    };
+    let existing = existing.concat();
+    let offsets = marks.iter().filter(|(partition, _)| existing.contains(partition));
+    match Reader::peek(duty, offsets.map(|(partition, mark)| (partition.clone(), mark.offset)).collect()) {
+        Ok(found) => marks.retain(|partition, mark| found.get(partition) != Some(mark)),
+        Err(_) => marks.retain(|partition, _| !existing.contains(partition)),
+    }
+    marks.into_keys().collect()
+}
+
+/// What to commit beside the offset after `last`. A commit that was on its way while the topic was replaced lands on
+/// the new topic, and only this shows it up.
+pub fn note(last: Mark) -> String {
+    format!("{NOTE_PREFIX}{}:{:016x}", last.offset, last.hash)
+}
+
+fn read_note(committed: &Committed) -> Option<Mark> {
+    let (offset, hash) = committed.note.strip_prefix(NOTE_PREFIX)?.split_once(':')?;
+    let mark = Mark { offset: offset.parse().ok()?, hash: u64::from_str_radix(hash, 16).ok()? };
+    (mark.offset == committed.next - 1).then_some(mark)
+}
+
+fn decide<'a>(
+    duty: &Duty,
+    reader: &Reader,
+    marks: &'a BTreeMap<Partition, Option<Mark>>,
+    committed: &BTreeMap<Partition, Committed>,
+) -> Result<BTreeMap<&'a Partition, (Resume, Log)>> {
     let partitions: Vec<_> = marks.keys().cloned().collect();
     let (beginnings, ends) = (reader.beginnings(&partitions)?, reader.ends(&partitions)?);
-    let committed = reader.committed(&partitions)?;
-    let mut next_offsets = BTreeMap::new();
-    for (partition, mark) in marks {
-        let (first_offset, end_offset) = (beginnings[&partition], ends[&partition]);
-        let last_record = match mark {
-            _ if committed.contains_key(&partition) => LastRecord::Vouched,
-            Some(Mark { offset, .. }) if (first_offset..end_offset).contains(&offset) => {
-                let found = Reader::peek(duty, &partition, offset)?.filter(|record| record.offset == offset);
-                found.map_or(LastRecord::Absent, |record| LastRecord::Hash(record.mark().hash))
-            }
-            _ => LastRecord::Absent,
+    let in_the_log = marks.iter().filter_map(|(partition, mark)| {
+        let offset = mark.as_ref()?.offset;
+        (beginnings[partition]..ends[partition]).contains(&offset).then(|| (partition.clone(), offset))
+    });
+    let found = Reader::peek(duty, in_the_log.collect())?;
+    let decisions = marks.iter().map(|(partition, &mark)| {
+        let last_record = match found.get(partition) {
+            Some(found) => LastRecord::Hash(found.hash),
+            None if committed.contains_key(partition) => LastRecord::Vouched,
+            None => LastRecord::Absent,
         };
-        let next = match Resume::decide(mark, Log { first_offset, end_offset, last_record }) {
-            Resume::FromTheStart => None,
-            Resume::ReadFrom(offset) => Some(offset),
-            Resume::RecordsExpired { missing } => {
-                error!("offsets {missing} to {} of {partition} were deleted before they were read", first_offset - 1);
-                None
-            }
-            Resume::TopicWasReplaced => {
-                warn!("{partition} was deleted and created again; reading it from its beginning");
-                None
-            }
-        };
-        next_offsets.insert(partition, next);
+        let log = Log { first_offset: beginnings[partition], end_offset: ends[partition], last_record };
+        (partition, (Resume::decide(mark, log), log))
+    });
+    Ok(decisions.collect())
+}
+
+fn report(partition: &Partition, resume: Resume, log: Log) -> Option<i64> {
+    match resume {
+        Resume::FromTheStart => {}
+        Resume::ReadFrom(offset) => return Some(offset),
+        Resume::RecordsExpired { missing } => {
+            error!("offsets {missing} to {} of {partition} were deleted before they were read", log.first_offset - 1);
+        }
+        Resume::TopicWasReplaced => warn!("{partition} was deleted and created again; reading it from its beginning"),
     }
-    Ok(next_offsets)
+    None
 }

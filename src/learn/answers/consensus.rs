@@ -23,8 +23,16 @@ impl Answers {
     pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
         let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &turn)| (Reverse(turn), key)).collect();
         keys.sort_unstable();
-        let of = |key| self.by_text.get(&key).map_or_else(Vec::new, |answered| answered.corrections(users));
-        keys.into_iter().take(most).map(|(_, key)| (key, of(key))).collect()
+        keys.into_iter().take(most).map(|(_, key)| (key, self.corrections(key, users))).collect()
+    }
+
+    /// Those on which `users` agree, sorted by span.
+    pub fn corrections(&self, text: TextKey, users: usize) -> Vec<Correction> {
+        self.by_text.get(&text).map_or_else(Vec::new, |answered| answered.corrections(users))
+    }
+
+    pub fn are_about(&self, text: TextKey) -> bool {
+        self.by_text.get(&text).is_some_and(|answered| !answered.answers.is_empty())
     }
 
     pub fn mark_sent(&mut self, key: TextKey) {

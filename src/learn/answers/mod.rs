@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::hearsay::Hearsay;
 use super::{Answer, Example, Lesson, Verdict};
 use crate::kb::KnowledgeBase;
-use crate::records::TextKey;
+use crate::records::{Erasure, TextKey};
 use crate::text::ByteSpan;
 use order::LastWords;
 
@@ -47,6 +47,8 @@ pub struct Answers {
     unsent: BTreeMap<TextKey, u64>,
     #[serde(default)]
     pub last_words: LastWords,
+    #[serde(skip)]
+    is_complete: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +105,11 @@ impl Answered {
 }
 
 impl Answers {
+    /// For a fixed set of answers: none is let go, and none is held for the gate.
+    pub fn complete() -> Self {
+        Self { is_complete: true, ..Self::default() }
+    }
+
     /// Replaces the same user's earlier answer on that span of that text.
     pub fn add(&mut self, example: Example, mut answer: Answer) {
         let key = TextKey::of(&example.text);
@@ -112,7 +119,7 @@ impl Answers {
         let is_repeat = |earlier: &Answered| earlier.answers().rfind(|one| one.span == answer.span) == Some(&answer);
         match self.by_text.get(&key) {
             Some(earlier) if is_repeat(earlier) => return,
-            None if self.may_hold(key, &example, &answer) => _ = self.held.insert(key),
+            None if !self.is_complete && self.may_hold(key, &example, &answer) => _ = self.held.insert(key),
             _ => {}
         }
         let mut answers = self.remove(key).map_or_else(Vec::new, |earlier| earlier.answers);
@@ -123,7 +130,7 @@ impl Answers {
         }
         answers.push((example.id.clone(), answer));
         self.change(key, example, answers);
-        while self.bytes > MAX_BYTES {
+        while self.bytes > MAX_BYTES && !self.is_complete {
             self.forget_oldest();
         }
     }
@@ -144,6 +151,25 @@ impl Answers {
             answers.retain(|(_, answer)| !is_it(answer));
             // It stays even with no answer left, so that the next windows teach the list's labels again.
             self.change(key, example, answers);
+        }
+    }
+
+    /// A text stays only as that of a message which is not to be forgotten.
+    pub fn erase(&mut self, erasure: &Erasure) {
+        let goes = |(id, answer): &(String, Answer)| erasure.names_message(id) || erasure.names_user(&answer.user);
+        let is_hit = |one: &Answered| erasure.names_message(&one.example.id) || one.answers.iter().any(goes);
+        for key in Vec::from_iter(self.by_text.iter().filter(|(_, one)| is_hit(one)).map(|(&key, _)| key)) {
+            let Some(Answered { mut example, mut answers, .. }) = self.remove(key) else { continue };
+            answers.retain(|answer| !goes(answer));
+            if let Some((id, _)) = answers.last() {
+                example.id = id.clone();
+            }
+            if erasure.names_message(&example.id) {
+                self.held.remove(&key);
+                self.unsent.insert(key, self.received);
+            } else {
+                self.change(key, example, answers);
+            }
         }
     }
 

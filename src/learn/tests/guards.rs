@@ -110,11 +110,11 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         let world = World::new();
         drop(world.trained()?);
         let (good, folder) =
-            (world.store().newest()?.unwrap(), state::StateFolder::lock(world.store().trainer_folder())?);
+            (world.store().newest()?.unwrap(), state::StateFolder::lock(&world.store(), &world.setup.options)?);
         let (mut ruined, _) = Snapshot::read(&world.store().folder(&good))?;
         ruined.weights.insert("head.classes.bias", Tensor::new(&bias, &Device::Cpu)?);
         ruined.card.steps += 10;
-        save(&folder, folder.read()?, &Learner::starting_from(&world.setup, ruined)?)?;
+        save(&folder, folder.read(&[])?, &Learner::starting_from(&world.setup, ruined)?)?;
         drop(folder);
 
         let mut trainer = world.open()?;

@@ -48,8 +48,9 @@ fn a_student_learns_from_texts_with_no_labels() -> Result<()> {
     source.trained()?;
     let examples: Vec<_> = world.examples().into_iter().map(|one| Example { labels: Vec::new(), ..one }).collect();
     let setup = Setup { kb: Arc::default(), ..world.setup.clone() };
-    let course = Course { setup: &setup, examples: &examples, passes: 10, progress: &|_| {} };
-    let student = course.under(Arc::new(model::read_model(source.folder.path())?))?;
+    let course =
+        Course { setup: &setup, examples: &examples, answers: &Default::default(), passes: 10, progress: &|_| {} };
+    let student = course.under(Arc::new(model::read_model(source.folder.path())?.0))?;
     let different = examples.iter().map(|one| &one.text).collect::<std::collections::BTreeSet<_>>().len() as u64;
     assert_eq!((student.card.new_texts, student.card.texts, student.card.has_passed()), (different, 960, true));
     world.store().publish(&student)?;

@@ -45,7 +45,8 @@ pub struct Trainer {
 
 impl Trainer {
     pub fn open(setup: &Setup, store: ModelStore) -> Result<Self> {
-        let mut opening = Opening::new(setup, store)?;
+        let folder = StateFolder::lock(&store, &setup.options)?;
+        let mut opening = Opening::new(setup, store, folder, &[])?;
         let loaded = opening.load()?;
         opening.finish(loaded)
     }
@@ -272,7 +273,7 @@ impl Trainer {
         if self.unadopted_import()?.is_some() {
             return Ok(None);
         }
-        let version = self.threads.install(|| self.store.publish(candidate))?;
+        let version = self.threads.install(|| self.store.publish_during(Some(self.folder.lease.term()), candidate))?;
         (self.has_published, self.has_collapsed) = (true, false);
         self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Ok(Some(version))
@@ -302,7 +303,7 @@ impl Trainer {
     /// An imported model replaces the trainer's own, or the next version would undo the import.
     fn adopt_import(&mut self) -> Result<()> {
         let Some(version) = self.unadopted_import()? else { return Ok(()) };
-        if let Some(start) = start::from_version(&self.store, &version, &self.setup) {
+        if let Some(start) = start::from_version(&self.store, &version, &self.setup)? {
             (self.learner, self.class) = start;
             (self.unsaved_weights, self.unjudged_weights, self.has_published) = (true, false, true);
         }
@@ -316,6 +317,10 @@ impl Trainer {
 fn rival(store: &ModelStore, setup: &Setup, choose: impl Fn(CardFile) -> Option<String>) -> Result<Option<Rival>> {
     let load = |chosen: String| Ok(Rival::new(store.load(&chosen, &setup.model.on_cpu())?, &store.card(&chosen)?));
     let of = |version: &String| -> Result<_> { choose(store.card_file(version)?).map(load).transpose() };
-    let warn = |error: &anyhow::Error| tracing::warn!("{error:#}");
-    Ok(store.newest_first()?.iter().find_map(|version| of(version).inspect_err(warn).ok()).flatten())
+    for version in store.newest_first()? {
+        if let Some(rival) = start::unless_damaged(store, &version, of(&version))? {
+            return Ok(rival);
+        }
+    }
+    Ok(None)
 }

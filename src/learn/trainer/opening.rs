@@ -13,6 +13,7 @@ use crate::learn::Setup;
 use crate::learn::gate::Gate;
 use crate::learn::state::{State, StateFolder};
 use crate::model::ModelStore;
+use crate::records::Erasure;
 
 pub struct Opening {
     pub intake: Intake,
@@ -25,9 +26,8 @@ pub struct Opening {
 pub struct Loaded(Gate, Start);
 
 impl Opening {
-    pub fn new(setup: &Setup, store: ModelStore) -> Result<Self> {
-        let folder = StateFolder::lock(store.trainer_folder())?;
-        let mut state = folder.read()?;
+    pub fn new(setup: &Setup, store: ModelStore, folder: StateFolder, erasures: &[Erasure]) -> Result<Self> {
+        let mut state = folder.read(erasures)?;
         if setup.kb.version().is_some() {
             state.pool.relabel(&setup.kb, &setup.options);
         }

@@ -15,18 +15,24 @@ pub fn afresh(store: &ModelStore, setup: &Setup) -> Result<Start> {
     if versions.is_empty() {
         return Ok((Learner::new(setup)?, None));
     }
-    let start = |version: &String| from_version(store, version, setup);
-    versions.iter().find_map(start).context("no version in the model store can be loaded")
+    let start = |version: &String| from_version(store, version, setup).transpose();
+    versions.iter().find_map(start).context("no version in the model store can be loaded")?
 }
 
-/// A version that cannot be loaded is reported and passed over, so that the next one can replace it.
-pub fn from_version(store: &ModelStore, version: &str, setup: &Setup) -> Option<Start> {
-    let start = Snapshot::read(&store.folder(version)).and_then(|(snapshot, _)| from_snapshot(snapshot, setup));
-    match &start {
-        Ok(_) => tracing::info!("the trainer starts from model {version}"),
-        Err(error) => tracing::warn!("the trainer passes over model {version}: {error:#}"),
+pub fn from_version(store: &ModelStore, version: &str, setup: &Setup) -> Result<Option<Start>> {
+    let start = unless_damaged(store, version, store.read(version).and_then(|snapshot| from_snapshot(snapshot, setup)));
+    Ok(start?.inspect(|_| tracing::info!("the trainer starts from model {version}")))
+}
+
+/// A version that cannot be loaded is reported and passed over, so that the next one can replace it. A bucket that
+/// does not answer says nothing about the version.
+pub fn unless_damaged<T>(store: &ModelStore, version: &str, loaded: Result<T>) -> Result<Option<T>> {
+    match loaded {
+        Err(error) if store.is_outage(&error) => Err(error),
+        loaded => {
+            Ok(loaded.inspect_err(|error| tracing::warn!("the trainer passes over model {version}: {error:#}")).ok())
+        }
     }
-    start.ok()
 }
 
 fn from_snapshot(snapshot: Snapshot, setup: &Setup) -> Result<Start> {
@@ -37,8 +43,8 @@ fn from_snapshot(snapshot: Snapshot, setup: &Setup) -> Result<Start> {
 /// For a learner that has state of its own. Without a version to teach, the class waits for the learner's next.
 pub fn class_from_newest(store: &ModelStore, setup: &Setup) -> Result<Option<Class>> {
     let Some(version) = store.newest()? else { return Ok(None) };
-    let class = Snapshot::read(&store.folder(&version)).and_then(|(snapshot, _)| class_from(snapshot, setup));
-    Ok(class.inspect_err(|error| tracing::warn!("model {version} cannot teach: {error:#}")).ok().flatten())
+    let class = store.read(&version).and_then(|snapshot| class_from(snapshot, setup));
+    Ok(unless_damaged(store, &version, class)?.flatten())
 }
 
 fn class_from(snapshot: Snapshot, setup: &Setup) -> Result<Option<Class>> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
-use tracing::{Span, debug, warn};
+use tracing::{Span, debug, error, warn};
 
 use crate::settings::{Guarantee, UsageError};
 use crate::stream::{Duty, Every};
@@ -36,7 +36,12 @@ pub fn consumer_config(duty: &Duty) -> ClientConfig {
         set_default(&mut config, "heartbeat.interval.ms", &(session / 10).to_string());
         set_default(&mut config, "partition.assignment.strategy", "cooperative-sticky");
     }
+    // Its debug log is librdkafka's only word that a topic has been replaced.
+    let debug =
+        config.get("debug").filter(|set| !set.is_empty()).map_or("metadata".into(), |set| format!("{set},metadata"));
     config
+        .set("debug", debug)
+        .set_log_level(RDKafkaLogLevel::Debug)
         .set("group.id", duty.group())
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
@@ -115,7 +120,10 @@ impl Reporter {
 impl ClientContext for Reporter {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         // FAIL comes again as an error; CONFWARN is about a consumer's property given to a producer, or the reverse.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "CONFWARN") {
+        let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32;
+        if is_warning && facility == "OFFSET" && message.contains("out of range") {
+            error!(parent: &self.role, "records were deleted before they were read, and are missing: {message}");
+        } else if is_warning && !matches!(facility, "FAIL" | "CONFWARN") {
             warn!(target: "librdkafka", parent: &self.role, "{message}");
         } else {
             debug!(target: "librdkafka", parent: &self.role, "{facility} {message}");

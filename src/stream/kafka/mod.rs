@@ -2,17 +2,20 @@
 
 mod client;
 mod reader;
+mod rebalances;
 mod record;
+mod rejection;
 mod table;
 pub mod topics;
 mod writer;
 
 use std::time::Duration;
 
-pub use reader::{Event, Reader};
-pub use record::{Partition, Record, Rejection, offset_list};
+pub use reader::{Committed, Event, Reader, TopicReplaced};
+pub use record::{Partition, Record, offset_list};
+pub use rejection::{Origin, Rejection};
 pub use table::TableWriter;
-pub use writer::{Outgoing, Writer};
+pub use writer::{LEFT_OUT, Outgoing, Writer};
 
 /// For one question to the broker.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,23 +1,20 @@
 //! A consumer whose rebalances arrive in line with its records, so that a role needs no locks and no callbacks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{
-    BaseConsumer, CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, RebalanceProtocol,
-};
+use anyhow::{Context, Result, bail, ensure};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use tracing::{debug, info, warn};
+use rdkafka::{Offset, TopicPartitionList};
+use tracing::debug;
 
-use super::client::{self, Reporter};
+use super::client;
+use super::rebalances::{Rebalances, take};
 use super::{Partition, REQUEST_TIMEOUT, Record, offset_list, topics};
+use crate::archive::Mark;
 use crate::stream::{Duty, spawn};
 
 /// Closing blocks for as long as the broker is down.
@@ -35,6 +32,17 @@ pub enum Event {
     },
     /// The partition with this number has no more for now. Only from a reader made by [`Reader::alone`].
     End(i32),
+}
+
+/// Its offsets mean other records now, so only a new session may read on.
+#[derive(Debug, thiserror::Error)]
+#[error("the topic {0} was deleted and created again")]
+pub struct TopicReplaced(String);
+
+/// A group's offset for one partition.
+pub struct Committed {
+    pub next: i64,
+    pub note: String,
 }
 
 pub struct Reader {
@@ -59,9 +67,7 @@ impl Reader {
     }
 
     fn new(config: &rdkafka::ClientConfig) -> Result<Self> {
-        let context =
-            Rebalances { reporter: Reporter::new(), event: Mutex::default(), closing: AtomicBool::new(false) };
-        let consumer = Some(client::create(config, context)?);
+        let consumer = Some(client::create(config, Rebalances::new())?);
         Ok(Self {
             consumer,
             subscribed: false,
@@ -91,9 +97,12 @@ impl Reader {
                 None => None,
             },
             // A poll that serves a rebalance returns nothing else.
-            None => consumer.context().event.lock().unwrap_or_else(PoisonError::into_inner).take(),
+            None => consumer.context().take_event(),
         };
         self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
+        if let Some(topic) = self.consumer().context().replaced_topic() {
+            bail!(TopicReplaced(topic.clone()));
+        }
         Ok(event.filter(|event| !matches!(event, Event::Record(record) if self.is_repeat(record))))
     }
 
@@ -190,8 +199,8 @@ impl Reader {
         offsets.collect()
     }
 
-    /// Those of `partitions` for which the group has an offset, each with the note committed beside it.
-    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, String>> {
+    /// Those of `partitions` for which the group has an offset.
+    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Committed>> {
         let mut committed = BTreeMap::new();
         if partitions.is_empty() {
             return Ok(committed);
@@ -202,8 +211,8 @@ impl Reader {
         let answer = answer.context("cannot read the group's offsets")?;
         for (partition, entry) in partitions_of(&answer).into_iter().zip(answer.elements()) {
             entry.error().with_context(|| format!("cannot read the group's offset for {partition}"))?;
-            if let Offset::Offset(_) = entry.offset() {
-                committed.insert(partition, entry.metadata().into());
+            if let Offset::Offset(next) = entry.offset() {
+                committed.insert(partition, Committed { next, note: entry.metadata().into() });
             }
         }
         Ok(committed)
@@ -219,19 +228,28 @@ impl Reader {
         self.consumer().group_metadata().filter(|_| !self.consumer().assignment_lost())
     }
 
-    /// The first record at or after `offset`, if there is one.
-    pub fn peek(duty: &Duty, partition: &Partition, offset: i64) -> Result<Option<Record>> {
-        let mut reader = Self::alone(duty)?;
-        reader.assign([(partition, Offset::Offset(offset))])?;
-        let began = Instant::now();
-        while began.elapsed() < REQUEST_TIMEOUT {
-            match reader.poll(Duration::from_millis(100))? {
-                Some(Event::Record(record)) => return Ok(Some(record)),
-                Some(Event::End(_)) => return Ok(None),
-                _ => {}
+    /// The marks of the records at these offsets, where there are any.
+    pub fn peek(duty: &Duty, mut offsets: BTreeMap<Partition, i64>) -> Result<BTreeMap<Partition, Mark>> {
+        let mut marks = BTreeMap::new();
+        while let Some(topic) = offsets.keys().next().map(|partition| partition.topic.clone()) {
+            let mut open = BTreeMap::from_iter(offsets.extract_if(.., |partition, _| partition.topic == topic));
+            let (mut reader, mut heard) = (Self::alone(duty)?, Instant::now());
+            reader.assign(open.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))?;
+            while let Some((partition, offset)) = open.first_key_value() {
+                ensure!(heard.elapsed() < REQUEST_TIMEOUT, "cannot read offset {offset} of {partition}");
+                let (partition, mark) = match reader.poll(Duration::from_millis(100))? {
+                    Some(Event::Record(record)) => (record.partition.clone(), Some(record.mark())),
+                    Some(Event::End(number)) => (Partition { topic: topic.clone(), number }, None),
+                    _ => continue,
+                };
+                if let Some(offset) = open.remove(&partition) {
+                    reader.consumer().pause(&offset_list([(&partition, Offset::Invalid)])?)?;
+                    marks.extend(mark.filter(|mark| mark.offset == offset).map(|mark| (partition, mark)));
+                    heard = Instant::now();
+                }
             }
         }
-        bail!("cannot read offset {offset} of {partition}")
+        Ok(marks)
     }
 }
 
@@ -241,7 +259,7 @@ impl Drop for Reader {
             self.assign([]).unwrap_or_else(|error| debug!("{error:#}"));
         }
         let Some(consumer) = self.consumer.take() else { return };
-        consumer.context().closing.store(true, Ordering::Relaxed);
+        consumer.context().close();
         let (closing, closed) = mpsc::channel::<()>();
         if spawn("closing", move || drop((consumer, closing))).is_ok() {
             closed.recv_timeout(CLOSE_TIMEOUT).ok();
@@ -249,61 +267,6 @@ impl Drop for Reader {
     }
 }
 
-struct Rebalances {
-    reporter: Reporter,
-    event: Mutex<Option<Event>>,
-    /// No role is left to answer an assignment.
-    closing: AtomicBool,
-}
-
-impl ClientContext for Rebalances {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Rebalances {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, change: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        let assigned = change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        let (closing, evicted) = (self.closing.load(Ordering::Relaxed), consumer.assignment_lost());
-        let outcome = match (assigned, consumer.rebalance_protocol()) {
-            (true, _) if closing => take(consumer, list),
-            (true, _) => Ok(()),
-            (false, RebalanceProtocol::Cooperative) => consumer.incremental_unassign(list),
-            (false, _) => consumer.unassign(),
-        };
-        if closing {
-            return;
-        }
-        outcome.unwrap_or_else(|error| warn!("cannot give up partitions: {error}"));
-        let partitions = partitions_of(list);
-        let names = partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
-        match (assigned, evicted) {
-            _ if partitions.is_empty() => {}
-            (true, _) => info!("taking up {names}"),
-            (false, false) => info!("handing over {names}"),
-            (false, true) => warn!("evicted from the group; lost {names}"),
-        }
-        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked { partitions, evicted } };
-        *self.event.lock().unwrap_or_else(PoisonError::into_inner) = Some(event);
-    }
-
-    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
-        outcome.unwrap_or_else(|error| debug!("{error}"));
-    }
-}
-
-fn take(consumer: &BaseConsumer<Rebalances>, starts: &TopicPartitionList) -> KafkaResult<()> {
-    match consumer.rebalance_protocol() {
-        RebalanceProtocol::Cooperative => consumer.incremental_assign(starts),
-        _ => consumer.assign(starts),
-    }
-}
-
-fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
+pub(super) fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
     list.elements().iter().map(|entry| Partition { topic: entry.topic().into(), number: entry.partition() }).collect()
 }

@@ -1,14 +1,15 @@
-//! A record as received, and the reasons to turn one away.
+//! A record as received.
 
 use std::fmt;
 
 use anyhow::Result;
 use chrono::{DateTime, Datelike, Utc};
-use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Header, Message, OwnedHeaders};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Message, OwnedHeaders};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Rejection;
 use crate::archive::Mark;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ pub struct Record {
     pub timestamp: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
-    /// Only ever copied whole: reading them one by one panics on a name that is not UTF-8.
+    /// Copied whole: reading them one by one panics on a name that is not UTF-8.
     pub headers: Option<OwnedHeaders>,
 }
 
@@ -76,41 +77,5 @@ impl Record {
 
     pub fn payload(&self) -> Result<&[u8], Rejection> {
         self.value.as_deref().ok_or_else(|| Rejection::new("tombstone", "the record has no value"))
-    }
-}
-
-/// Why a record cannot be used.
-#[derive(Debug)]
-pub struct Rejection {
-    /// One of the few that `docs/pipeline.md` lists.
-    pub code: &'static str,
-    pub message: String,
-}
-
-impl Rejection {
-    pub fn new(code: &'static str, message: impl fmt::Display) -> Self {
-        // A message may quote the record, and the dead letter must still fit the broker.
-        const LONGEST: usize = 1000;
-        let mut message = message.to_string();
-        if message.len() > LONGEST {
-            message.replace_range(message.floor_char_boundary(LONGEST).., "…");
-        }
-        Self { code, message }
-    }
-
-    /// Appends the headers that Kafka Connect gives a dead letter.
-    pub(super) fn describe(&self, record: &Record, group: &str, stage: &str, headers: OwnedHeaders) -> OwnedHeaders {
-        let fields = [
-            ("topic", record.partition.topic.as_str()),
-            ("partition", &record.partition.number.to_string()),
-            ("offset", &record.offset.to_string()),
-            ("connector.name", group),
-            ("stage", stage),
-            ("exception.class.name", self.code),
-            ("exception.message", &self.message),
-        ];
-        fields.into_iter().fold(headers, |headers, (name, value)| {
-            headers.insert(Header { key: &format!("__connect.errors.{name}"), value: Some(value) })
-        })
     }
 }

@@ -9,17 +9,20 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::CommitMode;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use tracing::{error, info, warn};
 
 use super::client::{self, Reporter};
-use super::{REQUEST_TIMEOUT, Reader, Record, Rejection};
+use super::{REQUEST_TIMEOUT, Reader, Record, Rejection, topics};
 use crate::settings::Guarantee;
 use crate::stream::{Duty, Every};
 
 /// After failing for this long, a session starts again, which also looks at the topics again.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// Starts the message of a dead letter that only says where its record is.
+pub const LEFT_OUT: &str = "key, value and headers left out";
 
 /// A record that was read, and what is to be written for it.
 pub struct Outgoing {
@@ -32,6 +35,8 @@ enum Fate {
     DeadLetter(Rejection),
     /// The broker refused the dead letter too, so this one only says where the record is.
     Pointer(Rejection),
+    /// The record itself goes to its own partition once more.
+    Replay,
 }
 
 impl Outgoing {
@@ -41,6 +46,10 @@ impl Outgoing {
 
     pub fn dead_letter(record: Record, rejection: Rejection) -> Self {
         Self { record, fate: Fate::DeadLetter(rejection) }
+    }
+
+    pub fn replay(record: Record) -> Self {
+        Self { record, fate: Fate::Replay }
     }
 
     /// Roughly the memory that it takes.
@@ -59,8 +68,9 @@ impl Outgoing {
             }
             Fate::DeadLetter(Rejection { code: reason, message }) => {
                 error!("the dead letter for {place} was refused ({code}); writing one without the record's bytes");
-                Fate::Pointer(Rejection::new(reason, format!("key, value and headers left out ({code}); {message}")))
+                Fate::Pointer(Rejection::new(reason, format!("{LEFT_OUT} ({code}); {message}")))
             }
+            Fate::Replay => bail!("the record from {place} is refused: {code}"),
             Fate::Pointer(_) => bail!("the dead-letter topic refuses even an empty record for {place}: {code}"),
         };
         Ok(())
@@ -73,6 +83,7 @@ pub struct Writer {
     transactional: bool,
     result_partitions: i32,
     dead_letter_partitions: i32,
+    recount: Every,
     capacity: usize,
     failing_since: Option<Instant>,
     dead_letters: usize,
@@ -80,24 +91,52 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn open(duty: &Duty, result_partitions: usize, dead_letter_partitions: usize) -> Result<Self> {
-        let writer = Self {
-            producer: client::create(&client::producer_config(duty), Deliveries::new())?,
+    /// For a member of a group, whose generation fences a former owner of its partitions.
+    pub fn open(duty: &Duty) -> Result<Self> {
+        Self::with(duty, &client::producer_config(duty))
+    }
+
+    /// For one who works alone. Whoever opened it before can commit no more.
+    pub fn sole(duty: &Duty) -> Result<Self> {
+        let mut config = client::producer_config(duty);
+        if config.get("transactional.id").is_some() {
+            config.set("transactional.id", format!("{}.sole", duty.group()));
+        }
+        Self::with(duty, &config)
+    }
+
+    fn with(duty: &Duty, config: &ClientConfig) -> Result<Self> {
+        let mut writer = Self {
+            producer: client::create(config, Deliveries::new())?,
             duty: duty.clone(),
             transactional: duty.settings.kafka.guarantee == Guarantee::ExactlyOnce,
-            result_partitions: result_partitions.try_into()?,
-            dead_letter_partitions: dead_letter_partitions.try_into()?,
+            result_partitions: 1,
+            dead_letter_partitions: 1,
+            recount: Every::seconds(30),
             capacity: usize::MAX,
             failing_since: None,
             dead_letters: 0,
             dead_letter_report: Every::seconds(10),
         };
+        writer.count_partitions()?;
         if writer.transactional {
             writer
                 .persist(|| writer.producer.init_transactions(REQUEST_TIMEOUT))
                 .context("cannot start transactions")?;
         }
         Ok(writer)
+    }
+
+    /// Partitions may be added at any time.
+    fn count_partitions(&mut self) -> Result<()> {
+        if self.recount.due() {
+            let count =
+                |topic| anyhow::Ok(i32::try_from(topics::partitions(self.producer.client(), topic)?.len().max(1))?);
+            let names = &self.duty.settings.topics;
+            (self.result_partitions, self.dead_letter_partitions) =
+                (count(&names.entities)?, count(&names.dead_letters)?);
+        }
+        Ok(())
     }
 
     /// The most records to give to the next [`Self::write`].
@@ -108,6 +147,8 @@ impl Writer {
     /// Commits `batch` and `offsets` as one. On `false` neither was: poll `reader`, then try what is still yours.
     /// After an error nobody knows, and only the group's committed offsets can tell.
     pub fn write(&mut self, batch: &mut [Outgoing], offsets: &TopicPartitionList, reader: &Reader) -> Result<bool> {
+        // The write itself finds out soon enough if the broker is down.
+        self.count_partitions().ok();
         if self.transactional {
             self.producer.begin_transaction().context("cannot begin a transaction")?;
         }
@@ -160,10 +201,11 @@ impl Writer {
         let topics = &self.duty.settings.topics;
         let (topic, partitions) = match fate {
             Fate::Result(_) => (&topics.entities, self.result_partitions),
+            Fate::Replay => (&record.partition.topic, i32::MAX),
             _ => (&topics.dead_letters, self.dead_letter_partitions),
         };
         let describe = |rejection: &Rejection, headers| {
-            Some(rejection.describe(record, &self.duty.settings.kafka.group, self.duty.role.name(), headers))
+            Some(rejection.describe(record, &self.duty.settings.kafka.group, &self.duty.name, headers))
         };
         let (key, payload, headers) = match fate {
             Fate::Result(json) => (record.key.as_deref(), Some(json.as_slice()), record.headers.clone()),
@@ -171,11 +213,14 @@ impl Writer {
                 let headers = describe(rejection, record.headers.clone().unwrap_or_default());
                 (record.key.as_deref(), record.value.as_deref(), headers)
             }
+            Fate::Replay => (record.key.as_deref(), record.value.as_deref(), record.headers.clone()),
             Fate::Pointer(rejection) => (None, None, describe(rejection, Default::default())),
         };
         let partition = Some(record.partition.number % partitions);
         // Stamped now: with an old input's timestamp, retention could delete the record before anyone reads it.
-        BaseRecord { topic, partition, payload, key, timestamp: None, headers, delivery_opaque: index }
+        // An input that is replayed keeps its own, which is its event time.
+        let timestamp = record.timestamp.filter(|_| matches!(fate, Fate::Replay));
+        BaseRecord { topic, partition, payload, key, timestamp, headers, delivery_opaque: index }
     }
 
     /// Not `flush`, which sleeps in steps of 100 ms.

@@ -16,12 +16,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
+use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, info};
 
-use super::Duty;
 use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topics};
+use super::{Duty, resume};
 use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
@@ -40,23 +40,24 @@ pub(super) fn run(duty: &Duty) -> Result<()> {
     let tagger = Arc::new(Tagger::new(duty.kb.clone(), duty.settings.tagger.clone()));
     let corrections = Follower::start(duty, tagger.clone())?;
     models::watch(duty, tagger.clone())?;
-    duty.keep_trying(|| session(duty, &tagger, &corrections))?;
+    // Only once: a topic that is created again has no offsets either, and must be read from its beginning.
+    let mut may_skip = duty.settings.kafka.start == Start::Latest;
+    duty.keep_trying(|| session(duty, &tagger, &corrections, &mut may_skip))?;
     corrections.finish();
     Ok(())
 }
 
-fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower) -> Result<()> {
+fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: &mut bool) -> Result<()> {
     let names = &duty.settings.topics;
-    let Some([inputs, results, dead_letters]) =
-        topics::wait_for(duty, [&names.input, &names.entities, &names.dead_letters])?
-    else {
+    let Some([inputs, ..]) = topics::wait_for(duty, [&names.input, &names.entities, &names.dead_letters])? else {
         return Ok(());
     };
     let mut reader = Reader::member(duty)?;
-    if duty.settings.kafka.start == Start::Latest {
+    if *may_skip {
         begin_at_the_end(&reader, &inputs)?;
+        *may_skip = false;
     }
-    let writer = Writer::open(duty, results.len(), dead_letters.len())?;
+    let writer = Writer::open(duty)?;
     corrections.wait_to_catch_up(duty);
     reader.subscribe(&[&names.input])?;
     let mut session = Session {
@@ -141,7 +142,9 @@ impl Session<'_> {
                     }
                 }
                 Event::Assigned(partitions) => {
-                    self.reader.assign(partitions.iter().map(|partition| (partition, Offset::Stored)))?;
+                    let starts = resume::next_offsets_of_group(self.duty, &self.reader, &partitions)?;
+                    let start = |next: &Option<i64>| next.map_or(Offset::Beginning, |_| Offset::Stored);
+                    self.reader.assign(starts.iter().map(|(partition, next)| (partition, start(next))))?;
                     self.duty.set_ready(true);
                 }
                 Event::Revoked { partitions, evicted } => {
@@ -168,11 +171,14 @@ impl Session<'_> {
         if batch.is_empty() {
             return Ok(());
         }
-        let mut next = BTreeMap::new();
-        for Outgoing { record, .. } in &*batch {
-            next.insert(&record.partition, Offset::Offset(record.offset + 1));
+        let mut offsets = TopicPartitionList::new();
+        let mut lasts = BTreeMap::new();
+        lasts.extend(batch.iter().map(|Outgoing { record, .. }| (&record.partition, record)));
+        for (partition, last) in lasts {
+            let mut entry = offsets.add_partition(&partition.topic, partition.number);
+            entry.set_offset(Offset::Offset(last.offset + 1))?;
+            entry.set_metadata(resume::note(last.mark()));
         }
-        let offsets = offset_list(next)?;
         let began = Instant::now();
         if self.writer.write(batch, &offsets, &self.reader)? {
             debug!("committed {count} records in {} ms", began.elapsed().as_millis());

@@ -11,17 +11,20 @@ use crate::stream::{Duty, Every, spawn};
 use crate::tag::Tagger;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Each request to a bucket is paid for.
+const LOOK_IN_A_BUCKET_EVERY: Duration = Duration::from_secs(3);
 /// A version that failed to load may have met a passing fault of the disk.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Returns once the store's current model, if any, is loaded, so that it tags the first message.
 pub fn watch(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
     let mut watcher = Watcher {
-        store: ModelStore::new(&duty.settings.store.models),
+        store: ModelStore::open(&duty.settings.store.models)?,
         duty: duty.clone(),
         tagger,
         serving: None,
         failed: None,
+        fallback: Every::seconds(RETRY_AFTER.as_secs()),
         complaint: Every::seconds(30),
     };
     let first_look = duty.unless_stopped(move || {
@@ -35,10 +38,11 @@ pub fn watch(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
         }
         spawn("models", move || {
             while !watcher.duty.stopping() {
-                watcher.duty.sleep(LOOK_EVERY);
+                watcher.duty.sleep(if watcher.store.store().is_remote() { LOOK_IN_A_BUCKET_EVERY } else { LOOK_EVERY });
                 // What another thread frees of a model stays with this one, which made it, until it tidies up.
                 mimalloc::collect(false);
                 watcher.look();
+                watcher.fall_back();
             }
         })?;
     }
@@ -51,6 +55,7 @@ struct Watcher {
     tagger: Arc<Tagger>,
     serving: Option<String>,
     failed: Option<(String, Instant)>,
+    fallback: Every,
     complaint: Every,
 }
 
@@ -68,14 +73,15 @@ impl Watcher {
 
     /// So that a restart does not lose the last good model to a corrupt newer one.
     fn fall_back(&mut self) {
-        if self.serving.is_some() {
+        if self.serving.is_some() || !self.fallback.due() {
             return;
         }
         let failed = self.failed.as_ref().map(|(version, _)| version.clone());
-        let all = self.store.newest_first().unwrap_or_default();
-        all.into_iter()
-            .filter(|version| Some(version) != failed.as_ref())
-            .any(|version| self.serve(version).inspect_err(|error| warn!("{error:#}")).is_ok());
+        let mut others = self.store.newest_first().unwrap_or_default();
+        others.retain(|version| Some(version) != failed.as_ref());
+        // Those before a pinned version come first: later ones are what the pin is there to keep out.
+        others.sort_by_key(|version| failed.as_ref().is_some_and(|failed| version > failed));
+        others.into_iter().any(|version| self.serve(version).inspect_err(|error| warn!("{error:#}")).is_ok());
     }
 
     fn load(&mut self, version: String) -> Result<()> {
@@ -88,7 +94,8 @@ impl Watcher {
     }
 
     fn serve(&mut self, version: String) -> Result<()> {
-        let loaded = self.tagger.load_model(&self.store.folder(&version), &self.duty.settings.model);
+        let folder = self.store.fetch(&version, self.duty.settings.tagger.cascade);
+        let loaded = folder.and_then(|folder| self.tagger.load_model(&folder, &self.duty.settings.model));
         loaded.with_context(|| format!("cannot load model {version}"))?;
         info!("tagging with model {version}");
         self.serving = Some(version);

@@ -1,4 +1,4 @@
-//! All partitions of one topic, read outside any group's rebalancing: the store's lock already picks one trainer.
+//! All partitions of one topic, read outside any group's rebalancing: the store's lease already picks one trainer.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -54,7 +54,8 @@ impl Feed {
         let beginnings = self.reader.beginnings(&partitions)?;
         let marks = partitions.into_iter().map(|partition| (partition.clone(), progress.mark(&partition))).collect();
         for (partition, next) in resume::next_offsets(duty, &self.reader, marks)? {
-            let mut start = progress.begin(&partition, next, notes.get(&partition).map_or("", String::as_str));
+            let mut start =
+                progress.begin(&partition, next, notes.get(&partition).map_or("", |committed| &committed.note));
             if let (Some(start), Some(earlier)) = (&mut start, self.look_back.remove(&partition.number)) {
                 let past = earlier.max(beginnings.get(&partition).copied().unwrap_or(0)).min(*start)..*start;
                 *start = past.start;

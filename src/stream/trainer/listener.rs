@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::feed::Feed;
 use super::join::Joiner;
 use super::progress::{Position, Progress};
-use crate::archive::Archive;
+use crate::archive::{Archive, Erasures};
 use crate::learn::{Example, Intake};
 use crate::records::{Correction, Corrections, TextKey};
+use crate::store::Hold;
 use crate::stream::answers::{parse_answer, parse_result};
 use crate::stream::kafka::{Outgoing, Record, TableWriter, Writer};
 use crate::stream::{Duty, Every};
@@ -35,23 +36,39 @@ pub struct Listener<'a> {
     corrections: TableWriter,
     /// Dead letters not yet written.
     rejected: Vec<Outgoing>,
+    hold: Hold,
+    erasures: Erasures,
+    erasures_at_first: usize,
+    new_erasures: Every,
     new_partitions: Every,
     warned_of_no_text: bool,
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(duty: &'a Duty, intake: Intake, position: Position, writer: Writer) -> Result<Self> {
-        let (names, archive) = (&duty.settings.topics, Archive::new(&duty.settings.store.archive));
+    pub fn new(
+        duty: &'a Duty,
+        intake: Intake,
+        position: Position,
+        writer: Writer,
+        hold: Hold,
+        archive: &Archive,
+        erasures: Erasures,
+    ) -> Result<Self> {
+        let names = &duty.settings.topics;
         Ok(Self {
             duty,
             intake,
-            joiner: Joiner::new(&duty.settings.feedback, archive, &position.answer_ids),
+            joiner: Joiner::new(&duty.settings.feedback, archive.clone(), &position.answer_ids),
             results: Feed::new(duty, &names.entities, position.remembered.clone())?,
             answers: Feed::new(duty, &names.feedback, BTreeMap::new())?,
             progress: Progress::new(position),
             writer,
             corrections: TableWriter::open(duty, &names.corrections)?,
             rejected: Vec::new(),
+            hold,
+            erasures_at_first: erasures.requests().len(),
+            erasures,
+            new_erasures: Every::seconds(2),
             new_partitions: Every::seconds(30),
             warned_of_no_text: false,
         })
@@ -65,6 +82,15 @@ impl<'a> Listener<'a> {
         self.settle_answers(give_up)?;
         self.intake.release_held_answers_if_quiet();
         Ok(busy)
+    }
+
+    /// Whether `archive forget` has asked for something since this session began.
+    pub fn must_forget(&mut self) -> bool {
+        if self.new_erasures.due() {
+            // Learning goes on without the archive, and the command says if it waits in vain.
+            self.erasures.refresh().map_err(|error| debug!("{error:#}")).ok();
+        }
+        self.erasures.requests().len() > self.erasures_at_first
     }
 
     fn read(&mut self) -> Result<bool> {
@@ -84,7 +110,8 @@ impl<'a> Listener<'a> {
         let mut busy = false;
         let records = self.results.read(usize::MAX, &mut self.progress, |record| {
             busy = true;
-            parse_result(record).into_iter().for_each(|result| self.joiner.remember(result, record));
+            let result = parse_result(record).ok().filter(|result| !self.erasures.cover_message(&result.id));
+            result.into_iter().for_each(|result| self.joiner.remember(result, record));
         })?;
         busy |= !records.is_empty();
         records.into_iter().for_each(|record| self.take_result(record));
@@ -93,6 +120,7 @@ impl<'a> Listener<'a> {
 
     fn take_result(&mut self, record: Record) {
         let result = match parse_result(&record) {
+            Ok(result) if self.erasures.cover_message(&result.id) => return,
             Ok(result) => result,
             Err(rejection) => return self.rejected.push(Outgoing::dead_letter(record, rejection)),
         };
@@ -114,6 +142,7 @@ impl<'a> Listener<'a> {
         let busy = !records.is_empty();
         for record in records {
             match parse_answer(&record) {
+                Ok(answer) if self.erasures.cover_answer(&answer) => {}
                 Ok(answer) => self.joiner.wait(record, answer),
                 Err(rejection) => self.rejected.push(Outgoing::dead_letter(record, rejection)),
             }
@@ -145,6 +174,7 @@ impl<'a> Listener<'a> {
     fn settle_answers(&mut self, give_up: bool) -> Result<()> {
         let refused = self.joiner.settle(give_up, |reply| self.intake.check(reply), |reply| self.intake.hear(reply))?;
         self.rejected.extend(refused.into_iter().map(|(record, rejection)| Outgoing::dead_letter(record, rejection)));
+        self.hold.check()?;
         self.write_corrections()?;
         while !self.rejected.is_empty() && !self.needs_a_checkpoint() {
             self.commit(self.rejected.len().min(DEAD_LETTERS_PER_WRITE))?;

@@ -17,60 +17,69 @@ use anyhow::{Context, Result, anyhow};
 use chrono::DateTime;
 use tracing::{debug, info, warn};
 
-use super::kafka::{Writer, topics};
+use super::kafka::{TopicReplaced, Writer, topics};
 use super::{Duty, FIRST_RETRY, SLOWEST_RETRY, spawn};
-use crate::archive::{Archive, TrainingRow};
-use crate::learn::{Opening, Setup, StoreBusy, Trainer, WindowReport};
+use crate::archive::{Archive, Erasures, TrainingRow};
+use crate::learn::{Opening, Setup, Standby, StateFolder, Trainer, WindowReport};
 use crate::model::ModelStore;
 use crate::settings::Settings;
 use listener::Listener;
 use progress::Position;
 
-const STANDBY_POLL: Duration = Duration::from_secs(2);
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 const REST: Duration = Duration::from_millis(100);
 
-pub(super) fn session(duty: &Duty) -> Result<()> {
-    let names = &duty.settings.topics;
-    let Some([results, _, dead_letters]) =
-        topics::wait_for(duty, [&names.entities, &names.feedback, &names.dead_letters])?
-    else {
+pub(super) fn run(duty: &Duty) -> Result<()> {
+    let stores = &duty.settings.store;
+    let (models, archive) = (ModelStore::open(&stores.models)?, Archive::open(&stores.archive)?);
+    duty.keep_trying(|| {
+        while !duty.stopping() {
+            session(duty, &models, &archive)?;
+        }
+        Ok(())
+    })
+}
+
+/// Ends when told to stop, or when something is to be forgotten: the next session then starts without it.
+fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
+    let Settings { trainer, model, tagger, topics: names, .. } = &*duty.settings;
+    if topics::wait_for(duty, [&names.entities, &names.feedback, &names.dead_letters])?.is_none() {
         return Ok(());
-    };
+    }
     // Neither standing by nor a slow download is a reason to think the process unwell.
     duty.set_ready(true);
-    let Some(opening) = take_the_store(duty)? else { return Ok(()) };
-    let (position, writer) =
-        (Position::read(opening.position())?, Writer::open(duty, results.len(), dead_letters.len())?);
-    let mut listener = Listener::new(duty, opening.intake.clone(), position, writer)?;
+    let Some(folder) = take_the_store(duty, models).context("cannot start training")? else { return Ok(()) };
+    let (hold, writer) = (folder.lease.hold.clone(), Writer::sole(duty)?);
+    let erasures = Erasures::read(archive)?;
+    let setup = Setup { options: trainer.clone(), model: model.clone(), kb: duty.kb.clone(), tagger: tagger.clone() };
+    let opening = Opening::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
+    let position = Position::read(opening.position())?;
+    let mut listener = Listener::new(duty, opening.intake.clone(), position, writer, hold, archive, erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
     info!("ready to train");
-    let mut session = Session { duty, trainer, listener };
-    while !duty.stopping() {
-        session.step()?;
+    let mut session = Session { duty, archive, trainer, listener };
+    while !duty.stopping() && !session.listener.must_forget() {
+        session.step().inspect_err(|error| session.salvage(error))?;
     }
     session.checkpoint()
 }
 
 /// Waits until no other trainer holds it. `None` if told to stop first.
-fn take_the_store(duty: &Duty) -> Result<Option<Opening>> {
-    let Settings { trainer, model, tagger, store, .. } = &*duty.settings;
-    let setup = Setup { options: trainer.clone(), model: model.clone(), kb: duty.kb.clone(), tagger: tagger.clone() };
-    let mut standing_by = false;
+fn take_the_store(duty: &Duty, models: &ModelStore) -> Result<Option<StateFolder>> {
+    let (mut standby, mut has_said_so) = (Standby::new(models, &duty.settings.trainer), false);
     while !duty.stopping() {
-        match Opening::new(&setup, ModelStore::new(&store.models)) {
-            Err(error) if error.is::<StoreBusy>() => {
-                if !std::mem::replace(&mut standing_by, true) {
-                    info!("standing by: another trainer holds the model store");
-                }
-                duty.sleep(STANDBY_POLL);
-            }
-            opening => return opening.map(Some).context("cannot start training"),
+        if let Some(folder) = standby.try_take()? {
+            return Ok(Some(folder));
         }
+        if !std::mem::replace(&mut has_said_so, true) {
+            info!("standing by: another trainer holds the model store");
+        }
+        duty.sleep(STANDBY_POLL);
     }
     Ok(None)
 }
 
-/// Tries until the model is loaded, and meanwhile has answers turned into corrections. `None` if told to stop first.
+/// Tries until the model is loaded, and meanwhile has answers turned into corrections. `None` if the session ends first.
 fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Option<Trainer>> {
     let loader = Duty { stop: duty.stop.child_token(), ..duty.clone() };
     let _until_we_leave = loader.stop.clone().drop_guard();
@@ -89,7 +98,7 @@ fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Op
     // Only the model can tell which types are known.
     let may_listen = !duty.settings.trainer.only_known_types;
     while !thread.is_finished() {
-        if duty.stopping() {
+        if duty.stopping() || listener.must_forget() {
             return Ok(None);
         }
         if !(may_listen && listener.listen()?) {
@@ -101,6 +110,7 @@ fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Op
 
 struct Session<'a> {
     duty: &'a Duty,
+    archive: &'a Archive,
     trainer: Trainer,
     listener: Listener<'a>,
 }
@@ -129,12 +139,20 @@ impl Session<'_> {
         }
     }
 
+    /// The answers heard since the last checkpoint can be read nowhere else once their topic is gone.
+    fn salvage(&mut self, cause: &anyhow::Error) {
+        if cause.is::<TopicReplaced>() {
+            let saved = serde_json::to_value(self.listener.position()).map_err(Into::into);
+            saved.and_then(|position| self.trainer.checkpoint(position)).map_err(|error| warn!("{error:#}")).ok();
+        }
+    }
+
     /// Runs `job` on another thread, so that corrections do not wait for it. It is told whether to go on.
     fn while_listening<T: Send>(
         &mut self,
         job: impl FnOnce(&mut Trainer, &(dyn Fn() -> bool + Sync)) -> Result<T> + Send,
     ) -> Result<T> {
-        let Self { duty, trainer, listener } = self;
+        let Self { duty, trainer, listener, .. } = self;
         let (give_up, span) = (duty.stop.child_token(), tracing::Span::current());
         thread::scope(|scope| {
             let (working, done) = mpsc::channel::<()>();
@@ -188,7 +206,7 @@ impl Session<'_> {
                 weight: span.weight,
             })
         });
-        Archive::new(&self.duty.settings.store.archive).write_training(&rows.collect::<Result<Vec<_>>>()?)
+        self.archive.write_training(&rows.collect::<Result<Vec<_>>>()?)
     }
 
     fn checkpoint(&mut self) -> Result<()> {

@@ -1,14 +1,14 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::archive::fixtures::result;
-use crate::archive::{Bookmark, Journal, Rows};
+use crate::archive::Rows;
+use crate::archive::fixtures::{add, result};
 use crate::learn::{Answer, Said, Verdict};
 use crate::stream::answers::parse_answer;
 
 fn with_joiner(settings: settings::Feedback, test: impl FnOnce(&mut Joiner)) {
     let root = tempfile::tempdir().unwrap();
-    test(&mut Joiner::new(&settings, Archive::new(root.path()), &[]));
+    test(&mut Joiner::new(&settings, Archive::open(root.path()).unwrap(), &[]));
 }
 
 fn send(joiner: &mut Joiner, answer: Value) {
@@ -88,7 +88,7 @@ fn a_forgotten_result_is_found_in_the_archive() {
         joiner.remember(result(0), &Record::default());
         assert!(!joiner.knows(&result(0).id));
         let rows = Rows { results: vec![result(0)], answers: Vec::new() };
-        Journal::open(&joiner.archive, "entities", 0).unwrap().append(&rows, Bookmark::default()).unwrap();
+        add(&joiner.archive, rows);
         send(joiner, json!({"entity": entity(0), "answer": "none"}));
         assert_eq!(settle(joiner, false), [": Zoë is none of [PER LOC] drawn"]);
     });

@@ -1,0 +1,108 @@
+//! `archive forget`: the request is stored, the trainer's memory is cleared, and then the tables are.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use tracing::{info, warn};
+
+use super::{print, report_unreadable};
+use crate::archive::{Archive, Erasures};
+use crate::learn::{STATE_FOLDER, Standby};
+use crate::model::ModelStore;
+use crate::records::{self, Erasure};
+use crate::settings::{Settings, UsageError};
+use crate::text::Lines;
+
+const TRAINER_POLL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub struct Args {
+    /// A result's id, as in `messages.id`; may be repeated
+    #[arg(long, value_name = "ID", group = "what")]
+    message: Vec<String>,
+    /// A file with a result's id on each line
+    #[arg(long, value_name = "FILE", group = "what")]
+    messages_from: Option<PathBuf>,
+    /// Your own id of archived messages, as in `messages.source_id`; may be repeated
+    #[arg(long, value_name = "ID", group = "what")]
+    source_id: Vec<String>,
+    /// Whose answers so far are to go, or '' for those that name nobody; may be repeated
+    #[arg(long, value_name = "USER", group = "what")]
+    user: Vec<String>,
+    /// The trainer's model store, instead of the one in the settings
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// How long to wait for a running trainer, which first ends its window
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    wait: u64,
+}
+
+pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
+    let models = ModelStore::open(args.store.as_ref().unwrap_or(&settings.store.models))?;
+    let (results, users) = (result_ids(&args, archive)?, BTreeSet::from_iter(args.user));
+    ensure!(!results.is_empty() || !users.is_empty(), "there is nothing to forget: no message was found");
+    let (mut erasures, request) = (Erasures::read(archive)?, Erasure::new(&results, &users));
+    erasures.add(&request)?;
+    // The trainer goes first, or its next window could archive these messages' spans again.
+    let cleared = clear_trainer(&models, settings, &erasures, &request, Duration::from_secs(args.wait));
+    let outcome = archive.forget(&results, &users)?;
+    print(|out| outcome.rows.iter().try_for_each(|(table, rows)| writeln!(out, "{table}: {rows} rows removed")))?;
+    report_unreadable(&outcome.unreadable, "may still hold such rows").and(cleared)
+}
+
+fn result_ids(args: &Args, archive: &Archive) -> Result<BTreeSet<String>> {
+    let not_an_id = |id: &str| format!("{id:?} is not the id of a result; for an id of your own, use --source-id");
+    if let Some(wrong) = args.message.iter().find(|id| records::event_time(id).is_none()) {
+        bail!(UsageError(not_an_id(wrong)));
+    }
+    let mut ids = BTreeSet::from_iter(args.message.iter().cloned());
+    if let Some(mut lines) = args.messages_from.as_deref().map(Lines::open).transpose()? {
+        while let Some(line) = lines.read()? {
+            match line.trim() {
+                "" => {}
+                id if records::event_time(id).is_some() => drop(ids.insert(id.into())),
+                wrong => return Err(lines.error(not_an_id(wrong))),
+            }
+        }
+    }
+    let found = archive.results_of(&args.source_id.iter().cloned().collect())?;
+    for missing in args.source_id.iter().filter(|&id| !found.contains_key(id)) {
+        warn!("no archived message has the source_id {missing:?}");
+    }
+    ids.extend(found.into_values().flatten());
+    Ok(ids)
+}
+
+/// A trainer that runs finds the request by itself. Otherwise its saved state is changed here.
+fn clear_trainer(
+    models: &ModelStore,
+    settings: &Settings,
+    erasures: &Erasures,
+    request: &Erasure,
+    patience: Duration,
+) -> Result<()> {
+    if models.store().list(STATE_FOLDER)?.is_empty() {
+        warn!("no trainer has used {models}; one with another store forgets when it next reads this archive");
+        return Ok(());
+    }
+    let (mut standby, began) = (Standby::new(models, &settings.trainer), Instant::now());
+    for round in 0.. {
+        if let Some(folder) = standby.try_take()? {
+            return folder.read(erasures.requests()).map(drop);
+        }
+        if standby.has_erased(request)? {
+            break;
+        }
+        ensure!(began.elapsed() < patience, "the trainer has yet to forget: it will when its window ends (--wait)");
+        if round == 0 {
+            info!("waiting for the trainer");
+        }
+        thread::sleep(TRAINER_POLL);
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! `spanstream dead-letters`: what the pipeline could not use, and a way to send it again.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use chrono::DateTime;
+use serde_json::{Value, json};
+
+use super::tagging::print;
+use crate::settings::Settings;
+use crate::stream::dead_letters::{DeadLetters, Letter, Place};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pipeline's settings
+    #[arg(long, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the dead letters, each partition's oldest first
+    List {
+        /// Only those with this reason, such as invalid_json; may be repeated
+        #[arg(long)]
+        reason: Vec<String>,
+        /// Print each as a line of JSON, with its key and value
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send records back to the topic that they came from, each once
+    Replay {
+        /// Only those with this reason; may be repeated
+        #[arg(long, conflicts_with = "letter")]
+        reason: Vec<String>,
+        /// Only this one, as `list` names it
+        #[arg(long, value_name = "PARTITION:OFFSET", value_parser = parse_place)]
+        letter: Option<Place>,
+        /// A file whose bytes are sent in place of that letter's value
+        #[arg(long, value_name = "FILE", requires = "letter")]
+        value: Option<PathBuf>,
+    },
+}
+
+fn parse_place(text: &str) -> Result<Place, &'static str> {
+    let place = text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
+    place.ok_or("expected two numbers, as in 0:17")
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut letters = DeadLetters::open(Settings::load(args.config.as_deref())?)?;
+    let sent = match args.command {
+        Command::List { reason, json } => return list(&mut letters, &reason, json),
+        Command::Replay { reason, letter: None, .. } => letters.replay_all(&reason)?,
+        Command::Replay { letter: Some(place), value, .. } => {
+            let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
+            letters.replay_one(place, value.map(read).transpose()?).map(|()| 1)?
+        }
+    };
+    print(|out| writeln!(out, "replayed {sent} records")).map(drop)
+}
+
+fn list(letters: &mut DeadLetters, reasons: &[String], json: bool) -> Result<()> {
+    let mut listed = 0;
+    letters.read(|_, letter| {
+        if !reasons.is_empty() && !reasons.contains(&letter.origin.code) {
+            return Ok(true);
+        }
+        listed += 1;
+        print(|out| match json {
+            true => writeln!(out, "{}", describe(&letter)),
+            false if listed == 1 => writeln!(out, "{}\n{}", row(HEADINGS), row_of(&letter)),
+            false => writeln!(out, "{}", row_of(&letter)),
+        })
+    })?;
+    if listed == 0 {
+        tracing::info!("there are no such dead letters");
+    }
+    Ok(())
+}
+
+const HEADINGS: [&str; 5] = ["letter", "state", "reason", "record", "message"];
+
+fn row([letter, state, reason, record, message]: [&str; 5]) -> String {
+    // A message may quote the record, and must not steer the terminal.
+    let inert = |text: &str| text.replace(char::is_control, "\u{fffd}");
+    format!("{letter:10} {state:8} {reason:17} {:28} {}", inert(record), inert(message))
+}
+
+fn row_of(letter @ Letter { origin, is_replayed, .. }: &Letter) -> String {
+    let (state, record) =
+        (if *is_replayed { "replayed" } else { "new" }, format!("{}@{}", origin.partition, origin.offset));
+    row([&name(letter), state, &origin.code, &record, &origin.message])
+}
+
+fn name(letter: &Letter) -> String {
+    let (partition, offset) = letter.place();
+    format!("{partition}:{offset}")
+}
+
+fn describe(letter @ Letter { record, origin, is_replayed }: &Letter) -> Value {
+    let mut line = json!({
+        "letter": name(letter),
+        "replayed": is_replayed,
+        "reason": origin.code,
+        "message": origin.message,
+        "stage": origin.stage,
+        "topic": origin.partition.topic,
+        "partition": origin.partition.number,
+        "offset": origin.offset,
+        "time": origin.timestamp.and_then(DateTime::from_timestamp_millis),
+    });
+    for (field, bytes) in [("key", &record.key), ("value", &record.value)] {
+        match bytes.as_deref().map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+            Ok(text) => line[field] = text.into(),
+            Err(bytes) => {
+                line[format!("{field}_hex")] = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).into()
+            }
+        }
+    }
+    line
+}

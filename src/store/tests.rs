@@ -1,0 +1,95 @@
+use std::sync::Mutex;
+use std::time::Instant;
+
+use anyhow::ensure;
+use tempfile::TempDir;
+
+use super::lease::Deposed;
+use super::memory::{Flaw, Process, World, for_seeds};
+use super::*;
+
+const LEASE: Duration = Duration::from_secs(2);
+
+/// Holders take turns to add their term's number to a list, and note each time that the store has confirmed it.
+fn contend(seed: u64, flaw: Option<Flaw>) -> Result<usize> {
+    let (confirmed, overwritten) = (Mutex::new(Vec::new()), Mutex::new(None));
+    let read = |store: &Store| anyhow::Ok(store.read_versioned::<Terms>("state", 1)?.unwrap_or_default().terms);
+    let holder = |process: &Process| {
+        let (store, mut claim) = (process.store(), Claim::new(&process.store(), "lease", LEASE));
+        let term = loop {
+            match claim.attempt(|| process.now())? {
+                Some(term) => break term,
+                None => process.sleep(20)?,
+            }
+        };
+        let mut terms = read(&store)?;
+        loop {
+            let stored = read(&store)?;
+            if stored != terms && stored.last() < Some(&term.number()) {
+                *overwritten.lock().unwrap() = Some(term.number());
+            }
+            terms.push(term.number());
+            term.write("state", &durable::versioned(1, &Terms { terms: terms.clone() })?[..])?;
+            confirmed.lock().unwrap().push(terms.clone());
+            term.renew(LEASE)?;
+        }
+    };
+    let last = read(&World::run(seed, 6000, flaw, &[&holder, &holder, &holder]).store())?;
+    ensure!(confirmed.into_inner()?.iter().all(|terms| last.starts_with(terms)), "a confirmed write is lost");
+    ensure!(overwritten.into_inner()?.is_none(), "a deposed holder has written after its successor began");
+    Ok(last.chunk_by(|a, b| a == b).count())
+}
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct Terms {
+    terms: Vec<u64>,
+}
+
+#[test]
+fn in_simulation_a_deposed_holder_writes_nothing() -> Result<()> {
+    for_seeds(50, |seed| {
+        ensure!(contend(seed, None)? > 1, "nobody took over");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_simulation_notices_a_store_that_breaks_its_promises() {
+    for (flaw, complaint) in [(Flaw::KeepsRemoved, "a deposed holder"), (Flaw::CreatesTwice, "is lost")] {
+        let complains = |seed| contend(seed, Some(flaw)).is_err_and(|error| error.to_string().contains(complaint));
+        assert!((0..200).any(complains), "{flaw:?}");
+    }
+}
+
+#[test]
+fn a_silent_holder_is_waited_for_and_can_then_publish_no_file_and_no_folder() -> Result<()> {
+    let (folder, began) = (TempDir::new()?, Instant::now());
+    let store = Store::folder(folder.path());
+    let mut claim = Claim::new(&store, "lease", LEASE);
+    let old = Claim::new(&store, "lease", LEASE).attempt(|| began)?.unwrap();
+    old.write("state", &b"old"[..])?;
+    assert!(claim.attempt(|| began)?.is_none());
+    old.renew(LEASE)?;
+    assert!(claim.attempt(|| began + LEASE)?.is_none());
+
+    let mut successor = None;
+    let added = store.add_folder("versions", "card", Some(&old), |draft| {
+        successor = claim.attempt(|| began + 2 * LEASE)?;
+        durable::replace(&draft.join("card"), |_| Ok(())).map(|()| "1".into())
+    });
+    assert!(added.unwrap_err().is::<Deposed>() && old.write("state", &b"late"[..]).unwrap_err().is::<Deposed>());
+    assert!(store.list("versions")?.is_empty() && store.walk("lease/outbox")?.is_empty());
+    assert_eq!((store.read("state")?.unwrap(), successor.unwrap().number()), ("old".into(), 2));
+    Ok(())
+}
+
+#[test]
+fn a_holder_that_has_gone_is_not_waited_for() -> Result<()> {
+    let folder = TempDir::new()?;
+    let claim = || Claim::new(&Store::folder(folder.path()), "lease", Duration::from_secs(3600));
+    let killed = claim().attempt(Instant::now)?.unwrap();
+    assert!(claim().try_take()?.is_none());
+    drop(killed);
+    assert!(claim().try_take()?.is_some() && claim().try_take()?.is_some());
+    Ok(())
+}

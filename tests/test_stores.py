@@ -1,0 +1,120 @@
+"""Archive and models in a bucket, and stores that fail."""
+
+import json
+import random
+import re
+import subprocess
+
+import pytest
+from harness import command, environment, wait_until
+from servers import SECRET
+from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
+
+
+def versions(pipeline):
+    return [json.loads(line)["version"] for line in pipeline.run("model", "list", "--json").stdout.splitlines()]
+
+
+@pytest.mark.parametrize("fault", ["unreachable", "full", "deaf"])
+def test_a_bucket_that_fails_holds_up_only_the_archive(pipeline, gate, fault):
+    pipeline.create("input", 2)
+    with steady_traffic(pipeline):
+        process = pipeline.start(ROLES)
+        wait_for_progress(pipeline)
+        gate.fault = fault
+        wait_until(lambda: gate.hits > 15 if fault == "deaf" else "starting again" in process.log, "the fault")
+        pipeline.wait_for("entities", len(pipeline.read("entities")) + 200)
+        gate.fault = None
+    check_each_once(pipeline, process)
+    assert {"unreachable": "s3://spanstream/", "full": "The disk is full", "deaf": ""}[fault] in process.log
+    assert SECRET not in process.log
+
+
+@pytest.fixture
+def small_disk(pipeline):
+    disk = pipeline.folder / "data"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("only root can mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_disk_that_fills_up_loses_nothing(pipeline, small_disk):
+    pipeline.settings["trainer"] |= {"window_texts": 32, "window_seconds": 0.2, "publish_seconds": 0.2}
+    pipeline.create("input", 2)
+    with steady_traffic(pipeline):
+        process = pipeline.start()
+        wait_for_progress(pipeline)
+        process.wait_for_log("ready to train")
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "ballast").write_bytes(bytes(48 << 20))
+        for role in ["archiver", "trainer"]:
+            wait_until(lambda role=role: re.search(f"name={role}.*No space.*starting again", process.log), role)
+        (small_disk / "ballast").unlink()
+        process.wait_for_log("ready to train", times=2)
+    check_each_once(pipeline, process)
+
+
+def test_models_in_a_bucket_are_served_pinned_and_rolled_back(pipeline, gate, trained_model, student):
+    pipeline.create("input")
+    pipeline.import_model(trained_model)
+    tagger = pipeline.start("tagger")
+    [first] = versions(pipeline)
+    assert pipeline.tag("Ada flew")["model_version"] == first
+    pipeline.import_model(student)
+    second = versions(pipeline)[1]
+    tagger.wait_for_log(f"tagging with model {second}")
+    assert json.loads(pipeline.run("model", "show", f"{second}/teacher", "--json").stdout)["types"]
+    pipeline.run("model", "pin", first)
+    tagger.wait_for_log(f"tagging with model {first}", times=2)
+    third = pipeline.run("model", "rollback", second).stdout.strip()
+    tagger.wait_for_log(f"tagging with model {third}")
+
+    url = pipeline.settings["store"]["models"]
+    for location, version in [(url, third), (f"{url}/versions/{first}", first)]:
+        variables = environment(**pipeline.variables)
+        line = subprocess.check_output(command("tag", "--model", location), input=b"Ada flew", env=variables)
+        assert json.loads(line)["model_version"] == version
+    pipeline.variables["AWS_SECRET_ACCESS_KEY"] = "wrong-hunter3"
+    refusal = pipeline.run("model", "list", status=1).stderr
+    assert "403" in refusal and "hunter3" not in refusal
+
+
+def test_a_file_larger_than_one_request_arrives_whole(pipeline, gate):
+    pipeline.create("input", max_message_bytes="10000000")
+    pipeline.create("entities", max_message_bytes="10000000")
+    pipeline.settings["input"]["max_bytes"] = 8 << 20
+    pipeline.settings["archive"]["flush_seconds"] = 3600
+    texts = [random.Random(seed).randbytes(3 << 20).hex() for seed in range(7)]
+    for text in texts:
+        pipeline.send("input", {"text": text})
+    pipeline.flush()
+    process = pipeline.start(ROLES)
+    pipeline.wait_for("entities", len(texts))
+    process.stop()
+    [file] = pipeline.files("messages")
+    assert pipeline.filesystem.get_file_info(file).size > 16 << 20
+    assert sorted(json.loads(line)["text"] for line in pipeline.run("archive", "export").stdout.splitlines()) == sorted(texts)
+
+
+def test_pruning_keeps_the_pinned_version_and_a_fallback_that_can_be_loaded(anywhere, trained_model):
+    pipeline = anywhere
+    pipeline.settings["trainer"] |= {"keep_versions": 2, "window_seconds": 0.2, "publish_seconds": 0.2}
+    pipeline.create("input")
+    for _ in range(5):
+        pipeline.import_model(trained_model)
+    oldest, fallback, corrupt, pinned, newest = versions(pipeline)
+    with pipeline.filesystem.open_output_stream(f"{pipeline.root}/models/versions/{corrupt}/weights.safetensors") as file:
+        file.write(b"damaged")
+    pipeline.run("model", "pin", pinned)
+    process = pipeline.start("tagger,trainer")
+
+    def is_pruned():
+        pipeline.send_texts(16)
+        return newest not in versions(pipeline)
+
+    wait_until(is_pruned, "two more versions")
+    process.stop()
+    assert versions(pipeline)[:-2] == [fallback, corrupt, pinned]
+    assert not pipeline.stored(f"models/versions/{oldest}")
