@@ -189,7 +189,9 @@ class Pipeline:
     def run(self, *arguments, status=0):
         """Runs a command with the pipeline's settings to its end."""
         arguments, variables = command(*arguments, "--config", self.write_settings()), environment(**self.variables)
-        done = subprocess.run(arguments, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=TIMEOUT)
+        done = subprocess.run(
+            arguments, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=TIMEOUT
+        )
         assert done.returncode == status, done.stderr
         return done
 

@@ -66,7 +66,9 @@ class S3:
 
     def __init__(self, folder):
         ports = iter(free_ports(8))
-        flags = {f"{part}.port{kind}": next(ports) for part in ["s3", "master", "volume", "filer"] for kind in ["", ".grpc"]}
+        flags = {
+            f"{part}.port{kind}": next(ports) for part in ["s3", "master", "volume", "filer"] for kind in ["", ".grpc"]
+        }
         self.port = flags["s3.port"]
         identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -1,14 +1,22 @@
 """The archive as an analyst sees it."""
 
+import glob
+import os
 import re
+import subprocess
 
 import duckdb
+import polars
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
-from harness import ROOT, wait_until
+from harness import ROOT, Process, command, environment, wait_until
 
 LAST_MOMENT_OF_FEBRUARY = 1_772_323_199_999
+
+
+def blocks(language, page):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_rows_lie_under_their_utc_day_in_typed_columns(pipeline):
@@ -96,9 +104,63 @@ def test_the_manuals_queries_run(pipeline, trained_model, monkeypatch):
     process.stop()
 
     monkeypatch.chdir(pipeline.folder)
-    views, *queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/archive.md").read_text(), re.DOTALL)
+    views, *queries = blocks("sql", "docs/archive.md")
     assert queries
     with duckdb.connect() as database:
         database.execute(views)
         for query in queries:
             assert database.execute(query).fetchall(), query
+
+
+def test_three_readers_agree_on_every_table_before_and_after_compaction(pipeline, doubtful_model):
+    pipeline.settings["trainer"]["window_seconds"] = 0.2
+    pipeline.settings["tagger"] |= {"suggestions": 2, "suggestion_share": 1}
+    pipeline.create("input", 2)
+    pipeline.import_model(doubtful_model)
+    process, tables = pipeline.start(), ["messages", "entities", "suggestions", "feedback", "training"]
+
+    def has_several_files_in_each_table():
+        result = pipeline.tag(f"Zed flew far {pipeline.sent} to Oslo")
+        pipeline.answer(result, entity=result["entities"][0]["id"], answer="none", shown=["PER"])
+        return all(len(pipeline.files(table)) > 1 for table in tables)
+
+    wait_until(has_several_files_in_each_table, "all tables")
+    process.stop()
+
+    def read(table):
+        folder = pipeline.folder / "data/archive" / table
+        by_pyarrow = pyarrow.dataset.dataset(folder, partitioning="hive").to_table().drop_columns("date")
+        by_polars = polars.read_parquet(folder, hive_partitioning=True).drop("date")
+        assert by_polars.schema["event_time"] == polars.Datetime("ms", "UTC")
+        assert pipeline.query(table, "count(*)") == [(by_pyarrow.num_rows,)] == [(by_polars.height,)]
+        rows = sorted(map(str, by_pyarrow.drop_columns("event_time").to_pylist()))
+        assert rows == sorted(map(str, by_polars.drop("event_time").to_dicts()))
+        return rows
+
+    before = [read(table) for table in tables]
+    pipeline.run("archive", "compact")
+    assert [read(table) for table in tables] == before
+
+
+def test_the_manuals_ways_to_backfill_work(pipeline, trained_model):
+    pipeline.create("input", 2)
+    process = pipeline.start("tagger,archiver")
+    pipeline.send_texts(30)
+    pipeline.wait_for_rows("messages", 30)
+    process.stop()
+    pipeline.import_model(trained_model)
+    pipeline.write_settings().rename(pipeline.folder / "spanstream.toml")
+    variables = environment(PATH=f"{os.path.dirname(command()[0])}:{os.environ['PATH']}")
+    from_kafka, from_the_archive = [block for block in blocks("sh", "docs/upkeep.md") if "backfill" in block]
+
+    script = from_kafka.replace("backfill", pipeline.group + "-backfill").replace(
+        "spanstream run", "exec spanstream run"
+    )
+    pipeline.processes.append(Process(["sh", "-c", script], pipeline.folder, variables))
+    again = f"{pipeline.folder}/data/{pipeline.group}-backfill/messages/**/*.parquet"
+    both = f"m JOIN '{again}' b USING (id) WHERE m.model_version IS NULL AND b.model_version IS NOT NULL"
+    wait_until(lambda: glob.glob(again, recursive=True) and len(pipeline.query("messages", "1", both)) == 30, "all")
+
+    subprocess.run(["sh", "-e", "-c", from_the_archive], cwd=pipeline.folder, env=variables, check=True)
+    joined = f"m JOIN '{pipeline.folder}/backfill.jsonl' b ON b.source.id = m.id WHERE len(b.entities) = 2"
+    assert len(pipeline.query("messages", "1", joined)) == 30

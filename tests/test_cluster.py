@@ -40,7 +40,9 @@ def test_partitions_are_added_to_every_topic(pipeline):
         pipeline.add_partitions(key, 3)
     pipeline.send("feedback", {"entity": result["entities"][0]["id"], "answer": "not_entity"}, partition=2)
     wait_until(lambda: not pipeline.tag("Ada flew", partition=2)["entities"], "the correction")
-    wait_until(lambda: pipeline.tag("", partition=2) and any(r.partition() == 2 for r in pipeline.read("entities")), "it")
+    wait_until(
+        lambda: pipeline.tag("", partition=2) and any(r.partition() == 2 for r in pipeline.read("entities")), "it"
+    )
     process.stop()
     assert len(pipeline.read_to_end("entities")) == pipeline.sent
     assert pipeline.query("messages", "count(*), count(DISTINCT source_id)") == [(pipeline.sent, pipeline.sent)]

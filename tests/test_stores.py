@@ -95,7 +95,9 @@ def test_a_file_larger_than_one_request_arrives_whole(pipeline, gate):
     process.stop()
     [file] = pipeline.files("messages")
     assert pipeline.filesystem.get_file_info(file).size > 16 << 20
-    assert sorted(json.loads(line)["text"] for line in pipeline.run("archive", "export").stdout.splitlines()) == sorted(texts)
+    assert sorted(json.loads(line)["text"] for line in pipeline.run("archive", "export").stdout.splitlines()) == sorted(
+        texts
+    )
 
 
 def test_pruning_keeps_the_pinned_version_and_a_fallback_that_can_be_loaded(anywhere, trained_model):
@@ -105,7 +107,9 @@ def test_pruning_keeps_the_pinned_version_and_a_fallback_that_can_be_loaded(anyw
     for _ in range(5):
         pipeline.import_model(trained_model)
     oldest, fallback, corrupt, pinned, newest = versions(pipeline)
-    with pipeline.filesystem.open_output_stream(f"{pipeline.root}/models/versions/{corrupt}/weights.safetensors") as file:
+    with pipeline.filesystem.open_output_stream(
+        f"{pipeline.root}/models/versions/{corrupt}/weights.safetensors"
+    ) as file:
         file.write(b"damaged")
     pipeline.run("model", "pin", pinned)
     process = pipeline.start("tagger,trainer")

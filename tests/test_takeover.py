@@ -58,7 +58,9 @@ def test_a_frozen_trainer_is_replaced_and_wakes_to_publish_nothing(rivals):
         rivals.start("trainer").wait_for_log("ready to train")
     first.wait_for_log("standing by")
     assert (published(rivals), rivals.content("models/trainer/state.json")) == before
-    assert [errors(letter)["exception.class.name"] for letter in rivals.read_to_end("dead_letters")] == ["unknown_result"]
+    assert [errors(letter)["exception.class.name"] for letter in rivals.read_to_end("dead_letters")] == [
+        "unknown_result"
+    ]
     assert sorted(int(version.split("-")[0]) for version in before[0]) == list(range(1, len(before[0]) + 1))
 
 

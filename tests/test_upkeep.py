@@ -58,7 +58,9 @@ def test_forgetting_reaches_the_tables_the_trainer_and_what_is_still_in_kafka(an
         return pipeline.content("models/trainer/state.json").decode()
 
     def everything():
-        return str([pipeline.query(t, "* EXCLUDE event_time") for t in ["messages", "entities", "feedback", "training"]])
+        return str(
+            [pipeline.query(t, "* EXCLUDE event_time") for t in ["messages", "entities", "feedback", "training"]]
+        )
 
     def types(text):
         return [entity["type"] for entity in pipeline.tag(text)["entities"]]

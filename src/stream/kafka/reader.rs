@@ -212,7 +212,8 @@ impl Reader {
         for (partition, entry) in partitions_of(&answer).into_iter().zip(answer.elements()) {
             entry.error().with_context(|| format!("cannot read the group's offset for {partition}"))?;
             if let Offset::Offset(next) = entry.offset() {
-                committed.insert(partition, Committed { next, note: entry.metadata().into() });
+                // Python's client adds the terminator when it copies an offset.
+                committed.insert(partition, Committed { next, note: entry.metadata().trim_end_matches('\0').into() });
             }
         }
         Ok(committed)

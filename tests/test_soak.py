@@ -1,0 +1,208 @@
+"""Three processes with all roles, under mixed faults. `docs/guarantees.md` says how to run it at full length."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+
+import pytest
+from audit import audit
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from harness import sentence, wait_until
+from traffic import ROLES
+
+RECORDS = int(os.environ.get("SOAK_RECORDS", 30_000))
+FAULTS = int(os.environ.get("SOAK_FAULTS", 9))
+STORE = os.environ.get("SOAK_STORE", "bucket")
+SEED = int(os.environ.get("SOAK_SEED", random.randrange(1 << 32)))
+BAD_RECORDS = [b"\xff", b"not JSON", b'{"text": 7}', b"{}", None]
+# Memory is compared only in a run that is long enough to fill every bounded buffer.
+LONG_RUN = 500_000
+
+
+class Soak:
+    def __init__(self, pipeline, broker, gate):
+        self.pipeline, self.broker, self.gate, self.random = pipeline, broker, gate, random.Random(SEED)
+        # The first is frozen but never killed, so that a leak would show.
+        self.processes = [pipeline.start() for _ in range(3)]
+        self.allowed, self.done = 0, threading.Event()
+        self.answer_ids, self.bad_answers, self.memory = [], 0, []
+        config = {"group.id": "unused", "enable.auto.commit": False, "isolation.level": "read_committed"}
+        self.results = Consumer(pipeline.client | config)
+        wait_until(lambda: pipeline.partitions("feedback") and pipeline.partitions("entities"), "the topics")
+        self.results.assign([TopicPartition(pipeline.topics["entities"], 0, OFFSET_BEGINNING)])
+
+    def send(self):
+        pipeline, rounds = self.pipeline, 0
+        while not self.done.wait(0.05) or pipeline.sent < RECORDS:
+            # Each fault's share of the records is spread over some seconds.
+            for number in range(pipeline.sent, min(self.allowed, pipeline.sent + RECORDS // FAULTS // 120 + 1)):
+                good = {"id": number, "text": f"{sentence(number)} {number}"}
+                pipeline.send("input", good if number % 997 else BAD_RECORDS[number % 5], key=str(number))
+                pipeline.sent += 1
+            pipeline.producer.poll(0)
+            self.answer([record for record in self.results.consume(5000, 0) if record.error() is None][-1:])
+            rounds += 1
+            if rounds % 10 == 0:
+                self.memory.append((pipeline.sent, resident_megabytes(self.processes[0])))
+
+    def answer(self, records):
+        for result in (json.loads(record.value()) for record in records):
+            for entity in result["entities"][:1]:
+                answer = {"entity": entity["id"], "answer": "pick", "type": entity["type"], "id": entity["id"]}
+                for _ in range(2):
+                    self.pipeline.send("feedback", answer, key=result["id"])
+                self.answer_ids.append(entity["id"])
+                if len(self.answer_ids) % 10 == 0:
+                    self.pipeline.send("feedback", "no answer")
+                    self.bad_answers += 1
+
+    def restart(self, how):
+        index = self.random.choice([1, 2])
+        assert self.processes[index].popen.poll() is None
+        self.processes[index].popen.send_signal(how)
+        self.processes[index].popen.wait()
+        self.processes[index] = self.pipeline.start()
+
+    def kill(self):
+        self.restart(signal.SIGKILL)
+
+    def terminate(self):
+        self.restart(signal.SIGTERM)
+
+    def freeze(self):
+        with self.random.choice(self.processes).frozen():
+            time.sleep(self.random.uniform(4, 7))
+
+    def kill_the_broker(self):
+        self.broker.kill()
+        self.broker.start()
+
+    def upset_the_store(self):
+        self.gate.fault = self.random.choice(["unreachable", "full", "deaf"])
+        time.sleep(self.random.uniform(1, 5))
+        self.gate.fault = None
+
+    def kill_a_compaction(self):
+        compaction = self.pipeline.launch("archive", "compact")
+        time.sleep(self.random.uniform(0, 3))
+        compaction.kill()
+
+    def corrupt_a_model(self):
+        newest = [path for path in self.pipeline.stored("models/versions") if path.endswith("card.json")][-1]
+        with self.pipeline.filesystem.open_output_stream(newest.replace("card.json", "weights.safetensors")) as file:
+            file.write(b"damaged")
+        self.kill()
+
+    def add_a_partition(self):
+        self.pipeline.add_partitions("input", self.pipeline.partitions("input") + 1)
+
+    def run(self):
+        faults = [self.kill, self.kill, self.freeze, self.terminate, self.kill_the_broker, self.kill_a_compaction]
+        faults += [self.corrupt_a_model, self.add_a_partition, self.upset_the_store if self.gate else self.freeze]
+        plan = [fault for _ in range(FAULTS) for fault in self.random.sample(faults, len(faults))][:FAULTS]
+        sender = threading.Thread(target=self.send)
+        sender.start()
+        try:
+            for done, fault in enumerate(plan):
+                self.allowed = RECORDS * (done + 1) // FAULTS
+                time.sleep(self.random.uniform(0.5, 3))
+                fault()
+                wait_until(lambda: self.pipeline.sent >= self.allowed, "the sender")
+                # So that faults meet a pipeline at work, and not one that is still down from the last.
+                self.wait_for("tagger", "input", RECORDS * done // FAULTS)
+        finally:
+            self.allowed = RECORDS
+            self.done.set()
+            sender.join()
+        self.results.close()
+        self.pipeline.flush()
+        return Counter(fault.__name__ for fault in plan)
+
+    def wait_for(self, role, key, offsets):
+        """It may take long, but must keep moving."""
+        while (reached := self.pipeline.committed(role, key)) < offsets:
+            wait_until(lambda: time.sleep(0.5) or self.pipeline.committed(role, key) > reached, f"the {role}")  # noqa: B023
+
+
+def resident_megabytes(process):
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.popen.pid)])) // 1024
+
+
+def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained_model, request):
+    print(f"SOAK_SEED={SEED}")
+    pipeline, gate = isolated, request.getfixturevalue("s3").serve(isolated) if STORE == "bucket" else None
+    pipeline.settings["kafka.properties"]["topic.metadata.refresh.interval.ms"] = 2000
+    pipeline.settings["archive"]["flush_seconds"] = 1
+    pipeline.settings["feedback"] |= {"recent_bytes": 8 << 20, "wait_seconds": 3600}
+    pipeline.settings["trainer"] |= {
+        "window_texts": 64,
+        "window_seconds": 1,
+        "publish_seconds": 2,
+        "takeover_seconds": 3,
+    }
+    pipeline.create("input", 6)
+    for _ in range(2):
+        pipeline.import_model(trained_model)
+    soak, began = Soak(pipeline, broker, gate), time.monotonic()
+    faults = soak.run()
+    soak.wait_for("tagger", "input", RECORDS)
+    soak.wait_for("trainer", "feedback", 2 * len(soak.answer_ids) + soak.bad_answers)
+    soak.wait_for("archiver", "feedback", 2 * len(soak.answer_ids) + soak.bad_answers)
+    for process in soak.processes:
+        process.popen.terminate()
+    assert [process.popen.wait(60) for process in soak.processes] == [0, 0, 0]
+    while True:
+        last = pipeline.start("archiver")
+        last.wait_for_log("taking up")
+        last.stop()
+        if "drain_seconds" not in last.log:
+            break
+    pipeline.run("archive", "compact")
+
+    wrongs = audit(pipeline, soak.answer_ids, soak.bad_answers)
+    answers = json.loads(pipeline.content("models/trainer/state.json"))["pool"]["answers"]["received"]
+    quarters = [[mb for sent, mb in soak.memory if min(3, 4 * sent // RECORDS) == quarter] for quarter in range(4)]
+    peaks = [max(quarter, default=0) for quarter in quarters]
+    figures = {"records": RECORDS, "store": STORE, "faults": faults, "answers": answers, "wrongs": wrongs}
+    print(json.dumps(figures | {"peak_mb_by_quarter": peaks, "seconds": round(time.monotonic() - began)}))
+    assert (wrongs, answers) == ({}, len(soak.answer_ids))
+    assert not [process for process in pipeline.processes if "panicked" in process.log]
+    assert RECORDS < LONG_RUN or peaks[3] <= 1.2 * max(peaks[:3])
+
+
+@pytest.mark.parametrize(
+    "bug", ["repeats a result", "skips an input", "repeats a file", "drops a file", "repeats a refusal"]
+)
+def test_the_audit_catches_a_planted_bug(pipeline, bug):
+    pipeline.create("input")
+    pipeline.send_texts(5)
+    process = pipeline.start(ROLES)
+    first = pipeline.wait_for("entities", 5)[0]
+    process.stop()
+    assert audit(pipeline) == {}
+    messages, entities = pipeline.files("messages")[0], pipeline.files("entities")[0]
+    if bug == "repeats a result":
+        pipeline.send("entities", first.value())
+        expected = {"doubled in the topics", "out of order"}
+    elif bug == "skips an input":
+        pipeline.send_texts(1)
+        expected = {"lost from the topics"}
+    elif bug == "repeats a file":
+        shutil.copy(messages, messages.replace("part-", "copy-"))
+        expected = {"doubled in messages"}
+    elif bug == "drops a file":
+        os.remove(entities)
+        expected = {"lost from entities"}
+    else:
+        place = {"stage": "trainer", "partition": "0", "offset": "0"}
+        for _ in range(2):
+            pipeline.send("dead_letters", "", headers={f"__connect.errors.{name}": place[name] for name in place})
+        expected = {"doubled refusals", "wrong refusals"}
+    pipeline.flush()
+    assert audit(pipeline).keys() == expected
