@@ -83,7 +83,11 @@ pub struct DataFile {
 impl DataFile {
     pub fn read_whole(&self, store: &Store) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
-        self.read(store, None, &|_| true, &mut |batch| Ok(batches.push(batch))).map(|()| batches)
+        self.read(store, None, &|_| true, &mut |batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        Ok(batches)
     }
 
     /// Visits `columns`, or else all, of the row groups whose times are `wanted`.
