@@ -10,7 +10,7 @@ use crate::archive::{Archive, Days, Found, Message};
 use crate::corpus::Labelled;
 use crate::kb::KnowledgeBase;
 use crate::learn::{Answers, Example, Reply, Said};
-use crate::records::{Ruling, TextKey};
+use crate::records::{Correction, Ruling, TextKey};
 use crate::text::{ByteSpan, CodePointSpan, Offsets};
 
 const ANSWERS_PER_SEARCH: usize = 50_000;
@@ -70,10 +70,16 @@ impl Dataset {
 
     /// Each message as a tagger would give it now, with the corrections on which `users` agree.
     pub fn corrected(&self, users: usize, mut visit: impl FnMut(Sample) -> Result<()>) -> Result<()> {
+        let mut withdrawn = 0;
         self.texts(|message, text| {
             let (key, offsets) = (TextKey::of(&text), Offsets::new(&text));
+            let corrections = self.answers.corrections(key, users);
+            if has_lost_a_correction(&message, &offsets, &corrections) {
+                withdrawn += 1;
+                return Ok(());
+            }
             let (mut entities, mut confirmed) = (emitted(&message, &offsets), BTreeSet::new());
-            for correction in self.answers.corrections(key, users) {
+            for correction in corrections {
                 let span = correction.span();
                 entities.retain(|(other, _)| *other != span && !(correction.is_entity() && other.overlaps(span)));
                 match correction.ruling {
@@ -91,7 +97,11 @@ impl Dataset {
             entities.sort();
             let is_answered = self.answers.are_about(key);
             visit(Sample { message, labelled: Labelled { text, entities }, confirmed, is_answered })
-        })
+        })?;
+        if withdrawn > 0 {
+            warn!("{withdrawn} messages were tagged under a correction that no longer stands, and are left out");
+        }
+        Ok(())
     }
 
     /// Every answered text and a sample of `most` others, each once. `kb` labels them, or else what was emitted does.
@@ -100,7 +110,8 @@ impl Dataset {
         let mut rng = StdRng::seed_from_u64(seed);
         self.texts(|message, text| {
             let key = TextKey::of(&text);
-            if !seen.insert(key) {
+            let is_spoilt = || has_lost_a_correction(&message, &Offsets::new(&text), &self.answers.corrections(key, 1));
+            if (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
                 return Ok(());
             }
             let example = || match kb.version() {
@@ -128,6 +139,12 @@ impl Dataset {
 fn emitted(message: &Message, offsets: &Offsets) -> Vec<(ByteSpan, String)> {
     let unaided = message.entities.iter().filter(|(_, found)| !found.is_corrected);
     unaided.filter_map(|(&span, found)| Some((offsets.bytes(span)?, found.r#type.clone()))).collect()
+}
+
+/// What the tagger would have made of that span by itself is not known.
+fn has_lost_a_correction(message: &Message, offsets: &Offsets, standing: &[Correction]) -> bool {
+    let stands = |span| standing.iter().any(|correction| offsets.bytes(span) == Some(correction.span()));
+    message.entities.iter().any(|(&span, found)| found.is_corrected && !stands(span))
 }
 
 fn next_best<'a>(message: &'a Message, span: CodePointSpan, refused: &[String]) -> Option<&'a String> {

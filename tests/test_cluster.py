@@ -5,7 +5,8 @@ import signal
 import time
 
 import pytest
-from harness import sentence, wait_until
+from confluent_kafka import Producer
+from harness import TIMEOUT, sentence, wait_until
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
 
 
@@ -166,3 +167,24 @@ def test_our_own_topics_are_created_again_and_what_was_read_is_kept(pipeline, is
     assert [n for (n,) in pipeline.query("messages", "source_id::INT", "ORDER BY 1")] == list(range(20))
     assert pipeline.query("feedback", "count(*), count(DISTINCT message_id)") == [(20, 20)]
     assert len(json.loads(pipeline.content("models/trainer/state.json"))["pool"]["answers"]["by_text"]) == 20
+
+
+def test_a_late_commit_does_not_hide_a_new_topic_that_has_a_marker_at_that_offset(pipeline):
+    pipeline.create("input")
+    first = pipeline.start("tagger")
+    pipeline.send_texts(3)
+    wait_until(lambda: pipeline.committed("tagger", "input") == 3, "a commit")
+    first.stop()
+    offsets = pipeline.offsets("tagger", "input")
+    pipeline.delete("input")
+    pipeline.create("input")
+    producer = Producer(pipeline.client | {"transactional.id": pipeline.group})
+    producer.init_transactions(TIMEOUT)
+    for _ in range(2):
+        producer.begin_transaction()
+        for _ in range(2):
+            producer.produce(pipeline.topics["input"], b'{"text": "Ada"}')
+        producer.commit_transaction(TIMEOUT)
+    pipeline.commit("tagger", offsets)
+    pipeline.start("tagger")
+    assert [result["source"]["offset"] for result in pipeline.results(7)] == [0, 1, 2, 0, 1, 3, 4]

@@ -44,6 +44,7 @@ def test_letters_are_listed_and_each_is_replayed_once(pipeline):
     assert [replay(pipeline, "--reason", "text_too_long") for _ in range(2)] == [2, 0]
     (pipeline.folder / "mended").write_text('{"text": "Emil flew"}')
     assert replay(pipeline, "--letter", broken["letter"], "--value", "mended") == 1
+    pipeline.run("dead-letters", "replay", "--letter", broken["letter"], "--value", "mended", status=1)
     assert [letter["replayed"] for letter in listed(pipeline)] == [True, True, True, False, True]
     assert replay(pipeline) == 1
     pipeline.wait_for("dead_letters", 7)
@@ -68,8 +69,14 @@ def test_a_replayed_answer_counts_and_is_not_archived_twice(pipeline):
     process = pipeline.start()
     assert replay(pipeline) == 1
     wait_until(lambda: pipeline.tag("Ada flew")["entities"][0]["type"] == "SHIP", "the correction")
+
+    misspelt = {"id": "a", "entity": result["entities"][0]["id"], "answer": "pick", "type": "LCO"}
+    pipeline.answer(result, **misspelt)
+    pipeline.wait_for("dead_letters", 2)
+    (pipeline.folder / "mended").write_text(json.dumps(misspelt | {"type": "LOC"}))
+    assert replay(pipeline, "--letter", listed(pipeline)[1]["letter"], "--value", "mended") == 1
     process.stop()
-    assert pipeline.query("feedback", "type") == [("SHIP",)]
+    assert pipeline.query("feedback", "type", "ORDER BY source_offset") == [("SHIP",), ("LCO",), ("LOC",)]
 
 
 def test_a_header_name_that_is_not_utf8_is_replayed_too(pipeline):

@@ -89,6 +89,27 @@ def test_forgetting_reaches_the_tables_the_trainer_and_what_is_still_in_kafka(an
     assert not [word for word in ["secretly", "covertly"] if word in memory() + everything()]
 
 
+def test_a_forgotten_answer_that_no_checkpoint_had_loses_its_correction_and_its_place_in_an_export(pipeline):
+    pipeline.settings["trainer"] |= {"window_texts": 100_000, "window_seconds": 3600}
+    pipeline.create("input")
+    others, trainer = pipeline.start(ROLES), pipeline.start("trainer")
+    for text, user in [("Ada flew", "ann"), ("Chen flew", "bo")]:
+        result = pipeline.tag(text)
+        pipeline.answer(result, entity=result["entities"][0]["id"], answer="pick", type="SHIP", user=user)
+    wait_until(lambda: pipeline.tag("Chen flew")["entities"][0]["type"] == "SHIP", "the corrections")
+    corrected = pipeline.tag("Ada flew")
+    assert corrected["entities"][0]["type"] == "SHIP"
+    pipeline.wait_for_rows("feedback", 2)
+    trainer.kill()
+    pipeline.run("archive", "forget", "--user", "ann")
+    pipeline.start("trainer")
+    wait_until(lambda: pipeline.tag("Ada flew")["entities"][0]["type"] == "PER", "the end of one correction")
+    assert pipeline.tag("Chen flew")["entities"][0]["type"] == "SHIP"
+    others.stop()
+    done = pipeline.run("archive", "export")
+    assert corrected["id"] not in done.stdout and "no longer stands" in done.stderr
+
+
 def test_wrong_requests_change_nothing(pipeline):
     assert "holds no archive" in pipeline.run("archive", "compact", status=1).stderr
     pipeline.create("input")

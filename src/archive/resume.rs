@@ -21,7 +21,7 @@ pub struct Log {
 /// What lies at the mark's offset.
 #[derive(Clone, Copy)]
 pub enum LastRecord {
-    /// Nothing, as after compaction, but the group has an offset here, and deleting a topic deletes its offsets.
+    /// Nothing, which compaction or retention explains, and the group has an offset: deleting a topic deletes those.
     Vouched,
     Hash(u64),
     Absent,

@@ -51,7 +51,8 @@ impl Archive {
         mut visit: impl FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<Vec<anyhow::Error>> {
         let (mut tried, mut failed) = (HashSet::new(), Vec::new());
-        let mut listed = self.files(table, date)?;
+        // A listing takes time, and can miss both a merged file and those that it replaces. The next has that file.
+        let mut listed = [self.files(table, date)?, self.files(table, date)?].concat();
         loop {
             let failures = failed.len();
             for file in listed.iter().filter(|&file| wanted(&file.times) && tried.insert(file.clone())) {

@@ -31,6 +31,10 @@ const GENERATIONS_PER_TERM: u64 = 1_000_000_000;
 #[error("another trainer is using this model store")]
 pub struct StoreBusy;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {0}")]
+pub struct Unreadable(String);
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
     /// The caller's place in its input.
@@ -47,6 +51,12 @@ pub struct State {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     erased: BTreeSet<String>,
     pub pool: Pool,
+}
+
+impl State {
+    pub fn drop_models(&mut self) {
+        (self.saved, self.student) = (None, None);
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,9 +131,13 @@ impl StateFolder {
     }
 
     fn read_saved(&self, prefix: &str, saved: &SavedLearner) -> Result<Suspended> {
-        let folder = self.store.fetch(&format!("{STATE_FOLDER}/{prefix}{}", saved.generation), |_| true)?;
-        let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
-        Ok((Snapshot::read(&folder)?.0, moments, saved.progress.clone()))
+        let name = format!("{STATE_FOLDER}/{prefix}{}", saved.generation);
+        let folder = self.store.fetch(&name, |_| true)?;
+        let read = || {
+            let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
+            anyhow::Ok((Snapshot::read(&folder)?.0, moments, saved.progress.clone()))
+        };
+        read().with_context(|| Unreadable(self.store.place(&name)))
     }
 
     /// `learner` is given when it has changed since the last write. A `student` comes with whether it has. They

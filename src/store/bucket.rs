@@ -1,5 +1,6 @@
 //! A store in S3, Google Cloud Storage or Azure. Credentials come from each provider's usual variables.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::io::Read;
 use std::ops::Range;
@@ -18,6 +19,7 @@ use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
 use super::{Backend, Entry};
+use crate::settings::UsageError;
 
 /// Larger objects travel in parts of this size, so that no request outlasts its timeout.
 pub const PART_BYTES: u64 = 16 << 20;
@@ -69,6 +71,7 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn connect(url: Url) -> Result<Self> {
+        std::env::vars_os().try_for_each(|(name, value)| check_variable(&name.to_string_lossy(), &value))?;
         // Briefly, since every role tries again by itself, and says why.
         let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
         let build = || -> object_store::Result<Box<dyn ObjectStore>> {
@@ -171,6 +174,29 @@ impl Backend for Bucket {
     }
 }
 
+/// The client puts these into URLs and headers unchecked, and then panics or prints them.
+fn check_variable(name: &str, value: &OsStr) -> Result<(), UsageError> {
+    let refuse = |reason| Err(UsageError(format!("{name} {reason}")));
+    if !name.starts_with("AWS_") && !name.starts_with("AZURE_") {
+        return Ok(());
+    }
+    let Some(value) = value.to_str().filter(|value| !value.contains(char::is_control)) else {
+        return refuse("holds a line break, or another character that it cannot have");
+    };
+    let is_endpoint = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"];
+    let is_plain = |url: Url| {
+        let has_credentials = url.password().is_some() || !url.username().is_empty();
+        matches!(url.scheme(), "http" | "https") && !has_credentials && !value.contains(' ')
+    };
+    if is_endpoint.contains(&name) && !Url::parse(value).is_ok_and(is_plain) {
+        return refuse("must be a URL such as https://s3.example.com, with no credentials in it");
+    }
+    if name.ends_with("_REGION") && !value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        return refuse("is not the name of a region");
+    }
+    Ok(())
+}
+
 /// `None` for the empty object by which some tools mark the folder itself.
 fn entry(folder: &Path, object: &ObjectMeta) -> Option<Entry> {
     let name = object.location.as_ref().strip_prefix(folder.as_ref())?.trim_start_matches('/');
@@ -219,6 +245,20 @@ mod tests {
         for url in wrong {
             assert!(!format!("{:#}", parse(url).err().expect(url)).contains("secret"), "{url}");
         }
+    }
+
+    #[test]
+    fn a_variable_that_the_client_would_choke_on_is_named_and_not_repeated() {
+        for (name, value) in [
+            ("AWS_ENDPOINT", "secret:9000"),
+            ("AWS_ENDPOINT_URL", "http://me:secret@localhost"),
+            ("AWS_ACCESS_KEY_ID", "secret\n"),
+            ("AWS_REGION", "secret 1"),
+        ] {
+            let refusal = check_variable(name, value.as_ref()).unwrap_err().0;
+            assert!(refusal.starts_with(name) && !refusal.contains("secret"), "{refusal}");
+        }
+        assert!(check_variable("AWS_ENDPOINT", "http://127.0.0.1:9000".as_ref()).is_ok());
     }
 
     #[test]

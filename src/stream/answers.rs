@@ -28,20 +28,37 @@ pub fn parse_answer(record: &Record) -> Result<AnswerRow, Rejection> {
     Ok(AnswerRow { time, sent, feedback, target, partition: record.partition.number, offset: record.offset })
 }
 
-/// `dead-letters replay` adds this field to an answer that the archive has had already.
+/// The field by which `dead-letters replay` tells the archiver what to do with an answer.
 const REPLAYED: &str = "replayed";
 
-/// The answer's value for a second journey, if it was valid on its first.
-pub fn marked_as_replayed(answer: &Record) -> Option<Vec<u8>> {
-    parse_answer(answer).ok()?;
-    let mut fields: Map<String, Value> = serde_json::from_slice(answer.value.as_deref()?).ok()?;
-    fields.insert(REPLAYED.into(), true.into());
-    serde_json::to_vec(&fields).ok()
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replay {
+    /// The archive has had it already.
+    Same,
+    /// It is new to the archive, even if its `id` is not.
+    Mended,
 }
 
-pub fn is_replayed(answer: &Record) -> bool {
-    let json = answer.value.as_deref().and_then(|value| serde_json::from_slice::<Value>(value).ok());
-    json.is_some_and(|json| json[REPLAYED] == true)
+impl Replay {
+    fn value(self) -> Value {
+        match self {
+            Self::Same => true.into(),
+            Self::Mended => "mended".into(),
+        }
+    }
+
+    /// The answer's value with this mark, if it is valid.
+    pub fn mark(self, answer: &Record) -> Option<Vec<u8>> {
+        parse_answer(answer).ok()?;
+        let mut fields: Map<String, Value> = serde_json::from_slice(answer.value.as_deref()?).ok()?;
+        fields.insert(REPLAYED.into(), self.value());
+        serde_json::to_vec(&fields).ok()
+    }
+
+    pub fn of(answer: &Record) -> Option<Self> {
+        let json: Value = serde_json::from_slice(answer.value.as_deref()?).ok()?;
+        [Self::Same, Self::Mended].into_iter().find(|replay| json[REPLAYED] == replay.value())
+    }
 }
 
 pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {

@@ -10,7 +10,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
 use tracing::{debug, warn};
 
-use super::answers::{SeenIds, is_replayed, parse_answer, parse_result};
+use super::answers::{Replay, SeenIds, parse_answer, parse_result};
 use super::kafka::{Event, Partition, Reader, Record, TopicReplaced, offset_list, topics};
 use super::{Duty, Every, resume, spawn};
 use crate::archive::{Archive, Batch, Erasures, Finisher, Shelf};
@@ -133,11 +133,17 @@ impl Archiver<'_> {
         }
     }
 
-    fn flush(&mut self, partition: &Partition) -> Result<()> {
-        let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(partition) else { return Ok(()) };
-        let Some(last) = shelf.batch().map(|batch| batch.last.offset) else { return Ok(()) };
+    /// Archives the rows that wait, and gives the last one's offset. The group is not told.
+    fn store(&mut self, partition: &Partition) -> Result<Option<i64>> {
+        let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(partition) else { return Ok(None) };
+        let Some(last) = shelf.batch().map(|batch| batch.last.offset) else { return Ok(None) };
         shelf.flush(&mut self.erasures, &answer_ids.hashes())?;
         debug!("archived {partition} up to offset {last}");
+        Ok(Some(last))
+    }
+
+    fn flush(&mut self, partition: &Partition) -> Result<()> {
+        let Some(last) = self.store(partition)? else { return Ok(()) };
         Ok(self.reader.commit(&offset_list([(partition, Offset::Offset(last + 1))])?, CommitMode::Async)?)
     }
 
@@ -148,7 +154,9 @@ impl Archiver<'_> {
     /// The rows that wait can be read nowhere else once their topic is gone.
     fn salvage(&mut self, cause: &anyhow::Error) {
         if cause.is::<TopicReplaced>() {
-            self.flush_all().unwrap_or_else(|error| warn!("{error:#}"));
+            let partitions = Vec::from_iter(self.desks.keys().cloned());
+            let stored = partitions.iter().try_for_each(|partition| self.store(partition).map(drop));
+            stored.unwrap_or_else(|error| warn!("{error:#}"));
         }
     }
 
@@ -156,7 +164,7 @@ impl Archiver<'_> {
     fn hand_over(&mut self, partitions: &[Partition]) -> Result<()> {
         let waiting = self.batches().filter(|(partition, _)| partitions.contains(partition));
         let marks = waiting.map(|(partition, batch)| (partition.clone(), batch.last)).collect();
-        resume::gone(self.duty, &self.reader, marks).iter().try_for_each(|partition| self.flush(partition))?;
+        resume::gone(self.duty, &self.reader, marks).iter().try_for_each(|gone| self.store(gone).map(drop))?;
         self.desks.retain(|partition, _| !partitions.contains(partition));
         Ok(())
     }
@@ -195,7 +203,8 @@ impl Archiver<'_> {
             })
         } else {
             parse_answer(record).map(|answer| {
-                if !is_replayed(record) && !answer_ids.is_repeat(&answer.feedback) {
+                let is_repeat = answer_ids.is_repeat(&answer.feedback);
+                if Replay::of(record).map_or(!is_repeat, |replay| replay == Replay::Mended) {
                     rows.answers.push(answer);
                 }
             })

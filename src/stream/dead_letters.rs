@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tracing::warn;
 
 use super::Duty;
-use super::answers::marked_as_replayed;
+use super::answers::Replay;
 use super::kafka::{Event, LEFT_OUT, Origin, Outgoing, Partition, Reader, Record, Writer};
 use crate::settings::Settings;
 
@@ -149,7 +149,7 @@ impl DeadLetters {
             Ok(found.is_none())
         })?;
         let letter = found.with_context(|| format!("there is no dead letter {number}:{offset}"))?;
-        ensure!(value.is_some() || !letter.is_replayed, "{number}:{offset} has been replayed already");
+        ensure!(!letter.is_replayed, "{number}:{offset} has been replayed already");
         let (reason, topic) = (letter.origin.code.clone(), self.duty.settings.topics.dead_letters.clone());
         let record = self.original(letter, value)?;
         let ledger = self.ledger(&reason)?;
@@ -175,9 +175,10 @@ impl DeadLetters {
         let Letter { record, origin: Origin { partition, timestamp, code, headers, .. }, .. } = letter;
         let is_answer = partition.topic == self.duty.settings.topics.feedback;
         let timestamp = timestamp.filter(|_| code != "invalid_timestamp");
-        let record = Record { partition, timestamp, headers: Some(headers), ..record };
-        let value = mended.or_else(|| is_answer.then(|| marked_as_replayed(&record)).flatten());
-        Ok(Record { value: value.or(record.value), ..record })
+        let replay = if mended.is_some() { Replay::Mended } else { Replay::Same };
+        let record = Record { partition, timestamp, headers: Some(headers), value: mended.or(record.value), ..record };
+        let marked = is_answer.then(|| replay.mark(&record)).flatten();
+        Ok(Record { value: marked.or(record.value), ..record })
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tracing::{error, warn};
 
 use super::Duty;
-use super::kafka::{Committed, Partition, Reader};
+use super::kafka::{Committed, Partition, Reader, topics};
 use crate::archive::{LastRecord, Log, Mark, Resume};
 
 const NOTE_PREFIX: &str = "last/1:";
@@ -87,10 +87,19 @@ fn decide<'a>(
         (beginnings[partition]..ends[partition]).contains(&offset).then(|| (partition.clone(), offset))
     });
     let found = Reader::peek(duty, in_the_log.collect())?;
+    // The group's offset may be one that was on its way while the topic was replaced, so alone it proves nothing.
+    let may_have_lost = |partition: &Partition, mark: Option<Mark>| {
+        let is_within = mark.is_some_and(|mark| (beginnings[partition]..ends[partition]).contains(&mark.offset));
+        !is_within
+            || topics::is_compacted(duty, &partition.topic).unwrap_or_else(|error| {
+                warn!("{error:#}; the last record read from {partition} is gone, and compaction is taken for the cause");
+                true
+            })
+    };
     let decisions = marks.iter().map(|(partition, &mark)| {
         let last_record = match found.get(partition) {
             Some(found) => LastRecord::Hash(found.hash),
-            None if committed.contains_key(partition) => LastRecord::Vouched,
+            None if committed.contains_key(partition) && may_have_lost(partition, mark) => LastRecord::Vouched,
             None => LastRecord::Absent,
         };
         let log = Log { first_offset: beginnings[partition], end_offset: ends[partition], last_record };

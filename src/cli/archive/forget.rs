@@ -98,7 +98,11 @@ fn clear_trainer(
         if standby.has_erased(request)? {
             break;
         }
-        ensure!(began.elapsed() < patience, "the trainer has yet to forget: it will when its window ends (--wait)");
+        ensure!(
+            began.elapsed() < patience,
+            "the trainer has yet to forget, and will when its window ends (--wait). That window may add `training` \
+             rows: then repeat this with --user, or with --message for the results"
+        );
         if round == 0 {
             info!("waiting for the trainer");
         }

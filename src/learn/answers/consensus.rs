@@ -19,6 +19,12 @@ impl Answers {
         self.unsent.extend(self.by_text.iter().map(|(&key, answered)| (key, answered.turn)));
     }
 
+    /// For corrections that someone else has sent.
+    pub fn withdraw_unless_answered(&mut self, texts: impl IntoIterator<Item = TextKey>) {
+        let unknown = texts.into_iter().filter(|key| !self.by_text.contains_key(key));
+        self.unsent.extend(unknown.map(|key| (key, self.received)));
+    }
+
     /// For up to `most` texts, latest first, the corrections on which `users` agree. Texts with none are included.
     pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
         let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &turn)| (Reverse(turn), key)).collect();

@@ -119,6 +119,10 @@ impl Intake {
         unsent
     }
 
+    pub fn withdraw_unless_answered(&self, texts: impl IntoIterator<Item = TextKey>) {
+        self.stock().pool.answers.withdraw_unless_answered(texts);
+    }
+
     pub fn release_held_answers(&self) {
         self.stock().pool.answers.release_all();
     }

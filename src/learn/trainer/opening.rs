@@ -11,7 +11,7 @@ use super::start::{self, Start};
 use super::{Intake, Trainer};
 use crate::learn::Setup;
 use crate::learn::gate::Gate;
-use crate::learn::state::{State, StateFolder};
+use crate::learn::state::{State, StateFolder, Unreadable};
 use crate::model::ModelStore;
 use crate::records::Erasure;
 
@@ -44,13 +44,14 @@ impl Opening {
     pub fn load(&mut self) -> Result<Loaded> {
         let Self { setup, store, folder, state, .. } = self;
         let (distil, gate) = (setup.options.distil, Gate::new(setup)?);
-        let Some(learner) = folder.read_learner(state, setup)? else {
+        let Some(learner) = unless_lost("weights", folder.read_learner(state, setup))? else {
             state.adopted = store.newest_import()?;
+            state.drop_models();
             return Ok(Loaded(gate, start::afresh(store, setup)?));
         };
         tracing::info!("the trainer resumes after {} steps", learner.steps());
-        let student = if distil == Some(false) { None } else { folder.read_student(state, setup)? };
-        let class = match student {
+        let student = if distil == Some(false) { Ok(None) } else { folder.read_student(state, setup) };
+        let class = match unless_lost("student", student)? {
             Some(student) => Some(Class::of(student, state.owed_by_student)),
             // The setting may be new, and the store's model can then teach at once.
             None if distil == Some(true) => start::class_from_newest(store, setup)?,
@@ -88,5 +89,16 @@ impl Opening {
         };
         trainer.brief_intake();
         Ok(trainer)
+    }
+}
+
+/// Damage does not pass, and the texts and answers in the state are worth more than the steps since the last version.
+fn unless_lost<T>(what: &str, saved: Result<Option<T>>) -> Result<Option<T>> {
+    match saved {
+        Err(error) if error.is::<Unreadable>() => {
+            tracing::error!("{error:#}; the trainer goes on without its saved {what}");
+            Ok(None)
+        }
+        saved => saved,
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use reader::{Committed, Event, Reader, TopicReplaced};
 pub use record::{Partition, Record, offset_list};
 pub use rejection::{Origin, Rejection};
-pub use table::TableWriter;
+pub use table::{TableReader, TableWriter};
 pub use writer::{LEFT_OUT, Outgoing, Writer};
 
 /// For one question to the broker.

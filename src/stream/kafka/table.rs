@@ -1,15 +1,18 @@
-//! Writes the rows of a compacted topic. A row may be written twice, so there is no transaction, and nobody waits.
+//! Compacted topics. A row may be written twice, so there is no transaction, and nobody waits.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rdkafka::Offset;
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tracing::warn;
 
-use super::client;
 use super::writer::Deliveries;
+use super::{Event, REQUEST_TIMEOUT, Reader, Record, client};
 use crate::stream::{Duty, Every};
 
+const POLL: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A key, and its value or none for a tombstone.
@@ -54,6 +57,73 @@ impl TableWriter {
             if let Err((error, _)) = self.producer.send(BaseRecord { payload: value.as_ref(), ..record }) {
                 deliveries.failed(index, &error);
             }
+        }
+        Ok(())
+    }
+}
+
+/// Reads all partitions from their beginning, and follows them.
+pub struct TableReader {
+    reader: Reader,
+    topic: String,
+    assigned: usize,
+    /// The partitions whose end has yet to be reached for the first time.
+    behind: BTreeSet<i32>,
+    new_partitions: Every,
+}
+
+impl TableReader {
+    pub fn open(duty: &Duty, topic: &str) -> Result<Self> {
+        let (reader, new_partitions) = (Reader::alone(duty)?, Every::seconds(30));
+        let mut table = Self { reader, topic: topic.into(), assigned: 0, behind: BTreeSet::new(), new_partitions };
+        table.take_up_new_partitions().map(|()| table)
+    }
+
+    fn take_up_new_partitions(&mut self) -> Result<()> {
+        if !self.new_partitions.due() {
+            return Ok(());
+        }
+        let partitions = match self.reader.partitions(&self.topic) {
+            // librdkafka rides out a broker's absence by itself.
+            Err(_) if self.assigned > 0 => return Ok(()),
+            partitions => partitions?,
+        };
+        for partition in partitions.iter().skip(self.assigned) {
+            self.reader.assign([(partition, Offset::Beginning)])?;
+            self.behind.insert(partition.number);
+            self.assigned += 1;
+        }
+        Ok(())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.assigned > 0
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.behind.is_empty()
+    }
+
+    /// Waits a moment for the next row.
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        self.take_up_new_partitions()?;
+        match self.reader.poll(POLL)? {
+            Some(Event::Record(record)) => return Ok(Some(record)),
+            Some(Event::End(number)) => _ = self.behind.remove(&number),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Visits the rows up to the topic's end.
+    pub fn catch_up(&mut self, mut visit: impl FnMut(Record)) -> Result<()> {
+        let mut heard = Instant::now();
+        while !self.has_caught_up() {
+            if let Some(record) = self.next()? {
+                visit(record);
+                heard = Instant::now();
+            }
+            ensure!(heard.elapsed() < REQUEST_TIMEOUT, "the broker sends no more of {}", self.topic);
         }
         Ok(())
     }

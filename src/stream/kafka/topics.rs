@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdkafka::ClientContext;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, Producer};
@@ -62,6 +62,19 @@ pub(super) fn partitions(client: &Client<impl ClientContext>, topic: &str) -> Re
     Ok((0..).take(about.partitions().len()).map(|number| Partition { topic: topic.into(), number }).collect())
 }
 
+pub fn is_compacted(duty: &Duty, topic: &str) -> Result<bool> {
+    let (admin, options) = admin(duty)?;
+    let answers = duty.runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+    let policy = answers.into_iter().flatten().flatten().find_map(|about| about.get("cleanup.policy")?.value.clone());
+    let policy = policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))?;
+    Ok(policy.contains("compact"))
+}
+
+fn admin(duty: &Duty) -> Result<(AdminClient<Reporter>, AdminOptions)> {
+    let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+    Ok((client::create(&client::admin_config(duty), Reporter::new())?, options))
+}
+
 fn create_missing(duty: &Duty, client: &Client<impl ClientContext>) -> Result<()> {
     let topics = &duty.settings.topics;
     let like_the_input = match partitions(client, &topics.input).as_deref() {
@@ -82,8 +95,7 @@ fn create_missing(duty: &Duty, client: &Client<impl ClientContext>) -> Result<()
     if missing.is_empty() {
         return Ok(());
     }
-    let admin: AdminClient<_> = client::create(&client::admin_config(duty), Reporter::new())?;
-    let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+    let (admin, options) = admin(duty)?;
     for outcome in duty.runtime.block_on(admin.create_topics(missing, &options)).context("cannot create topics")? {
         match outcome {
             Ok(topic) => info!("created the topic {topic}"),

@@ -1,21 +1,18 @@
 //! Follows the corrections topic in the background. Tagging goes on without it, if need be.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::Offset;
 use tracing::warn;
 
 use crate::records::Corrections;
-use crate::stream::kafka::{Event, Reader, Record};
+use crate::stream::kafka::{Record, TableReader};
 use crate::stream::{Duty, Every, TICK, spawn};
 use crate::tag::Tagger;
 
-const POLL: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How long a tagger that starts waits to have read the topic, and the topic may take to be created.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -60,35 +57,16 @@ fn follow(duty: &Duty, tagger: &Tagger, has_caught_up: &AtomicBool) -> Result<()
     if duty.stopping() {
         return Ok(());
     }
-    let (topic, mut reader) = (&duty.settings.topics.corrections, Reader::alone(duty)?);
-    let (mut assigned, mut behind, mut new_partitions) = (0, BTreeSet::new(), Every::seconds(30));
-    let mut complaint = Every::seconds(30);
+    let topic = &duty.settings.topics.corrections;
+    let (mut table, mut complaint) = (TableReader::open(duty, topic)?, Every::seconds(30));
     while !duty.stopping() {
-        if new_partitions.due() {
-            // librdkafka rides out a broker's absence by itself.
-            let partitions =
-                reader.partitions(topic).or_else(|error| if assigned > 0 { Ok(Vec::new()) } else { Err(error) })?;
-            has_caught_up.fetch_or(assigned + partitions.len() == 0, Relaxed);
-            ensure!(assigned + partitions.len() > 0, "the topic {topic} does not exist");
-            for partition in partitions.iter().skip(assigned) {
-                reader.assign([(partition, Offset::Beginning)])?;
-                behind.insert(partition.number);
-                assigned += 1;
-            }
-        }
-        match reader.poll(POLL)? {
-            Some(Event::Record(record)) => {
-                if let Err(error) = apply(&record, tagger)
-                    && complaint.due()
-                {
-                    warn!("offset {} of {} is no correction: {error:#}", record.offset, record.partition);
-                }
-            }
-            Some(Event::End(number)) => {
-                behind.remove(&number);
-                has_caught_up.fetch_or(behind.is_empty(), Relaxed);
-            }
-            _ => {}
+        has_caught_up.fetch_or(table.has_caught_up(), Relaxed);
+        ensure!(table.exists(), "the topic {topic} does not exist");
+        if let Some(record) = table.next()?
+            && let Err(error) = apply(&record, tagger)
+            && complaint.due()
+        {
+            warn!("offset {} of {} is no correction: {error:#}", record.offset, record.partition);
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Reads results and answers into the trainer's intake, and writes corrections and dead letters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,7 +14,7 @@ use crate::learn::{Example, Intake};
 use crate::records::{Correction, Corrections, TextKey};
 use crate::store::Hold;
 use crate::stream::answers::{parse_answer, parse_result};
-use crate::stream::kafka::{Outgoing, Record, TableWriter, Writer};
+use crate::stream::kafka::{Outgoing, Record, TableReader, TableWriter, Writer};
 use crate::stream::{Duty, Every};
 
 /// The longest that reading may put off a window.
@@ -40,6 +40,8 @@ pub struct Listener<'a> {
     erasures: Erasures,
     erasures_at_first: usize,
     new_erasures: Every,
+    /// Until [`Self::withdraw_orphans`] has been done.
+    orphans: Option<Every>,
     new_partitions: Every,
     warned_of_no_text: bool,
 }
@@ -67,6 +69,7 @@ impl<'a> Listener<'a> {
             rejected: Vec::new(),
             hold,
             erasures_at_first: erasures.requests().len(),
+            orphans: (!erasures.requests().is_empty()).then(|| Every::seconds(2)),
             erasures,
             new_erasures: Every::seconds(2),
             new_partitions: Every::seconds(30),
@@ -81,7 +84,27 @@ impl<'a> Listener<'a> {
         let give_up = self.joiner.has_overdue() && self.catch_up()?;
         self.settle_answers(give_up)?;
         self.intake.release_held_answers_if_quiet();
+        if self.orphans.as_mut().is_some_and(Every::due) {
+            self.withdraw_orphans()?;
+        }
         Ok(busy)
+    }
+
+    /// A trainer that was killed may have written corrections that its state lacks. If their answers have since been
+    /// forgotten, only the topic knows of them. The other answers are read first, so that theirs stay.
+    fn withdraw_orphans(&mut self) -> Result<()> {
+        if !self.answers.ends().is_ok_and(|ends| self.answers.has_reached(&ends)) || !self.catch_up()? {
+            return Ok(());
+        }
+        let mut standing = BTreeSet::new();
+        TableReader::open(self.duty, &self.duty.settings.topics.corrections)?.catch_up(|record| {
+            if let Some(key) = record.key.and_then(|key| String::from_utf8(key).ok()?.parse::<TextKey>().ok()) {
+                if record.value.is_some() { standing.insert(key) } else { standing.remove(&key) };
+            }
+        })?;
+        self.intake.withdraw_unless_answered(standing);
+        self.orphans = None;
+        Ok(())
     }
 
     /// Whether `archive forget` has asked for something since this session began.
