@@ -8,6 +8,7 @@ mod forget;
 mod history;
 mod journal;
 mod lookup;
+mod mentions;
 mod resume;
 mod scan;
 mod shelf;
@@ -24,6 +25,7 @@ use anyhow::Result;
 
 pub use erasures::Erasures;
 pub use history::{Found, Message};
+pub use mentions::{MentionRow, Period};
 pub use resume::{LastRecord, Log, Mark, Resume};
 pub use scan::Days;
 pub use shelf::{Batch, Shelf};
@@ -93,6 +95,7 @@ pub mod fixtures {
             score: 0.9,
             origin: Origin::Model,
             kb_ids: Vec::new(),
+            kb_id: None,
             candidates: vec![Candidate { r#type: "PER".into(), score: 0.9 }],
             ask,
         };
@@ -102,6 +105,7 @@ pub mod fixtures {
             time,
             source,
             text: Some(text.into()),
+            fields: None,
             model_version: None,
             kb_version: None,
             entities: vec![entity],

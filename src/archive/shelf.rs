@@ -17,7 +17,7 @@ pub struct Shelf {
 }
 
 pub struct Batch {
-    rows: Rows,
+    pub rows: Rows,
     first_offset: i64,
     pub last: Mark,
     pub bytes: usize,

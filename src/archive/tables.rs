@@ -109,6 +109,7 @@ fn messages(rows: &[&TagResult]) -> Columns {
         ("text", strings(rows, |row| row.text.as_deref())),
         ("model_version", strings(rows, |row| row.model_version.as_deref())),
         ("kb_version", strings(rows, |row| row.kb_version.as_deref())),
+        ("fields", strings(rows, |row| row.fields.as_ref().map(|fields| fields.0.get()))),
     ]
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use chrono::DateTime;
 use serde_json::{Value, json};
 
+use super::inert;
 use super::tagging::print;
 use crate::settings::Settings;
 use crate::stream::dead_letters::{DeadLetters, Letter, Place};
@@ -85,8 +86,6 @@ fn list(letters: &mut DeadLetters, reasons: &[String], json: bool) -> Result<()>
 const HEADINGS: [&str; 5] = ["letter", "state", "reason", "record", "message"];
 
 fn row([letter, state, reason, record, message]: [&str; 5]) -> String {
-    // A message may quote the record, and must not steer the terminal.
-    let inert = |text: &str| text.replace(char::is_control, "\u{fffd}");
     format!("{letter:10} {state:8} {reason:17} {:28} {}", inert(record), inert(message))
 }
 

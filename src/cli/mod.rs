@@ -2,10 +2,15 @@
 
 mod archive;
 mod bench;
+mod check;
 mod dead_letters;
 mod demo;
 mod eval;
+mod examples;
 mod gpu_check;
+mod kb;
+mod lists;
+mod logging;
 mod model;
 mod progress;
 mod run;
@@ -14,13 +19,14 @@ mod tag;
 mod tagging;
 mod train;
 
-use std::io::IsTerminal;
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::settings::UsageError;
+use crate::settings::{LogFormat, UsageError};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -35,8 +41,12 @@ enum Command {
     Demo(demo::Args),
     /// Run the Kafka pipeline
     Run(run::Args),
+    /// Test brokers, rights, topics, stores, lists and the model, and say how to mend what fails
+    Check(check::Args),
     /// Tag texts from a file or standard input, one JSON result per line
     Tag(tag::Args),
+    /// Check lists of names, and find the names that they lack
+    Kb(kb::Args),
     /// Train a model from files, or from an archive
     Train(train::Args),
     /// Score a list, a model or both against gold labels
@@ -53,17 +63,31 @@ enum Command {
     DeadLetters(dead_letters::Args),
     /// Compare the GPU's results and gradients with the CPU's, and measure its speed
     GpuCheck,
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: Shell },
+}
+
+fn command() -> clap::Command {
+    examples::add(Cli::command())
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::cores::size_pools();
-    let command = Cli::parse().command;
-    // The demo draws its own account of what happens.
-    start_logging(if matches!(command, Command::Demo(_)) { "warn" } else { "warn,spanstream=info" });
+    let command = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()).command;
+    match command {
+        // Its settings say how.
+        Command::Run(_) => {}
+        // These give their own account of what happens.
+        Command::Demo(_) => logging::start(LogFormat::Text, "warn"),
+        Command::Check(_) => logging::start(LogFormat::Text, "warn,spanstream=info,librdkafka=off,rdkafka=off"),
+        _ => logging::start(LogFormat::Text, logging::USUAL),
+    }
     let outcome = match command {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => run::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Kb(args) => kb::run(args),
         Command::Tag(args) => tag::run(args),
         Command::Train(args) => train::run(args),
         Command::Eval(args) => eval::run(args),
@@ -73,20 +97,25 @@ pub fn main() -> ExitCode {
         Command::Archive(args) => archive::run(args),
         Command::DeadLetters(args) => dead_letters::run(args),
         Command::GpuCheck => gpu_check::run(),
+        Command::Completions { shell } => completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            logging::report(&error);
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
 }
 
-fn start_logging(default_filter: &str) {
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+fn completions(shell: Shell) -> Result<()> {
+    // The generator would panic on a reader that has left.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "spanstream", &mut script);
+    tagging::print(|out| out.write_all(&script)).map(drop)
+}
+
+/// Users' text must not steer the terminal.
+fn inert(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }

@@ -6,24 +6,67 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::settings::Settings;
-use crate::stream::{self, Role};
+use super::lists::ListFlags;
+use super::logging;
+use crate::http::{self, Server};
+use crate::settings::{LogFormat, Settings};
+use crate::stream::{Pipeline, Role};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Settings in TOML; SPANSTREAM__SECTION__KEY variables override them
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+    /// How the log is written [default: log.format, or else text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+/// What `run` and `check` share.
+#[derive(clap::Args)]
+pub struct PipelineFlags {
+    /// Settings in TOML; SPANSTREAM__SECTION__KEY variables override them, and flags override both
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The roles that this process takes
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Role::ALL)]
-    role: Vec<Role>,
+    pub role: Vec<Role>,
+    /// Addresses with commas between, in place of kafka.brokers
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A topic to tag, or a pattern that starts with ^, in place of topics.input. May be repeated
+    #[arg(long, value_name = "TOPIC")]
+    input: Vec<String>,
+    #[command(flatten)]
+    lists: ListFlags,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let settings = Settings::load(args.config.as_deref())?;
-    let stop = CancellationToken::new();
+impl PipelineFlags {
+    pub fn settings(&self) -> Result<Settings> {
+        let brokers = self.brokers.clone().map(|brokers| (["kafka", "brokers"], brokers.into()));
+        let input = (!self.input.is_empty()).then(|| (["topics", "input"], self.input.clone().into()));
+        let mut settings = Settings::with_flags(self.config.as_deref(), brokers.into_iter().chain(input).collect())?;
+        settings.kb.files = self.lists.or(settings.kb.files)?;
+        Ok(settings)
+    }
+}
+
+pub fn run(Args { pipeline: flags, log_format }: Args) -> Result<()> {
+    let settings = flags.settings();
+    let of_the_settings = settings.as_ref().ok().map(|settings| settings.log.format);
+    logging::start(log_format.or(of_the_settings).unwrap_or_default(), logging::USUAL);
+    let (settings, stop) = (settings?, CancellationToken::new());
     cancel_on_signal(stop.clone()).context("cannot listen for signals")?;
-    stream::run(settings, &args.role, stop)
+    let address = Some(settings.http.listen.clone()).filter(|address| !address.is_empty());
+    let pipeline = Pipeline::new(settings, &flags.role)?;
+    let _server = match address.as_deref().map(http::bind).transpose() {
+        Ok(listener) => listener.map(|listener| Server::start(listener, pipeline.handle()?)).transpose()?,
+        // Many processes may run from one settings file, so a taken port is no error.
+        Err(error) => {
+            tracing::warn!("{error:#}; going on without HTTP");
+            None
+        }
+    };
+    pipeline.run(&stop)
 }
 
 pub(super) fn cancel_on_signal(stop: CancellationToken) -> Result<()> {

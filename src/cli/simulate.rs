@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
+use super::lists::ListFlags;
 use super::progress;
 use super::tagging::{at_least_one, print};
 use crate::corpus::{self, Labelled};
@@ -55,9 +56,8 @@ pub struct Args {
     /// Start from this model, instead of one that has learned 1% of --train
     #[arg(long, value_name = "DIR", conflicts_with_all = ["encoder", "unseen"])]
     model: Option<PathBuf>,
-    /// A list of names for the tagger and the trainer; may be repeated
-    #[arg(long, value_name = "FILE")]
-    kb: Vec<PathBuf>,
+    #[command(flatten)]
+    lists: ListFlags,
     /// Points of the learning curve, after the first model's
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     points: u16,
@@ -134,7 +134,7 @@ fn setup(args: &Args) -> Result<Setup> {
     (options.seed, options.distil) = (args.seed.unwrap_or(options.seed), Some(false));
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    Ok(Setup { options, model, tagger, kb: Arc::new(KnowledgeBase::load(&args.kb, kb.ignore_case)?) })
+    Ok(Setup { options, model, tagger, kb: Arc::new(KnowledgeBase::load(&args.lists.files()?, kb.ignore_case)?) })
 }
 
 fn read(path: &Path) -> Result<Vec<Labelled>> {

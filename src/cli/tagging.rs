@@ -9,6 +9,7 @@ use chrono::DateTime;
 use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 
+use super::lists::ListFlags;
 use crate::corpus::Text;
 use crate::kb::KnowledgeBase;
 use crate::records::{Source, TagResult};
@@ -20,9 +21,8 @@ pub const BATCH_TEXTS: usize = if cfg!(feature = "cuda") { 8192 } else { 512 };
 
 #[derive(clap::Args)]
 pub struct TaggerFlags {
-    /// A list of names: TSV or CSV with the columns surface, type and optionally id. May be repeated
-    #[arg(long, value_name = "FILE")]
-    kb: Vec<PathBuf>,
+    #[command(flatten)]
+    lists: ListFlags,
     /// A model store, or the folder of one version
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
@@ -52,7 +52,7 @@ impl TaggerFlags {
         settings.tagger.cascade |= self.cascade;
         adjust(&mut settings.tagger);
         // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
-        let files = if self.kb.is_empty() && self.config.is_some() { settings.kb.files } else { self.kb };
+        let files = self.lists.or(if self.config.is_some() { settings.kb.files } else { Vec::new() })?;
         if files.is_empty() && self.model.is_none() {
             bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
         }

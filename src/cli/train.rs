@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::DayArgs;
+use super::lists::ListFlags;
 use super::progress;
 use crate::archive::Archive;
 use crate::corpus::{self, Format};
@@ -23,9 +24,8 @@ pub struct Args {
     /// The model store to write the model to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// A list of names to label the text with; may be repeated
-    #[arg(long, value_name = "FILE", conflicts_with = "labels")]
-    kb: Vec<PathBuf>,
+    #[command(flatten)]
+    lists: ListFlags,
     /// Texts to learn from; any tags in the file are ignored
     #[arg(long, value_name = "FILE", requires = "guide")]
     text: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "labels")]
     ignore_case: bool,
     /// CoNLL columns whose tags are taken as distant labels
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "kb")]
     labels: Option<PathBuf>,
     /// A pipeline's archive, as a folder or a URL: its texts and answers, with labels from --kb or else as emitted
     #[arg(long, value_name = "DIR", conflicts_with = "stream")]
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<()> {
         ..settings.trainer
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    let kb = Arc::new(KnowledgeBase::load(&args.kb, args.ignore_case || settings.kb.ignore_case)?);
+    let kb = Arc::new(KnowledgeBase::load(&args.lists.files()?, args.ignore_case || settings.kb.ignore_case)?);
     let (examples, answers) = read_examples(&args, &kb, options.seed)?;
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;
@@ -177,7 +177,7 @@ fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64) -> Result<(Vec<Exam
         }
         _ => unreachable!("clap requires one of the three"),
     };
-    let missing = if args.kb.is_empty() { "tagged entity" } else { "name from the list" };
+    let missing = if args.lists.kb.is_empty() { "tagged entity" } else { "name from the list" };
     let teaches = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
     ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
     ensure!(

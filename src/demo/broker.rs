@@ -29,7 +29,7 @@ impl Broker {
     pub fn start() -> Result<Self> {
         let cluster = MockCluster::new(1).context("cannot start the in-process broker")?;
         let topics = Topics::default();
-        for topic in [&topics.input, &topics.entities, &topics.feedback, &topics.corrections, &topics.dead_letters] {
+        for topic in topics.ours().map(|(_, name)| name).chain([topics.input.names[0].as_str()]) {
             cluster.create_topic(topic, 1, 1)?;
         }
         let mut config = ClientConfig::new();
@@ -52,7 +52,7 @@ impl Broker {
     }
 
     pub fn send_text(&self, id: &str, text: &str) -> Result<()> {
-        self.send(&self.topics.input, id, &json!({"id": id, "text": text}))
+        self.send(&self.topics.input.names[0], id, &json!({"id": id, "text": text}))
     }
 
     pub fn send_answer(&self, result: &TagResult, answer: &Feedback) -> Result<()> {

@@ -7,6 +7,7 @@ mod sample;
 mod screen;
 mod world;
 
+use std::net::TcpListener;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,11 +16,12 @@ use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
 use crate::exam::Exam;
+use crate::http::{self, Server};
 use crate::kb::KnowledgeBase;
 use crate::learn;
 use crate::model::{self, LIGHT, ModelStore};
 use crate::settings::{Http, Kb, Settings, Store};
-use crate::stream::{self, Role};
+use crate::stream::{Pipeline, Role};
 use broker::Broker;
 use exam::Marks;
 use folder::Folder;
@@ -42,9 +44,8 @@ impl Demo {
         let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
         let mut settings = Settings {
             kafka: broker.settings(),
-            kb: Kb { files: folder.lists.clone(), ignore_case: false },
+            kb: Kb { files: folder.lists.iter().cloned().map(Into::into).collect(), ignore_case: false },
             store: Store { models: folder.models.clone(), archive: folder.archive.clone() },
-            http: Http { listen: String::new() },
             trainer,
             tagger,
             model,
@@ -74,7 +75,8 @@ impl Demo {
         if let Some(error) = hub_error {
             screen.explain_the_light_encoder(&error)?;
         }
-        screen.introduce(&folder, texts.len(), held_out_count)?;
+        let console = free_address()?;
+        screen.introduce(&folder, console.local_addr()?, texts.len(), held_out_count)?;
         let mut show = Show {
             world: World::new(&broker, texts, settings.trainer.seed),
             exam,
@@ -85,9 +87,10 @@ impl Demo {
             began: Instant::now(),
         };
 
-        let stop = CancellationToken::new();
+        let (pipeline, stop) = (Pipeline::new(settings, &Role::ALL)?, CancellationToken::new());
+        let _server = Server::start(console, pipeline.handle()?)?;
         thread::scope(|scope| {
-            let pipeline = scope.spawn(|| stream::run(settings, &Role::ALL, stop.clone()));
+            let pipeline = scope.spawn(|| pipeline.run(&stop));
             let stop_when_done = stop.drop_guard_ref();
             let mut outcome = show.play(length, || interrupt.is_cancelled() || pipeline.is_finished());
             show.screen.draining();
@@ -105,6 +108,11 @@ impl Demo {
         }
         show.screen.conclude(&folder, show.world.traffic, show.reported.is_some())
     }
+}
+
+/// The usual one, or else any on loopback.
+fn free_address() -> Result<TcpListener> {
+    http::bind(&Http::default().listen).or_else(|_| http::bind("127.0.0.1:0"))
 }
 
 /// Each older version is as large as the encoder, and the trainer's state, which no run resumes, is larger still.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ impl Screen {
         ))
     }
 
-    pub fn introduce(&self, folder: &Folder, streamed: usize, held_out: usize) -> Result<()> {
+    pub fn introduce(&self, folder: &Folder, console: SocketAddr, streamed: usize, held_out: usize) -> Result<()> {
         if let Some(earlier) = &folder.earlier {
             self.print(format!("The earlier run has moved to {}\n", earlier.display()))?;
         }
@@ -58,6 +59,7 @@ impl Screen {
              Each version is scored on {held_out} other sentences, which are never streamed.\n\
              The lists lack {unlisted} of the {names} names in those. Text and labels are model-written.\n"
         ))?;
+        self.print(format!("Watch it, and answer too, at {}\n", self.paint(BOLD, format!("http://{console}/"))))?;
         self.print(self.paint(BOLD, " time  model              F1   gain  wrong  names found that the lists lack"))?;
         self.print(self.row(Duration::ZERO, "lists alone", &self.lists_alone))
     }

@@ -1,95 +1,126 @@
-//! From rows to the trie and its tables.
+//! From rows to the tries and their tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use super::{Entry, KnowledgeBase, Trie};
+use super::{Entry, Index, KnowledgeBase, List, Row, Standing, Trie};
 use crate::text::{fold, words};
 
 const SAMPLED_ROWS: usize = 16_384;
 
-pub struct Row<'a> {
-    pub surface: &'a str,
-    pub r#type: &'a str,
-    /// Empty if the row has none.
-    pub id: &'a str,
+pub fn build<'a>(
+    lists: impl IntoIterator<Item = &'a List>,
+    overrides: &List,
+    ignore_case: bool,
+) -> Result<KnowledgeBase> {
+    let identity = |row: &Row| (fold(row.surface, &words(row.surface), ignore_case), row.r#type.to_owned());
+    let overridden: HashSet<_> = overrides.rows().map(|row| identity(&row)).collect();
+    let mut builder = Builder::default();
+    for row in lists.into_iter().flat_map(List::rows) {
+        if overridden.is_empty() || !overridden.contains(&identity(&row)) {
+            builder.add(row, ignore_case);
+        }
+    }
+    overrides.rows().for_each(|row| builder.add(row, ignore_case));
+    builder.finish()
 }
 
 #[derive(Default)]
-pub struct Builder {
-    ignore_case: bool,
+struct Builder {
     /// All folded names end to end.
     names: Vec<u8>,
     ids: String,
     /// Each type's number, in order of first appearance.
-    types: BTreeMap<String, usize>,
-    rows: Vec<(Range<usize>, Entry)>,
+    types: BTreeMap<String, u32>,
+    /// The numbers of the types that some row which is not blocked has.
+    listed_types: BTreeSet<u32>,
+    /// For each of the two indexes.
+    rows: [Vec<(Range<usize>, Entry)>; 2],
     /// The surfaces and types with the lowest hashes, which do not depend on the order of the rows.
     sample: BTreeMap<u64, (String, String)>,
 }
 
 impl Builder {
-    pub fn new(ignore_case: bool) -> Self {
-        Self { ignore_case, ..Self::default() }
-    }
-
-    pub fn add(&mut self, Row { surface, r#type, id }: Row) -> Result<()> {
-        let words = words(surface);
-        ensure!(!words.is_empty(), "the surface is empty");
-        ensure!(!r#type.is_empty(), "{surface:?} has no type");
-        ensure!(!r#type.contains(char::is_control), "the type {:?} holds a control character", r#type);
-
+    fn add(&mut self, Row { surface, r#type, id, ignore_case, standing, .. }: Row, usually_ignore_case: bool) {
+        let (words, ignore_case) = (words(surface), ignore_case.unwrap_or(usually_ignore_case));
         let (name_start, id_start) = (self.names.len(), self.ids.len());
-        self.names.extend(fold(surface, &words, self.ignore_case));
+        self.names.extend(fold(surface, &words, ignore_case));
         self.ids.push_str(id);
         if !self.types.contains_key(r#type) {
-            self.types.insert(r#type.into(), self.types.len());
+            self.types.insert(r#type.into(), self.types.len() as u32);
         }
-        let entry = Entry { r#type: self.types[r#type], id: id_start..self.ids.len() };
-        self.rows.push((name_start..self.names.len(), entry));
+        let entry = Entry { r#type: self.types[r#type], standing, id: id_start..self.ids.len() };
+        if standing != Standing::Blocked {
+            self.listed_types.insert(entry.r#type);
+            self.offer_to_the_sample(&surface[words[0].start..words[words.len() - 1].end], r#type);
+        }
+        self.rows[usize::from(ignore_case)].push((name_start..self.names.len(), entry));
+    }
 
+    fn offer_to_the_sample(&mut self, surface: &str, r#type: &str) {
         let hash = xxh3_64_with_seed(surface.as_bytes(), xxh3_64(r#type.as_bytes()));
         if self.sample.len() < SAMPLED_ROWS || self.sample.last_key_value().is_some_and(|(&last, _)| hash < last) {
-            self.sample.insert(hash, (surface[words[0].start..words[words.len() - 1].end].into(), r#type.into()));
+            self.sample.insert(hash, (surface.into(), r#type.into()));
             if self.sample.len() > SAMPLED_ROWS {
                 self.sample.pop_last();
             }
         }
-        Ok(())
     }
 
-    pub fn build(self) -> Result<KnowledgeBase> {
-        let Self { ignore_case, names, ids, types, mut rows, sample } = self;
-        let mut sorted_place = vec![0; types.len()];
-        types.values().enumerate().for_each(|(place, &number)| sorted_place[number] = place);
-        rows.iter_mut().for_each(|(_, entry)| entry.r#type = sorted_place[entry.r#type]);
-        let types: Vec<_> = types.into_keys().collect();
-
-        let key = |(name, entry): &(Range<usize>, Entry)| (&names[name.clone()], entry.r#type, &ids[entry.id.clone()]);
-        rows.par_sort_unstable_by(|a, b| key(a).cmp(&key(b)));
-        rows.dedup_by(|a, b| key(a) == key(b));
-
-        let mut hash = Xxh3::with_seed(ignore_case.into());
-        let (mut distinct, mut first_entries) = (Vec::new(), Vec::new());
-        for (index, (name, r#type, id)) in rows.iter().map(key).enumerate() {
-            for part in [name, types[r#type].as_bytes(), id.as_bytes()] {
-                hash.update(&(part.len() as u64).to_le_bytes());
-                hash.update(part);
-            }
-            if distinct.last() != Some(&name) {
-                distinct.push(name);
-                first_entries.push(index);
-            }
-        }
-        first_entries.push(rows.len());
-        let version = (!rows.is_empty()).then(|| format!("{:016x}", hash.digest()));
-        let entries = rows.into_iter().map(|(_, entry)| entry).collect();
-        let names = Trie::new(&distinct)?;
+    fn finish(self) -> Result<KnowledgeBase> {
+        let Self { names, ids, types: numbers, listed_types, rows, sample } = self;
         let sample = sample.into_values().collect();
-        Ok(KnowledgeBase { names, first_entries, entries, ids, types, sample, ignore_case, version })
+        let (mut kb, mut places) = (KnowledgeBase { ids, sample, ..Default::default() }, vec![0; numbers.len()]);
+        for (name, number) in numbers {
+            places[number as usize] = match listed_types.contains(&number) {
+                true => kb.types.len() as u32,
+                false if name.is_empty() => Entry::EVERY_TYPE,
+                false => Entry::UNUSED_TYPE,
+            };
+            kb.types.extend(listed_types.contains(&number).then_some(name));
+        }
+        let mut hash = Xxh3::new();
+        for (number, mut rows) in rows.into_iter().enumerate() {
+            for (_, entry) in &mut rows {
+                entry.r#type = places[entry.r#type as usize];
+                kb.has_pinned |= entry.standing == Standing::Pinned;
+                kb.has_blocked |= entry.standing == Standing::Blocked;
+            }
+            kb.indexes[number] = index(rows, &names, &kb.ids, &mut hash)?;
+        }
+        kb.types.iter().for_each(|name| add_part(&mut hash, name.as_bytes()));
+        kb.version = (kb.names() > 0).then(|| format!("{:016x}", hash.digest()));
+        Ok(kb)
     }
+}
+
+fn index(mut rows: Vec<(Range<usize>, Entry)>, names: &[u8], ids: &str, hash: &mut Xxh3) -> Result<Index> {
+    let key = |(name, entry): &(Range<usize>, Entry)| {
+        (&names[name.clone()], entry.r#type, &ids[entry.id.clone()], entry.standing)
+    };
+    rows.par_sort_unstable_by(|a, b| key(a).cmp(&key(b)));
+    rows.dedup_by(|a, b| key(a) == key(b));
+
+    hash.update(&(rows.len() as u64).to_le_bytes());
+    let (mut distinct, mut first_entries) = (Vec::new(), Vec::new());
+    for (place, (name, r#type, id, standing)) in rows.iter().map(key).enumerate() {
+        [name, id.as_bytes()].into_iter().for_each(|part| add_part(hash, part));
+        hash.update(&(u64::from(r#type) << 8 | standing as u64).to_le_bytes());
+        if distinct.last() != Some(&name) {
+            distinct.push(name);
+            first_entries.push(place);
+        }
+    }
+    first_entries.push(rows.len());
+    let entries = rows.into_iter().map(|(_, entry)| entry).collect();
+    Ok(Index { names: Trie::new(&distinct)?, first_entries, entries })
+}
+
+fn add_part(hash: &mut Xxh3, part: &[u8]) {
+    hash.update(&(part.len() as u64).to_le_bytes());
+    hash.update(part);
 }

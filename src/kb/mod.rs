@@ -1,55 +1,74 @@
 //! Lists of names: loading and matching. Knows nothing of models or Kafka.
 //!
-//! A name matches a run of whole words that folds to the same bytes. Of overlapping matches the leftmost wins, and
-//! of those the longest. `docs/knowledge-base.md` has the rules in full.
+//! A name matches a run of whole words that folds to the same bytes. Of overlapping matches a pinned one wins, then the
+//! leftmost, and then the longest. `docs/knowledge-base.md` has the rules in full.
 
 mod builder;
-mod table;
+mod files;
+mod list;
+pub mod review;
+mod search;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod trie;
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::text::{ByteSpan, Lines, fold, words};
-use builder::Builder;
+use crate::text::words;
+pub use files::{ListFile, read_row};
+pub use list::{List, Row, Standing};
+pub use search::{Found, Match};
+pub use shared::SharedKb;
 use trie::Trie;
 
 #[derive(Default)]
 pub struct KnowledgeBase {
-    names: Trie,
-    /// Name `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
-    first_entries: Vec<usize>,
-    /// Within a name, sorted by type and then id.
-    entries: Vec<Entry>,
+    /// The names that match only in their own letter case, and those that match in any.
+    indexes: [Index; 2],
     /// All ids end to end, which spares a million small allocations.
     ids: String,
     types: Vec<String>,
     sample: Vec<(String, String)>,
-    ignore_case: bool,
+    has_pinned: bool,
+    has_blocked: bool,
     version: Option<String>,
 }
 
+#[derive(Default)]
+struct Index {
+    names: Trie,
+    /// Name `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
+    first_entries: Vec<usize>,
+    entries: Vec<Entry>,
+}
+
 struct Entry {
-    r#type: usize,
+    /// A place in `types`, or else [`Entry::EVERY_TYPE`] or [`Entry::UNUSED_TYPE`].
+    r#type: u32,
+    standing: Standing,
     /// Empty for a row without an id.
     id: Range<usize>,
 }
 
+impl Entry {
+    /// Of a blocked row that names none.
+    const EVERY_TYPE: u32 = u32::MAX;
+    /// Of a blocked row whose type no other row has.
+    const UNUSED_TYPE: u32 = u32::MAX - 1;
+}
+
 impl KnowledgeBase {
     /// Joins the rows of all files. No files make a list that finds nothing.
-    pub fn load(files: &[PathBuf], ignore_case: bool) -> Result<Self> {
-        let mut builder = Builder::new(ignore_case);
-        for file in files {
-            let rows = table::read(Lines::open(file)?, |row| builder.add(row))?;
-            if rows == 0 {
-                tracing::warn!("{} has a header but no names", file.display());
-            }
-        }
-        builder.build()
+    pub fn load(files: &[ListFile], ignore_case: bool) -> Result<Self> {
+        Self::join(&ListFile::read_all(files)?, &List::default(), ignore_case)
+    }
+
+    /// A row of `overrides` takes the place of those with the same surface and type.
+    pub fn join<'a>(lists: impl IntoIterator<Item = &'a List>, overrides: &List, ignore_case: bool) -> Result<Self> {
+        builder::build(lists, overrides, ignore_case)
     }
 
     /// A case-sensitive list of `(surface, type)` rows.
@@ -58,9 +77,21 @@ impl KnowledgeBase {
         tests::list(rows.iter().map(|&(surface, r#type)| [surface, r#type, ""]), false)
     }
 
-    /// A hash of the entries and the case rule, whatever their files and order. `None` for an empty list.
+    /// The list that a file with this content makes.
+    #[cfg(test)]
+    pub fn from_table(content: &str) -> Self {
+        let lists = ListFile::from(std::path::PathBuf::from("names")).parse(content.to_owned().into()).unwrap();
+        Self::join(&lists, &List::default(), false).unwrap()
+    }
+
+    /// A hash of the entries and their rules, whatever their files and order. `None` for an empty list.
     pub fn version(&self) -> Option<&str> {
         self.version.as_deref()
+    }
+
+    /// Distinct names, aliases and blocked ones included.
+    pub fn names(&self) -> usize {
+        self.indexes.iter().map(|index| index.first_entries.len().saturating_sub(1)).sum()
     }
 
     /// Sorted.
@@ -75,43 +106,14 @@ impl KnowledgeBase {
 
     /// The matches in text order. They do not overlap.
     pub fn find(&self, text: &str) -> Vec<Match<'_>> {
-        self.find_among(text, &words(text))
+        self.search(text, &words(text)).matches
     }
 
-    /// [`Self::find`] for a caller that already has the text's words.
-    pub fn find_among(&self, text: &str, words: &[ByteSpan]) -> Vec<Match<'_>> {
-        let mut matches = Vec::new();
-        if self.entries.is_empty() {
-            return matches;
-        }
-        self.names.find(&fold(text, words, self.ignore_case), |name, run| {
-            let span = ByteSpan { start: words[run.start].start, end: words[run.end - 1].end };
-            let entries = &self.entries[self.first_entries[name]..self.first_entries[name + 1]];
-            matches.push(Match { span, entries, kb: self });
-        });
-        matches
-    }
-}
-
-pub struct Match<'a> {
-    pub span: ByteSpan,
-    entries: &'a [Entry],
-    kb: &'a KnowledgeBase,
-}
-
-impl<'a> Match<'a> {
-    /// At least one; sorted, each once.
-    pub fn types(&self) -> Vec<&'a str> {
-        let by_type = self.entries.chunk_by(|a, b| a.r#type == b.r#type);
-        by_type.map(|entries| self.kb.types[entries[0].r#type].as_str()).collect()
-    }
-
-    /// The ids of all the name's rows, whatever their type; sorted, each once.
-    pub fn ids(&self) -> Vec<&'a str> {
-        let with_id = self.entries.iter().filter(|entry| !entry.id.is_empty());
-        let mut ids: Vec<_> = with_id.map(|entry| &self.kb.ids[entry.id.clone()]).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+    /// Whether the list has had its say on `name`, by listing or by blocking it.
+    pub fn knows(&self, name: &str) -> bool {
+        let words = words(name);
+        let (Found { matches, blocked }, whole) = (self.search(name, &words), words.first().zip(words.last()));
+        let mut spans = matches.iter().map(|found| found.span).chain(blocked);
+        whole.is_some_and(|(first, last)| spans.any(|span| (span.start, span.end) == (first.start, last.end)))
     }
 }

@@ -1,15 +1,14 @@
 use rand::prelude::*;
 
-use super::builder::{Builder, Row};
 use super::*;
-use crate::text::readable;
+use crate::text::{ByteSpan, readable};
 
 pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool) -> KnowledgeBase {
-    let mut builder = Builder::new(ignore_case);
+    let mut list = List::default();
     for [surface, r#type, id] in rows {
-        builder.add(Row { surface, r#type, id }).unwrap();
+        list.add(Row { surface, r#type, id, ..Row::default() }).unwrap();
     }
-    builder.build().unwrap()
+    KnowledgeBase::join([&list], &List::default(), ignore_case).unwrap()
 }
 
 /// Each case is a list of names and a text with `<` and `>` around the expected matches.
@@ -118,6 +117,47 @@ fn a_name_has_all_the_types_and_ids_of_its_rows() {
     assert_eq!((found[0].types(), found[0].ids()), (vec!["LOC", "ORG", "PER"], vec!["p", "q"]));
     assert_eq!((found[1].types(), found[1].ids()), (vec!["AREA"], vec![]));
     assert_eq!(kb.types(), ["AREA", "LOC", "ORG", "PER"]);
+}
+
+/// Each match as its text and its leading types.
+fn found(kb: &KnowledgeBase, text: &str) -> String {
+    let show = |found: &Match| format!("{} {}", found.span.of(text), found.leading_types().join("/"));
+    Vec::from_iter(kb.find(text).iter().map(show)).join(", ")
+}
+
+#[test]
+fn each_row_has_its_own_case_rule() {
+    let kb =
+        KnowledgeBase::from_table("name,type,case\nUS,LOC,\nUS Open,EVENT,ignore\nnice,MOOD,ignore\nNice,LOC,exact");
+    assert_eq!(found(&kb, "us, US, US OPEN, us open"), "US LOC, US OPEN EVENT, us open EVENT");
+    assert_eq!(found(&kb, "Nice NICE"), "Nice LOC/MOOD, NICE MOOD");
+}
+
+#[test]
+fn a_pinned_name_wins_an_overlap_and_a_blocked_one_shields_its_parts() {
+    let kb = KnowledgeBase::from_table(
+        "name,type,pinned,blocked\nYork,LOC,x,\nYork,PER,,\nNew York,LOC,,\nNew,MOOD,,\nYork ham,,,x\n\
+         Turkey,LOC,,\nTurkey breast,FOOD,,x\nJordan,LOC,,\nJordan,PER,,\nJordan,PER,,x\nMay,PER,,\nMay,,,x\nMay Day,EVENT,,",
+    );
+    assert_eq!(found(&kb, "New York, York ham"), "New MOOD, York LOC");
+    assert_eq!(found(&kb, "Turkey breast in Turkey, Jordan in May, May Day"), "Turkey LOC, Jordan LOC, May Day EVENT");
+    assert_eq!(kb.types(), ["EVENT", "LOC", "MOOD", "PER"]);
+    assert_eq!(
+        ["York ham", " May", "Jordan", "ham", "Jordan river"].map(|name| kb.knows(name)),
+        [true, true, true, false, false]
+    );
+}
+
+#[test]
+fn an_override_replaces_the_rows_with_its_surface_and_type() {
+    let (mut files, mut topic) = (List::default(), List::default());
+    for (r#type, id) in [("LOC", "old"), ("PER", "kept")] {
+        files.add(Row { surface: "Jordan", r#type, id, ..Row::default() }).unwrap();
+    }
+    topic.add(Row { surface: "Jordan", r#type: "LOC", id: "new", ..Row::default() }).unwrap();
+    let kb = KnowledgeBase::join([&files], &topic, false).unwrap();
+    let [jordan] = &kb.find("Jordan")[..] else { panic!("one name") };
+    assert_eq!((jordan.ids(), jordan.id_as("LOC"), jordan.id_as("ORG")), (vec!["kept", "new"], Some("new"), None));
 }
 
 #[test]

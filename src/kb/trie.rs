@@ -88,43 +88,42 @@ impl Trie {
         Ok(trie)
     }
 
-    /// The leftmost and then longest names in a folded text: the number of each, and the indices of its words.
-    pub fn find(&self, folded: &[u8], mut found: impl FnMut(usize, Range<usize>)) {
+    /// Looks up each word of a folded text.
+    pub fn read(&self, folded: &[u8]) -> Reading<'_> {
         let mut words = Vec::with_capacity(folded.len() / 4);
         words.extend(
             folded_words(folded).map(|(gap, word)| {
                 (gap, self.words.find(xxh3_64(word), |known| known.spelling(&self.spellings) == word))
             }),
         );
-        let mut first = 0;
-        while first < words.len() {
-            match self.longest(&words[first..]) {
-                Some((name, count)) => {
-                    found(name as usize, first..first + count);
-                    first += count;
-                }
-                None => first += 1,
-            }
-        }
-    }
-
-    /// The longest name that `words` begin with, and how many of them it takes.
-    fn longest(&self, words: &[(Gap, Option<&Word>)]) -> Option<(u32, usize)> {
-        let (mut node, mut count, mut longest) = (words[0].1?.node, 1, None);
-        loop {
-            if node.name != NONE {
-                longest = Some((node.name, count));
-            }
-            let Some(next) = words.get(count).and_then(|&(gap, word)| self.follow(node, gap, word?)) else {
-                return longest;
-            };
-            (node, count) = (next, count + 1);
-        }
+        Reading { trie: self, words }
     }
 
     fn follow(&self, from: Node, gap: Gap, word: &Word) -> Option<Node> {
         let step = (from.fork != NONE).then(|| Step::new(from.fork, gap, word.number))?;
         self.branches.find(step.hash(), |(other, _)| *other == step).map(|&(_, node)| node)
+    }
+}
+
+pub struct Reading<'a> {
+    trie: &'a Trie,
+    words: Vec<(Gap, Option<&'a Word>)>,
+}
+
+impl Reading<'_> {
+    /// The longest `wanted` name that the words in `run` begin with, and how many of them it takes.
+    pub fn longest(&self, run: Range<usize>, wanted: impl Fn(usize) -> bool) -> Option<(usize, usize)> {
+        let words = self.words.get(run)?;
+        let (mut node, mut count, mut longest) = (words.first()?.1?.node, 1, None);
+        loop {
+            if node.name != NONE && wanted(node.name as usize) {
+                longest = Some((node.name as usize, count));
+            }
+            let Some(next) = words.get(count).and_then(|&(gap, word)| self.trie.follow(node, gap, word?)) else {
+                return longest;
+            };
+            (node, count) = (next, count + 1);
+        }
     }
 }
 

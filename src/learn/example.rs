@@ -46,8 +46,10 @@ impl Example {
     /// Whether that changed its labels.
     pub fn relabel(&mut self, kb: &KnowledgeBase) -> bool {
         self.is_unlabelled = kb.version().is_none();
-        let label =
-            |found: Match| Label { span: found.span, types: found.types().into_iter().map(Into::into).collect() };
+        let label = |found: Match| Label {
+            span: found.span,
+            types: found.leading_types().into_iter().map(Into::into).collect(),
+        };
         let before = std::mem::replace(&mut self.labels, kb.find(&self.text).into_iter().map(label).collect());
         before != self.labels
     }

@@ -23,6 +23,7 @@ use super::santa::Memory;
 use super::seen::Seen;
 use super::targets::Exercise;
 use super::{Lesson, Options, Setup, UsedSpan, Verdict, averaged};
+use crate::kb::KnowledgeBase;
 use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
 pub(super) use preparation::STEPS_BEFORE_TEACHING;
 
@@ -140,6 +141,14 @@ impl Learner {
             self.optimiser.moments()?,
             progress,
         ))
+    }
+
+    /// The list has changed.
+    pub(super) fn follow(&mut self, kb: &KnowledgeBase) {
+        self.card.kb_version = kb.version().map(Into::into);
+        if self.options.parts().swaps {
+            self.names = Names::of(kb);
+        }
     }
 
     pub fn encoder(&self) -> &str {

@@ -6,6 +6,7 @@ mod device_engine;
 mod fast;
 mod files;
 mod gpu;
+mod history;
 mod hub;
 pub mod lattice;
 mod light;

@@ -222,7 +222,10 @@ impl ModelStore {
                 }
             }
         }
-        doomed.into_iter().try_for_each(|version| self.remove(version))?;
+        let doomed = Vec::from_iter(doomed.into_iter().cloned());
+        // The room is worth more than the record.
+        self.remember(&doomed).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        doomed.iter().try_for_each(|version| self.remove(version))?;
         self.remove_leftovers()
     }
 

@@ -13,5 +13,5 @@ pub use correction::{Correction, Corrections, Ruling, TextKey};
 pub use erasure::{Erasure, IdHash};
 pub use feedback::{AnswerKind, Feedback, Target, check_type, string_or_integer};
 pub use ids::{entity_id, entity_place, event_time, result_id};
-pub use result::{Ask, Asked, Candidate, Entity, Origin, Policy, SCHEMA, Source, TagResult};
+pub use result::{Ask, Asked, Candidate, Entity, Fields, Mention, Origin, Policy, SCHEMA, Source, TagResult};
 pub use shown::Shown;

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use crate::text::ByteSpan;
 
@@ -18,12 +19,25 @@ pub struct TagResult {
     /// Absent when the settings leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// Absent unless the settings carry some through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Fields>,
     pub model_version: Option<String>,
     pub kb_version: Option<String>,
     pub entities: Vec<Entity>,
     /// Absent unless the settings ask for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestions: Option<Vec<Entity>>,
+}
+
+/// A JSON object with fields of the input. It stays text, so that no number is rounded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fields(pub Box<RawValue>);
+
+impl PartialEq for Fields {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
 }
 
 /// Where an input came from.
@@ -49,6 +63,9 @@ pub struct Entity {
     pub score: f32,
     pub origin: Origin,
     pub kb_ids: Vec<String>,
+    /// The one that the name has under `type`. It is only a mention's key, and no part of any record's value.
+    #[serde(skip)]
+    pub kb_id: Option<String>,
     pub candidates: Vec<Candidate>,
     pub ask: Ask,
 }
@@ -56,6 +73,37 @@ pub struct Entity {
 impl Entity {
     pub fn span(&self) -> ByteSpan {
         ByteSpan { start: self.utf8[0], end: self.utf8[1] }
+    }
+}
+
+/// One entity as a record of its own.
+#[derive(Serialize)]
+pub struct Mention<'a> {
+    pub schema: u32,
+    /// The result's id.
+    pub result: &'a str,
+    #[serde(serialize_with = "with_milliseconds")]
+    pub time: DateTime<Utc>,
+    pub source: &'a Source,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fields: Option<&'a Fields>,
+    pub model_version: Option<&'a str>,
+    pub kb_version: Option<&'a str>,
+    pub entity: &'a Entity,
+}
+
+impl TagResult {
+    pub fn mentions(&self) -> impl Iterator<Item = Mention<'_>> {
+        self.entities.iter().map(|entity| Mention {
+            schema: SCHEMA,
+            result: &self.id,
+            time: self.time,
+            source: &self.source,
+            fields: self.fields.as_ref(),
+            model_version: self.model_version.as_deref(),
+            kb_version: self.kb_version.as_deref(),
+            entity,
+        })
     }
 }
 

@@ -1,21 +1,31 @@
 //! Settings from a file and the environment. `docs/settings.md` describes every key.
 
+mod formats;
+mod nearest;
 mod properties;
+mod secret;
 mod sections;
 mod sources;
+mod topics;
 
 use std::path::Path;
 
 use anyhow::Result;
 use serde::Deserialize;
 
+pub use formats::{Input, InputFormat, Output, OutputFormat, Registry, pointer_steps};
 use properties::Properties;
-pub use sections::{Archive, Feedback, Guarantee, Http, Input, InputFormat, Kafka, Kb, Start, Store, Topics};
+use secret::Secret;
+pub use sections::{Archive, Feedback, Guarantee, Http, Kafka, Kb, Log, LogFormat, Start, Store};
+pub use topics::Topics;
 
 /// Wrong usage or settings, which the command line reports with exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);
+
+/// A section and a key, with their value.
+pub type Flag = ([&'static str; 2], toml::Value);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,11 +33,14 @@ pub struct Settings {
     pub kafka: Kafka,
     pub topics: Topics,
     pub input: Input,
+    pub output: Output,
+    pub registry: Registry,
     pub kb: Kb,
     pub store: Store,
     pub archive: Archive,
     pub feedback: Feedback,
     pub http: Http,
+    pub log: Log,
     pub tagger: crate::tag::Options,
     pub model: crate::model::Options,
     pub trainer: crate::learn::Options,
@@ -36,23 +49,44 @@ pub struct Settings {
 impl Settings {
     /// The defaults, overridden by `file`, overridden by `SPANSTREAM__SECTION__KEY` variables.
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        let table = file.map(sources::read_file).transpose()?.unwrap_or_default();
-        Ok(Self::from_sources(table, sources::variables()?)?)
+        Self::with_flags(file, Vec::new())
     }
 
-    fn from_sources(mut table: toml::Table, variables: Vec<(String, String)>) -> Result<Self, UsageError> {
+    /// `flags` override all else.
+    pub fn with_flags(file: Option<&Path>, flags: Vec<Flag>) -> Result<Self> {
+        let table = file.map(sources::read_file).transpose()?.unwrap_or_default();
+        Ok(Self::from_sources(table, sources::variables()?, flags)?)
+    }
+
+    fn from_sources(
+        mut table: toml::Table,
+        variables: Vec<(String, String)>,
+        flags: Vec<Flag>,
+    ) -> Result<Self, UsageError> {
         for (name, value) in variables {
             sources::apply_variable(&mut table, &name, &value)?;
         }
-        let settings = sources::parse(table).map_err(UsageError)?;
-        settings.validate().map_err(|error| UsageError(format!("{error:#}")))?;
-        Ok(settings)
+        flags.into_iter().for_each(|(path, value)| sources::set(&mut table, &path.map(String::from), value));
+        let mut settings = sources::parse(table).map_err(UsageError)?;
+        let checked = settings.read_secrets().and_then(|()| settings.validate());
+        checked.map(|()| settings).map_err(|error| UsageError(format!("{error:#}")))
+    }
+
+    fn read_secrets(&mut self) -> Result<()> {
+        self.http.token.fill_from(self.http.token_file.as_deref(), "http.token")?;
+        self.registry.password.fill_from(self.registry.password_file.as_deref(), "registry.password")?;
+        self.kafka.properties.fill_from_files()
+    }
+
+    pub fn uses_avro(&self) -> bool {
+        self.input.format == InputFormat::Avro || self.output.format == OutputFormat::Avro
     }
 
     fn validate(&self) -> Result<()> {
         self.kafka.validate()?;
         self.topics.validate()?;
         self.input.validate()?;
+        self.registry.validate(self.uses_avro())?;
         self.store.validate()?;
         self.archive.validate()?;
         self.feedback.validate()?;
@@ -69,7 +103,7 @@ mod tests {
 
     fn load(file: &str, variables: &[(&str, &str)]) -> Result<Settings, UsageError> {
         let variables = variables.iter().map(|(name, value)| (format!("SPANSTREAM__{name}"), value.to_string()));
-        Settings::from_sources(sources::parse_toml(file).map_err(UsageError)?, variables.collect())
+        Settings::from_sources(sources::parse_toml(file).map_err(UsageError)?, variables.collect(), Vec::new())
     }
 
     fn refusal(file: &str, variables: &[(&str, &str)]) -> String {
@@ -91,9 +125,9 @@ mod tests {
         assert_eq!(settings.kafka.start, Start::Latest);
         assert_eq!(settings.topics.dead_letters, "true");
         assert_eq!(settings.archive.flush_seconds, 5.0);
-        assert_eq!(settings.kb.files, [Path::new("a.tsv"), Path::new("b.csv")]);
+        assert!(settings.kb.files.iter().map(|file| &file.path).eq(["a.tsv", "b.csv"].map(Path::new)));
         assert_eq!(settings.http.listen, "");
-        assert_eq!(load("", &[("KB__FILES", "['a,b.tsv']")]).unwrap().kb.files, [Path::new("a,b.tsv")]);
+        assert_eq!(load("", &[("KB__FILES", "['a,b.tsv']")]).unwrap().kb.files[0].path, Path::new("a,b.tsv"));
     }
 
     #[test]
@@ -116,7 +150,10 @@ mod tests {
             ("[kafka.properties]\n'topic.auto.offset.reset' = 'latest'", "auto.offset.reset"),
             ("[kafka.properties]\n'no.such' = 1", "no.such"),
             ("[topics]\nentities = 'spanstream.text'", "topics.entities"),
-            ("[topics]\ninput = '^all.*'", "topics.input"),
+            ("[topics]\ninput = 'all.*'", "starts with ^"),
+            ("[topics]\ninput = '^all.('", "topics.input"),
+            ("[input]\ncarry = ['/a/id', '/b/id']", "input.carry"),
+            ("[output]\nformat = 'avro'", "registry.url"),
             ("[input]\ntext = 'text'", "input.text"),
             ("[store]\narchive = 'ftp://bucket/x'", "store.archive"),
             ("[archive]\nflush_seconds = -1", "archive.flush_seconds"),
@@ -129,6 +166,45 @@ mod tests {
     }
 
     #[test]
+    fn an_unknown_name_is_answered_with_the_nearest() {
+        for (file, right) in [
+            ("[kafka]\nbroker = 'x'", "kafka.brokers"),
+            ("[Kafka]\nbrokers = 'x'", "kafka"),
+            ("[topic]\ninput = 'x'", "topics"),
+            ("brokers = 'x'", "kafka.brokers"),
+            ("[archive]\nFlush-Seconds = 1", "archive.flush_seconds"),
+            ("[trainer]\ntop_k = 1", "tagger.top_k"),
+            ("[kb]\nfiles = [{ path = 'x', typ = 'PER' }]", "kb.files[0].type"),
+            ("[kafka]\nguarantee = 'exactly-once'", "\"exactly_once\""),
+            ("[kafka.properties]\nsasl_user = 'x'", "sasl.username"),
+        ] {
+            assert!(refusal(file, &[]).ends_with(&format!("did you mean {right}?")), "{}", refusal(file, &[]));
+        }
+        assert!(refusal("", &[("HTTP__TOKN", "x")]).ends_with("did you mean http.token?"));
+    }
+
+    #[test]
+    fn inputs_are_names_and_patterns_but_never_our_own_topics() {
+        for inputs in ["['news', '^.*s\\.(text|entities)']", "news, ^.*s\\.(text|entities)"] {
+            let topics = load("[topics]\nentities = 'ours.entities'", &[("TOPICS__INPUT", inputs)]).unwrap().topics;
+            let asked = ["news", "posts.text", "news2", "ours.entities", "__s.text"];
+            assert_eq!(asked.map(|topic| topics.is_input(topic)), [true, true, false, false, false]);
+        }
+    }
+
+    #[test]
+    fn secrets_come_from_files() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "hunter2\r\n").unwrap();
+        let keys = ["HTTP__TOKEN_FILE", "REGISTRY__PASSWORD_FILE", "KAFKA__PROPERTIES__SASL_PASSWORD_FILE"];
+        let variables = keys.map(|key| (key, file.path().to_str().unwrap()));
+        let Settings { http, registry, kafka, .. } = load("", &variables).unwrap();
+        assert_eq!([http.token.reveal(), registry.password.reveal()], ["hunter2"; 2]);
+        assert!(kafka.properties.iter().eq([("sasl.password", "hunter2")]));
+        assert!(refusal("[http]\ntoken = 'other'", &variables).contains("not both"));
+    }
+
+    #[test]
     fn a_refusal_never_repeats_a_secret() {
         for file in [
             "[kafka.properties]\n'sasl.password' = 'hunter2",
@@ -136,6 +212,10 @@ mod tests {
             "[kafka.properties]\n'sasl.pasword' = 'hunter2'",
             "[kafka.properties]\n'security.protocol' = 'hunter2'",
             "[kafka]\nproperties = 'sasl.password=hunter2'",
+            "[registry]\nurl = 'https://me:hunter2@host'",
+            "[registry]\npassword = ['hunter2']",
+            "[http]\ntoken = 'hunter2 '",
+            "[http]\ntoken_file = 'hunter2'",
             "[store]\nmodels = 's3://me:hunter2@bucket'",
         ] {
             assert!(!refusal(file, &[]).contains("hunter2"), "{file}");

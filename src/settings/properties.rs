@@ -2,12 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use serde::Deserialize;
 use toml::{Table, Value};
+
+use super::{nearest, secret};
+
+/// Those that people set most, to offer in place of a misspelt one. librdkafka has no safe way to list its own.
+const USUAL: &str = "batch.size broker.address.family client.id client.rack compression.level compression.type \
+    connections.max.idle.ms debug delivery.timeout.ms enable.ssl.certificate.verification fetch.max.bytes \
+    fetch.min.bytes fetch.queue.backoff.ms fetch.wait.max.ms group.instance.id group.protocol heartbeat.interval.ms \
+    linger.ms max.in.flight.requests.per.connection max.partition.fetch.bytes max.poll.interval.ms message.max.bytes \
+    message.timeout.ms metadata.max.age.ms partition.assignment.strategy partitioner queued.max.messages.kbytes \
+    reconnect.backoff.ms request.timeout.ms retries retry.backoff.ms sasl.mechanism sasl.password sasl.username \
+    security.protocol session.timeout.ms socket.keepalive.enable socket.timeout.ms ssl.ca.location ssl.ca.pem \
+    ssl.certificate.location ssl.certificate.pem ssl.endpoint.identification.algorithm ssl.key.location \
+    ssl.key.password ssl.key.pem ssl.keystore.location ssl.keystore.password topic.metadata.refresh.interval.ms \
+    transaction.timeout.ms";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "Value")]
@@ -16,6 +30,20 @@ pub struct Properties(BTreeMap<String, String>);
 impl Properties {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Replaces each `<name>.file` by `<name>` with that file's content.
+    pub(super) fn fill_from_files(&mut self) -> Result<()> {
+        let is_a_file = |key: &String, _: &mut String| key.ends_with(".file") || key.ends_with("_file");
+        for (key, path) in Vec::from_iter(self.0.extract_if(.., is_a_file)) {
+            let name = &key[..key.len() - ".file".len()];
+            let value = secret::read(path.as_ref()).with_context(|| format!("kafka.properties: {key}"))?;
+            ensure!(
+                self.0.insert(name.into(), value).is_none(),
+                "kafka.properties: give {name} or {key}, and not both"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn validate(&self) -> Result<()> {
@@ -27,7 +55,9 @@ impl Properties {
             match ClientConfig::new().set(name, value).create_native_config() {
                 Ok(_) => {}
                 Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
-                    bail!("kafka.properties: librdkafka has no property {name}")
+                    let near = nearest::nearest(&name.replace('_', "."), USUAL.split(' '));
+                    let advice = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                    bail!("kafka.properties: librdkafka has no property {name}{advice}")
                 }
                 Err(_) => bail!("kafka.properties: this build of librdkafka does not accept the value of {name}"),
             }
@@ -76,6 +106,21 @@ fn why_reserved(name: &str) -> Option<&'static str> {
         }
         "isolation.level" => "aborted records must stay hidden",
         "enable.idempotence" | "acks" | "request.required.acks" => "records could be lost or doubled",
+        "sasl.jaas.config" => "it is Java's; use sasl.username and sasl.password",
+        "ssl.truststore.location" | "ssl.truststore.password" => "it is Java's; give a PEM file as ssl.ca.location",
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn librdkafka_knows_every_name_that_is_offered() {
+        for name in USUAL.split(' ') {
+            let refusal = Properties([(name.into(), "1".into())].into()).validate().err();
+            assert!(refusal.is_none_or(|error| error.to_string().contains("the value of")), "{name}");
+        }
+    }
 }

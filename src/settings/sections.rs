@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::Properties;
+use super::{Properties, Secret};
+use crate::kb::ListFile;
 use crate::learn::MOST_USERS_OF_A_SPAN;
 
 #[derive(Deserialize)]
@@ -60,96 +61,10 @@ impl Kafka {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Topics {
-    pub input: String,
-    pub entities: String,
-    pub feedback: String,
-    pub kb: String,
-    pub corrections: String,
-    pub dead_letters: String,
-}
-
-impl Default for Topics {
-    fn default() -> Self {
-        Self {
-            input: "spanstream.text".into(),
-            entities: "spanstream.entities".into(),
-            feedback: "spanstream.feedback".into(),
-            kb: "spanstream.kb".into(),
-            corrections: "spanstream.corrections".into(),
-            dead_letters: "spanstream.dead-letters".into(),
-        }
-    }
-}
-
-impl Topics {
-    pub(super) fn validate(&self) -> Result<()> {
-        let topics = [
-            ("input", &self.input),
-            ("entities", &self.entities),
-            ("feedback", &self.feedback),
-            ("kb", &self.kb),
-            ("corrections", &self.corrections),
-            ("dead_letters", &self.dead_letters),
-        ];
-        for (index, (key, name)) in topics.into_iter().enumerate() {
-            let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-            ensure!(
-                legal && (1..=249).contains(&name.len()) && name != "." && name != "..",
-                "topics.{key}: {name:?} is not a topic's name, which is 1 to 249 ASCII letters, digits, '.', '_' and '-'"
-            );
-            if let Some((other, _)) = topics[..index].iter().find(|(_, other)| *other == name) {
-                bail!("topics.{key} and topics.{other} are both {name:?}; each needs a topic of its own");
-            }
-        }
-        Ok(())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Input {
-    pub format: InputFormat,
-    /// A JSON Pointer to the text.
-    pub text: String,
-    /// A JSON Pointer to the input's own id, which a record may lack.
-    pub id: String,
-    pub max_bytes: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum InputFormat {
-    Json,
-    Text,
-}
-
-impl Default for Input {
-    fn default() -> Self {
-        Self { format: InputFormat::Json, text: "/text".into(), id: "/id".into(), max_bytes: 256 * 1024 }
-    }
-}
-
-impl Input {
-    pub(super) fn validate(&self) -> Result<()> {
-        for (key, pointer) in [("text", &self.text), ("id", &self.id)] {
-            let escapes_hold = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
-            ensure!(
-                escapes_hold && (pointer.is_empty() || pointer.starts_with('/')),
-                "input.{key}: {pointer:?} is not a JSON Pointer, such as \"/{key}\""
-            );
-        }
-        ensure!(self.max_bytes > 0, "input.max_bytes must be above 0");
-        Ok(())
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kb {
-    pub files: Vec<PathBuf>,
+    pub files: Vec<ListFile>,
     pub ignore_case: bool,
 }
 
@@ -232,11 +147,25 @@ impl Feedback {
 pub struct Http {
     /// Empty for no server.
     pub listen: String,
+    pub token: Secret,
+    pub token_file: Option<PathBuf>,
+    pub max_body_bytes: usize,
+    /// For each client's address.
+    pub requests_per_second: f64,
+    /// After so long without a sign of life from a role, `/healthz` fails.
+    pub stuck_seconds: f64,
 }
 
 impl Default for Http {
     fn default() -> Self {
-        Self { listen: "127.0.0.1:8080".into() }
+        Self {
+            listen: "127.0.0.1:8080".into(),
+            token: Secret::default(),
+            token_file: None,
+            max_body_bytes: 1 << 20,
+            requests_per_second: 50.0,
+            stuck_seconds: 600.0,
+        }
     }
 }
 
@@ -249,8 +178,26 @@ impl Http {
             "http.listen: {:?} is neither empty nor an address such as \"127.0.0.1:8080\"",
             self.listen
         );
-        Ok(())
+        let fits_a_header = self.token.reveal().bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(fits_a_header, "http.token must be printable ASCII, with no spaces");
+        ensure!(self.max_body_bytes > 0, "http.max_body_bytes must be above 0");
+        ensure!(self.requests_per_second >= 1.0, "http.requests_per_second must be at least 1");
+        check_seconds("http.stuck_seconds", self.stuck_seconds)
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 fn check_seconds(key: &str, seconds: f64) -> Result<()> {

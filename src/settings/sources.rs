@@ -4,13 +4,15 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::{Settings, UsageError, properties};
+use super::{Settings, UsageError, nearest, properties};
+use crate::text::Lines;
 
 const PREFIX: &str = "SPANSTREAM__";
 
 pub fn read_file(path: &Path) -> Result<Table, UsageError> {
-    let table = std::fs::read_to_string(path).map_err(|error| error.to_string()).and_then(|text| parse_toml(&text));
-    table.map_err(|reason| UsageError(format!("cannot read the settings in {}: {reason}", path.display())))
+    let text = Lines::open(path).and_then(|mut lines| lines.read_to_end());
+    let text = text.map_err(|error| UsageError(format!("settings: {error:#}")))?;
+    parse_toml(&text).map_err(|reason| UsageError(format!("cannot read the settings in {}: {reason}", path.display())))
 }
 
 pub fn parse_toml(text: &str) -> Result<Table, String> {
@@ -27,7 +29,11 @@ pub fn parse_toml(text: &str) -> Result<Table, String> {
 }
 
 pub fn parse(table: Table) -> Result<Settings, String> {
-    serde_path_to_error::deserialize(table).map_err(|error| format!("{}: {}", error.path(), error.inner().message()))
+    deserialize(table).map_err(|error| nearest::explain(&error.path().to_string(), error.inner().message()))
+}
+
+pub fn deserialize(table: Table) -> Result<Settings, serde_path_to_error::Error<toml::de::Error>> {
+    serde_path_to_error::deserialize(table)
 }
 
 pub fn variables() -> Result<Vec<(String, String)>, UsageError> {
@@ -71,7 +77,7 @@ pub fn apply_variable(table: &mut Table, name: &str, text: &str) -> Result<(), U
 }
 
 /// Leaves a section that is not a table as it is, for [`parse`] to refuse.
-fn set(table: &mut Table, path: &[String], value: Value) {
+pub fn set(table: &mut Table, path: &[String], value: Value) {
     match path {
         [] => {}
         [key] => drop(table.insert(key.clone(), value)),

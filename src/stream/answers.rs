@@ -8,10 +8,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::kafka::{Record, Rejection};
 use crate::archive::AnswerRow;
+use crate::avro;
 use crate::records::{Feedback, SCHEMA, TagResult};
 
 /// Answers wait in memory, so their size needs a limit.
-const LARGEST_ANSWER: usize = 16 * 1024;
+pub const LARGEST_ANSWER: usize = 16 * 1024;
 
 pub fn parse_answer(record: &Record) -> Result<AnswerRow, Rejection> {
     let invalid = |message: String| Rejection::new("invalid_feedback", message);
@@ -63,7 +64,12 @@ impl Replay {
 
 pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {
     let invalid = |message: String| Rejection::new("invalid_result", message);
-    let result: TagResult = serde_json::from_slice(record.payload()?).map_err(|error| invalid(error.to_string()))?;
+    // By the record itself, since a topic holds both formats after output.format has changed.
+    let result: TagResult = match record.payload()? {
+        value if avro::unframe(value).is_some() => avro::results::read_result(value),
+        value => serde_json::from_slice(value).map_err(Into::into),
+    }
+    .map_err(|error| invalid(format!("{error:#}")))?;
     if result.schema != SCHEMA {
         return Err(invalid(format!("its schema is {}, and this program reads {SCHEMA}", result.schema)));
     }

@@ -14,6 +14,7 @@ use super::answers::{Replay, SeenIds, parse_answer, parse_result};
 use super::kafka::{Event, Partition, Reader, Record, TopicReplaced, offset_list, topics};
 use super::{Duty, Every, resume, spawn};
 use crate::archive::{Archive, Batch, Erasures, Finisher, Shelf};
+use crate::metrics::METRICS;
 use crate::records::TagResult;
 
 /// For each partition. They are written with every flush.
@@ -40,7 +41,7 @@ fn session(duty: &Duty, archive: &Archive) -> Result<()> {
     // Before joining, so that an archiver without its store does not keep disturbing the group.
     let erasures = Erasures::read(archive)?;
     let names = [duty.settings.topics.entities.as_str(), &duty.settings.topics.feedback];
-    if topics::wait_for(duty, names)?.is_none() {
+    if !topics::wait_for(duty, &names)? {
         return Ok(());
     }
     let mut reader = Reader::member(duty)?;
@@ -136,8 +137,10 @@ impl Archiver<'_> {
     /// Archives the rows that wait, and gives the last one's offset. The group is not told.
     fn store(&mut self, partition: &Partition) -> Result<Option<i64>> {
         let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(partition) else { return Ok(None) };
-        let Some(last) = shelf.batch().map(|batch| batch.last.offset) else { return Ok(None) };
+        let Some(Batch { last, rows, .. }) = shelf.batch() else { return Ok(None) };
+        let (last, records) = (last.offset, rows.results.len() + rows.answers.len());
         shelf.flush(&mut self.erasures, &answer_ids.hashes())?;
+        METRICS.archived.with_label_values(&[&partition.topic]).inc_by(records as u64);
         debug!("archived {partition} up to offset {last}");
         Ok(Some(last))
     }

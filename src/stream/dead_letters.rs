@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::{Offset, TopicPartitionList};
-use tokio::runtime::{Builder, Runtime};
 use tracing::warn;
 
 use super::Duty;
@@ -40,7 +39,6 @@ pub struct DeadLetters {
     duty: Duty,
     partitions: Vec<Partition>,
     by_reason: BTreeMap<String, Ledger>,
-    _runtime: Runtime,
 }
 
 /// Which letters of one reason have been replayed.
@@ -54,12 +52,11 @@ struct Ledger {
 
 impl DeadLetters {
     pub fn open(settings: Settings) -> Result<Self> {
-        let runtime = Builder::new_current_thread().build()?;
-        let duty = Duty::errand(settings, "replay", &runtime)?;
+        let duty = Duty::new("replay", settings.into());
         let topic = &duty.settings.topics.dead_letters;
         let partitions = Reader::alone(&duty)?.partitions(topic)?;
         ensure!(!partitions.is_empty(), "the topic {topic} does not exist");
-        Ok(Self { duty, partitions, by_reason: BTreeMap::new(), _runtime: runtime })
+        Ok(Self { duty, partitions, by_reason: BTreeMap::new() })
     }
 
     /// Visits this pipeline's letters up to the topic's present end, for as long as `visit` says to go on.
@@ -106,7 +103,7 @@ impl DeadLetters {
         Ok(match self.by_reason.entry(reason.into()) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(new) => {
-                let duty = Duty { name: format!("{}.{reason}", self.duty.name), ..self.duty.clone() };
+                let duty = self.duty.named(&format!("{}.{reason}", self.duty.name));
                 new.insert(Ledger::read(Reader::alone(&duty)?, &self.partitions)?)
             }
         })
@@ -161,7 +158,7 @@ impl DeadLetters {
     /// Why the letter cannot be replayed.
     fn obstacle(&self, origin: &Origin, is_mended: bool) -> Option<&'static str> {
         let topics = &self.duty.settings.topics;
-        if ![&topics.input, &topics.feedback].contains(&&origin.partition.topic) {
+        if !topics.is_input(&origin.partition.topic) && topics.feedback != origin.partition.topic {
             return Some("is neither an input nor an answer");
         }
         (!is_mended && origin.message.starts_with(LEFT_OUT))

@@ -6,26 +6,34 @@
 mod answers;
 mod archiver;
 pub mod dead_letters;
+mod duty;
+mod follower;
 mod kafka;
+mod lag;
+mod lists;
 mod resume;
 mod tagger;
+mod tail;
 mod trainer;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::http::{self, Readiness};
-use crate::kb::KnowledgeBase;
-use crate::settings::{Settings, UsageError};
-
-const TICK: Duration = Duration::from_millis(25);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+use crate::health::Health;
+use crate::kb::SharedKb;
+use crate::metrics::METRICS;
+use crate::settings::Settings;
+use crate::tag::Tagger;
+pub use answers::LARGEST_ANSWER;
+use duty::{Duty, Every, FIRST_RETRY, SLOWEST_RETRY, TICK, spawn};
+pub use kafka::{Postbox, probe};
+use lists::Lists;
+pub use tail::Tail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -37,7 +45,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 3] = [Self::Tagger, Self::Trainer, Self::Archiver];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Tagger => "tagger",
             Self::Trainer => "trainer",
@@ -46,52 +54,91 @@ impl Role {
     }
 }
 
-/// What a role is given.
-#[derive(Clone)]
-struct Duty {
-    /// The role's or the command's, which ends the name of its consumer group.
-    name: String,
-    settings: Arc<Settings>,
-    kb: Arc<KnowledgeBase>,
-    runtime: tokio::runtime::Handle,
-    readiness: Arc<Readiness>,
-    stop: CancellationToken,
+pub struct Pipeline {
+    /// What the roles share. It is stopped after them.
+    duty: Duty,
+    roles: Vec<Role>,
+    tagger: Arc<Tagger>,
 }
 
-/// Runs `roles` until `stop` is cancelled, then drains. It blocks, so call it from a plain thread.
-pub fn run(settings: Settings, roles: &[Role], stop: CancellationToken) -> Result<()> {
-    let roles: Vec<_> = Role::ALL.into_iter().filter(|role| roles.contains(role)).collect();
-    let kb_files = if roles == [Role::Archiver] { &[] } else { settings.kb.files.as_slice() };
-    let kb = Arc::new(KnowledgeBase::load(kb_files, settings.kb.ignore_case)?);
-    let settings = Arc::new(settings);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let readiness = Arc::new(Readiness::waiting_for(roles.iter().map(|role| role.name())));
-    runtime.spawn(http::serve(settings.http.listen.clone(), readiness.clone()));
+/// What the HTTP edge may have of a pipeline.
+pub struct Handle {
+    pub settings: Arc<Settings>,
+    pub roles: Vec<Role>,
+    pub health: Arc<Health>,
+    pub kb: SharedKb,
+    /// Only with that role.
+    pub tagger: Option<Arc<Tagger>>,
+    pub tail: Tail,
+    pub postbox: Postbox,
+}
 
-    let mut running = Vec::new();
-    for role in roles {
-        let duty = Duty {
-            name: role.name().into(),
-            settings: settings.clone(),
-            kb: kb.clone(),
-            runtime: runtime.handle().clone(),
-            readiness: readiness.clone(),
-            stop: CancellationToken::new(),
+impl Pipeline {
+    /// Reads the lists. No broker is asked yet.
+    pub fn new(settings: Settings, roles: &[Role]) -> Result<Self> {
+        let roles = Vec::from_iter(Role::ALL.into_iter().filter(|role| roles.contains(role)));
+        let mut duty = Duty::new("reader", settings.into());
+        if roles != [Role::Archiver] {
+            duty.lists = Lists::load(&duty.settings.kb)?;
+        }
+        for role in &roles {
+            duty.health.set_ready(role.name(), false);
+            METRICS.failures.with_label_values(&[role.name()]).reset();
+        }
+        let tagger = Arc::new(Tagger::new(duty.lists.kb.clone(), duty.settings.tagger.clone()));
+        Ok(Self { duty, roles, tagger })
+    }
+
+    /// Also starts to measure lag, which only the holder of a handle can show.
+    pub fn handle(&self) -> Result<Handle> {
+        let (duty, roles) = (self.duty.clone(), self.roles.clone());
+        spawn("lag", move || lag::watch(&duty, &roles))?;
+        Ok(Handle {
+            settings: self.duty.settings.clone(),
+            roles: self.roles.clone(),
+            health: self.duty.health.clone(),
+            kb: self.duty.lists.kb.clone(),
+            tagger: self.roles.contains(&Role::Tagger).then(|| self.tagger.clone()),
+            tail: Tail::new(self.duty.clone()),
+            postbox: Postbox::new(self.duty.clone()),
+        })
+    }
+
+    /// Runs the roles until `stop` is cancelled, then drains. It blocks, so call it from a plain thread.
+    pub fn run(self, stop: &CancellationToken) -> Result<()> {
+        let Self { mut duty, roles, tagger } = self;
+        let _helpers_end_with_the_roles = duty.stop.clone().drop_guard();
+        if roles != [Role::Archiver] {
+            let watching = duty.clone();
+            duty.lists.watch(&watching)?;
+        }
+        let start = |role: Role| {
+            let (duty, tagger) = (Duty { stop: CancellationToken::new(), ..duty.named(role.name()) }, tagger.clone());
+            Ok(Running {
+                role,
+                stop: duty.stop.clone(),
+                thread: spawn(role.name(), move || perform(role, &duty, tagger))?,
+            })
         };
-        running.push(Running {
-            role,
-            stop: duty.stop.clone(),
-            thread: spawn(role.name(), move || duty.perform(role))?,
-        });
+        let running = roles.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        // A role ends by itself only on an error that no retry can mend.
+        while !stop.is_cancelled() && !running.iter().any(|role| role.thread.is_finished()) {
+            thread::sleep(TICK);
+        }
+        duty.health.set_ready("shutdown", false);
+        drain(running, Duration::from_secs_f64(duty.settings.kafka.drain_seconds))
     }
-    // A role ends by itself only on an error that no retry can mend.
-    while !stop.is_cancelled() && !running.iter().any(|role| role.thread.is_finished()) {
-        thread::sleep(TICK);
+}
+
+fn perform(role: Role, duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
+    // At this level the name stays on warnings whatever the filter.
+    let _span = tracing::error_span!("role", name = %duty.name).entered();
+    let _while_it_runs = duty.health.watch(role.name());
+    match role {
+        Role::Tagger => tagger::run(duty, tagger),
+        Role::Trainer => trainer::run(duty),
+        Role::Archiver => archiver::run(duty),
     }
-    readiness.set("shutdown", false);
-    let outcome = drain(running, Duration::from_secs_f64(settings.kafka.drain_seconds));
-    runtime.shutdown_background();
-    outcome
 }
 
 struct Running {
@@ -119,110 +166,4 @@ fn drain(running: Vec<Running>, limit: Duration) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Duty {
-    /// For a command that uses the pipeline's topics, and ends by itself.
-    fn errand(settings: Settings, name: &str, runtime: &tokio::runtime::Runtime) -> Result<Self> {
-        Ok(Self {
-            name: name.into(),
-            settings: Arc::new(settings),
-            kb: Arc::new(KnowledgeBase::load(&[] as &[std::path::PathBuf], false)?),
-            runtime: runtime.handle().clone(),
-            readiness: Arc::new(Readiness::waiting_for([])),
-            stop: CancellationToken::new(),
-        })
-    }
-
-    fn perform(&self, role: Role) -> Result<()> {
-        // At this level the name stays on warnings whatever the filter.
-        let _span = tracing::error_span!("role", name = %self.name).entered();
-        match role {
-            Role::Tagger => tagger::run(self),
-            Role::Trainer => trainer::run(self),
-            Role::Archiver => archiver::run(self),
-        }
-    }
-
-    /// Starts a new session whenever one fails, until told to stop.
-    fn keep_trying(&self, mut session: impl FnMut() -> Result<()>) -> Result<()> {
-        let mut delay = FIRST_RETRY;
-        while !self.stopping() {
-            let began = Instant::now();
-            let Err(error) = session() else { break };
-            self.set_ready(false);
-            if error.is::<UsageError>() {
-                return Err(error);
-            }
-            if self.stopping() {
-                warn!("{error:#}; the open work will be done again");
-                break;
-            }
-            if began.elapsed() > 2 * SLOWEST_RETRY {
-                delay = FIRST_RETRY;
-            }
-            warn!("{error:#}; starting again from the last commit in {} s", delay.as_secs());
-            self.sleep(delay);
-            delay = SLOWEST_RETRY.min(delay * 2);
-        }
-        Ok(())
-    }
-
-    fn group(&self) -> String {
-        format!("{}.{}", self.settings.kafka.group, self.name)
-    }
-
-    fn set_ready(&self, ready: bool) {
-        self.readiness.set(&self.name, ready);
-    }
-
-    fn stopping(&self) -> bool {
-        self.stop.is_cancelled()
-    }
-
-    /// Wakes early when told to stop.
-    fn sleep(&self, duration: Duration) {
-        let began = Instant::now();
-        while !self.stopping() && began.elapsed() < duration {
-            thread::sleep(TICK);
-        }
-    }
-
-    /// Runs slow work that cannot be interrupted. When told to stop, leaves it behind and returns `None`.
-    fn unless_stopped<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<Option<T>> {
-        let thread = spawn("loading", work)?;
-        while !thread.is_finished() {
-            if self.stopping() {
-                return Ok(None);
-            }
-            thread::sleep(TICK);
-        }
-        thread.join().map(Some).map_err(|_| anyhow!("loading crashed"))
-    }
-}
-
-/// Starts a thread that logs under the current role's name.
-fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    let span = tracing::Span::current();
-    thread::Builder::new().name(name.into()).spawn(move || span.in_scope(work)).context("cannot start a thread")
-}
-
-/// Lets something happen at most once in a period, and at once the first time.
-struct Every {
-    period: Duration,
-    last: Option<Instant>,
-}
-
-impl Every {
-    fn seconds(seconds: u64) -> Self {
-        Self { period: Duration::from_secs(seconds), last: None }
-    }
-
-    fn due(&mut self) -> bool {
-        let due = self.last.is_none_or(|last| last.elapsed() >= self.period);
-        if due {
-            self.last = Some(Instant::now());
-        }
-        due
-    }
 }

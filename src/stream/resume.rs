@@ -92,7 +92,9 @@ fn decide<'a>(
         let is_within = mark.is_some_and(|mark| (beginnings[partition]..ends[partition]).contains(&mark.offset));
         !is_within
             || topics::is_compacted(duty, &partition.topic).unwrap_or_else(|error| {
-                warn!("{error:#}; the last record read from {partition} is gone, and compaction is taken for the cause");
+                warn!(
+                    "{error:#}; the last record read from {partition} is gone, and compaction is taken for the cause"
+                );
                 true
             })
     };

@@ -54,6 +54,10 @@ impl Served {
         self.first.version()
     }
 
+    pub fn types(&self) -> &[String] {
+        self.first.types()
+    }
+
     pub(super) fn models(&self) -> impl Iterator<Item = &CachedModel> {
         [&self.first].into_iter().chain(self.teacher.as_ref().map(|teacher| &teacher.model))
     }

@@ -1,7 +1,7 @@
 //! Weighs the list's matches against the model's scores, and settles overlaps.
 
 use super::corrections;
-use crate::kb::Match;
+use crate::kb::{Found, Match};
 use crate::model::{ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
 use crate::text::ByteSpan;
@@ -11,14 +11,15 @@ const WORTH_ASKING: f32 = 0.1;
 
 /// All that is known of one text, each part sorted by span.
 pub struct Evidence<'a> {
-    pub matches: &'a [Match<'a>],
+    pub listed: &'a Found<'a>,
     pub scored: &'a [ScoredSpan],
     pub corrections: &'a [Correction],
 }
 
 impl<'a> Evidence<'a> {
     fn match_at(&self, span: ByteSpan) -> Option<&'a Match<'a>> {
-        Some(&self.matches[self.matches.binary_search_by_key(&span, |found| found.span).ok()?])
+        let matches = &self.listed.matches;
+        Some(&matches[matches.binary_search_by_key(&span, |found| found.span).ok()?])
     }
 
     fn score_of(&self, span: ByteSpan) -> Option<&'a ScoredSpan> {
@@ -27,11 +28,11 @@ impl<'a> Evidence<'a> {
 
     /// The entities where there is no model.
     pub fn findings_of_the_list(&self) -> Vec<Finding<'a>> {
-        let listed = self.matches.iter().map(Finding::from_list);
+        let listed = self.listed.matches.iter().map(Finding::from_list);
         if self.corrections.is_empty() {
             return listed.collect();
         }
-        let unknown = |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, kb_ids: Vec::new() };
+        let unknown = |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None };
         self.settle(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Finding::from_list))
     }
 
@@ -53,7 +54,7 @@ pub struct Finding<'a> {
     /// Every type that it could be given, best first. Never empty.
     pub ranking: Vec<Ranked<'a>>,
     pub origin: Origin,
-    pub kb_ids: Vec<String>,
+    pub listed: Option<&'a Match<'a>>,
 }
 
 pub struct Ranked<'a> {
@@ -62,21 +63,26 @@ pub struct Ranked<'a> {
 }
 
 impl<'a> Finding<'a> {
-    /// With no model, a name's types share the score evenly.
-    fn from_list(found: &Match<'a>) -> Self {
-        let types = found.types();
-        let score = 1.0 / types.len() as f32;
-        Self::listed(found, types.into_iter().map(|name| Ranked { name, score }).collect(), Origin::Kb)
+    /// With no model, a name's leading types share the score evenly.
+    fn from_list(found: &'a Match<'a>) -> Self {
+        let leading = found.leading_types();
+        let score = 1.0 / leading.len() as f32;
+        let mut ranking = Vec::from_iter(leading.iter().map(|name| Ranked { name, score }));
+        if found.is_pinned() {
+            let others = found.types().into_iter().filter(|name| !leading.contains(name));
+            ranking.extend(others.map(|name| Ranked { name, score: 0.0 }));
+        }
+        Self { span: found.span, ranking, origin: Origin::Kb, listed: Some(found) }
     }
 
-    fn listed(found: &Match, ranking: Vec<Ranked<'a>>, origin: Origin) -> Self {
-        Self { span: found.span, ranking, origin, kb_ids: found.ids().into_iter().map(Into::into).collect() }
-    }
-
-    /// The score that overlaps are settled by. Ties go to the list.
+    /// What overlaps are settled by: a pin, and then the score. Ties go to the list.
     fn claim(&self) -> f32 {
         let score = self.ranking[0].score;
-        if self.origin == Origin::Model { score } else { score.next_up() }
+        match self.listed {
+            Some(found) if found.is_pinned() => score + 2.0,
+            _ if self.origin == Origin::Model => score,
+            _ => score.next_up(),
+        }
     }
 }
 
@@ -94,29 +100,31 @@ impl<'a> Judge<'a> {
 
     /// One text's entities, in order and without overlaps.
     pub fn findings(&self, evidence: &Evidence<'a>) -> Vec<Finding<'a>> {
-        let listed = evidence.matches.iter().filter_map(|found| self.listed(found, evidence.score_of(found.span)));
+        let listed = evidence.listed.matches.iter();
+        let listed = listed.filter_map(|found| self.listed(found, evidence.score_of(found.span)));
         let unlisted = evidence
             .scored
             .iter()
             .filter(|scored| scored.entity().is_some() && evidence.match_at(scored.span).is_none())
+            .filter(|scored| !evidence.listed.blocks(scored.span))
             .map(|scored| self.unlisted(scored.span, &scored.probabilities));
         evidence.settle(listed.chain(unlisted), |span| self.opinion(evidence, span))
     }
 
     /// What the list and the model make of any span, however unlikely.
-    pub fn opinion(&self, evidence: &Evidence, span: ByteSpan) -> Finding<'a> {
+    pub fn opinion(&self, evidence: &Evidence<'a>, span: ByteSpan) -> Finding<'a> {
         let scored = evidence.score_of(span);
         let listed = evidence.match_at(span).and_then(|found| self.listed(found, scored));
         listed.unwrap_or_else(|| self.unlisted(span, scored.map_or(&[], |scored| &scored.probabilities)))
     }
 
     /// Up to `most` spans that came nearest to being among `findings`, in text order.
-    pub fn doubtful(&self, evidence: &Evidence, findings: &[Finding], most: usize) -> Vec<Finding<'a>> {
+    pub fn doubtful(&self, evidence: &Evidence<'a>, findings: &[Finding], most: usize) -> Vec<Finding<'a>> {
         let is_found = |span| findings.binary_search_by_key(&span, |finding| finding.span).is_ok();
         let mut open: Vec<_> = (evidence.scored.iter())
             .map(|scored| (scored.span, scored.probabilities.iter().sum::<f32>()))
             .filter(|&(span, chance)| chance >= WORTH_ASKING && !is_found(span))
-            .filter(|&(span, _)| !corrections::settle(evidence.corrections, span))
+            .filter(|&(span, _)| !corrections::settle(evidence.corrections, span) && !evidence.listed.blocks(span))
             .collect();
         open.sort_by(|a, b| b.1.total_cmp(&a.1));
         open.truncate(most);
@@ -126,15 +134,16 @@ impl<'a> Judge<'a> {
 
     fn unlisted(&self, span: ByteSpan, probabilities: &[f32]) -> Finding<'a> {
         let ranking = self.rank(&[], |index| probabilities.get(index).copied().unwrap_or(0.0));
-        Finding { span, ranking, origin: Origin::Model, kb_ids: Vec::new() }
+        Finding { span, ranking, origin: Origin::Model, listed: None }
     }
 
-    fn listed(&self, found: &Match, scored: Option<&ScoredSpan>) -> Option<Finding<'a>> {
-        let names = found.types();
+    fn listed(&self, found: &'a Match<'a>, scored: Option<&ScoredSpan>) -> Option<Finding<'a>> {
+        let names = found.leading_types();
         let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
         let probabilities = scored.map_or(&[][..], |scored| &scored.probabilities);
         let weight = match scored {
             None => 1.0,
+            Some(_) if found.is_pinned() => 1.0,
             // A model cannot overrule a type that it has not been taught yet.
             Some(_) if listed.iter().any(|&index| index >= probabilities.len()) => self.list_weight.max(0.5),
             Some(_) => self.list_weight,
@@ -148,8 +157,10 @@ impl<'a> Judge<'a> {
         }
         let evidence = share_evidence(&listed, probabilities, self.types.len());
         let model = |index: usize| probabilities.get(index).copied().unwrap_or(0.0);
-        let ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * evidence[index]);
-        Some(Finding::listed(found, ranking, origin))
+        let mut ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * evidence[index]);
+        let blocked = found.blocked_types();
+        ranking.retain(|ranked| !blocked.contains(&ranked.name));
+        Some(Finding { span: found.span, ranking, origin, listed: Some(found) })
     }
 
     /// Ties go to the `listed` types.

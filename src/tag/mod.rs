@@ -20,7 +20,7 @@ use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
 use crate::cores;
-use crate::kb::{KnowledgeBase, Match};
+use crate::kb::SharedKb;
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::text::{ByteSpan, words};
@@ -51,7 +51,7 @@ pub struct Tagged {
 }
 
 pub struct Tagger {
-    kb: Arc<KnowledgeBase>,
+    kb: SharedKb,
     options: Options,
     /// Locked only to copy or replace the pointer, never while scoring.
     model: RwLock<Option<Arc<Served>>>,
@@ -59,8 +59,8 @@ pub struct Tagger {
 }
 
 impl Tagger {
-    pub fn new(kb: Arc<KnowledgeBase>, options: Options) -> Self {
-        Self { kb, options, model: RwLock::new(None), corrections: CorrectedTexts::default() }
+    pub fn new(kb: impl Into<SharedKb>, options: Options) -> Self {
+        Self { kb: kb.into(), options, model: RwLock::new(None), corrections: CorrectedTexts::default() }
     }
 
     /// Serves the model at `path`, in a cascade with its teacher if the settings ask for one.
@@ -112,12 +112,13 @@ impl Tagger {
     }
 
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
-        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
+        let (kb, corrections) =
+            (self.kb.current(), self.corrections.of(inputs.iter().map(|input| input.text.as_str())));
         let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
-            let evidence = Evidence { matches: &self.kb.find_among(&input.text, &words), scored: &[], corrections };
+            let evidence = Evidence { listed: &kb.search(&input.text, &words), scored: &[], corrections };
             let (draft, doubtful) = (Draft::new(input, &self.options, None), self.suggests().then(Vec::new));
-            (draft.finish(self.kb.version(), evidence.findings_of_the_list(), doubtful), words.len())
+            (draft.finish(kb.version(), evidence.findings_of_the_list(), doubtful), words.len())
         };
         let tagged = (inputs, &corrections).into_par_iter().with_min_len(TEXTS_PER_TASK).map(tag);
         let (results, words): (_, Vec<_>) = tagged.unzip();
@@ -131,11 +132,12 @@ impl Tagger {
         given: Option<&[Vec<ByteSpan>]>,
         deadline: Option<Instant>,
     ) -> Result<Tagged> {
-        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
-        let matches: Vec<Vec<Match>> =
-            inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(|input| self.kb.find(&input.text)).collect();
+        let (kb, corrections) =
+            (self.kb.current(), self.corrections.of(inputs.iter().map(|input| input.text.as_str())));
+        let search = |input: &Input| kb.search(&input.text, &words(&input.text));
+        let listed: Vec<_> = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(search).collect();
         let wanted_in = |index: usize| {
-            let marked = matches[index].iter().map(|found| found.span);
+            let marked = listed[index].matches.iter().map(|found| found.span);
             let marked = marked.chain(corrections[index].iter().map(Correction::span));
             Vec::from_iter(
                 marked.chain(given.into_iter().flat_map(|given| given[index].clone())).collect::<BTreeSet<_>>(),
@@ -147,11 +149,11 @@ impl Tagger {
         let Answers { scored, repeats } = model.score(&queries, deadline)?;
 
         let judge =
-            |model| (Judge::new(CachedModel::types(model), self.kb.types(), self.options.list_weight), model.version());
+            |model| (Judge::new(CachedModel::types(model), kb.types(), self.options.list_weight), model.version());
         let judges: Vec<_> = model.models().map(judge).collect();
         let result = |index: usize| {
-            let ((scored, by), matches, corrections) = (&scored[index], &matches[index], &corrections[index]);
-            let ((judge, version), evidence) = (&judges[*by], Evidence { matches, scored: &scored.spans, corrections });
+            let ((scored, by), listed, corrections) = (&scored[index], &listed[index], &corrections[index]);
+            let ((judge, version), evidence) = (&judges[*by], Evidence { listed, scored: &scored.spans, corrections });
             let (draft, found) = (Draft::new(&inputs[index], &self.options, Some(version)), judge.findings(&evidence));
             let doubtful = match given {
                 Some(given) => {
@@ -160,7 +162,7 @@ impl Tagger {
                 }
                 None => self.suggests().then(|| judge.doubtful(&evidence, &found, self.budget_of(&draft.id))),
             };
-            draft.finish(self.kb.version(), found, doubtful)
+            draft.finish(kb.version(), found, doubtful)
         };
         let results = (0..inputs.len()).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
         Ok(Tagged { results, tokens: scored.iter().map(|(text, _)| text.tokens).sum(), repeats })

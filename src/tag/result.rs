@@ -2,6 +2,7 @@
 
 use super::judge::Finding;
 use super::{Input, Options, ask};
+use crate::kb::Match;
 use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
 use crate::text::Offsets;
 
@@ -26,6 +27,7 @@ impl<'a> Draft<'a> {
             time: self.input.time,
             source: self.input.source.clone(),
             text: self.options.include_text.then(|| self.input.text.clone()),
+            fields: None,
             model_version: self.model_version.map(Into::into),
             kb_version: kb_version.map(Into::into),
             entities: entities(found),
@@ -34,7 +36,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn entity(&self, Finding { span, ranking, origin, kb_ids }: Finding) -> Entity {
+    fn entity(&self, Finding { span, ranking, origin, listed }: Finding) -> Entity {
         let (code_points, utf16) = (self.offsets.code_points(span), self.offsets.utf16(span));
         let ask = match self.model_version {
             Some(version) => ask::draw(&ranking, self.options, ask::seed(&self.id, span, version)),
@@ -51,7 +53,8 @@ impl<'a> Draft<'a> {
             r#type: ranking[0].name.into(),
             score: ranking[0].score,
             origin,
-            kb_ids,
+            kb_ids: listed.into_iter().flat_map(Match::ids).map(Into::into).collect(),
+            kb_id: listed.and_then(|found| found.id_as(ranking[0].name)).map(Into::into),
             candidates: top.map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score }).collect(),
             ask,
         }

@@ -12,6 +12,7 @@ use super::learner::STEPS_BEFORE_TEACHING;
 use super::{Example, Learner, Lesson, Options, Setup, calibration};
 use crate::corpus;
 use crate::exam::Exam;
+use crate::kb::KnowledgeBase;
 use crate::model::{self, Decoding, Model, Scorer, Snapshot};
 use crate::tag;
 pub use answers::are_enough;
@@ -75,6 +76,10 @@ impl Gate {
         };
         let gold = options.gold.as_ref().map(exam).transpose().context("cannot use trainer.gold")?;
         Ok(Self { options: options.clone(), gold })
+    }
+
+    pub fn follow(&mut self, kb: &Arc<KnowledgeBase>) {
+        self.gold.iter_mut().for_each(|exam| exam.kb = kb.clone());
     }
 
     /// Calibrates the learner's averaged model, and compares it with `rival`, or else with the list.

@@ -12,6 +12,7 @@ use super::learner::{Progress, Suspended};
 use super::targets::UNSCORED;
 use super::{Example, Label, Learner, Lesson, Method, Options, Parts, Setup};
 use crate::corpus::Labelled;
+use crate::kb::KnowledgeBase;
 use crate::model::{self, Card, Contender, Model, Query, Scorer, Snapshot, Weights, entities};
 use notebook::Notebook;
 
@@ -119,6 +120,10 @@ impl Student {
 
     pub fn learner(&self) -> &Learner {
         &self.learner
+    }
+
+    pub fn follow(&mut self, kb: &KnowledgeBase) {
+        self.learner.follow(kb);
     }
 
     pub fn change_teacher(&mut self, teacher: Teacher) {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use rand::prelude::*;
 
+use crate::kb::KnowledgeBase;
 use crate::learn::gate::Withheld;
 use crate::learn::pool::Pool;
 use crate::learn::{Answer, Example, Lesson, Reply, Said, Setup, Unusable};
@@ -23,6 +24,8 @@ pub struct Intake {
 
 pub(super) struct Stock {
     pub pool: Pool,
+    /// What labels the pool. It takes the place of the one in the setup.
+    pub kb: Arc<KnowledgeBase>,
     pub rng: StdRng,
     pub is_unsaved: bool,
     /// The learner's, as of its last window. None while that is being loaded.
@@ -37,7 +40,8 @@ impl Intake {
         pool.answers.count_bytes();
         pool.answers.send_all_again();
         let (rng, last_answer) = (StdRng::seed_from_u64(setup.options.seed), Instant::now());
-        let stock = Stock { pool, rng, is_unsaved: false, definition: None, wants_repeats, last_answer };
+        let stock =
+            Stock { pool, kb: setup.kb.clone(), rng, is_unsaved: false, definition: None, wants_repeats, last_answer };
         Self { setup: Arc::new(setup.clone()), stock: Arc::new(stock.into()) }
     }
 
@@ -69,7 +73,7 @@ impl Intake {
 
     /// Whether [`Self::hear`] may have it.
     pub fn check(&self, reply: &Reply) -> Result<(), Unusable> {
-        let (Said::Answer(answer), Setup { options, kb, .. }) = (&reply.said, &*self.setup) else { return Ok(()) };
+        let (Said::Answer(answer), Setup { options, .. }) = (&reply.said, &*self.setup) else { return Ok(()) };
         let (name, stock) = (answer.span.of(&reply.text), self.stock());
         let (words, most, types) = match &stock.definition {
             Some(definition) => (definition.words(name).len(), definition.shape.max_span_words, &definition.types[..]),
@@ -81,7 +85,7 @@ impl Intake {
                 format!("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)");
             return Err(Unusable { code: "span_too_long", message });
         }
-        let mut known = types.iter().chain(kb.types()).chain(&options.types);
+        let mut known = types.iter().chain(stock.kb.types()).chain(&options.types);
         match answer.picked().filter(|&name| options.only_known_types && !known.any(|known| known == name)) {
             Some(name) => {
                 let message = format!("{name:?} is no type of the list, the model or trainer.types");
@@ -92,7 +96,8 @@ impl Intake {
     }
 
     pub fn hear(&self, Reply { result_id, time_ms, sent_ms, text, said }: Reply) {
-        let (example, mut stock) = (Example::from_list(result_id, time_ms, text, &self.setup.kb), self.stock());
+        let mut stock = self.stock();
+        let example = Example::from_list(result_id, time_ms, text, &stock.kb);
         let (Said::Answer(Answer { span, user, .. }) | Said::Retract { span, user }) = &said;
         let about = (example.text.as_str(), *span, user.as_str());
         if sent_ms.is_some_and(|sent_ms| !stock.pool.answers.last_words.admit(about, &example.id, sent_ms)) {

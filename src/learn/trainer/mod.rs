@@ -16,6 +16,7 @@ use super::gate::{self, Gate, Outcome, Rival, Withheld};
 use super::state::{State, StateFolder};
 use super::student::Teacher;
 use super::{Learner, Lesson, Setup, WindowReport};
+use crate::kb::KnowledgeBase;
 use crate::model::{CardFile, ModelStore, Snapshot, version_number};
 use class::Class;
 pub use intake::Intake;
@@ -61,6 +62,21 @@ impl Trainer {
         let mut stock = self.intake.stock();
         stock.definition = Some(self.learner.definition().clone());
         stock.wants_repeats = !self.has_published && self.learner.is_young();
+    }
+
+    /// Labels all that is kept afresh, if the list is another. Texts whose labels change are learned again.
+    pub fn follow(&mut self, kb: Arc<KnowledgeBase>) {
+        if kb.version() == self.setup.kb.version() {
+            return;
+        }
+        self.gate.follow(&kb);
+        self.learner.follow(&kb);
+        self.class.iter_mut().for_each(|class| class.student.follow(&kb));
+        let mut stock = self.intake.stock();
+        if kb.version().is_some() {
+            stock.pool.relabel(&kb, &self.setup.options);
+        }
+        (stock.kb, self.setup.kb) = (kb.clone(), kb);
     }
 
     fn held_texts(&self) -> usize {

@@ -54,6 +54,8 @@ pub fn consumer_config(duty: &Duty) -> ClientConfig {
 pub fn producer_config(duty: &Duty) -> ClientConfig {
     // The broker judges a record's size, after compression. Batches stay well under its usual limit.
     let mut config = config(duty, &[("message.max.bytes", "67108864"), ("batch.size", "250000")]);
+    // Where the key chooses the partition, it chooses the one that Java's clients would.
+    set_default(&mut config, "partitioner", "murmur2_random");
     // A transaction's records are sent all at once, so there is nothing to linger for.
     if config.get("queue.buffering.max.ms").is_none() {
         set_default(&mut config, "linger.ms", "2");

@@ -1,6 +1,10 @@
 //! librdkafka, wrapped so that its traps are dealt with once.
 
 mod client;
+mod deliveries;
+mod outgoing;
+mod postbox;
+pub mod probe;
 mod reader;
 mod rebalances;
 mod record;
@@ -11,11 +15,13 @@ mod writer;
 
 use std::time::Duration;
 
+pub use outgoing::{LEFT_OUT, Outgoing, Written};
+pub use postbox::Postbox;
 pub use reader::{Committed, Event, Reader, TopicReplaced};
 pub use record::{Partition, Record, offset_list};
 pub use rejection::{Origin, Rejection};
 pub use table::{TableReader, TableWriter};
-pub use writer::{LEFT_OUT, Outgoing, Writer};
+pub use writer::Writer;
 
 /// For one question to the broker.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

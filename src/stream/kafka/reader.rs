@@ -15,6 +15,7 @@ use super::client;
 use super::rebalances::{Rebalances, take};
 use super::{Partition, REQUEST_TIMEOUT, Record, offset_list, topics};
 use crate::archive::Mark;
+use crate::settings::Topics;
 use crate::stream::{Duty, spawn};
 
 /// Closing blocks for as long as the broker is down.
@@ -64,6 +65,11 @@ impl Reader {
     /// A reader of one topic that picks its own partitions, and so can go without polling for any length of time.
     pub fn alone(duty: &Duty) -> Result<Self> {
         Self::new(client::consumer_config(duty).set("enable.partition.eof", "true").remove("group.instance.id"))
+    }
+
+    /// A reader of offsets alone, which no open transaction holds up.
+    pub fn observer(duty: &Duty) -> Result<Self> {
+        Self::new(client::consumer_config(duty).set("isolation.level", "read_uncommitted").remove("group.instance.id"))
     }
 
     fn new(config: &rdkafka::ClientConfig) -> Result<Self> {
@@ -127,6 +133,11 @@ impl Reader {
         outcome.context("cannot take up partitions")
     }
 
+    /// Ends the reading of all partitions that were assigned by hand.
+    pub fn let_go(&mut self) -> Result<()> {
+        Ok(self.consumer().incremental_unassign(&self.consumer().assignment()?)?)
+    }
+
     /// Lets polling go on without records arriving. It discards what was prefetched, so it is not free.
     pub fn pause(&mut self) -> Result<()> {
         let assigned = self.consumer().assignment()?;
@@ -152,6 +163,14 @@ impl Reader {
 
     pub fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
         topics::partitions(self.consumer().client(), topic)
+    }
+
+    pub fn inputs(&self, names: &Topics) -> Result<Vec<Partition>> {
+        topics::inputs(self.consumer().client(), names)
+    }
+
+    pub fn reaches_a_broker(&self) -> bool {
+        topics::brokers(self.consumer().client()).is_ok()
     }
 
     /// The offset after the last that was read, transaction markers included, where any was.

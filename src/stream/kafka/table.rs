@@ -8,7 +8,7 @@ use rdkafka::Offset;
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tracing::warn;
 
-use super::writer::Deliveries;
+use super::deliveries::Deliveries;
 use super::{Event, REQUEST_TIMEOUT, Reader, Record, client};
 use crate::stream::{Duty, Every};
 
@@ -42,7 +42,9 @@ impl TableWriter {
     /// Sends what `next` gives, unless earlier rows have yet to arrive.
     pub fn write(&mut self, next: impl FnOnce() -> Result<Vec<Row>>) -> Result<()> {
         let deliveries = self.producer.context();
-        if self.producer.in_flight_count() > 0 || (deliveries.has_failures() && self.sent.elapsed() < RETRY_DELAY) {
+        if self.producer.in_flight_count() > 0
+            || (deliveries.first_failure().is_some() && self.sent.elapsed() < RETRY_DELAY)
+        {
             return Ok(());
         }
         let failures = deliveries.take_failures();

@@ -1,5 +1,6 @@
 //! Waits for the broker, and creates our topics.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -7,21 +8,38 @@ use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::producer::{BaseProducer, Producer};
 use tracing::{info, warn};
 
 use super::client::{self, Reporter};
+use super::deliveries::Deliveries;
 use super::{Partition, REQUEST_TIMEOUT};
+use crate::settings::Topics;
 use crate::stream::{Duty, Every};
 
 /// Short, so that a shutdown is noticed while the broker is down.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 const BROKERS_CHOICE: i32 = -1;
 
-/// The partitions of each of `needed`, once they all exist; `None` if told to stop first.
-pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option<[Vec<Partition>; N]>> {
+/// The partitions of the inputs, once there are any and all of `needed` exist; `None` if told to stop first.
+pub fn wait_for_inputs(duty: &Duty, needed: &[&str]) -> Result<Option<Vec<Partition>>> {
+    let names = &duty.settings.topics;
+    wait(duty, needed, |client| match inputs(client, names)? {
+        none if none.is_empty() && names.input.patterns.is_empty() => bail!("the topic {} does not exist", names.input),
+        none if none.is_empty() => bail!("no topic matches {}", names.input),
+        found => Ok(found),
+    })
+}
+
+/// Whether all of `needed` came to exist before it was told to stop.
+pub fn wait_for(duty: &Duty, needed: &[&str]) -> Result<bool> {
+    Ok(wait(duty, needed, |_| Ok(()))?.is_some())
+}
+
+fn wait<T>(duty: &Duty, needed: &[&str], also: impl Fn(&Client<Deliveries>) -> Result<T>) -> Result<Option<T>> {
     // An admin client drops librdkafka's reports, and they say why a broker cannot be reached.
-    let asker: BaseProducer<_> = client::create(&client::admin_config(duty), super::writer::Deliveries::new())?;
+    let asker: BaseProducer<_> = client::create(&client::admin_config(duty), Deliveries::new())?;
     let (mut complaint, mut creation) = (Every::seconds(30), Every::seconds(10));
     let began = Instant::now();
     while !duty.stopping() {
@@ -30,10 +48,9 @@ pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option
             if duty.settings.kafka.create_topics && creation.due() {
                 create_missing(duty, asker.client()).unwrap_or_else(|error| warn!("{error:#}"));
             }
-            let mut found = [const { Vec::new() }; N];
-            for (topic, found) in needed.iter().zip(&mut found) {
-                *found = partitions(asker.client(), topic)?;
-                ensure!(!found.is_empty(), "the topic {topic} does not exist");
+            let found = also(asker.client())?;
+            for topic in needed {
+                ensure!(!partitions(asker.client(), topic)?.is_empty(), "the topic {topic} does not exist");
             }
             Ok(found)
         };
@@ -52,51 +69,82 @@ pub fn wait_for<const N: usize>(duty: &Duty, needed: [&str; N]) -> Result<Option
 
 /// Empty if the topic does not exist.
 pub(super) fn partitions(client: &Client<impl ClientContext>, topic: &str) -> Result<Vec<Partition>> {
-    let metadata = client.fetch_metadata(Some(topic), METADATA_TIMEOUT);
-    let metadata = metadata.map_err(|error| anyhow!("no answer from kafka.brokers: {error}"))?;
+    let metadata = metadata(client, Some(topic))?;
     let about = metadata.topics().first().with_context(|| format!("the broker says nothing about {topic}"))?;
     match about.error().map(RDKafkaErrorCode::from) {
-        None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
-        Some(code) => bail!("cannot use the topic {topic}: {code}"),
+        None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(partitions_of(about).collect()),
+        Some(code) => Err(code).with_context(|| format!("cannot use the topic {topic}")),
     }
-    Ok((0..).take(about.partitions().len()).map(|number| Partition { topic: topic.into(), number }).collect())
+}
+
+/// Of the inputs that exist, sorted.
+pub(super) fn inputs(client: &Client<impl ClientContext>, names: &Topics) -> Result<Vec<Partition>> {
+    let mut found = BTreeSet::new();
+    for name in &names.input.names {
+        found.extend(partitions(client, name)?);
+    }
+    if !names.input.patterns.is_empty() {
+        let all = metadata(client, None)?;
+        found.extend(all.topics().iter().filter(|about| names.is_input(about.name())).flat_map(partitions_of));
+    }
+    Ok(Vec::from_iter(found))
+}
+
+/// How many there are.
+pub(super) fn brokers(client: &Client<impl ClientContext>) -> Result<usize> {
+    // Of any one topic, since the answer for all can be very long.
+    Ok(metadata(client, Some("__consumer_offsets"))?.brokers().len())
+}
+
+fn metadata(client: &Client<impl ClientContext>, topic: Option<&str>) -> Result<Metadata> {
+    client.fetch_metadata(topic, METADATA_TIMEOUT).map_err(|error| anyhow!("no answer from kafka.brokers: {error}"))
+}
+
+fn partitions_of(about: &MetadataTopic) -> impl Iterator<Item = Partition> {
+    (0..).take(about.partitions().len()).map(|number| Partition { topic: about.name().into(), number })
 }
 
 pub fn is_compacted(duty: &Duty, topic: &str) -> Result<bool> {
     let (admin, options) = admin(duty)?;
-    let answers = duty.runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+    let answers = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))?;
     let policy = answers.into_iter().flatten().flatten().find_map(|about| about.get("cleanup.policy")?.value.clone());
     let policy = policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))?;
     Ok(policy.contains("compact"))
 }
 
-fn admin(duty: &Duty) -> Result<(AdminClient<Reporter>, AdminOptions)> {
+pub(super) fn admin(duty: &Duty) -> Result<(AdminClient<Reporter>, AdminOptions)> {
     let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
     Ok((client::create(&client::admin_config(duty), Reporter::new())?, options))
 }
 
+/// The admin client's own thread does the work, so this only waits.
+pub(super) fn block_on<T>(request: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(request))
+}
+
+/// `key` is its name in the settings.
+pub(super) fn new_topic<'a>(key: &str, name: &'a str, like_the_input: i32) -> NewTopic<'a> {
+    let new = |partitions| NewTopic::new(name, partitions, TopicReplication::Fixed(BROKERS_CHOICE));
+    match key {
+        // Room for the largest input and our headers on top.
+        "dead_letters" => new(1).set("max.message.bytes", "8388608"),
+        "kb" | "corrections" => new(1).set("cleanup.policy", "compact"),
+        _ => new(like_the_input),
+    }
+}
+
 fn create_missing(duty: &Duty, client: &Client<impl ClientContext>) -> Result<()> {
     let topics = &duty.settings.topics;
-    let like_the_input = match partitions(client, &topics.input).as_deref() {
-        Ok([.., last]) => last.number + 1,
-        _ => BROKERS_CHOICE,
-    };
-    let new = |name, partitions| NewTopic::new(name, partitions, TopicReplication::Fixed(BROKERS_CHOICE));
-    let ours = [
-        new(&topics.entities, like_the_input),
-        new(&topics.feedback, like_the_input),
-        // Room for the largest input and our headers on top.
-        new(&topics.dead_letters, 1).set("max.message.bytes", "8388608"),
-        new(&topics.kb, 1).set("cleanup.policy", "compact"),
-        new(&topics.corrections, 1).set("cleanup.policy", "compact"),
-    ];
+    let inputs = inputs(client, topics).unwrap_or_default();
+    let like_the_input = inputs.iter().map(|partition| partition.number + 1).max().unwrap_or(BROKERS_CHOICE);
+    let ours = Vec::from_iter(topics.ours().map(|(key, name)| new_topic(key, name, like_the_input)));
     let missing = ours.iter().filter(|topic| partitions(client, topic.name).is_ok_and(|found| found.is_empty()));
     let missing: Vec<_> = missing.collect();
     if missing.is_empty() {
         return Ok(());
     }
     let (admin, options) = admin(duty)?;
-    for outcome in duty.runtime.block_on(admin.create_topics(missing, &options)).context("cannot create topics")? {
+    for outcome in block_on(admin.create_topics(missing, &options))?.context("cannot create topics")? {
         match outcome {
             Ok(topic) => info!("created the topic {topic}"),
             Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}

@@ -1,81 +1,24 @@
 //! Writes results and dead letters together with the offsets that they answer for.
 
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::CommitMode;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
-use tracing::{error, info, warn};
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, TopicPartitionList};
+use tracing::{info, warn};
 
-use super::client::{self, Reporter};
-use super::{REQUEST_TIMEOUT, Reader, Record, Rejection, topics};
+use super::deliveries::Deliveries;
+use super::outgoing::{self, Fate, Outgoing};
+use super::{REQUEST_TIMEOUT, Reader, Rejection, client, topics};
 use crate::settings::Guarantee;
 use crate::stream::{Duty, Every};
 
 /// After failing for this long, a session starts again, which also looks at the topics again.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
-
-/// Starts the message of a dead letter that only says where its record is.
-pub const LEFT_OUT: &str = "key, value and headers left out";
-
-/// A record that was read, and what is to be written for it.
-pub struct Outgoing {
-    pub record: Record,
-    fate: Fate,
-}
-
-enum Fate {
-    Result(Vec<u8>),
-    DeadLetter(Rejection),
-    /// The broker refused the dead letter too, so this one only says where the record is.
-    Pointer(Rejection),
-    /// The record itself goes to its own partition once more.
-    Replay,
-}
-
-impl Outgoing {
-    pub fn result(record: Record, json: Vec<u8>) -> Self {
-        Self { record, fate: Fate::Result(json) }
-    }
-
-    pub fn dead_letter(record: Record, rejection: Rejection) -> Self {
-        Self { record, fate: Fate::DeadLetter(rejection) }
-    }
-
-    pub fn replay(record: Record) -> Self {
-        Self { record, fate: Fate::Replay }
-    }
-
-    /// Roughly the memory that it takes.
-    pub fn size(&self) -> usize {
-        self.record.size() + if let Fate::Result(json) = &self.fate { json.capacity() } else { 0 }
-    }
-
-    /// Falls back to something that the broker may accept.
-    fn refused(&mut self, code: RDKafkaErrorCode) -> Result<()> {
-        let place = format!("offset {} of {}", self.record.offset, self.record.partition);
-        self.fate = match &self.fate {
-            Fate::Result(json) => {
-                let too_large = code == RDKafkaErrorCode::MessageSizeTooLarge;
-                let message = format!("the result of {} bytes was refused: {code}", json.len());
-                Fate::DeadLetter(Rejection::new(if too_large { "result_too_large" } else { "result_refused" }, message))
-            }
-            Fate::DeadLetter(Rejection { code: reason, message }) => {
-                error!("the dead letter for {place} was refused ({code}); writing one without the record's bytes");
-                Fate::Pointer(Rejection::new(reason, format!("{LEFT_OUT} ({code}); {message}")))
-            }
-            Fate::Replay => bail!("the record from {place} is refused: {code}"),
-            Fate::Pointer(_) => bail!("the dead-letter topic refuses even an empty record for {place}: {code}"),
-        };
-        Ok(())
-    }
-}
 
 pub struct Writer {
     producer: ThreadedProducer<Deliveries>,
@@ -175,22 +118,33 @@ impl Writer {
 
     fn deliver(&self, batch: &[Outgoing]) -> Result<()> {
         for (index, outgoing) in batch.iter().enumerate() {
-            let mut message = self.message(index, outgoing);
-            let began = Instant::now();
-            while let Err((error, returned)) = self.producer.send(message) {
-                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || began.elapsed() > PATIENCE {
-                    self.producer.context().failed(index, &error);
-                    return Err(error).with_context(|| format!("cannot write to {}", returned.topic));
-                }
-                message = returned;
-                thread::sleep(Duration::from_millis(5));
+            self.send(self.message(index, outgoing))?;
+            let Fate::Result(written) = &outgoing.fate else { continue };
+            for (key, value) in &written.mentions {
+                let mention =
+                    BaseRecord::with_opaque_to(&self.duty.settings.topics.mentions, index).payload(&value[..]);
+                let (key, headers) = (key.as_deref().map(str::as_bytes), outgoing.record.headers.clone());
+                self.send(BaseRecord { key, headers, ..mention })?;
             }
         }
         self.wait_for_deliveries()?;
-        match self.producer.context().failures.lock().unwrap_or_else(PoisonError::into_inner).first() {
-            Some((_, code)) => Err(anyhow!("a record was not delivered: {code}")),
-            None => Ok(()),
+        self.producer
+            .context()
+            .first_failure()
+            .map_or(Ok(()), |code| Err(anyhow!("a record was not delivered: {code}")))
+    }
+
+    fn send(&self, mut message: BaseRecord<[u8], [u8], usize>) -> Result<()> {
+        let began = Instant::now();
+        while let Err((error, returned)) = self.producer.send(message) {
+            if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || began.elapsed() > PATIENCE {
+                self.producer.context().failed(returned.delivery_opaque, &error);
+                return Err(error).with_context(|| format!("cannot write to {}", returned.topic));
+            }
+            message = returned;
+            thread::sleep(Duration::from_millis(5));
         }
+        Ok(())
     }
 
     fn message<'a>(
@@ -208,7 +162,7 @@ impl Writer {
             Some(rejection.describe(record, &self.duty.settings.kafka.group, &self.duty.name, headers))
         };
         let (key, payload, headers) = match fate {
-            Fate::Result(json) => (record.key.as_deref(), Some(json.as_slice()), record.headers.clone()),
+            Fate::Result(written) => (record.key.as_deref(), Some(&written.value[..]), record.headers.clone()),
             Fate::DeadLetter(rejection) => {
                 let headers = describe(rejection, record.headers.clone().unwrap_or_default());
                 (record.key.as_deref(), record.value.as_deref(), headers)
@@ -260,6 +214,8 @@ impl Writer {
         use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
         let mut refusals = self.producer.context().take_failures();
         refusals.retain(|(_, code)| matches!(code, MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord));
+        refusals.sort_by_key(|&(index, _)| index);
+        refusals.dedup_by_key(|&mut (index, _)| index);
         match refusals[..] {
             // The broker refuses a whole request, so a record is known to be at fault only when it fails alone.
             [(index, code)] => batch[index].refused(code)?,
@@ -278,6 +234,7 @@ impl Writer {
     }
 
     fn succeeded(&mut self, batch: &[Outgoing]) {
+        outgoing::count(batch, &self.duty.name);
         self.failing_since = None;
         self.capacity = self.capacity.saturating_add(self.capacity / 4 + 1);
         for Outgoing { record, fate } in batch {
@@ -288,51 +245,6 @@ impl Writer {
                     warn!("dead letter for offset {offset} of {partition}: {code} ({} so far)", self.dead_letters);
                 }
             }
-        }
-    }
-}
-
-/// Notes which records of the batch were not delivered.
-pub(super) struct Deliveries {
-    reporter: Reporter,
-    failures: Mutex<Vec<(usize, RDKafkaErrorCode)>>,
-}
-
-impl Deliveries {
-    pub(super) fn new() -> Self {
-        Self { reporter: Reporter::new(), failures: Mutex::default() }
-    }
-
-    pub(super) fn has_failures(&self) -> bool {
-        !self.failures.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
-    }
-
-    pub(super) fn take_failures(&self) -> Vec<(usize, RDKafkaErrorCode)> {
-        std::mem::take(&mut self.failures.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub(super) fn failed(&self, index: usize, error: &KafkaError) {
-        let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner).push((index, code));
-    }
-}
-
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, outcome: &DeliveryResult, index: usize) {
-        if let Err((error, _)) = outcome {
-            self.failed(index, error);
         }
     }
 }

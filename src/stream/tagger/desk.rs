@@ -179,7 +179,8 @@ mod tests {
     /// Takes a batch, and gives what hands it back.
     fn take(desk: &Desk, count: usize, result_bytes: usize) -> impl FnOnce() {
         let (ticket, batch, ()) = desk.take_batch(|| (count * Record::default().size(), ())).unwrap();
-        let results = batch.into_iter().map(|record| Outgoing::result(record, vec![0; result_bytes])).collect();
+        let written = || crate::stream::kafka::Written { value: vec![0; result_bytes], ..Default::default() };
+        let results = batch.into_iter().map(|record| Outgoing::result(record, written())).collect();
         || desk.hand_back(ticket, results)
     }
 

@@ -7,6 +7,8 @@
 mod corrections;
 mod decode;
 mod desk;
+mod encode;
+mod inputs;
 mod models;
 mod pace;
 mod worker;
@@ -20,15 +22,20 @@ use rdkafka::consumer::CommitMode;
 use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, info};
 
+use super::follower::Follower;
 use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topics};
 use super::{Duty, resume};
 use crate::cores;
 use crate::settings::Start;
 use crate::tag::Tagger;
-use corrections::Follower;
+use corrections::CorrectionTable;
+pub(super) use decode::Decoder;
 use desk::WAITING_BYTES;
+use inputs::Subscription;
 use worker::Worker;
 
+/// With fewer records than this, handing them to another core costs more than it saves.
+const RECORDS_PER_TASK: usize = 128;
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// How often a tagger polls while it waits for results.
 const BUSY_POLL: Duration = Duration::from_millis(4);
@@ -36,9 +43,10 @@ const BUSY_POLL: Duration = Duration::from_millis(4);
 /// partitions are paused instead, which costs the prefetch.
 const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
 
-pub(super) fn run(duty: &Duty) -> Result<()> {
-    let tagger = Arc::new(Tagger::new(duty.kb.clone(), duty.settings.tagger.clone()));
-    let corrections = Follower::start(duty, tagger.clone())?;
+pub(super) fn run(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
+    let corrected = tagger.clone();
+    let corrections =
+        Follower::start(duty, &duty.settings.topics.corrections, move || CorrectionTable(corrected.clone()))?;
     models::watch(duty, tagger.clone())?;
     // Only once: a topic that is created again has no offsets either, and must be read from its beginning.
     let mut may_skip = duty.settings.kafka.start == Start::Latest;
@@ -49,27 +57,22 @@ pub(super) fn run(duty: &Duty) -> Result<()> {
 
 fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: &mut bool) -> Result<()> {
     let names = &duty.settings.topics;
-    let Some([inputs, ..]) = topics::wait_for(duty, [&names.input, &names.entities, &names.dead_letters])? else {
-        return Ok(());
-    };
+    let mut needed = vec![names.entities.as_str(), &names.dead_letters, &names.mentions];
+    needed.retain(|topic| !topic.is_empty());
+    let Some(inputs) = topics::wait_for_inputs(duty, &needed)? else { return Ok(()) };
     let mut reader = Reader::member(duty)?;
     if *may_skip {
         begin_at_the_end(&reader, &inputs)?;
         *may_skip = false;
     }
-    let writer = Writer::open(duty)?;
-    corrections.wait_to_catch_up(duty);
-    reader.subscribe(&[&names.input])?;
-    let mut session = Session {
-        duty,
-        reader,
-        writer,
-        worker: Worker::start(tagger.clone(), duty.settings.clone())?,
-        tagged: Vec::new(),
-        polled: Instant::now(),
-        caught_up: Instant::now(),
-    };
+    let (writer, worker) = (Writer::open(duty)?, Worker::start(duty, tagger.clone())?);
+    corrections.progress.wait_to_catch_up(duty);
+    duty.lists.wait_for_the_topic(duty);
+    let mut subscription = Subscription::new(names, &inputs, &mut reader)?;
+    let mut session =
+        Session { duty, reader, writer, worker, tagged: Vec::new(), polled: Instant::now(), caught_up: Instant::now() };
     while !duty.stopping() {
+        subscription.refresh(&mut session.reader)?;
         session.step()?;
     }
     session.worker.desk.close();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tracing::{info, warn};
 
+use crate::metrics::{self, METRICS};
 use crate::model::ModelStore;
 use crate::stream::{Duty, Every, spawn};
 use crate::tag::Tagger;
@@ -96,8 +97,10 @@ impl Watcher {
     fn serve(&mut self, version: String) -> Result<()> {
         let folder = self.store.fetch(&version, self.duty.settings.tagger.cascade);
         let loaded = folder.and_then(|folder| self.tagger.load_model(&folder, &self.duty.settings.model));
+        METRICS.model_failures.inc_by(loaded.is_err().into());
         loaded.with_context(|| format!("cannot load model {version}"))?;
         info!("tagging with model {version}");
+        metrics::set_version(&METRICS.model, Some(&version));
         self.serving = Some(version);
         Ok(())
     }

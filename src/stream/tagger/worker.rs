@@ -9,21 +9,22 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 
-use super::decode::decode;
+use super::RECORDS_PER_TASK;
+use super::decode::Decoder;
 use super::desk::Desk;
+use super::encode::Encoder;
 use super::pace::Pace;
 use crate::cores;
+use crate::health::Health;
+use crate::metrics::METRICS;
 use crate::records::TagResult;
-use crate::settings::{self, Settings};
 use crate::stream::kafka::{Outgoing, Record, Rejection};
-use crate::stream::spawn;
+use crate::stream::{Duty, spawn};
 use crate::tag::{Input, Served, Tagger};
 
 /// Batches in hand at once. The second takes the cores that the first leaves idle, so a short text need not wait
 /// for a long one to finish before it starts.
 const LANES: usize = 2;
-/// With fewer records than this, handing them to another core costs more than it saves.
-const RECORDS_PER_TASK: usize = 128;
 
 pub struct Worker {
     pub desk: Arc<Desk>,
@@ -31,11 +32,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(tagger: Arc<Tagger>, settings: Arc<Settings>) -> Result<Self> {
+    pub fn start(duty: &Duty, tagger: Arc<Tagger>) -> Result<Self> {
+        let (decoder, encoder) = (Decoder::new(duty.settings.clone())?, Encoder::new(&duty.settings)?);
+        let bench = Arc::new(Bench { tagger, decoder, encoder, health: duty.health.clone() });
         let mut worker = Self { desk: Arc::default(), lanes: Vec::new() };
         for _ in 0..LANES {
-            let (desk, tagger, settings) = (worker.desk.clone(), tagger.clone(), settings.clone());
-            worker.lanes.push(spawn("tagging", move || work(&desk, &tagger, &settings.input))?);
+            let (desk, bench) = (worker.desk.clone(), bench.clone());
+            worker.lanes.push(spawn("tagging", move || bench.work(&desk))?);
         }
         Ok(worker)
     }
@@ -53,50 +56,56 @@ impl Drop for Worker {
     }
 }
 
-fn work(desk: &Desk, tagger: &Tagger, settings: &settings::Input) -> Result<()> {
-    let mut pace = Pace::new();
-    while let Some((ticket, batch, model)) = desk.take_batch(|| {
-        let model = tagger.model();
-        (pace.batch_bytes(model.as_deref().map(Served::version)), model)
-    }) {
-        let waiting_since = Some(ticket.waiting_since);
-        let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
-        let (outgoing, worked) =
-            cores::tagging(|| tag_batch(tagger, model.as_deref(), settings, batch, waiting_since))?;
-        pace.note(bytes * worked / count, began.elapsed());
-        desk.hand_back(ticket, outgoing);
+/// What the lanes share.
+struct Bench {
+    tagger: Arc<Tagger>,
+    decoder: Decoder,
+    encoder: Encoder,
+    health: Arc<Health>,
+}
+
+impl Bench {
+    fn work(&self, desk: &Desk) -> Result<()> {
+        let mut pace = Pace::new();
+        while let Some((ticket, batch, model)) = desk.take_batch(|| {
+            let model = self.tagger.model();
+            (pace.batch_bytes(model.as_deref().map(Served::version)), model)
+        }) {
+            let _while_it_lasts = self.health.watch("a batch");
+            let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
+            let (outgoing, worked) = cores::tagging(|| self.tag_batch(model.as_deref(), batch, ticket.waiting_since))?;
+            pace.note(bytes * worked / count, began.elapsed());
+            METRICS.batch_time.observe(began.elapsed().as_secs_f64());
+            desk.hand_back(ticket, outgoing);
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// What to write for each record, and how many of them were neither dead letters nor repeats.
-fn tag_batch(
-    tagger: &Tagger,
-    model: Option<&Served>,
-    settings: &settings::Input,
-    records: Vec<Record>,
-    waiting_since: Option<Instant>,
-) -> Result<(Vec<Outgoing>, usize)> {
-    let decoded: Vec<_> =
-        records.par_iter().with_min_len(RECORDS_PER_TASK).map(|record| decode(record, settings)).collect();
-    let mut inputs = Vec::with_capacity(records.len());
-    let accepted: Vec<_> = decoded.into_iter().map(|decoded| decoded.map(|input| inputs.push(input))).collect();
-    let (results, worked) = tag_each(tagger, model, &inputs, waiting_since)?;
-    let written = results.into_par_iter().with_min_len(RECORDS_PER_TASK).map(|result| result.map(|r| to_json(&r)));
-    let mut written = written.collect::<Vec<_>>().into_iter();
-    let outgoing = records.into_iter().zip(accepted).map(|(record, accepted)| {
-        Ok(match accepted.and_then(|()| written.next().expect("one for each input")) {
-            Ok(json) => Outgoing::result(record, json?),
-            Err(rejection) => Outgoing::dead_letter(record, rejection),
-        })
-    });
-    Ok((outgoing.collect::<Result<_>>()?, worked))
-}
-
-fn to_json(result: &TagResult) -> serde_json::Result<Vec<u8>> {
-    // A close guess spares growing the buffer by steps.
-    let mut json = Vec::with_capacity(400 * (1 + result.entities.len()) + result.text.as_ref().map_or(0, String::len));
-    serde_json::to_writer(&mut json, result).map(|()| json)
+    /// What to write for each record, and how many of them were neither dead letters nor repeats.
+    fn tag_batch(
+        &self,
+        model: Option<&Served>,
+        records: Vec<Record>,
+        waiting_since: Instant,
+    ) -> Result<(Vec<Outgoing>, usize)> {
+        let mut parts = (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
+        let decoded = self.decoder.decode(&records)?.into_iter();
+        let accepted = Vec::from_iter(decoded.map(|decoded| decoded.map(|both| parts.extend([both]))));
+        let (inputs, fields) = parts;
+        let (results, worked) = tag_each(&self.tagger, model, &inputs, Some(waiting_since))?;
+        let written = (results, fields)
+            .into_par_iter()
+            .with_min_len(RECORDS_PER_TASK)
+            .map(|(result, fields)| result.map(|result| self.encoder.encode(TagResult { fields, ..result })));
+        let mut written = written.collect::<Vec<_>>().into_iter();
+        let outgoing = records.into_iter().zip(accepted).map(|(record, accepted)| {
+            Ok(match accepted.and_then(|()| written.next().expect("one for each input")) {
+                Ok(written) => Outgoing::result(record, written?),
+                Err(rejection) => Outgoing::dead_letter(record, rejection),
+            })
+        });
+        Ok((outgoing.collect::<Result<_>>()?, worked))
+    }
 }
 
 /// A text that makes the tagger fail would do so after every restart, so it is singled out and turned away.

@@ -10,7 +10,8 @@ use super::feed::Feed;
 use super::join::Joiner;
 use super::progress::{Position, Progress};
 use crate::archive::{Archive, Erasures};
-use crate::learn::{Example, Intake};
+use crate::learn::{Example, Intake, Reply, Said};
+use crate::metrics::METRICS;
 use crate::records::{Correction, Corrections, TextKey};
 use crate::store::Hold;
 use crate::stream::answers::{parse_answer, parse_result};
@@ -99,7 +100,11 @@ impl<'a> Listener<'a> {
         let mut standing = BTreeSet::new();
         TableReader::open(self.duty, &self.duty.settings.topics.corrections)?.catch_up(|record| {
             if let Some(key) = record.key.and_then(|key| String::from_utf8(key).ok()?.parse::<TextKey>().ok()) {
-                if record.value.is_some() { standing.insert(key) } else { standing.remove(&key) };
+                if record.value.is_some() {
+                    standing.insert(key)
+                } else {
+                    standing.remove(&key)
+                };
             }
         })?;
         self.intake.withdraw_unless_answered(standing);
@@ -149,8 +154,8 @@ impl<'a> Listener<'a> {
         };
         match &result.text {
             Some(text) if !self.joiner.knows(&result.id) => {
-                let time_ms = result.time.timestamp_millis();
-                self.intake.offer(Example::from_list(result.id.clone(), time_ms, text.clone(), &self.duty.kb));
+                let (time_ms, kb) = (result.time.timestamp_millis(), self.duty.lists.kb.current());
+                self.intake.offer(Example::from_list(result.id.clone(), time_ms, text.clone(), &kb));
             }
             None if !std::mem::replace(&mut self.warned_of_no_text, true) => {
                 warn!("results come without their text (tagger.include_text), so nothing can be learned from them");
@@ -195,7 +200,12 @@ impl<'a> Listener<'a> {
     }
 
     fn settle_answers(&mut self, give_up: bool) -> Result<()> {
-        let refused = self.joiner.settle(give_up, |reply| self.intake.check(reply), |reply| self.intake.hear(reply))?;
+        let hear = |reply: Reply| {
+            METRICS.answers.with_label_values(&[outcome(&reply.said)]).inc();
+            self.intake.hear(reply);
+        };
+        let refused = self.joiner.settle(give_up, |reply| self.intake.check(reply), hear)?;
+        METRICS.answers_waiting.set(self.joiner.waiting().count() as i64);
         self.rejected.extend(refused.into_iter().map(|(record, rejection)| Outgoing::dead_letter(record, rejection)));
         self.hold.check()?;
         self.write_corrections()?;
@@ -245,5 +255,16 @@ impl<'a> Listener<'a> {
     pub fn checkpointed(&mut self) -> Result<()> {
         self.progress.checkpointed();
         self.commit(0)
+    }
+}
+
+/// Only on a top list is the first type the tagger's own guess.
+fn outcome(said: &Said) -> &'static str {
+    match said {
+        Said::Retract { .. } => "retracted",
+        Said::Answer(answer) if answer.shown.is_empty() => "missed",
+        Said::Answer(answer) if answer.uniform || answer.propensities.is_empty() => "explored",
+        Said::Answer(answer) if answer.picked() == Some(&answer.shown[0]) => "accepted",
+        Said::Answer(_) => "rejected",
     }
 }

@@ -21,7 +21,8 @@ use super::kafka::{TopicReplaced, Writer, topics};
 use super::{Duty, FIRST_RETRY, SLOWEST_RETRY, spawn};
 use crate::archive::{Archive, Erasures, TrainingRow};
 use crate::learn::{Opening, Setup, Standby, StateFolder, Trainer, WindowReport};
-use crate::model::ModelStore;
+use crate::metrics::METRICS;
+use crate::model::{Interval, ModelStore};
 use crate::settings::Settings;
 use listener::Listener;
 use progress::Position;
@@ -34,7 +35,9 @@ pub(super) fn run(duty: &Duty) -> Result<()> {
     let (models, archive) = (ModelStore::open(&stores.models)?, Archive::open(&stores.archive)?);
     duty.keep_trying(|| {
         while !duty.stopping() {
-            session(duty, &models, &archive)?;
+            let outcome = session(duty, &models, &archive);
+            METRICS.training.set(0);
+            outcome?;
         }
         Ok(())
     })
@@ -43,7 +46,7 @@ pub(super) fn run(duty: &Duty) -> Result<()> {
 /// Ends when told to stop, or when something is to be forgotten: the next session then starts without it.
 fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
     let Settings { trainer, model, tagger, topics: names, .. } = &*duty.settings;
-    if topics::wait_for(duty, [&names.entities, &names.feedback, &names.dead_letters])?.is_none() {
+    if !topics::wait_for(duty, &[&names.entities, &names.feedback, &names.dead_letters])? {
         return Ok(());
     }
     // Neither standing by nor a slow download is a reason to think the process unwell.
@@ -51,13 +54,16 @@ fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
     let Some(folder) = take_the_store(duty, models).context("cannot start training")? else { return Ok(()) };
     let (hold, writer) = (folder.lease.hold.clone(), Writer::sole(duty)?);
     let erasures = Erasures::read(archive)?;
-    let setup = Setup { options: trainer.clone(), model: model.clone(), kb: duty.kb.clone(), tagger: tagger.clone() };
+    METRICS.training.set(1);
+    duty.lists.wait_for_the_topic(duty);
+    let kb = duty.lists.kb.current();
+    let setup = Setup { options: trainer.clone(), model: model.clone(), kb, tagger: tagger.clone() };
     let opening = Opening::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
     let position = Position::read(opening.position())?;
     let mut listener = Listener::new(duty, opening.intake.clone(), position, writer, hold, archive, erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
     info!("ready to train");
-    let mut session = Session { duty, archive, trainer, listener };
+    let mut session = Session { duty, archive, models, trainer, listener };
     while !duty.stopping() && !session.listener.must_forget() {
         session.step().inspect_err(|error| session.salvage(error))?;
     }
@@ -111,12 +117,14 @@ fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Op
 struct Session<'a> {
     duty: &'a Duty,
     archive: &'a Archive,
+    models: &'a ModelStore,
     trainer: Trainer,
     listener: Listener<'a>,
 }
 
 impl Session<'_> {
     fn step(&mut self) -> Result<()> {
+        self.trainer.follow(self.duty.lists.kb.current());
         let busy = self.listener.listen()?;
         if self.trainer.window_due() {
             self.listener.catch_up()?;
@@ -131,11 +139,23 @@ impl Session<'_> {
         }
         let first =
             if self.trainer.first_model_due() { self.while_listening(|trainer, _| trainer.publish())? } else { None };
-        let is_first = first.inspect(|version| info!("published model {version}")).is_some();
+        let is_first = first.inspect(|version| self.report(version)).is_some();
         if is_first || self.trainer.checkpoint_due() || self.listener.needs_a_checkpoint() {
             self.checkpoint()
         } else {
             Ok(())
+        }
+    }
+
+    fn report(&self, published: &str) {
+        info!("published model {published}");
+        METRICS.published.inc();
+        METRICS.estimated_acceptance.reset();
+        if let Some(acceptance) = self.models.card(published).ok().and_then(|card| card.gate?.acceptance) {
+            let Interval { value, low, high } = acceptance.doubly_robust;
+            for (estimate, percent) in [("value", value), ("low", low), ("high", high)] {
+                METRICS.estimated_acceptance.with_label_values(&[estimate]).set(f64::from(percent) / 100.0);
+            }
         }
     }
 
@@ -182,6 +202,8 @@ impl Session<'_> {
             debug!("the window brings nothing new");
             return Ok(());
         }
+        METRICS.windows.inc();
+        METRICS.window_loss.set((*loss).into());
         let answered = spans.iter().filter(|span| span.source == "feedback").count();
         let seconds = began.elapsed().as_secs_f32();
         info!(
@@ -211,7 +233,7 @@ impl Session<'_> {
 
     fn checkpoint(&mut self) -> Result<()> {
         if let Some(version) = self.while_listening(|trainer, _| trainer.prepare_checkpoint())? {
-            info!("published model {version}");
+            self.report(&version);
         }
         self.trainer.commit_checkpoint(serde_json::to_value(self.listener.position())?)?;
         self.listener.checkpointed()

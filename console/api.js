@@ -1,0 +1,23 @@
+// The HTTP API. Paths are relative, so the console also works under a proxy's prefix.
+
+async function call(path, options) {
+  // A page that was opened with a password in its address would pass that on, and fetch refuses such a URL.
+  const response = await fetch(new URL(path, location.origin + location.pathname), options);
+  const body = await response.json().catch(() => ({}));
+  if (!response.ok) throw new Error(body.error ?? `the server answers ${response.status}`);
+  return body;
+}
+
+export const get = (path) => call(path);
+
+export const post = (path, body) =>
+  call(path, { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) });
+
+/** Runs `work` now, and again whenever it has been over for `ms`. It rests while the tab is hidden. */
+export async function repeat(ms, work) {
+  try {
+    if (!document.hidden) await work();
+  } finally {
+    setTimeout(() => repeat(ms, work), ms);
+  }
+}

@@ -1,0 +1,53 @@
+// Builds the page. Strings only ever become text nodes, so no text can turn into markup.
+
+const HUES = [255, 150, 45, 330, 200, 95, 295, 15, 175, 70];
+const TOAST_MS = 4000;
+const hues = new Map();
+let toastTimer;
+
+export const byId = (id) => document.getElementById(id);
+
+export function fill(node, attributes, ...children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) node.style.setProperty(name, value);
+    else if (value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(2)) if (child != null) node.append(child);
+  return node;
+}
+
+export const element = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, ...children);
+
+export function hueOf(type) {
+  if (!hues.has(type)) hues.set(type, HUES[hues.size % HUES.length]);
+  return hues.get(type);
+}
+
+export const typeLabel = (type) => element("span", { class: "type", "--hue": hueOf(type) }, type);
+
+/** Isolated, so that a name written from right to left does not reorder the words around it. */
+export const name = (text) => element("bdi", {}, text);
+
+export const empty = (message) => element("p", { class: "empty" }, message);
+
+export const keyButton = (key, label, attributes) =>
+  element("button", { type: "button", ...attributes }, key && element("kbd", {}, key), " ", label);
+
+/** A column is its heading, a function from a row to its content, and maybe a class. */
+export function table(columns, rows) {
+  const cells = (tag, content) => columns.map((column) => element(tag, { class: column[2] }, content(column)));
+  const body = rows.map((row) => element("tr", {}, cells("td", ([, content]) => content(row))));
+  const head = element("thead", {}, element("tr", {}, cells("th", ([heading]) => heading)));
+  return element("div", { class: "card" }, element("table", {}, head, element("tbody", {}, body)));
+}
+
+export function toast(message, isError = false) {
+  Object.assign(byId("toast"), { textContent: message, className: isError ? "error" : "", hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), isError ? 3 * TOAST_MS : TOAST_MS);
+}
+
+/** Whether a key press is a command, and not typing or one of the browser's own. */
+export const isCommand = (event) =>
+  !(event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea"));

@@ -1,0 +1,33 @@
+// The names that the list lacks, and a way to add them through the kb topic.
+
+import { get, post } from "./api.js";
+import { byId, element, empty, name, table, toast, typeLabel } from "./dom.js";
+
+const COLUMNS = [
+  ["Name", ({ surface }) => name(surface)],
+  ["Type", ({ type }) => typeLabel(type)],
+  ["Found", ({ mentions }) => mentions.toLocaleString(), "number"],
+  ["Mean score", ({ score }) => score?.toFixed(2) ?? "–", "number"],
+  ["Confirmed", ({ confirmed }) => confirmed.toLocaleString(), "number"],
+  ["Rejected", ({ rejected }) => rejected.toLocaleString(), "number"],
+  ["", (row) => element("button", { type: "button", onclick: (event) => add(row, event.target) }, "Add to the list"), "number"],
+];
+
+async function add({ surface, type }, button) {
+  button.disabled = true;
+  try {
+    await post("v1/kb", { surface, type });
+    button.textContent = "Added";
+  } catch (error) {
+    button.disabled = false;
+    toast(`The name was not added: ${error.message}`, true);
+  }
+}
+
+export async function refresh() {
+  const { names } = await get("v1/kb/suggestions");
+  // A row must not move away just as its button is clicked.
+  if (byId("suggested").querySelector("table:hover")) return;
+  const nothing = "None yet. Names appear once the archive shows that the model has found one twice, or a person has confirmed it.";
+  byId("suggested").replaceChildren(names.length ? table(COLUMNS, names) : empty(nothing));
+}

@@ -1,0 +1,42 @@
+// A line plot of percentages, in SVG.
+
+import { element, fill } from "./dom.js";
+
+const [WIDTH, HEIGHT] = [520, 250];
+const [LEFT, RIGHT, TOP, BOTTOM] = [42, 510, 12, 220];
+const MOST_LABELS = 8;
+const MOST_DOTS = 40;
+
+const svg = (tag, ...rest) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), ...rest);
+
+/** Each series has a `name`, and for each label a point or null. A point has `value`, and maybe `low`, `high` and `note`. */
+export function plot(title, labels, allSeries) {
+  const series = allSeries.filter(({ points }) => points.some(Boolean));
+  const lows = series.flatMap(({ points }) => points.filter(Boolean).map(({ low, value }) => low ?? value));
+  const floor = Math.min(80, 20 * Math.floor(Math.min(...lows) / 20));
+  const x = (at) => LEFT + ((at + 0.5) * (RIGHT - LEFT)) / labels.length;
+  const y = (percent) => BOTTOM - ((percent - floor) * (BOTTOM - TOP)) / (100 - floor);
+
+  const grid = [0, 1, 2, 3, 4].map((step) => {
+    const percent = floor + (step * (100 - floor)) / 4;
+    const line = svg("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: y(percent), y2: y(percent) });
+    return [line, svg("text", { x: LEFT - 8, y: y(percent) + 4, "text-anchor": "end" }, `${percent}%`)];
+  });
+  const every = Math.ceil(labels.length / MOST_LABELS);
+  const axis = labels.map((label, at) =>
+    (labels.length - 1 - at) % every ? null : svg("text", { x: x(at), y: BOTTOM + 22, "text-anchor": "middle" }, label),
+  );
+  const draw = ({ name, points }, number) => {
+    const placed = points.flatMap((point, at) => (point ? [{ ...point, at }] : []));
+    const line = svg("polyline", { points: placed.map(({ at, value }) => `${x(at)},${y(value)}`).join(" ") });
+    const dots = placed.map(({ at, value, low, high, note }) => {
+      const tip = svg("title", {}, `${labels[at]}: ${name}, ${value.toFixed(1)}%${note ? ` (${note})` : ""}`);
+      const interval = low == null ? null : svg("line", { class: "interval", x1: x(at), x2: x(at), y1: y(low), y2: y(high) });
+      return [interval, svg("circle", { cx: x(at), cy: y(value), r: labels.length > MOST_DOTS ? 1 : 4 }, tip)];
+    });
+    return svg("g", { class: `series-${number}` }, line, dots);
+  };
+  const frame = { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title };
+  const legend = series.map(({ name }, number) => element("li", { class: `series-${number}` }, name));
+  return [svg("svg", frame, grid, axis, series.map(draw)), element("ul", { class: "legend" }, legend)];
+}

@@ -1,0 +1,90 @@
+//! Entities and suggestions read back one by one, without their messages.
+
+use anyhow::{Context, Result};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float32Type;
+use chrono::DateTime;
+
+use super::files::Times;
+use super::scan::{self, Scan, string};
+use super::{Archive, Days, tables};
+use crate::text::CodePointSpan;
+
+pub struct MentionRow<'a> {
+    pub message_id: &'a str,
+    pub span: CodePointSpan,
+    pub text: &'a str,
+    pub r#type: &'a str,
+    pub score: f32,
+    pub origin: &'a str,
+    pub model_version: Option<&'a str>,
+    pub is_suggestion: bool,
+}
+
+/// The part of an archive that is read.
+#[derive(Clone, Copy)]
+pub struct Period {
+    days: Days,
+    /// Files that end before this moment, in milliseconds, are left out.
+    since: i64,
+}
+
+impl From<Days> for Period {
+    fn from(days: Days) -> Self {
+        Self { days, since: i64::MIN }
+    }
+}
+
+impl Period {
+    pub fn holds(&self, time: DateTime<chrono::Utc>) -> bool {
+        let (Days { from, to }, date) = (self.days, time.date_naive());
+        self.since <= time.timestamp_millis() && from.is_none_or(|from| from <= date) && to.is_none_or(|to| date <= to)
+    }
+}
+
+impl Archive {
+    /// The latest entities, up to about `bytes` of their files.
+    pub fn latest(&self, mut bytes: u64) -> Result<Period> {
+        for date in self.days(tables::ENTITIES, Days::default())?.into_iter().rev() {
+            let mut files = self.files(tables::ENTITIES, date)?;
+            files.sort_by_key(|file| std::cmp::Reverse(*file.times.end()));
+            for file in files {
+                bytes = bytes.saturating_sub(file.size);
+                if bytes == 0 {
+                    return Ok(Period { days: Days { from: Some(date), to: None }, since: *file.times.start() });
+                }
+            }
+        }
+        Ok(Days::default().into())
+    }
+
+    /// During a compaction some rows come twice.
+    pub fn read_mentions(&self, period: Period, mut visit: impl FnMut(MentionRow)) -> Result<()> {
+        let columns = &["message_id", "span_start", "span_end", "text", "type", "score", "origin", "model_version"];
+        let wanted = &|times: &Times| *times.end() >= period.since;
+        for table in [tables::ENTITIES, tables::SUGGESTIONS] {
+            for date in self.days(table, period.days)? {
+                self.scan_all(Scan { table, date, columns, wanted }, |batch| {
+                    let scores = scan::column(batch, "score")?.as_primitive_opt::<Float32Type>();
+                    for (row, &score) in
+                        scores.context("`score` is not a column of floats")?.values().iter().enumerate()
+                    {
+                        let text = |name| string(batch, name, row).map(Option::unwrap_or_default);
+                        visit(MentionRow {
+                            message_id: text("message_id")?,
+                            span: scan::span(batch, row)?,
+                            text: text("text")?,
+                            r#type: text("type")?,
+                            score,
+                            origin: text("origin")?,
+                            model_version: string(batch, "model_version", row)?,
+                            is_suggestion: table == tables::SUGGESTIONS,
+                        });
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+}

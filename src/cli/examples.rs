@@ -1,0 +1,76 @@
+//! The examples at the end of each command's `--help`. A test parses every one.
+
+use clap::Command;
+
+/// Each starts with the words that name its command.
+const EXAMPLES: [&str; 28] = [
+    "demo --seconds 600",
+    "run --brokers localhost:9092 --input articles --kb names.xlsx",
+    "run --config spanstream.toml --role tagger --log-format json",
+    "check --config spanstream.toml",
+    "check --brokers localhost:9092 --input articles --kb names.xlsx --json",
+    "tag --kb names.csv --model data/models posts.jsonl",
+    "tag --kb people.txt --type PER --kb places.txt --type LOC posts.txt",
+    "kb check names.xlsx --text sample.txt",
+    "kb suggest --config spanstream.toml --min-mentions 5",
+    "train --out models --kb names.csv --text posts.jsonl",
+    "train --out student --encoder light --teacher models --text posts.jsonl",
+    "eval --kb names.csv --model models test.conll",
+    "simulate --train train.conll --test dev.conll --encoder light --top-k 2",
+    "bench --model models --limit 200 --json posts.jsonl",
+    "model list --config spanstream.toml",
+    "model show 7 --store data/models",
+    "model pin 7 --config spanstream.toml",
+    "model unpin --config spanstream.toml",
+    "model rollback --config spanstream.toml",
+    "model import models --config spanstream.toml",
+    "archive compact --config spanstream.toml --from 2026-03-01",
+    "archive forget --config spanstream.toml --user ana",
+    "archive export --archive data/archive --answered --out corrected.conll",
+    "dead-letters list --config spanstream.toml --reason invalid_json",
+    "dead-letters replay --config spanstream.toml --letter 0:17 --value mended.json",
+    "gpu-check",
+    "completions bash",
+    "completions zsh",
+];
+/// For the program's own help.
+const FIRST_STEPS: [&str; 3] = ["demo", "check --brokers", "run --brokers"];
+
+pub fn add(command: Command) -> Command {
+    let first_steps = FIRST_STEPS.iter().flat_map(|start| starting_with(start));
+    command.after_help(section(first_steps)).mut_subcommands(|command| add_within("", command))
+}
+
+fn add_within(parents: &str, command: Command) -> Command {
+    let words = format!("{parents}{}", command.get_name());
+    command.after_help(section(starting_with(&words))).mut_subcommands(|inner| add_within(&format!("{words} "), inner))
+}
+
+fn starting_with(words: &str) -> impl Iterator<Item = &'static str> {
+    EXAMPLES
+        .into_iter()
+        .filter(move |line| line.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with(' ')))
+}
+
+fn section(examples: impl Iterator<Item = &'static str>) -> String {
+    examples.fold("Examples:".into(), |section, line| format!("{section}\n  spanstream {line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_is_valid() {
+        fn check(command: &Command) {
+            assert!(command.get_after_help().unwrap().to_string().contains("spanstream "), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        let command = crate::cli::command();
+        check(&command);
+        command.clone().debug_assert();
+        for line in EXAMPLES {
+            command.clone().try_get_matches_from(["spanstream"].into_iter().chain(line.split(' '))).expect(line);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! `spanstream kb`: what is doubtful in the lists, and what they lack.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use tracing::{info, warn};
+
+use super::archive::DayArgs;
+use super::inert;
+use super::lists::ListFlags;
+use super::tagging::print;
+use crate::archive::Archive;
+use crate::corpus::{self, Format};
+use crate::kb::review::{self, Kind, Remark};
+use crate::kb::{KnowledgeBase, List, ListFile};
+use crate::settings::{Settings, UsageError};
+use crate::stream::probe::Probe;
+use crate::survey::{Suggestion, Survey};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Report duplicates, conflicts, and names that are everyday words
+    Check(CheckArgs),
+    /// Rank the names that the model keeps finding or people keep confirming, and that the lists lack
+    Suggest(SuggestArgs),
+}
+
+#[derive(clap::Args)]
+struct Common {
+    #[command(flatten)]
+    lists: ListFlags,
+    /// Match listed names in any letter case
+    #[arg(long)]
+    ignore_case: bool,
+    /// The pipeline's settings, which name its lists, its kb topic and its archive
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+struct CheckArgs {
+    #[command(flatten)]
+    common: Common,
+    /// Sample texts, in which to look for names that are everyday words
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// The format of --text, where its extension does not say
+    #[arg(long, requires = "text")]
+    format: Option<Format>,
+    /// Exit with status 1 if there is anything to report
+    #[arg(long)]
+    strict: bool,
+    /// Lists, as with --kb
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct SuggestArgs {
+    #[command(flatten)]
+    common: Common,
+    /// An archive, as a folder or a URL, instead of the one in the settings
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
+    #[command(flatten)]
+    days: DayArgs,
+    /// How often the model must have found a name that nobody has confirmed
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    min_mentions: usize,
+    /// The most names to print
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    match args.command {
+        Command::Check(args) => check(args),
+        Command::Suggest(args) => suggest(args),
+    }
+}
+
+fn check(CheckArgs { mut common, text, format, strict, files }: CheckArgs) -> Result<()> {
+    common.lists.kb.extend(files);
+    let settings = Settings::load(common.config.as_deref())?.kb;
+    let (files, ignore_case) = (common.lists.or(settings.files)?, common.ignore_case || settings.ignore_case);
+    ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
+    let lists = ListFile::read_all(&files)?;
+    let texts = text.map(|path| corpus::read_texts(&path, format)).transpose()?.unwrap_or_default();
+    let remarks = review::review(&lists, ignore_case, &Vec::from_iter(texts.into_iter().map(|one| one.text)))?;
+    let line = |remark: &Remark| if common.json { serde_json::json!(remark).to_string() } else { describe(remark) };
+    print(|out| remarks.iter().try_for_each(|remark| writeln!(out, "{}", line(remark))))?;
+
+    let kb = KnowledgeBase::join(&lists, &List::default(), ignore_case)?;
+    info!(
+        "{} names of {} types ({}), with {} remarks",
+        kb.names(),
+        kb.types().len(),
+        kb.types().join(", "),
+        remarks.len()
+    );
+    ensure!(!strict || remarks.is_empty(), "there are {} remarks (--strict)", remarks.len());
+    Ok(())
+}
+
+fn describe(Remark { kind, surface, places, message }: &Remark) -> String {
+    let kind = match kind {
+        Kind::Conflict => "conflict",
+        Kind::EverydayWord => "everyday word",
+        Kind::Duplicate => "duplicate",
+    };
+    inert(&format!("{kind}: {surface:?} {message}: {}", places.join("; ")))
+}
+
+fn suggest(SuggestArgs { common, archive, days, min_mentions, limit }: SuggestArgs) -> Result<()> {
+    let settings = Settings::load(common.config.as_deref())?;
+    let archive = Archive::open(archive.as_ref().unwrap_or(&settings.store.archive))?;
+    archive.expect_tables()?;
+    let lists = ListFile::read_all(&common.lists.or(settings.kb.files.clone())?)?;
+    let ignore_case = common.ignore_case || settings.kb.ignore_case;
+    let topic =
+        if common.config.is_some() && !settings.topics.kb.is_empty() { topic_rows(settings) } else { List::default() };
+    let kb = KnowledgeBase::join(&lists, &topic, ignore_case)?;
+    let names = Survey::of(&archive, days.days()?.into())?.suggestions(&kb, min_mentions, limit);
+    if names.is_empty() {
+        info!("the archive has no such names");
+    }
+    print(|out| {
+        if common.json {
+            return names.iter().try_for_each(|name| writeln!(out, "{}", serde_json::json!(name)));
+        }
+        // A table that is itself a list.
+        writeln!(out, "surface\ttype\tmentions\tscore\tconfirmed\trejected")?;
+        names.iter().try_for_each(|Suggestion { surface, r#type, mentions, score, confirmed, rejected, .. }| {
+            let score = score.map(|score| format!("{score:.2}")).unwrap_or_default();
+            writeln!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", inert(surface), inert(r#type))
+        })
+    })
+    .map(drop)
+}
+
+fn topic_rows(settings: Settings) -> List {
+    let read = Probe::connect(settings.into()).and_then(|probe| probe.kb_topic());
+    read.inspect_err(|error| warn!("names on the kb topic may be suggested again: {error:#}")).unwrap_or_default().0
+}

@@ -1,0 +1,133 @@
+//! The routes that use the running pipeline: its tagger and its topics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::body::Bytes;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Refusal, in_background};
+use crate::corpus::Text;
+use crate::kb;
+use crate::records::{Feedback, Source, TagResult};
+use crate::stream::{Handle, LARGEST_ANSWER};
+use crate::tag::Input;
+
+/// Starts the ids of a result that is not recorded, so that no answer on it is taken for valid.
+const UNRECORDED: &str = "unrecorded-";
+/// Texts that are being tagged for requests. The stream has first call on the cores.
+static TAGGING: Semaphore = Semaphore::const_new(16);
+
+type Pipeline = State<Arc<Handle>>;
+
+pub fn routes(pipeline: Arc<Handle>) -> Router {
+    Router::new()
+        .route("/v1/tag", post(tag))
+        .route("/v1/feedback", post(feedback))
+        .route("/v1/kb", post(add_name))
+        .route("/v1/results", get(results))
+        .route("/v1/status", get(status))
+        // The guard has applied ours.
+        .layer(DefaultBodyLimit::disable())
+        .with_state(pipeline)
+}
+
+async fn tag(State(pipeline): Pipeline, body: Bytes) -> Result<Json<TagResult>, Refusal> {
+    let json: Value =
+        serde_json::from_slice(&body).map_err(|error| Refusal::bad_request(format!("not valid JSON: {error}")))?;
+    if !json.is_object() {
+        return Err(Refusal::bad_request("expected a JSON object with `text`"));
+    }
+    let Text { id, text } = serde_path_to_error::deserialize(json).map_err(Refusal::bad_request)?;
+    let most = pipeline.settings.input.max_bytes;
+    if text.len() > most {
+        let message = format!("the text has {} bytes, and input.max_bytes is {most}", text.len());
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
+    let tagger = pipeline.tagger.clone().context("this process does not have the tagger role")?;
+    let busy = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
+    let turn = TAGGING.try_acquire().map_err(busy)?;
+    let input = Input { source: Source { topic: "http".into(), id, ..Source::default() }, time: Utc::now(), text };
+    let mut result = in_background(move || {
+        let _also_if_the_client_has_left = turn;
+        tagger.tag(&[input])?.results.pop().context("the tagger gave no result")
+    })
+    .await?;
+    let spans = result.entities.iter_mut().chain(result.suggestions.iter_mut().flatten());
+    spans.map(|entity| &mut entity.id).chain([&mut result.id]).for_each(|id| id.insert_str(0, UNRECORDED));
+    Ok(Json(result))
+}
+
+async fn feedback(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Refusal> {
+    check_size(&body)?;
+    let (_, target) = Feedback::parse(&body).map_err(|error| {
+        let json = serde_json::from_slice(&body).unwrap_or(Value::Null);
+        match ["entity", "result"].iter().any(|key| json[key].as_str().is_some_and(|id| id.starts_with(UNRECORDED))) {
+            true => Refusal::bad_request("results of /v1/tag are not recorded, and cannot be answered"),
+            false => Refusal::bad_request(error),
+        }
+    })?;
+    send(&pipeline, &pipeline.settings.topics.feedback, &target.result_id, &body).await
+}
+
+async fn add_name(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Refusal> {
+    check_size(&body)?;
+    let list = kb::read_row(&body).map_err(|error| Refusal::bad_request(format!("{error:#}")))?;
+    let row = list.rows().next().context("the row has no name")?;
+    let topic = Some(&pipeline.settings.topics.kb).filter(|topic| !topic.is_empty()).context("topics.kb is empty")?;
+    send(&pipeline, topic, &format!("{}:{}", row.r#type, row.surface), &body).await
+}
+
+fn check_size(body: &[u8]) -> Result<(), Refusal> {
+    match body.len() {
+        ..=LARGEST_ANSWER => Ok(()),
+        _ => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {LARGEST_ANSWER} bytes"))),
+    }
+}
+
+async fn send(pipeline: &Handle, topic: &str, key: &str, value: &[u8]) -> Result<Response, Refusal> {
+    pipeline.postbox.send(topic, key, value).await?;
+    Ok((StatusCode::ACCEPTED, Json(json!({"topic": topic, "key": key}))).into_response())
+}
+
+#[derive(Deserialize)]
+struct Cursor {
+    #[serde(default)]
+    after: u64,
+}
+
+async fn results(State(pipeline): Pipeline, query: Result<Query<Cursor>, QueryRejection>) -> Result<Response, Refusal> {
+    #[derive(Serialize)]
+    struct Page<'a> {
+        results: Vec<&'a TagResult>,
+        next: u64,
+    }
+    let (results, next) = pipeline.tail.since(query.map_err(Refusal::bad_request)?.after)?;
+    Ok(Json(Page { results: results.iter().map(Arc::as_ref).collect(), next }).into_response())
+}
+
+async fn status(State(pipeline): Pipeline) -> Json<Value> {
+    let (kb, settings) = (pipeline.kb.current(), &pipeline.settings);
+    let model = pipeline.tagger.as_ref().and_then(|tagger| tagger.model());
+    let types = kb.types().iter().chain(&settings.trainer.types).chain(model.iter().flat_map(|model| model.types()));
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "roles": Vec::from_iter(pipeline.roles.iter().map(|role| role.name())),
+        "waiting_for": pipeline.health.waiting(),
+        "input": settings.topics.input.to_string(),
+        "model_version": model.as_ref().map(|model| model.version()),
+        "kb_version": kb.version(),
+        "kb_names": kb.names(),
+        "types": BTreeSet::from_iter(types),
+    }))
+}

@@ -1,0 +1,88 @@
+//! The routes that read the two stores, and so say the same in every process.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::{Refusal, in_background};
+use crate::archive::Archive;
+use crate::model::ModelStore;
+use crate::stream::Handle;
+use crate::survey::Survey;
+
+/// Of the latest files of entities, which is about a million rows.
+const SURVEYED_BYTES: u64 = 32 << 20;
+const SUGGESTED_NAMES: usize = 100;
+const LEAST_MENTIONS: usize = 2;
+const SHORTEST_KEEP: Duration = Duration::from_secs(2);
+/// What was read is kept for this many times as long as the reading took.
+const KEEP_FACTOR: u32 = 20;
+
+struct History {
+    pipeline: Arc<Handle>,
+    cards: Kept<Value>,
+    survey: Kept<Survey>,
+}
+
+pub fn routes(pipeline: Arc<Handle>) -> Router {
+    let history = Arc::new(History { pipeline, cards: Kept(None.into()), survey: Kept(None.into()) });
+    Router::new().route("/v1/models", get(models)).route("/v1/kb/suggestions", get(names)).with_state(history)
+}
+
+async fn models(State(history): State<Arc<History>>) -> Result<Json<Value>, Refusal> {
+    let read = move || Ok(json!({"models": *history.cards()?, "acceptance": history.survey()?.acceptance()}));
+    Ok(Json(in_background(read).await?))
+}
+
+async fn names(State(history): State<Arc<History>>) -> Result<Json<Value>, Refusal> {
+    let kb = history.pipeline.kb.current();
+    let read = move || Ok(json!({"names": history.survey()?.suggestions(&kb, LEAST_MENTIONS, SUGGESTED_NAMES)}));
+    Ok(Json(in_background(read).await?))
+}
+
+impl History {
+    fn survey(&self) -> Result<Arc<Survey>> {
+        self.survey.get(|| {
+            let archive = Archive::open(&self.pipeline.settings.store.archive)?;
+            Survey::of(&archive, archive.latest(SURVEYED_BYTES)?)
+        })
+    }
+
+    fn cards(&self) -> Result<Arc<Value>> {
+        self.cards.get(|| {
+            let store = ModelStore::open(&self.pipeline.settings.store.models)?;
+            let served = store.current().ok().flatten();
+            let cards = store.history()?.into_iter().map(|past| {
+                json!({
+                    "version": past.version,
+                    "created": past.created,
+                    "served": served.as_ref() == Some(&past.version),
+                    "texts": past.card.new_texts,
+                    "answers": past.card.answers,
+                    "gate": past.card.gate,
+                })
+            });
+            Ok(cards.collect())
+        })
+    }
+}
+
+/// Read by one request at a time, however many ask.
+struct Kept<T>(Mutex<Option<(Instant, Arc<T>)>>);
+
+impl<T> Kept<T> {
+    fn get(&self, read: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let (mut kept, began) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        if let Some((_, value)) = kept.as_ref().filter(|(until, _)| began < *until) {
+            return Ok(value.clone());
+        }
+        let value = Arc::new(read()?);
+        *kept = Some((Instant::now() + SHORTEST_KEEP.max(KEEP_FACTOR * began.elapsed()), value.clone()));
+        Ok(value)
+    }
+}

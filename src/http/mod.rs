@@ -1,0 +1,115 @@
+//! Probes, metrics, the API and the console. `schemas/openapi.json` describes every route.
+
+mod api;
+mod assets;
+mod guard;
+mod history;
+mod limiter;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use serde_json::json;
+use tokio::runtime::{Builder, Runtime};
+use tracing::{info, warn};
+
+use crate::metrics::METRICS;
+use crate::stream::Handle;
+use guard::Guard;
+
+/// Serves until it is dropped.
+pub struct Server(Option<Runtime>);
+
+impl Server {
+    pub fn start(listener: TcpListener, pipeline: Handle) -> Result<Self> {
+        let (address, pipeline) = (listener.local_addr()?, Arc::new(pipeline));
+        let guard = Guard::new(&pipeline.settings.http, address);
+        if guard.is_shut() {
+            warn!("only health and metrics are served: beyond loopback, the console and the API need http.token");
+        }
+        let guarded = (api::routes(pipeline.clone()).merge(history::routes(pipeline.clone())).merge(assets::routes()))
+            .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+            .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
+        let open =
+            Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).route("/metrics", get(metrics));
+        let routes = open.with_state(pipeline).merge(guarded).into_make_service_with_connect_info::<SocketAddr>();
+
+        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("http").enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        runtime.spawn(async { axum::serve(listener, routes).await });
+        info!("listening on http://{address}");
+        Ok(Self(Some(runtime)))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+pub fn bind(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (http.listen)"))
+}
+
+async fn alive(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
+    verdict("ok", "stuck", pipeline.health.stuck(Duration::from_secs_f64(pipeline.settings.http.stuck_seconds)))
+}
+
+async fn ready(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
+    verdict("ready", "waiting for", pipeline.health.waiting())
+}
+
+fn verdict(good: &str, bad: &str, culprits: Vec<String>) -> (StatusCode, String) {
+    match culprits.is_empty() {
+        true => (StatusCode::OK, format!("{good}\n")),
+        false => (StatusCode::SERVICE_UNAVAILABLE, format!("{bad}: {}\n", culprits.join(", "))),
+    }
+}
+
+async fn metrics() -> Result<impl IntoResponse, Refusal> {
+    let text = METRICS.render().map_err(anyhow::Error::from)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+/// Every error of the API: `{"error": "…"}`.
+struct Refusal {
+    status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+/// What is not the request's fault is that of a broker or a store, and may pass.
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({"error": self.message}))).into_response()
+    }
+}
+
+/// Keeps slow work off the thread that answers probes.
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("the request has crashed")?
+}

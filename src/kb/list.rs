@@ -1,0 +1,88 @@
+//! The rows of one source, checked and packed.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::text::words;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    #[default]
+    Listed,
+    /// The model may not overrule it.
+    Pinned,
+    Blocked,
+}
+
+/// One name. An alias is a row of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Row<'a> {
+    pub surface: &'a str,
+    /// Only a blocked row may leave it empty.
+    pub r#type: &'a str,
+    /// Empty if the row has none.
+    pub id: &'a str,
+    /// If unset, as the settings say.
+    pub ignore_case: Option<bool>,
+    pub standing: Standing,
+    /// Its line or row in the source, from 1.
+    pub number: usize,
+}
+
+#[derive(Default)]
+pub struct List {
+    /// The source's name, and the word for what [`Row::number`] counts: "names.csv, line".
+    source: String,
+    /// Each row's surface, type and id, end to end.
+    cells: String,
+    rows: Vec<Packed>,
+}
+
+struct Packed {
+    ends: [u32; 3],
+    number: u32,
+    ignore_case: Option<bool>,
+    standing: Standing,
+}
+
+impl List {
+    pub fn new(name: impl Display, unit: &str) -> Self {
+        Self { source: format!("{name}, {unit}"), ..Self::default() }
+    }
+
+    pub fn place(&self, number: usize) -> String {
+        format!("{} {number}", self.source)
+    }
+
+    pub fn error_at(&self, number: usize, cause: impl Display) -> anyhow::Error {
+        anyhow!("{}: {cause:#}", self.place(number))
+    }
+
+    pub fn add(&mut self, Row { surface, r#type, id, ignore_case, standing, number }: Row) -> Result<()> {
+        let has_a_word = surface.starts_with(|c: char| c.is_ascii_graphic()) || !words(surface).is_empty();
+        ensure!(has_a_word, "the surface is empty");
+        ensure!(!r#type.is_empty() || standing == Standing::Blocked, "{surface:?} has no type");
+        ensure!(!r#type.contains(char::is_control), "the type {:?} holds a control character", r#type);
+        let mut ends = [0; 3];
+        for (end, cell) in ends.iter_mut().zip([surface, r#type, id]) {
+            self.cells.push_str(cell);
+            *end = u32::try_from(self.cells.len()).ok().context("the list is over 4 GiB")?;
+        }
+        self.rows.push(Packed { ends, number: number.try_into()?, ignore_case, standing });
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let mut start = 0;
+        self.rows.iter().map(move |&Packed { ends, number, ignore_case, standing }| {
+            let [surface, r#type, id] =
+                ends.map(|end| &self.cells[std::mem::replace(&mut start, end as usize)..end as usize]);
+            Row { surface, r#type, id, ignore_case, standing, number: number as usize }
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! Which names a text has, and what their rows say together.
+
+use std::ops::Range;
+
+use super::trie::Reading;
+use super::{Entry, Index, KnowledgeBase, Standing};
+use crate::text::{ByteSpan, fold};
+
+#[derive(Default)]
+pub struct Found<'a> {
+    /// In text order. They do not overlap.
+    pub matches: Vec<Match<'a>>,
+    /// Where blocked names stand, in text order. None lies within another.
+    pub blocked: Vec<ByteSpan>,
+}
+
+impl Found<'_> {
+    /// Whether `span` is a blocked name, or a part of one.
+    pub fn blocks(&self, span: ByteSpan) -> bool {
+        let earlier = &self.blocked[..self.blocked.partition_point(|blocked| blocked.start <= span.start)];
+        earlier.last().is_some_and(|blocked| span.end <= blocked.end)
+    }
+}
+
+impl KnowledgeBase {
+    pub fn search(&self, text: &str, words: &[ByteSpan]) -> Found<'_> {
+        let readings = [false, true].map(|ignore_case| {
+            let index = &self.indexes[usize::from(ignore_case)];
+            (!index.entries.is_empty()).then(|| index.names.read(&fold(text, words, ignore_case)))
+        });
+        let (search, mut found) = (Search { kb: self, words, readings }, Found::default());
+        let mut open = 0;
+        if self.has_pinned {
+            // A blocked phrase also shields a pinned name within it.
+            let ruled = search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_ruled));
+            for (run, pinned) in ruled.filter(|(_, found)| found.is_pinned()) {
+                found.matches.extend(search.listed(open..run.start).chain([pinned]));
+                open = run.end;
+            }
+        }
+        found.matches.extend(search.listed(open..words.len()));
+        if self.has_blocked {
+            for first in 0..words.len() {
+                let name = search.longest(first..words.len(), |entries| entries.iter().any(Entry::is_blocked));
+                let span = name.filter(|(_, name)| name.is_blocked()).map(|(_, name)| name.span);
+                found.blocked.extend(span.filter(|&span| !found.blocks(span)));
+            }
+        }
+        found
+    }
+}
+
+struct Search<'a, 'w> {
+    kb: &'a KnowledgeBase,
+    words: &'w [ByteSpan],
+    /// For each index that has any names.
+    readings: [Option<Reading<'a>>; 2],
+}
+
+impl<'a> Search<'a, '_> {
+    fn listed(&self, run: Range<usize>) -> impl Iterator<Item = Match<'a>> {
+        let names = self.leftmost(run, |_| true).map(|(_, found)| found);
+        names.filter(|found| !self.kb.has_blocked || !found.is_blocked())
+    }
+
+    /// The leftmost and then longest `wanted` names, each with its words.
+    fn leftmost(
+        &self,
+        mut run: Range<usize>,
+        wanted: impl Fn(&[Entry]) -> bool + Copy,
+    ) -> impl Iterator<Item = (Range<usize>, Match<'a>)> {
+        std::iter::from_fn(move || {
+            let found = run.clone().find_map(|first| self.longest(first..run.end, wanted))?;
+            run.start = found.0.end;
+            Some(found)
+        })
+    }
+
+    /// The longest `wanted` name that `run` begins with. It has the rows of both indexes.
+    fn longest(&self, run: Range<usize>, wanted: impl Fn(&[Entry]) -> bool) -> Option<(Range<usize>, Match<'a>)> {
+        let longest_of = |number: usize, run, wanted: &dyn Fn(&[Entry]) -> bool| {
+            let index: &'a Index = &self.kb.indexes[number];
+            let (name, count) = self.readings[number].as_ref()?.longest(run, |name| wanted(index.entries_of(name)))?;
+            Some((count, index.entries_of(name)))
+        };
+        let names = [0, 1].map(|number| longest_of(number, run.clone(), &wanted));
+        let run = run.start..run.start + names.iter().flatten().map(|&(count, _)| count).max()?;
+        let entries = [0, 1].map(|number| {
+            let is_whole = |&(count, _): &(usize, _)| count == run.len();
+            let name = names[number].filter(is_whole).or_else(|| longest_of(number, run.clone(), &|_| true));
+            name.filter(is_whole).map_or(&[][..], |(_, entries)| entries)
+        });
+        let span = ByteSpan { start: self.words[run.start].start, end: self.words[run.end - 1].end };
+        Some((run, Match { span, entries, kb: self.kb }))
+    }
+}
+
+impl Index {
+    fn entries_of(&self, name: usize) -> &[Entry] {
+        &self.entries[self.first_entries[name]..self.first_entries[name + 1]]
+    }
+}
+
+impl Entry {
+    fn is_blocked(&self) -> bool {
+        self.standing == Standing::Blocked
+    }
+
+    fn is_ruled(&self) -> bool {
+        self.standing != Standing::Listed
+    }
+}
+
+pub struct Match<'a> {
+    pub span: ByteSpan,
+    entries: [&'a [Entry]; 2],
+    kb: &'a KnowledgeBase,
+}
+
+impl<'a> Match<'a> {
+    fn all(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        self.entries.into_iter().flatten()
+    }
+
+    /// The rows that no blocked one cancels.
+    fn standing(&self) -> impl Iterator<Item = &'a Entry> {
+        let cancels = |entry: &Entry, other: &Entry| {
+            other.is_blocked() && [entry.r#type, Entry::EVERY_TYPE].contains(&other.r#type)
+        };
+        self.all().filter(move |entry| !self.kb.has_blocked || !self.all().any(|other| cancels(entry, other)))
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.standing().next().is_none()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.kb.has_pinned && self.standing().any(|entry| entry.standing == Standing::Pinned)
+    }
+
+    /// At least one; sorted, each once.
+    pub fn types(&self) -> Vec<&'a str> {
+        self.types_of(self.standing())
+    }
+
+    /// The pinned types if there are any, and otherwise all.
+    pub fn leading_types(&self) -> Vec<&'a str> {
+        let is_pinned = self.is_pinned();
+        self.types_of(self.standing().filter(|entry| !is_pinned || entry.standing == Standing::Pinned))
+    }
+
+    pub fn blocked_types(&self) -> Vec<&'a str> {
+        self.types_of(self.all().filter(|entry| entry.is_blocked()))
+    }
+
+    fn types_of(&self, entries: impl Iterator<Item = &'a Entry>) -> Vec<&'a str> {
+        distinct(entries.filter_map(|entry| Some(self.kb.types.get(entry.r#type as usize)?.as_str())))
+    }
+
+    /// The ids of all the name's rows, whatever their type; sorted, each once.
+    pub fn ids(&self) -> Vec<&'a str> {
+        distinct(self.standing().filter_map(|entry| self.id_of(entry)))
+    }
+
+    /// The first of the ids that the name has under this type.
+    pub fn id_as(&self, r#type: &str) -> Option<&'a str> {
+        let of_the_type = self.standing().filter(|entry| self.kb.types[entry.r#type as usize] == r#type);
+        of_the_type.filter_map(|entry| self.id_of(entry)).min()
+    }
+
+    fn id_of(&self, entry: &Entry) -> Option<&'a str> {
+        (!entry.id.is_empty()).then(|| &self.kb.ids[entry.id.clone()])
+    }
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut names = Vec::from_iter(names);
+    names.sort_unstable();
+    names.dedup();
+    names
+}

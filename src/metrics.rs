@@ -1,0 +1,94 @@
+//! Every Prometheus metric. `docs/operations.md` lists them.
+//!
+//! A label's values are few and our own: never a text, a name or a type.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the names are valid and distinct"));
+
+const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 1800.0];
+
+pub struct Metrics {
+    registry: Registry,
+    pub ready: IntGaugeVec,
+    pub failures: IntCounterVec,
+    pub lag: IntGaugeVec,
+    pub results: IntCounter,
+    pub entities: IntCounterVec,
+    pub delay: Histogram,
+    pub batch_time: Histogram,
+    pub dead_letters: IntCounterVec,
+    pub model: IntGaugeVec,
+    pub model_failures: IntCounter,
+    pub kb: IntGaugeVec,
+    pub kb_names: IntGauge,
+    pub kb_broken: IntGaugeVec,
+    pub archived: IntCounterVec,
+    pub training: IntGauge,
+    pub windows: IntCounter,
+    pub window_loss: Gauge,
+    pub published: IntCounter,
+    pub estimated_acceptance: GaugeVec,
+    pub answers: IntCounterVec,
+    pub answers_waiting: IntGauge,
+    pub joins_missed: IntCounter,
+    pub requests: IntCounterVec,
+}
+
+impl Metrics {
+    fn new() -> prometheus::Result<Self> {
+        fn add<M: Collector + Clone + 'static>(to: &Registry, metric: prometheus::Result<M>) -> prometheus::Result<M> {
+            metric.and_then(|metric| to.register(Box::new(metric.clone())).map(|()| metric))
+        }
+        let registry = Registry::new_custom(Some("spanstream".into()), None)?;
+        let counter = |name, help| add(&registry, IntCounter::new(name, help));
+        let counters = |name, labels, help| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help| add(&registry, IntGauge::new(name, help));
+        let gauges = |name, labels, help| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let seconds =
+            |name, help| add(&registry, Histogram::with_opts(HistogramOpts::new(name, help).buckets(SECONDS.into())));
+        let acceptance = Opts::new("model_acceptance_ratio", "The gate's estimate for the latest published model.");
+        Ok(Self {
+            ready: gauges("ready", &["part"], "1 if this part of the process is ready.")?,
+            failures: counters("restarts_total", &["role"], "Faults after which a role began again from its commit.")?,
+            lag: gauges("lag_records", &["role", "topic"], "Offsets that the role's whole group has yet to commit.")?,
+            results: counter("results_total", "Results committed.")?,
+            entities: counters("entities_total", &["origin"], "Entities in those results.")?,
+            delay: seconds("result_delay_seconds", "From an input's timestamp to its result's commit.")?,
+            batch_time: seconds("batch_seconds", "Time to tag one batch.")?,
+            dead_letters: counters("dead_letters_total", &["role", "reason"], "Dead letters committed.")?,
+            model: gauges("model_info", &["version"], "1 for the model that tags.")?,
+            model_failures: counter("model_load_failures_total", "Versions that the tagger could not load.")?,
+            kb: gauges("kb_info", &["version"], "1 for the knowledge base in use.")?,
+            kb_names: gauge("kb_names", "Names in it.")?,
+            kb_broken: gauges("kb_broken", &["source"], "Files, or keys of the topic, whose latest edit is refused.")?,
+            archived: counters("archived_total", &["topic"], "Results and answers written to the archive.")?,
+            training: gauge("trainer_active", "1 if this process's trainer holds the model store.")?,
+            windows: counter("windows_total", "Training windows learned.")?,
+            window_loss: add(&registry, Gauge::new("window_loss", "The latest window's mean loss."))?,
+            published: counter("models_published_total", "Versions that passed the gate.")?,
+            estimated_acceptance: add(&registry, GaugeVec::new(acceptance, &["estimate"]))?,
+            answers: counters("answers_total", &["outcome"], "Answers that the trainer has joined to their results.")?,
+            answers_waiting: gauge("answers_waiting", "Answers whose result has yet to be found.")?,
+            joins_missed: counter("joins_missed_total", "Answers whose result or entity was never found.")?,
+            requests: counters("http_requests_total", &["status"], "Requests to the API and the console.")?,
+            registry: registry.clone(),
+        })
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+/// Makes `version`, if there is one, the only one that an `_info` metric has.
+pub fn set_version(info: &IntGaugeVec, version: Option<&str>) {
+    info.reset();
+    version.into_iter().for_each(|version| info.with_label_values(&[version]).set(1));
+}

@@ -1,0 +1,121 @@
+//! All but Kafka: lists, stores, the model, the schema registry and the HTTP address.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Report;
+use crate::avro::Registry;
+use crate::avro::results::RESULT_SCHEMA;
+use crate::kb::KnowledgeBase;
+use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::stream::Role;
+use crate::{corpus, durable, http};
+
+pub fn check(settings: &Settings, roles: &[Role], report: &mut Report) {
+    let (trains, tags) = (roles.contains(&Role::Trainer), roles.contains(&Role::Tagger));
+    if tags || trains {
+        lists(settings, report);
+        store("store.models", &settings.store.models, trains, report);
+        served_model(settings, trains, report);
+    }
+    if trains || roles.contains(&Role::Archiver) {
+        store("store.archive", &settings.store.archive, true, report);
+    }
+    if let Some(gold) = settings.trainer.gold.as_ref().filter(|_| trains) {
+        let read = corpus::read_labelled(gold).map(|sentences| format!("{} sentences", sentences.len()));
+        report.note("trainer.gold", read, "give CoNLL columns, with the token first and its tag last");
+    }
+    if tags && settings.uses_avro() {
+        let ask = Registry::new(&settings.registry)
+            .and_then(|registry| registry.find(&settings.topics.entities, RESULT_SCHEMA));
+        let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
+        report.note("registry", ask.map(|_| format!("{} answers", settings.registry.url)), mend);
+    }
+    address(settings, report);
+}
+
+fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
+    if kb.files.is_empty() {
+        return report.warn(
+            "lists",
+            "kb.files is empty",
+            "name a list there or with --kb, or write rows to the kb topic",
+        );
+    }
+    for file in &kb.files {
+        let loaded = KnowledgeBase::load(std::slice::from_ref(file), kb.ignore_case);
+        let summary =
+            |kb: KnowledgeBase| format!("{}: {} names of {} types", file.path.display(), kb.names(), kb.types().len());
+        report.note(
+            "list",
+            loaded.map(summary),
+            "mend the file or its path in kb.files; `spanstream kb check` looks closer",
+        );
+    }
+}
+
+fn store(key: &str, location: &Path, writes: bool, report: &mut Report) {
+    let tried = Store::open(location).and_then(|store| {
+        store.list("")?;
+        if writes {
+            try_writing(&store)?;
+        }
+        Ok(format!("{store} can be {}", if writes { "read and written" } else { "read" }))
+    });
+    report.note(
+        key,
+        tried,
+        format!("give this user the rights to {key}; for a bucket, check that it exists, and the AWS_ variables"),
+    );
+}
+
+fn try_writing(store: &Store) -> Result<()> {
+    let name = format!("{}{}", durable::UNFINISHED_PREFIX, store.token());
+    let created = store.create(&name, b"first").and_then(|_| store.create(&name, b"second"));
+    let removed = store.remove(&name);
+    ensure!(!created?, "{store} lets two writers create one name, so rows could be doubled");
+    removed
+}
+
+fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
+    // A store that cannot be opened has been reported.
+    let Ok(store) = ModelStore::open(&settings.store.models) else { return };
+    let tried = store.current().and_then(|version| {
+        let Some(version) = version else { return Ok(None) };
+        let model = store.load(&version, &settings.model).with_context(|| format!("cannot load {version}"))?;
+        model.score(&[Query { text: "It works in Paris.", wanted: &[] }]).map(|_| Some(version))
+    });
+    match tried {
+        Ok(Some(version)) => return report.ok("model", format!("{version} loads and tags")),
+        Ok(None) => report.ok("model", "none yet, so results come from the lists alone"),
+        Err(error) => {
+            return report.fail(
+                "model",
+                error,
+                "choose another version with `spanstream model list` and `model rollback`",
+            );
+        }
+    }
+    let encoder = &settings.trainer.encoder;
+    if trains && encoder != LIGHT {
+        let mend = "let this machine reach huggingface.co, or set trainer.encoder to a folder or to \"light\"";
+        report.note("encoder", model::fetch_encoder(encoder).map(|_| format!("{encoder} is at hand")), mend);
+    }
+}
+
+fn address(Settings { http, .. }: &Settings, report: &mut Report) {
+    if http.listen.is_empty() {
+        return;
+    }
+    match http::bind(&http.listen).and_then(|listener| Ok(listener.local_addr()?)) {
+        Ok(address) if !address.ip().is_loopback() && http.token.reveal().is_empty() => {
+            let message = format!("{} serves only health and metrics", http.listen);
+            report.warn("http", message, "set http.token or http.token_file to open the console and the API");
+        }
+        Ok(_) => report.ok("http", format!("{} is free", http.listen)),
+        Err(error) => report.warn("http", error, "choose another http.listen, unless this pipeline is what holds it"),
+    }
+}

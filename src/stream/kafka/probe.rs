@@ -1,0 +1,186 @@
+//! Questions to the cluster for `check` and `kb`. None of them writes a record or moves an offset.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rdkafka::consumer::CommitMode;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Offset};
+
+use super::deliveries::Deliveries;
+use super::{Event, Partition, REQUEST_TIMEOUT, Reader, TableReader, client, offset_list, topics};
+use crate::kb::List;
+use crate::settings::Settings;
+use crate::stream::Duty;
+use crate::stream::lists::TopicRows;
+use crate::stream::tagger::Decoder;
+
+const POLL: Duration = Duration::from_millis(100);
+const SAMPLED_OFFSETS: i64 = 20;
+const SAMPLED_PARTITIONS: usize = 4;
+
+/// The kind of resource on which a right is missing.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("not authorised")]
+pub enum Denied {
+    Topic,
+    Group,
+    TransactionalId,
+}
+
+pub struct Probe {
+    duty: Duty,
+    asker: BaseProducer<Complaints>,
+}
+
+impl Probe {
+    /// Fails with librdkafka's own account of why no broker answers.
+    pub fn connect(settings: Arc<Settings>) -> Result<Self> {
+        let duty = Duty::new("reader", settings);
+        let asker: BaseProducer<_> = client::create(&client::admin_config(&duty), Complaints::default())?;
+        let probe = Self { duty, asker };
+        let Err(error) = probe.brokers() else { return Ok(probe) };
+        (0..10).for_each(|_| probe.asker.poll(Duration::from_millis(10)));
+        Err(probe
+            .asker
+            .context()
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
+            .map_or(error, |why| anyhow!(why)))
+    }
+
+    pub fn brokers(&self) -> Result<usize> {
+        topics::brokers(self.asker.client())
+    }
+
+    /// 0 if the topic does not exist.
+    pub fn partitions(&self, topic: &str) -> Result<usize> {
+        let partitions = topics::partitions(self.asker.client(), topic);
+        partitions.map(|all| all.len()).map_err(|error| error.downcast_ref().copied().map_or(error, refusal))
+    }
+
+    /// Those that are named, and those that a pattern matches.
+    pub fn inputs(&self) -> Result<Vec<String>> {
+        let names = &self.duty.settings.topics;
+        let mut inputs = names.input.names.clone();
+        if !names.input.patterns.is_empty() {
+            let all = self.asker.client().fetch_metadata(None, REQUEST_TIMEOUT)?;
+            inputs.extend(all.topics().iter().map(|about| about.name().to_owned()).filter(|name| names.is_input(name)));
+        }
+        inputs.sort();
+        inputs.dedup();
+        Ok(inputs)
+    }
+
+    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
+        topics::is_compacted(&self.duty, topic)
+    }
+
+    /// `key` is its name in the settings.
+    pub fn may_create(&self, key: &str, topic: &str) -> Result<()> {
+        let ((admin, options), new) = (topics::admin(&self.duty)?, topics::new_topic(key, topic, 1));
+        let answers = topics::block_on(admin.create_topics([&new], &options.validate_only(true)))??;
+        answers.into_iter().try_for_each(|answer| answer.map(drop).map_err(|(_, code)| refusal(code)))
+    }
+
+    /// Commits for a partition that cannot exist. The broker checks both rights before it finds that out.
+    pub fn may_read(&self, role: &str, topic: &str) -> Result<()> {
+        let (reader, nowhere) =
+            (Reader::alone(&self.duty.named(role))?, Partition { topic: topic.into(), number: 99_999 });
+        let code_of = |error: &KafkaError| error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        match reader.commit(&offset_list([(&nowhere, Offset::Offset(0))])?, CommitMode::Sync).map_err(|e| code_of(&e)) {
+            Ok(()) | Err(Code::UnknownTopicOrPartition) => Ok(()),
+            // A group that may not be described has no coordinator to be found.
+            Err(Code::WaitingForCoordinator) => Err(Denied::Group.into()),
+            Err(code) => Err(refusal(code)),
+        }
+    }
+
+    /// Sends a record with a value of `acks` that the protocol forbids. The broker checks the right before that.
+    pub fn may_write(&self, topic: &str) -> Result<()> {
+        let mut config = client::admin_config(&self.duty);
+        config.remove("delivery.timeout.ms").set("message.timeout.ms", "10000").set("acks", "2").set("retries", "0");
+        let producer: BaseProducer<_> = client::create(config.remove("message.send.max.retries"), Deliveries::new())?;
+        producer.send(BaseRecord::<(), (), _>::with_opaque_to(topic, 0)).map_err(|(error, _)| error)?;
+        producer.flush(2 * REQUEST_TIMEOUT)?;
+        match producer.context().first_failure() {
+            None | Some(Code::InvalidRequiredAcks) => Ok(()),
+            Some(code) => Err(refusal(code)),
+        }
+    }
+
+    /// With an id of its own, so that no running process is fenced.
+    pub fn may_transact(&self, role: &str) -> Result<()> {
+        let producer: BaseProducer<_> =
+            client::create(&client::producer_config(&self.duty.named(role)), Deliveries::new())?;
+        producer.init_transactions(2 * REQUEST_TIMEOUT).map_err(|error| match error.rdkafka_error_code() {
+            Some(Code::TransactionalIdAuthorizationFailed) => Denied::TransactionalId.into(),
+            _ => error.into(),
+        })
+    }
+
+    /// For each of the topic's latest records, why it would become a dead letter, if it would.
+    pub fn try_latest(&self, topic: &str) -> Result<Vec<Option<String>>> {
+        let mut reader = Reader::alone(&self.duty)?;
+        let partitions = reader.partitions(topic)?;
+        let (beginnings, mut ends) = (reader.beginnings(&partitions)?, reader.ends(&partitions)?);
+        ends.retain(|partition, end| beginnings[partition] < *end);
+        let (mut records, began) = (Vec::new(), Instant::now());
+        for (partition, &end) in ends.iter().take(SAMPLED_PARTITIONS) {
+            reader.assign([(partition, Offset::Offset(beginnings[partition].max(end - SAMPLED_OFFSETS)))])?;
+            loop {
+                ensure!(began.elapsed() < REQUEST_TIMEOUT, "the broker sends no records of {partition}");
+                match reader.poll(POLL)? {
+                    Some(Event::Record(record)) if record.offset < end => records.push(record),
+                    Some(_) => break reader.let_go()?,
+                    None => {}
+                }
+            }
+        }
+        let decoded = Decoder::new(self.duty.settings.clone())?.decode(&records)?.into_iter();
+        Ok(decoded.map(|one| one.err().map(|why| format!("{}: {}", why.code, why.message))).collect())
+    }
+
+    /// The rows of the kb topic, and what is wrong with those that are refused.
+    pub fn kb_topic(&self) -> Result<(List, Vec<String>)> {
+        let (topic, mut rows) = (&self.duty.settings.topics.kb, TopicRows::default());
+        if topic.is_empty() {
+            bail!("topics.kb is empty");
+        }
+        let mut reader = TableReader::open(&self.duty, topic)?;
+        // What is refused is kept in `rows`.
+        reader.catch_up(|record| _ = rows.apply(&record)).with_context(|| format!("cannot read {topic}"))?;
+        let refused = rows.refused.values().map(|(offset, reason)| format!("{topic}, offset {offset}: {reason}"));
+        Ok((rows.list(topic)?, refused.collect()))
+    }
+}
+
+fn refusal(code: Code) -> anyhow::Error {
+    match code {
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Denied::Topic.into(),
+        Code::GroupAuthorizationFailed => Denied::Group.into(),
+        other => other.into(),
+    }
+}
+
+/// Keeps librdkafka's first report of a failed connection.
+#[derive(Default)]
+struct Complaints(Mutex<Option<String>>);
+
+impl ClientContext for Complaints {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(reason.into());
+        }
+    }
+}
+
+impl ProducerContext for Complaints {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, _: &DeliveryResult, (): ()) {}
+}
