@@ -1,6 +1,6 @@
 # Apache Kafka and the whole pipeline on one machine, with the starter lists. Both ports are open to this machine only.
 #
-#   docker compose up --build --detach
+#   SPANSTREAM_TOKEN=choose-one docker compose up --build --detach    # the password of http://127.0.0.1:8080/
 #   echo '{"text": "Flights to Jordan resume."}' | kcat -P -b 127.0.0.1:9092 -t spanstream.text
 #   kcat -C -b 127.0.0.1:9092 -t spanstream.entities
 #   docker compose cp spanstream:/var/lib/spanstream/data/archive .
@@ -59,6 +59,7 @@ services:
       - 127.0.0.1:8080:8080
     environment:
       SPANSTREAM__KAFKA__BROKERS: kafka:19092
+      SPANSTREAM__HTTP__TOKEN: ${SPANSTREAM_TOKEN:-}
     volumes:
       - spanstream:/var/lib/spanstream
       - ./deploy/spanstream.toml:/etc/spanstream.toml:ro

@@ -21,6 +21,7 @@ COPY LICENSE /usr/share/doc/spanstream/
 USER 10001:10001
 # Models, the archive and the downloaded encoder all go under this folder: mount a volume here.
 WORKDIR /var/lib/spanstream
+# On this address only health and metrics are open. SPANSTREAM__HTTP__TOKEN opens the console and the API.
 ENV HF_HOME=/var/lib/spanstream/hub \
     SPANSTREAM__HTTP__LISTEN=0.0.0.0:8080
 EXPOSE 8080

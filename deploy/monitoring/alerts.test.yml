@@ -1,0 +1,33 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a healthy pipeline raises nothing
+    input_series:
+      - {series: 'spanstream_ready{job="a", part="tagger"}', values: 1x60}
+      - {series: 'spanstream_results_total{job="a"}', values: 0+6000x60}
+      - {series: 'spanstream_dead_letters_total{job="a", role="tagger"}', values: 0+1x60}
+      - {series: 'spanstream_lag_records{job="a", role="tagger", topic="t"}', values: 900000-6000x60}
+      - {series: 'spanstream_trainer_active{job="a", instance="1"}', values: 0x60}
+      - {series: 'spanstream_trainer_active{job="a", instance="2"}', values: 1x60}
+      - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0+9x60}
+      - {series: 'spanstream_answers_total{job="a", outcome="rejected"}', values: 0+1x60}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 60m, exp_samples: []}
+  - name: a sick one raises all but Down
+    input_series:
+      - {series: 'spanstream_ready{job="a", part="tagger"}', values: 0x60}
+      - {series: 'spanstream_results_total{job="a"}', values: 5x60}
+      - {series: 'spanstream_dead_letters_total{job="a", role="tagger"}', values: 0+9x60}
+      - {series: 'spanstream_lag_records{job="a", role="tagger", topic="t"}', values: 0+6000x60}
+      - {series: 'spanstream_restarts_total{job="a", role="archiver"}', values: 0+1x60}
+      - {series: 'spanstream_kb_broken{job="a", source="files"}', values: 1x60}
+      - {series: 'spanstream_model_load_failures_total{job="a"}', values: 0+1x60}
+      - {series: 'spanstream_trainer_active{job="a"}', values: 0x60}
+      - {series: 'spanstream_joins_missed_total{job="a"}', values: 0+1x60}
+      - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0+1x60}
+      - {series: 'spanstream_answers_total{job="a", outcome="rejected"}', values: 0+9x60}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 10}]}
+  - name: silence raises Down
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamDown"})', eval_time: 9m, exp_samples: [{value: 1}]}

@@ -1,0 +1,89 @@
+# Prometheus rules. With several pipelines, give each its own job.
+groups:
+  - name: spanstream
+    rules:
+      - alert: SpanstreamDown
+        expr: absent(spanstream_ready{part="tagger"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No tagger is reporting.
+          description: Nothing is being tagged, or Prometheus cannot reach /metrics.
+      - alert: SpanstreamNotReady
+        expr: spanstream_ready{part!="shutdown"} == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is waiting for: {{ $labels.part }}."
+          description: Its log has the cause, and `spanstream check` says how to mend it.
+      - alert: SpanstreamFallingBehind
+        expr: |
+          max by (job, role, topic) (spanstream_lag_records{role!="trainer"}) > 10000
+          and max by (job, role, topic) (deriv(spanstream_lag_records[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.role }} is falling behind on {{ $labels.topic }}."
+          description: Add processes, up to one for each partition, or serve the light model.
+      - alert: SpanstreamStalled
+        expr: |
+          max by (job) (min_over_time(spanstream_lag_records{role="tagger"}[10m])) > 100
+          and sum by (job) (increase(spanstream_results_total[10m])) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Input is waiting, and no result is being committed.
+          description: Look at the taggers' logs, and at `spanstream dead-letters list`.
+      - alert: SpanstreamDeadLetters
+        expr: |
+          sum by (job) (rate(spanstream_dead_letters_total{role="tagger"}[10m]))
+          > 0.01 * sum by (job) (rate(spanstream_results_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of the input cannot be used.
+          description: "`spanstream dead-letters list` has the reasons."
+      - alert: SpanstreamRestarting
+        expr: increase(spanstream_restarts_total[15m]) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.role }} of {{ $labels.instance }} keeps starting again."
+          description: A broker, a store or the schema registry is failing. Its log says which.
+      - alert: SpanstreamListBroken
+        expr: spanstream_kb_broken > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "An edit of the knowledge base ({{ $labels.source }}) was refused."
+          description: The last good rows are in use, but a process that starts now may not have them. The log has the place.
+      - alert: SpanstreamModelUnloadable
+        expr: increase(spanstream_model_load_failures_total[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load the current model."
+          description: It tags with the last good one. See `spanstream model rollback`.
+      - alert: SpanstreamNoTrainer
+        expr: max by (job) (spanstream_trainer_active) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No trainer is at work.
+          description: Answers become neither corrections nor better models until one is.
+      - alert: SpanstreamJoinsMissed
+        expr: sum by (job) (increase(spanstream_joins_missed_total[30m])) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Answers are about results that cannot be found.
+          description: Check that the archiver keeps up, and that answers name the ids of this pipeline.
+      - alert: SpanstreamAcceptanceFell
+        expr: |
+          sum by (job) (increase(spanstream_answers_total{outcome="accepted"}[6h]))
+          / (sum by (job) (increase(spanstream_answers_total{outcome=~"accepted|rejected"}[6h])) > 50) < 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: People reject most of what is tagged.
+          description: Compare the models on the console's Learning page, and see `spanstream model rollback`.
