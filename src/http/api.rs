@@ -83,7 +83,7 @@ async fn feedback(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Re
 async fn add_name(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Refusal> {
     check_size(&body)?;
     let list = kb::read_row(&body).map_err(|error| Refusal::bad_request(format!("{error:#}")))?;
-    let row = list.rows().next().context("the row has no name")?;
+    let row = list.rows().next().ok_or_else(|| Refusal::bad_request("the row has no `surface`"))?;
     let topic = Some(&pipeline.settings.topics.kb).filter(|topic| !topic.is_empty()).context("topics.kb is empty")?;
     send(&pipeline, topic, &format!("{}:{}", row.r#type, row.surface), &body).await
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
@@ -36,6 +36,9 @@ impl Server {
         }
         let guarded = (api::routes(pipeline.clone()).merge(history::routes(pipeline.clone())).merge(assets::routes()))
             .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+            .method_not_allowed_fallback(async |method: Method| {
+                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}; see /openapi.json"))
+            })
             .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
         let open =
             Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).route("/metrics", get(metrics));
