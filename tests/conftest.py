@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from folders import Folder
 from harness import TIMEOUT, Pipeline, command, environment, sentence, write_names
 from safetensors.numpy import save_file
 from servers import S3, Broker
@@ -96,6 +97,11 @@ def student(tmp_path_factory, trained_model):
         command("train", *arguments, "--epochs", 15), cwd=folder, env=environment(), check=True, timeout=TIMEOUT
     )
     return folder / "model"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import subprocess
 
 import duckdb
@@ -10,13 +9,9 @@ import polars
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
-from harness import ROOT, Process, command, environment, wait_until
+from harness import Process, blocks, command, environment, wait_until
 
 LAST_MOMENT_OF_FEBRUARY = 1_772_323_199_999
-
-
-def blocks(language, page):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_rows_lie_under_their_utc_day_in_typed_columns(pipeline):

@@ -3,64 +3,13 @@
 import csv
 import json
 import math
-import os
 import random
 import select
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
-from harness import validator
-
-ROOT = Path(__file__).parent.parent
-NAMES = "surface\ttype\tid\nMalmö\tLOC\tse-1\nGeorgia\tLOC\tge\nGeorgia\tPER\t\nNA\tORG\t007\n"
-TIMEOUT = 60
-
-
-def command(*args):
-    return [str(Path(os.environ["SPANSTREAM_BIN"]).resolve()), *args]
-
-
-def environment(**settings):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SPANSTREAM__")}
-    return inherited | {f"SPANSTREAM__{name}": value for name, value in settings.items()}
-
-
-class Folder:
-    """A working folder that holds `names.tsv`."""
-
-    def __init__(self, path):
-        self.path = path
-        self.write("names.tsv", NAMES)
-
-    def write(self, name, content):
-        (self.path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return name
-
-    def run(self, *args, stdin=b"", **settings):
-        env = environment(**settings)
-        return subprocess.run(
-            command(*args), input=stdin, cwd=self.path, env=env, capture_output=True, timeout=TIMEOUT, check=False
-        )
-
-    def records(self, *args, stdin="", **settings):
-        done = self.run(*args, stdin=stdin.encode(), **settings)
-        assert (done.returncode, done.stderr) == (0, b"")
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-    def start(self, *args):
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen(command(*args), cwd=self.path, env=environment(), bufsize=0, **pipes)
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
-
-
-def found(result):
-    return [(entity["text"], entity["type"], entity["kb_ids"]) for entity in result["entities"]]
+from folders import found
+from harness import ROOT, TIMEOUT, validator
 
 
 def test_results_follow_the_schema_and_their_offsets_agree(folder):
@@ -76,7 +25,7 @@ def test_results_follow_the_schema_and_their_offsets_agree(folder):
     schema = validator("result")
     for result in results:
         schema.validate(result)
-        assert {*result, "suggestions"} == set(schema.schema["properties"])
+        assert {*result, "fields", "suggestions"} == set(schema.schema["properties"])
         for entity in result["entities"]:
             assert set(entity) == set(schema.schema["$defs"]["entity"]["properties"])
             text, (start, end) = result["text"], entity["utf16"]
@@ -150,7 +99,7 @@ def test_a_closed_pipe_is_a_quiet_exit(folder):
 
 @pytest.mark.parametrize("bad", [b'{"text": "caf\xe9"}', b'{"text": ', b'{"text": 3}', b'{"a":' + b"[" * 9999])
 def test_results_before_a_bad_line_are_written(folder, bad):
-    good = b'{"text": "Georgia"}\n'
+    good = '{"text": "Malmö"}\n'.encode()
     done = folder.run("tag", "--kb", "names.tsv", folder.write("in.jsonl", good * 600 + bad + b"\n" + good))
     assert (done.returncode, len(done.stdout.splitlines())) == (1, 600)
     assert b"in.jsonl, line 601: " in done.stderr
@@ -169,7 +118,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
         ("tag --kb absent.tsv", 1, "cannot read absent.tsv"),
         ("tag --kb names.tsv absent.txt", 1, "cannot read absent.txt"),
         ("tag --kb names.tsv .", 1, "cannot read ."),
-        ("tag --kb latin1.csv", 1, "latin1.csv, line 2: byte 5 (0xF6) is not valid UTF-8"),
+        ("tag --kb mixed.csv", 1, "mixed.csv, line 3: "),
         ("tag --model absent", 1, "absent"),
         ("tag --kb empty", 1, "empty, line 1: the file is empty"),
         ("eval --kb names.tsv names.tsv", 1, 'names.tsv, line 1: the last column is "id"'),
@@ -179,7 +128,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
 )
 def test_a_failure_has_its_status_and_names_its_cause(folder, args, status, cause):
     folder.write("empty", "")
-    folder.write("latin1.csv", "surface,type\nMalmö,LOC\n".encode("latin-1"))
+    folder.write("mixed.csv", "surface,type\nMalmö,LOC\n".encode() + "Bodø,LOC\n".encode("cp1252"))
     done = folder.run(*args.split())
     assert (done.returncode, done.stdout) == (status, b"")
     assert cause in done.stderr.decode()

@@ -75,9 +75,23 @@ class Soak:
     def terminate(self):
         self.restart(signal.SIGTERM)
 
-    def freeze(self):
-        with self.random.choice(self.processes).frozen():
+    def freeze(self, process=None):
+        with (process or self.random.choice(self.processes)).frozen():
             time.sleep(self.random.uniform(4, 7))
+
+    def let_the_first_train(self):
+        first, *others = self.processes
+        for other in others:
+            other.popen.terminate()
+            other.popen.wait()
+        wait_until(lambda: first.log.rfind("ready to train") > first.log.rfind("standing by"), "the takeover")
+        self.processes[1:] = [self.pipeline.start() for _ in others]
+
+    def even_out_the_quarters(self, done):
+        """Training takes memory, so the first process trains in the second half of each, and is then deposed."""
+        eighth = 8 * done // FAULTS
+        if RECORDS >= LONG_RUN and done > 0 and eighth > 8 * (done - 1) // FAULTS:
+            self.let_the_first_train() if eighth % 2 else self.freeze(self.processes[0])
 
     def kill_the_broker(self):
         self.broker.kill()
@@ -111,6 +125,7 @@ class Soak:
         try:
             for done, fault in enumerate(plan):
                 self.allowed = RECORDS * (done + 1) // FAULTS
+                self.even_out_the_quarters(done)
                 time.sleep(self.random.uniform(0.5, 3))
                 fault()
                 wait_until(lambda: self.pipeline.sent >= self.allowed, "the sender")

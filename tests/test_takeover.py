@@ -89,3 +89,22 @@ def test_each_answer_counts_once_though_trainers_are_killed_at_any_moment(rivals
     assert len(letters) == len(set(letters)) == 40
     for version in sorted(published(rivals))[-8:]:
         rivals.run("model", "pin", version)
+
+
+def test_corrupt_saved_weights_cost_no_answers(rivals):
+    first = rivals.start("trainer")
+    result = rivals.tag("Ada flew to Oslo today")
+    rivals.answer(result, entity=result["entities"][0]["id"], answer="pick", type="PER")
+    wait_until(lambda: rivals.committed("trainer", "feedback") == 1, "the answer")
+    wait_to_publish(rivals, first)
+    first.stop()
+    weights = [path for path in rivals.stored("models/trainer") if path.endswith(".safetensors")]
+    assert weights
+    for path in weights:
+        with rivals.filesystem.open_output_stream(path) as file:
+            file.write(b"damaged")
+    second = rivals.start("trainer")
+    second.wait_for_log("goes on without its saved weights")
+    wait_to_publish(rivals, second)
+    second.stop()
+    assert json.loads(rivals.content("models/trainer/state.json"))["pool"]["answers"]["received"] == 1

@@ -12,7 +12,7 @@ mod tests;
 use std::io::Cursor;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
@@ -75,6 +75,7 @@ impl ListFile {
 /// One name a line, commas and quotes included.
 fn read_names(name: &str, text: &str, r#type: &str) -> Result<List> {
     let mut list = List::new(name, "line");
+    ensure!(!text.trim().is_empty(), list.error_at(1, "the file is empty"));
     let names = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
     for (index, (number, surface)) in names.enumerate() {
         let added = match surface {

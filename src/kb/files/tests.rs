@@ -87,4 +87,5 @@ fn errors_name_the_line_and_the_cause() {
     }
     let error = rows("names:PER", "Ada\nBergen\tLOC\n").unwrap_err().to_string();
     assert!(error.starts_with("names, line 2: it has a tab"), "{error}");
+    assert_eq!(rows("names:PER", "\n").unwrap_err().to_string(), "names, line 1: the file is empty");
 }

@@ -1,0 +1,154 @@
+"""Lists of names as other programs write them, their rules, and `kb check`."""
+
+import csv
+import datetime
+import io
+import json
+
+import openpyxl
+import polars
+import pyarrow
+import pyarrow.parquet
+import pytest
+from folders import found
+from harness import blocks
+
+ROWS = [("Malmö", "LOC", "se-1"), ("NA", "ORG", "007"), ("007", "PER", ""), ("O’Hare, Inc.", "ORG", "x")]
+TEXT = "007 left Malmö for NA and O'Hare, Inc."
+HEADER = ("Name", "Label", "ID")
+
+
+def delimited(encoding, separator, *above):
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator).writerows([*above, HEADER, *ROWS[:2], ["", "", ""], *ROWS[2:]])
+    return out.getvalue().encode(encoding)
+
+
+def workbook(*sheets, change=lambda book: None):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    change(book)
+    book.save(out)
+    return out.getvalue()
+
+
+def as_a_sheet_keeps_them(book):
+    book.worksheets[0]["B5"].number_format = "000"
+    book.worksheets[0]["XFD1048576"] = "a stray cell"
+    book.worksheets[2].sheet_state = "hidden"
+
+
+def parquet(compression="snappy", **columns):
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), out, compression=compression)
+    return out.getvalue()
+
+
+def from_polars():
+    out = io.BytesIO()
+    frame = polars.DataFrame(ROWS, schema=HEADER, orient="row")
+    frame.with_columns(polars.col("Label").cast(polars.Categorical)).write_parquet(out)
+    return out.getvalue()
+
+
+COLUMNS = dict(zip(HEADER, zip(*ROWS, strict=True), strict=True))
+FORMS = {
+    "excel.csv": delimited("utf-8-sig", ","),
+    "western.csv": delimited("cp1252", ";", ["Our names, as of May"], []),
+    "unicode.txt": delimited("utf-16", "\t"),
+    "plain.xlsx": workbook([HEADER, *ROWS]),
+    "laid-out.xlsx": workbook(
+        [["Our names"], [], [None, *HEADER], [None, *ROWS[0]], [None, 7, "PER"]],
+        [HEADER, ROWS[1], [], ROWS[3]],
+        [HEADER, ("left", "LOC")],
+        [["Notes"], ["Ask before editing."]],
+        change=as_a_sheet_keeps_them,
+    ),
+    "polars.parquet": from_polars(),
+    "spacy.jsonl": "\n".join(json.dumps({"label": b, "pattern": a, "id": c}) for a, b, c in ROWS),
+    **{
+        f"{codec}.parquet": parquet(codec, added=[datetime.date(2026, 3, 1)] * 4, **COLUMNS)
+        for codec in ["none", "snappy", "gzip", "lz4", "zstd"]
+    },
+}
+
+
+def tag(folder, *flags, text=TEXT):
+    done = folder.run("tag", *flags, stdin=text.encode())
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_result_of_a_clean_file(folder, name):
+    clean = tag(
+        folder, "--kb", folder.write("clean.tsv", "\n".join(map("\t".join, [("surface", "type", "id"), *ROWS])))
+    )
+    assert [text for text, *_ in found(clean)] == ["007", "Malmö", "NA", "O'Hare, Inc."]
+    assert tag(folder, "--kb", folder.write(name, FORMS[name])) == clean
+
+
+def test_names_alone_take_their_types_from_flags_or_settings(folder):
+    people, places = folder.write("people.txt", "007\n"), folder.write("places.xlsx", workbook([["Malmö"], ["NA"]]))
+    result = tag(folder, "--kb", people, "--type", "PER", "--kb", places, "--type", "LOC")
+    assert found(result) == [("007", "PER", []), ("Malmö", "LOC", []), ("NA", "LOC", [])]
+    files = '[{ path = "people.txt", type = "PER" }, { path = "places.xlsx", type = "LOC" }]'
+    assert tag(folder, "--config", folder.write("settings.toml", f"kb.files = {files}")) == result
+
+
+UNUSABLE = {
+    "date.xlsx": (workbook([HEADER, ROWS[0], (datetime.date(2026, 3, 1), "GENE")]), "row 3: `surface` is a date"),
+    "error.xlsx": (workbook([HEADER, ("#N/A", "LOC")]), "row 2: `surface` is a formula's error"),
+    "rounded.xlsx": (workbook([HEADER, ("Oslo", "LOC", 12345678901234567890)]), "row 2: `id` is a number that"),
+    "bare.xlsx": (workbook([["Oslo"]]), "give their type with --type"),
+    "cut.xlsx": (FORMS["plain.xlsx"][:900], "as xlsx"),
+    "cut.parquet": (FORMS["snappy.parquet"][:200], "as Parquet"),
+    "other.parquet": (parquet(town=["Oslo"]), 'has the columns ["town"]'),
+    "untyped.parquet": (parquet(name=["Oslo", "Riga"], type=["LOC", None]), 'row 2: "Riga" has no type'),
+    "cyrillic.csv": ("name,type\nМосква,LOC\n".encode("cp1251"), "line 2: byte 1 (0xCC) is not valid UTF-8"),
+}
+
+
+@pytest.mark.parametrize("name", UNUSABLE)
+def test_an_unusable_list_is_refused_with_its_place_and_cause(folder, name):
+    content, cause = UNUSABLE[name]
+    done = folder.run("kb", "check", folder.write(name, content))
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert name in done.stderr.decode() and cause in done.stderr.decode()
+
+
+def test_the_manuals_rows_have_aliases_and_rules(folder):
+    [rows] = blocks("csv", "docs/knowledge-base.md")
+    others = folder.write("others.csv", "name,type\nMay,PER\nDC Comics,ORG\n")
+    result = tag(
+        folder, "--kb", folder.write("rows.csv", rows), "--kb", others, text="In May, NASA met DC Comics, not dc"
+    )
+    assert found(result) == [("NASA", "ORG", []), ("DC", "LOC", ["Q61"])]
+
+
+def test_a_model_overrules_neither_a_pin_nor_a_block(folder, trained_model):
+    def typed(rows):
+        flags = ["--model", trained_model, "--kb", folder.write("rules.csv", f"name,type,pinned,blocked\n{rows}")]
+        [result] = folder.records("tag", *flags, stdin="Ada flew to Oslo today", TAGGER__LIST_WEIGHT="0")
+        return {entity["text"]: entity["type"] for entity in result["entities"]}
+
+    assert typed("Ada,LOC\nflew,PER\n") == {"Ada": "PER", "Oslo": "LOC"}
+    assert typed("Ada,LOC,x\nflew,PER,x\nOslo,,,x\n") == {"Ada": "LOC", "flew": "PER"}
+
+
+def test_kb_check_reports_conflicts_everyday_words_and_duplicates(folder):
+    folder.write("more.csv", "name,type,id\nWill,PER\nMalmö,LOC,se-1\nNA,ORG,008\nOslo,LOC\n")
+    folder.write("sample.txt", "Will it rain in Oslo?\nIt will.\n")
+    done = folder.run("kb", "check", "names.tsv", "more.csv", "--text", "sample.txt", "--json")
+    assert done.returncode == 0
+    assert [[one["kind"], one["surface"], *one["places"]] for one in map(json.loads, done.stdout.splitlines())] == [
+        ["conflict", "Georgia", "names.tsv, line 3", "names.tsv, line 4"],
+        ["conflict", "NA", "names.tsv, line 5", "more.csv, line 4"],
+        ["everyday_word", "Will", "more.csv, line 2"],
+        ["duplicate", "Malmö", "names.tsv, line 2", "more.csv, line 3"],
+    ]
+    assert [folder.run("kb", "check", "--strict", name).returncode for name in ["more.csv", "names.tsv"]] == [0, 1]
