@@ -70,7 +70,8 @@ pub fn note(last: Mark) -> String {
 
 fn read_note(committed: &Committed) -> Option<Mark> {
     let (offset, hash) = committed.note.strip_prefix(NOTE_PREFIX)?.split_once(':')?;
-    let mark = Mark { offset: offset.parse().ok()?, hash: u64::from_str_radix(hash, 16).ok()? };
+    // Python's client leaves stray bytes after a note when it copies an offset.
+    let mark = Mark { offset: offset.parse().ok()?, hash: u64::from_str_radix(hash.get(..16)?, 16).ok()? };
     (mark.offset == committed.next - 1).then_some(mark)
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerGroupMetadata};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use tracing::debug;
 
@@ -231,11 +231,25 @@ impl Reader {
         for (partition, entry) in partitions_of(&answer).into_iter().zip(answer.elements()) {
             entry.error().with_context(|| format!("cannot read the group's offset for {partition}"))?;
             if let Offset::Offset(next) = entry.offset() {
-                // Python's client adds the terminator when it copies an offset.
-                committed.insert(partition, Committed { next, note: entry.metadata().trim_end_matches('\0').into() });
+                committed.insert(partition, Committed { next, note: entry.metadata().into() });
             }
         }
         Ok(committed)
+    }
+
+    /// Waits for the group's coordinator. `false` if the brokers refuse to name it, which a commit would only wait out.
+    pub(super) fn may_see_the_group(&self, any: &TopicPartitionList) -> Result<bool> {
+        use RDKafkaErrorCode::GroupAuthorizationFailed;
+        let (began, mut timeout) = (Instant::now(), Duration::from_millis(100));
+        loop {
+            let Err(error) = self.consumer().committed_offsets(any.clone(), timeout) else { return Ok(true) };
+            let reported = self.consumer().poll(timeout).and_then(Result::err);
+            if reported.iter().chain([&error]).any(|one| one.rdkafka_error_code() == Some(GroupAuthorizationFailed)) {
+                return Ok(false);
+            }
+            ensure!(began.elapsed() < 2 * REQUEST_TIMEOUT, "the group's coordinator does not answer: {error}");
+            timeout = LEADER_TIMEOUT.min(2 * timeout);
+        }
     }
 
     pub fn commit(&self, offsets: &TopicPartitionList, mode: CommitMode) -> KafkaResult<()> {
