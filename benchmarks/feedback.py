@@ -7,7 +7,7 @@ also needs kb.tsv. Each figure is a line of JSON. A run that --work already hold
 
 import argparse
 import json
-import re
+import shlex
 import statistics
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -36,13 +36,13 @@ def versus_truth(name: str, *variants: str, shared: str = "") -> list[Case]:
 
 
 def cases(args: argparse.Namespace) -> dict[str, list[Case]]:
-    listed = f"--kb {args.data / 'bc5cdr/kb.tsv'} --model {args.list_model} --questions {QUESTIONS}"
+    listed = shlex.join(["--kb", str(args.data / "bc5cdr/kb.tsv"), "--model", str(args.list_model)])
     return {
         "conll2003": versus_truth("conll2003", f"--asked emitted --trials {TRIALS}", "--asked emitted --wrong 0.1"),
         "gmb": versus_truth("gmb"),
         "fewnerd": versus_truth("fewnerd"),
         "fewnerd-4": versus_truth("fewnerd", shared="--passes 4 "),
-        "bc5cdr": [Case("bc5cdr", listed)],
+        "bc5cdr": [Case("bc5cdr", f"{listed} --questions {QUESTIONS}")],
         "grid": [
             Case(name, f"--encoder light --asked given --unseen {unseen} --method {method}")
             for name, counts in UNSEEN.items()
@@ -54,12 +54,12 @@ def cases(args: argparse.Namespace) -> dict[str, list[Case]]:
 
 def simulate(args: argparse.Namespace, case: Case, seed: int) -> list[dict[str, Any]]:
     """The first model's point, the last one's, and the outcome."""
-    words = re.findall(r"[\w.]+", re.sub(r"\S*/\S*", "", case.flags))
+    words = [word.lstrip("-") for word in shlex.split(case.flags) if "/" not in word]
     saved: Path = args.work / f"{'-'.join([case.set, args.split, *words, str(seed)])}.jsonl"
     if not saved.exists():
         folder = args.data / case.set
         flags = ["--train", folder / "train.gold.conll", "--test", folder / f"{args.split}.conll", "--json"]
-        flags += [*case.flags.split(), "--top-k", str(TOP_K[case.set]), "--seed", str(seed), "--points", "1"]
+        flags += [*shlex.split(case.flags), "--top-k", str(TOP_K[case.set]), "--seed", str(seed), "--points", "1"]
         saved.write_text(
             run(args.spanstream, "simulate", *flags, **{"RAYON_NUM_THREADS": "1"} if args.jobs > 1 else {})
         )
