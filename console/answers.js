@@ -2,9 +2,10 @@
 
 import { post } from "./api.js";
 import { byId, element, hueOf, isCommand, keyButton, name, toast, typeLabel } from "./dom.js";
-import { selectedSpan } from "./text.js";
+import { amend, selectedSpan } from "./text.js";
 
 const SHOWN_ANSWERS = 6;
+const USER_KEY = "spanstream.user";
 const WORDS = { none: "none of these", not_entity: "not an entity" };
 const given = [];
 let knownTypes = [];
@@ -26,25 +27,28 @@ function send(answer) {
 }
 
 /** `onUndo` is called if it is taken back, or never arrives. */
-export async function give(answer, text, onUndo) {
-  const entry = { answer: { user: byId("user").value.trim() || null, ...answer }, text, onUndo };
+export async function give(result, span, answer, onUndo) {
+  const user = byId("user").value.trim() || undefined;
+  const unmark = amend(result, span, answer.type);
+  const entry = { answer: { user, ...answer }, text: span.text, withdraw: () => (unmark(), onUndo?.()) };
   given.push(entry);
   show();
   const hasArrived = await send(entry.answer);
   if (!hasArrived && given.includes(entry)) {
     given.splice(given.indexOf(entry), 1);
-    onUndo?.();
+    entry.withdraw();
     show();
   }
   return hasArrived;
 }
 
-export async function undo() {
+async function undo() {
   const entry = given.pop();
   if (!entry) return;
-  entry.onUndo?.();
+  entry.withdraw();
   show();
-  if (!(await send({ ...entry.answer, answer: "retract", type: undefined }))) given.push(entry);
+  if (await send({ ...entry.answer, answer: "retract", type: undefined })) toast(["Took back “", name(entry.text), "”"]);
+  else given.push(entry);
   show();
 }
 
@@ -59,7 +63,7 @@ function show() {
 
 /** The first nine have a key each. */
 export const typeButtons = (types, choose) =>
-  types.map((type, at) => keyButton(at < 9 ? `${at + 1}` : null, type, { "--hue": hueOf(type), onclick: () => choose(type) }));
+  types.map((type, at) => keyButton(at < 9 ? `${at + 1}` : null, name(type), { "--hue": hueOf(type), onclick: () => choose(type) }));
 
 export function chooseType(title, choose) {
   onChoice = (type) => {
@@ -73,24 +77,29 @@ export function chooseType(title, choose) {
   byId("chooser").showModal();
 }
 
+const canAnswer = () => !byId("chooser").open && !(byId("page-live").hidden && byId("page-review").hidden);
+
 function reportSelection() {
-  const span = !byId("chooser").open && byId("page-try").hidden && selectedSpan();
-  if (!span) return;
-  const { result, start, end, text } = span;
-  chooseType(["Report “", name(text), "” as missed. What type is it?"], async (type) => {
-    getSelection().removeAllRanges();
-    if (await give({ result: result.id, answer: "missed", start, end, type }, text)) toast(`Reported as ${type}`);
+  const selected = canAnswer() && selectedSpan();
+  if (!selected) return;
+  const { result, span } = selected;
+  // Or the click that cancels would ask again.
+  getSelection().removeAllRanges();
+  chooseType(["Report “", name(span.text), "” as missed. What type is it?"], async (type) => {
+    const answer = { result: result.id, answer: "missed", start: span.start, end: span.end, type };
+    if (await give(result, span, answer)) toast(["Reported as ", name(type), ". U takes it back."]);
   });
 }
 
 export function start() {
-  byId("user").value = localStorage.getItem("user") ?? "";
-  byId("user").addEventListener("input", (event) => localStorage.setItem("user", event.target.value));
+  byId("user").value = localStorage.getItem(USER_KEY) ?? "";
+  byId("user").addEventListener("input", (event) => localStorage.setItem(USER_KEY, event.target.value));
   byId("user").addEventListener("keydown", (event) => event.key === "Enter" && event.target.blur());
   byId("undo").addEventListener("click", undo);
   byId("chooser-cancel").addEventListener("click", () => byId("chooser").close());
-  byId("chooser").addEventListener("close", () => getSelection().removeAllRanges());
   byId("chooser").addEventListener("keydown", (event) => {
+    // The focus stays here for a frame after it has closed, and a quick key is then meant for the page.
+    if (!byId("chooser").open) return;
     event.stopPropagation();
     if (isCommand(event) && /^[1-9]$/.test(event.key)) byId("chooser-types").children[event.key - 1]?.click();
   });
@@ -99,6 +108,7 @@ export function start() {
     const type = byId("chooser-input").value.trim();
     if (type) onChoice(type);
   });
+  document.addEventListener("keydown", (event) => event.key?.toLowerCase() === "u" && isCommand(event) && canAnswer() && undo());
   // After the click that follows, which must still see the selection.
   document.addEventListener("mouseup", () => setTimeout(reportSelection));
   document.addEventListener("touchend", () => setTimeout(reportSelection));

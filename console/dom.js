@@ -3,6 +3,7 @@
 const HUES = [255, 150, 45, 330, 200, 95, 295, 15, 175, 70];
 const TOAST_MS = 4000;
 const hues = new Map();
+const lastDrawn = new Map();
 let toastTimer;
 
 export const byId = (id) => document.getElementById(id);
@@ -29,6 +30,15 @@ export const typeLabel = (type) => element("span", { class: "type", "--hue": hue
 /** Isolated, so that a name written from right to left does not reorder the words around it. */
 export const name = (text) => element("bdi", {}, text);
 
+/** With the day, unless it is today. */
+export function moment(time) {
+  const isToday = new Date(time).toDateString() === new Date().toDateString();
+  return new Date(time).toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
+}
+
+/** A model's version starts with its number. */
+export const versionLabel = (version) => (version == null ? "list" : `v${parseInt(version, 10)}`);
+
 export const empty = (message) => element("p", { class: "empty" }, message);
 
 export const keyButton = (key, label, attributes) =>
@@ -42,12 +52,22 @@ export function table(columns, rows) {
   return element("div", { class: "card" }, element("table", {}, head, element("tbody", {}, body)));
 }
 
+/** Drawing the same again would only take away the focus and any tooltip. */
+export function hasChanged(part, data) {
+  const [before, now] = [lastDrawn.get(part), JSON.stringify(data)];
+  lastDrawn.set(part, now);
+  return before !== now;
+}
+
+/** The message is a string, or a list of strings and nodes. */
 export function toast(message, isError = false) {
-  Object.assign(byId("toast"), { textContent: message, className: isError ? "error" : "", hidden: false });
+  Object.assign(byId("toast"), { className: isError ? "error" : "", hidden: false }).replaceChildren(...[message].flat());
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (byId("toast").hidden = true), isError ? 3 * TOAST_MS : TOAST_MS);
 }
 
 /** Whether a key press is a command, and not typing or one of the browser's own. */
-export const isCommand = (event) =>
-  !(event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea"));
+export function isCommand({ repeat, ctrlKey, metaKey, altKey, target }) {
+  const isTyping = target.matches("input, textarea") && !target.closest("dialog:not([open])");
+  return !(repeat || ctrlKey || metaKey || altKey || isTyping);
+}

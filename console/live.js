@@ -11,10 +11,13 @@ let waiting = [];
 let isPaused = false;
 
 export function add(results) {
-  waiting = [...waiting, ...results].slice(-SHOWN_TEXTS);
+  // A process that has restarted sends the latest again.
+  const known = new Set([...shown, ...waiting].map(({ id }) => id));
+  waiting = [...waiting, ...results.filter(({ id }) => !known.has(id))].slice(-SHOWN_TEXTS);
   // Texts hold still under the pointer, or no word could be selected on a busy stream.
-  const isHeld = isPaused || byId("feed").matches(":hover") || byId("chooser").open;
-  byId("pause").textContent = isPaused ? "Resume" : isHeld && waiting.length ? "Held while you point" : "Pause";
+  const isPointedAt = matchMedia("(hover: hover)").matches && byId("feed").matches(":hover");
+  const isHeld = isPaused || isPointedAt || byId("chooser").open;
+  showHeld(isHeld ? waiting.length : 0);
   if (isHeld || waiting.length === 0) return;
 
   shown = [...shown, ...waiting].slice(-SHOWN_TEXTS);
@@ -25,6 +28,11 @@ export function add(results) {
   [...byId("feed").children].slice(SHOWN_TEXTS).forEach((old) => old.remove());
   byId("feed-empty").hidden = true;
   showTypes();
+}
+
+function showHeld(count) {
+  const texts = count === 1 ? "1 new text" : `${count}${count === SHOWN_TEXTS ? "+" : ""} new texts`;
+  Object.assign(byId("held"), { textContent: isPaused ? texts : `${texts}, held while you point`, hidden: count === 0 });
 }
 
 function showTypes() {
@@ -52,7 +60,8 @@ export function showStatus(status) {
 export function start() {
   byId("pause").addEventListener("click", (event) => {
     isPaused = !isPaused;
-    event.target.setAttribute("aria-pressed", isPaused);
+    event.target.textContent = isPaused ? "Resume" : "Pause";
     add([]);
   });
+  byId("feed").addEventListener("mouseleave", () => setTimeout(add, 0, []));
 }

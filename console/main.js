@@ -22,17 +22,18 @@ function showPage() {
     byId(`page-${page}`).hidden = !isShown;
     document.querySelector(`nav [href="#${page}"]`).ariaCurrent = isShown ? "page" : null;
   }
+  PAGES[currentPage()].show?.();
   refreshPage();
 }
 
-function showState(textContent, isReady) {
-  Object.assign(byId("state"), { textContent, className: isReady ? "state ready" : "state" });
+function showState(textContent, kind) {
+  Object.assign(byId("state"), { textContent, className: `state ${kind}` });
 }
 
 async function follow() {
   const status = await get("v1/status");
   const waiting = status.waiting_for.join(", ");
-  showState(waiting ? `Waiting for: ${waiting}` : "Running", !waiting);
+  showState(waiting ? `Waiting for: ${waiting}` : "Running", waiting ? "waiting" : "ready");
   // In this order first, so that a type has the same colour on every visit.
   status.types.forEach(hueOf);
   answers.setTypes(status.types);
@@ -46,5 +47,5 @@ async function follow() {
 [answers, live, review, trial].forEach((part) => part.start());
 addEventListener("hashchange", showPage);
 showPage();
-repeat(FEED_MS, () => follow().catch((error) => showState(`No connection: ${error.message}`, false)));
+repeat(FEED_MS, () => follow().catch((error) => showState(`No connection: ${error.message}`, "lost")));
 repeat(STORES_MS, refreshPage);

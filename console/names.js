@@ -1,17 +1,22 @@
 // The names that the list lacks, and a way to add them through the kb topic.
 
 import { get, post } from "./api.js";
-import { byId, element, empty, name, table, toast, typeLabel } from "./dom.js";
+import { byId, element, empty, hasChanged, name, table, toast, typeLabel } from "./dom.js";
 
 const COLUMNS = [
   ["Name", ({ surface }) => name(surface)],
   ["Type", ({ type }) => typeLabel(type)],
   ["Found", ({ mentions }) => mentions.toLocaleString(), "number"],
-  ["Mean score", ({ score }) => score?.toFixed(2) ?? "–", "number"],
-  ["Confirmed", ({ confirmed }) => confirmed.toLocaleString(), "number"],
-  ["Rejected", ({ rejected }) => rejected.toLocaleString(), "number"],
-  ["", (row) => element("button", { type: "button", onclick: (event) => add(row, event.target) }, "Add to the list"), "number"],
+  ["Mean score", ({ score }) => score?.toFixed(2) ?? "–", "number detail"],
+  ["Confirmed", ({ confirmed }) => confirmed.toLocaleString(), "number detail"],
+  ["Rejected", ({ rejected }) => rejected.toLocaleString(), "number detail"],
+  ["", addButton, "number"],
 ];
+
+function addButton(row) {
+  const label = ["Add", element("span", { class: "detail" }, " to the list")];
+  return element("button", { type: "button", onclick: (event) => add(row, event.currentTarget) }, label);
+}
 
 async function add({ surface, type }, button) {
   button.disabled = true;
@@ -27,7 +32,7 @@ async function add({ surface, type }, button) {
 export async function refresh() {
   const { names } = await get("v1/kb/suggestions");
   // A row must not move away just as its button is clicked.
-  if (byId("suggested").querySelector("table:hover")) return;
+  if (byId("suggested").querySelector("table:hover, :focus-visible") || !hasChanged("names", names)) return;
   const nothing = "None yet. Names appear once the archive shows that the model has found one twice, or a person has confirmed it.";
   byId("suggested").replaceChildren(names.length ? table(COLUMNS, names) : empty(nothing));
 }

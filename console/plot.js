@@ -2,27 +2,26 @@
 
 import { element, fill } from "./dom.js";
 
-const [WIDTH, HEIGHT] = [520, 250];
-const [LEFT, RIGHT, TOP, BOTTOM] = [42, 510, 12, 220];
-const MOST_LABELS = 8;
+const [LEFT, TOP, BOTTOM, HEIGHT] = [42, 12, 220, 250];
+const LABEL_WIDTH = 44;
 const MOST_DOTS = 40;
 
 const svg = (tag, ...rest) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), ...rest);
 
 /** Each series has a `name`, and for each label a point or null. A point has `value`, and maybe `low`, `high` and `note`. */
-export function plot(title, labels, allSeries) {
+export function plot(title, width, labels, allSeries) {
   const series = allSeries.filter(({ points }) => points.some(Boolean));
   const lows = series.flatMap(({ points }) => points.filter(Boolean).map(({ low, value }) => low ?? value));
   const floor = Math.min(80, 20 * Math.floor(Math.min(...lows) / 20));
-  const x = (at) => LEFT + ((at + 0.5) * (RIGHT - LEFT)) / labels.length;
+  const x = (at) => LEFT + ((at + 0.5) * (width - LEFT)) / labels.length;
   const y = (percent) => BOTTOM - ((percent - floor) * (BOTTOM - TOP)) / (100 - floor);
 
   const grid = [0, 1, 2, 3, 4].map((step) => {
     const percent = floor + (step * (100 - floor)) / 4;
-    const line = svg("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: y(percent), y2: y(percent) });
+    const line = svg("line", { class: "grid", x1: LEFT, x2: width, y1: y(percent), y2: y(percent) });
     return [line, svg("text", { x: LEFT - 8, y: y(percent) + 4, "text-anchor": "end" }, `${percent}%`)];
   });
-  const every = Math.ceil(labels.length / MOST_LABELS);
+  const every = Math.ceil((labels.length * LABEL_WIDTH) / (width - LEFT));
   const axis = labels.map((label, at) =>
     (labels.length - 1 - at) % every ? null : svg("text", { x: x(at), y: BOTTOM + 22, "text-anchor": "middle" }, label),
   );
@@ -36,7 +35,7 @@ export function plot(title, labels, allSeries) {
     });
     return svg("g", { class: `series-${number}` }, line, dots);
   };
-  const frame = { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title };
+  const frame = { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title };
   const legend = series.map(({ name }, number) => element("li", { class: `series-${number}` }, name));
   return [svg("svg", frame, grid, axis, series.map(draw)), element("ul", { class: "legend" }, legend)];
 }

@@ -1,18 +1,19 @@
 // The queue of texts to answer on, span by span.
 
-import { chooseType, give, typeButtons, undo } from "./answers.js";
+import { chooseType, give, typeButtons } from "./answers.js";
 import { byId, isCommand, keyButton, name } from "./dom.js";
 import { markedText, placeOf } from "./text.js";
 
 const LONGEST_QUEUE = 200;
 const REMEMBERED_IDS = 500;
+const REVIEWED_KEY = "spanstream.reviewed";
 /** Newest first, so that answers are about the newest model. */
 let queue = [];
 /** A result, and the place among its spans. */
 let current;
 /** By key. */
 let commands = {};
-let reviewed = JSON.parse(localStorage.getItem("reviewed") ?? "[]");
+let reviewed = JSON.parse(localStorage.getItem(REVIEWED_KEY) ?? "[]");
 
 const spansOf = (result) => [...result.entities, ...(result.suggestions ?? [])].sort((a, b) => a.start - b.start);
 
@@ -26,7 +27,9 @@ export function add(results) {
 }
 
 export function reviewNow(result, entity) {
-  returnTo({ result, at: spansOf(result).indexOf(entity) });
+  const at = spansOf(result).findIndex(({ id }) => id === entity.id);
+  if (at < 0) return;
+  returnTo({ result, at });
   location.hash = "review";
 }
 
@@ -39,7 +42,7 @@ function advance() {
   const { result, at } = current;
   if (at + 1 < spansOf(result).length) return moveTo({ result, at: at + 1 });
   reviewed = [...reviewed, result.id].slice(-REMEMBERED_IDS);
-  localStorage.setItem("reviewed", JSON.stringify(reviewed));
+  localStorage.setItem(REVIEWED_KEY, JSON.stringify(reviewed));
   moveTo(queue.shift());
 }
 
@@ -49,7 +52,7 @@ function showLength() {
 }
 
 function moveTo(place) {
-  [current, commands] = [place, { u: undo }];
+  [current, commands] = [place, {}];
   byId("review-empty").hidden = Boolean(place);
   byId("review-card").hidden = !place;
   showLength();
@@ -61,7 +64,7 @@ function ask(place) {
   const spans = spansOf(result);
   const span = spans[at];
   const answer = (answer, type) => {
-    give({ entity: span.id, answer, type }, span.text, () => returnTo(place));
+    give(result, span, { entity: span.id, answer, type }, () => returnTo(place));
     advance();
   };
   const pick = (type) => answer("pick", type);
@@ -90,7 +93,7 @@ function ask(place) {
 
 export function start() {
   document.addEventListener("keydown", (event) => {
-    const command = commands[event.key.toLowerCase()];
+    const command = commands[event.key?.toLowerCase()];
     if (!command || !isCommand(event) || byId("page-review").hidden || byId("chooser").open) return;
     event.preventDefault();
     command();

@@ -2,16 +2,16 @@
 
 import { post } from "./api.js";
 import { byId, element, empty, name, table, typeLabel } from "./dom.js";
-import { markedText } from "./text.js";
+import { markedText, ORIGINS } from "./text.js";
 
 const PAUSE_MS = 250;
-const ORIGINS = { kb: "the list", model: "the model", both: "list and model", feedback: "a correction" };
-const percent = (score) => element("span", { class: "meta" }, `${Math.round(100 * score)}%`);
+const candidate = ({ type, score }) =>
+  element("span", { class: "candidate" }, typeLabel(type), element("span", { class: "meta" }, `${Math.round(100 * score)}%`));
 const COLUMNS = [
   ["Entity", (entity) => name(entity.text)],
-  ["Candidates", (entity) => entity.candidates.map(({ type, score }) => [typeLabel(type), percent(score)])],
-  ["Found by", (entity) => ORIGINS[entity.origin] ?? entity.origin],
-  ["Ids", (entity) => entity.kb_ids.join(", ")],
+  ["Candidates", (entity) => entity.candidates.map(candidate), "prose"],
+  ["Found by", (entity) => ORIGINS[entity.origin] ?? entity.origin, "whole detail"],
+  ["Ids", (entity) => entity.kb_ids.join(", "), "ids detail"],
 ];
 
 function describe(result) {
@@ -25,6 +25,8 @@ async function tag() {
   // A slow answer must not replace that for a later text.
   if (text === byId("try-text").value) byId("try-result").replaceChildren(...parts);
 }
+
+export const show = () => byId("try-text").focus();
 
 export function start() {
   let timer;

@@ -7,6 +7,7 @@ mod sample;
 mod screen;
 mod world;
 
+use std::mem::ManuallyDrop;
 use std::net::TcpListener;
 use std::path::Path;
 use std::thread;
@@ -67,6 +68,8 @@ impl Demo {
     /// Streams for `length`, or until `interrupt` is cancelled, and then drains.
     pub fn run(self, length: Duration, interrupt: &CancellationToken) -> Result<()> {
         let Self { folder, broker, settings, hub_error } = self;
+        // The console's clients end on threads of their own, and would warn if the broker went first.
+        let broker = ManuallyDrop::new(broker);
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
         let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
