@@ -1,84 +1,47 @@
-//! Kafka: the connection, the topics, and each role's rights.
+//! Kafka: the connection, the topics, and what they hold.
 
 use std::sync::Arc;
-use std::thread;
 
-use anyhow::Result;
-
-use super::Report;
-use crate::settings::{Guarantee, Settings};
+use super::{Report, rights};
+use crate::settings::Settings;
 use crate::stream::Role;
-use crate::stream::probe::{Denied, Probe};
+use crate::stream::probe::{Denied, Probe, Unreachable};
 
-pub fn check(settings: &Arc<Settings>, roles: &[Role], report: &mut Report) {
-    let probe = match Probe::connect(settings.clone()).and_then(|probe| Ok((probe.brokers()?, probe))) {
-        Ok((brokers, probe)) => {
-            report.ok("brokers", format!("{} answers, for a cluster of {brokers}", settings.kafka.brokers));
-            probe
-        }
-        Err(error) => return report.fail("brokers", &error, how_to_connect(&format!("{error:#}"))),
-    };
+pub fn check(settings: &Arc<Settings>, roles: &[Role], has_console: bool, report: &mut Report) {
+    let Some(probe) = connect(settings, report) else { return };
     let mut cluster = Cluster { settings, probe, report, existing: Vec::new() };
     let inputs = if roles.contains(&Role::Tagger) { cluster.inputs() } else { Vec::new() };
-    let needs = Vec::from_iter(roles.iter().flat_map(|&role| needs(role, settings, &inputs)));
+    let needs = Vec::from_iter(roles.iter().flat_map(|&role| rights::of_role(role, settings, &inputs)));
     for (key, topic) in settings.topics.ours().filter(|(_, topic)| needs.iter().any(|need| need.topic() == Some(topic)))
     {
         cluster.own_topic(key, topic);
     }
-    if cluster.rights(needs) {
+    if rights::check(&cluster.probe, settings, &needs, cluster.report) {
+        if let Some(&role) = roles.first().filter(|_| has_console) {
+            rights::check_console(&cluster.probe, settings, role, cluster.report);
+        }
         inputs.iter().for_each(|topic| cluster.latest_records(topic));
         cluster.kb_topic();
     }
 }
 
-fn how_to_connect(reason: &str) -> &'static str {
-    let reason = reason.to_lowercase();
-    let says = |signs: &[&str]| signs.iter().any(|sign| reason.contains(sign));
-    if says(&["kafka.properties"]) {
-        "mend that property"
-    } else if says(&["resolve"]) {
-        "check the host names in kafka.brokers, and those that the brokers advertise"
-    } else if says(&["connection refused"]) {
-        "check the ports in kafka.brokers, and that the brokers are up"
-    } else if says(&["certificate verify failed"]) {
-        "set ssl.ca.location to the authority that signed the brokers' certificates, and use a host name that they hold"
-    } else if says(&["certificate required", "bad certificate", "certificate unknown", "unknown ca"]) {
-        "give a certificate that the brokers trust, with ssl.certificate.location and ssl.key.location"
-    } else if says(&["sasl authentication error", "mechanism"]) {
-        "check sasl.mechanism, sasl.username and sasl.password"
-    } else {
-        "check kafka.brokers, and that security.protocol is the listener's: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Need<'a> {
-    Read(Role, &'a str),
-    Write(&'a str),
-    Transact(Role),
-}
-
-impl Need<'_> {
-    fn topic(&self) -> Option<&str> {
-        if let Self::Read(_, topic) | Self::Write(topic) = self { Some(topic) } else { None }
-    }
-}
-
-fn needs<'a>(role: Role, Settings { topics, kafka, .. }: &'a Settings, inputs: &'a [String]) -> Vec<Need<'a>> {
-    let (reads, writes) = match role {
-        Role::Tagger => {
-            (vec![&topics.kb, &topics.corrections], vec![&topics.entities, &topics.mentions, &topics.dead_letters])
-        }
-        Role::Trainer => (
-            vec![&topics.entities, &topics.feedback, &topics.kb, &topics.corrections],
-            vec![&topics.corrections, &topics.dead_letters],
-        ),
-        Role::Archiver => (vec![&topics.entities, &topics.feedback], Vec::new()),
+/// `None` unless every broker can be reached.
+fn connect(settings: &Arc<Settings>, report: &mut Report) -> Option<Probe> {
+    let probe = Probe::connect(settings.clone()).and_then(|probe| probe.try_properties().map(|()| probe));
+    let explain = |error: anyhow::Error| match error.downcast_ref::<Unreachable>() {
+        Some(why) => report.fail("brokers", why, why.mend()),
+        None => report.fail("settings", error, "change that in [kafka.properties]"),
     };
-    let reads = inputs.iter().filter(|_| role == Role::Tagger).chain(reads).map(|topic| Need::Read(role, topic));
-    let transacts = (kafka.guarantee == Guarantee::ExactlyOnce && !writes.is_empty()).then_some(Need::Transact(role));
-    let all = reads.chain(writes.into_iter().map(|topic| Need::Write(topic))).chain(transacts);
-    all.filter(|need| need.topic() != Some("")).collect()
+    let (probe, first) = (probe.map_err(explain).ok()?, &settings.kafka.brokers);
+    for address in probe.brokers.iter().filter(|address| *address != first) {
+        let Err(error) = probe.reach(address) else { continue };
+        let mend = error.downcast_ref().map_or("look at that broker's log", Unreachable::mend_if_advertised);
+        let message = format!("{first} answers, but sends clients on to {address}: {error:#}");
+        report.fail("brokers", message, mend);
+        return None;
+    }
+    report.ok("brokers", format!("{first} answers, for a cluster of {}", probe.brokers.len()));
+    Some(probe)
 }
 
 struct Cluster<'a, 'r> {
@@ -89,26 +52,26 @@ struct Cluster<'a, 'r> {
 }
 
 impl Cluster<'_, '_> {
-    /// Those that exist.
+    /// All but those that are known to be missing.
     fn inputs(&mut self) -> Vec<String> {
-        let mend = "mend topics.input, or create the topic: spanstream never creates an input";
+        let mend = "correct topics.input, or create the topic: spanstream never creates an input";
         match self.probe.inputs() {
             Ok(none) if none.is_empty() => {
+                let mend = "correct topics.input, create a topic that it matches, or allow Read on those that do";
                 self.report.fail("input", format!("no topic matches {}", self.settings.topics.input), mend)
             }
-            Ok(inputs) => {
-                for topic in inputs {
-                    if self.partitions(&topic) == Some(0) {
-                        self.report.fail("input", format!("{topic} does not exist"), mend);
-                    }
+            Ok(mut inputs) => {
+                for topic in Vec::from_iter(inputs.extract_if(.., |topic| self.partitions(topic) == Some(0))) {
+                    self.report.fail("input", format!("{topic} does not exist"), mend);
                 }
+                return inputs;
             }
             Err(error) => self.report.fail("input", error, "check that the brokers are up"),
         }
-        self.existing.clone()
+        Vec::new()
     }
 
-    /// Reports a topic that exists, and one that cannot be looked at.
+    /// Reports a topic that exists. One that is hidden is left to the trial of rights.
     fn partitions(&mut self, topic: &str) -> Option<usize> {
         let count = self.probe.partitions(topic);
         match &count {
@@ -117,9 +80,8 @@ impl Cluster<'_, '_> {
                 self.report.ok("topic", format!("{topic} has {count} partition{}", if *count == 1 { "" } else { "s" }));
                 self.existing.push(topic.into());
             }
-            Err(error) => {
-                self.report.fail("topic", format!("{topic}: {error:#}"), format!("allow Describe on the topic {topic}"))
-            }
+            Err(error) if error.is::<Denied>() => {}
+            Err(error) => self.report.fail("topic", format!("{topic}: {error:#}"), "look at the brokers' logs"),
         }
         count.ok()
     }
@@ -139,19 +101,22 @@ impl Cluster<'_, '_> {
                 Ok(()) => {
                     self.report.ok("topic", format!("{topic} will be created, so the right to write it is not tested"))
                 }
-                Err(error) => self.report.fail(
-                    "topic",
-                    format!("cannot create {topic}: {error:#}"),
-                    format!("{create}, or allow Create on it"),
-                ),
+                Err(error) => {
+                    let or = if error.is::<Denied>() {
+                        format!(", or allow Create on the topic {topic}")
+                    } else {
+                        String::new()
+                    };
+                    self.report.fail("topic", format!("cannot create {topic}: {error:#}"), create + &or)
+                }
             },
-            Some(_) => match self.probe.is_compacted(topic) {
-                Ok(false) if is_a_table => self.report.warn(
+            Some(_) => match self.probe.cleanup_policy(topic) {
+                Ok(policy) if is_a_table && policy != "compact" => self.report.warn(
                     "topic",
                     format!("{topic} loses its rows to retention"),
                     "set its cleanup.policy to compact",
                 ),
-                Ok(true) if !is_a_table => self.report.warn(
+                Ok(policy) if !is_a_table && policy.contains("compact") => self.report.warn(
                     "topic",
                     format!("{topic} is compacted, which drops records"),
                     "set its cleanup.policy to delete",
@@ -161,60 +126,6 @@ impl Cluster<'_, '_> {
             },
             None => {}
         }
-    }
-
-    /// Whether all are granted. They are tried side by side, since a refusal can take a timeout.
-    fn rights(&mut self, mut needs: Vec<Need>) -> bool {
-        needs.retain(|need| !matches!(need, Need::Write(topic) if self.existing.iter().all(|known| known != topic)));
-        let probe = &self.probe;
-        let try_out = |need| match need {
-            Need::Read(role, topic) => probe.may_read(role.name(), topic),
-            Need::Write(topic) => probe.may_write(topic),
-            Need::Transact(role) => probe.may_transact(role.name()),
-        };
-        let outcomes: Vec<Result<()>> = thread::scope(|scope| {
-            let trials = Vec::from_iter(needs.iter().map(|&need| scope.spawn(move || try_out(need))));
-            trials
-                .into_iter()
-                .map(|trial| trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        });
-        let mut mends = Vec::new();
-        for (need, error) in needs.into_iter().zip(outcomes).filter_map(|(need, outcome)| Some((need, outcome.err()?)))
-        {
-            let (what, mend) = self.explain(need, error.downcast_ref());
-            if !mends.contains(&mend) {
-                self.report.fail("rights", format!("cannot {what}: {error:#}"), &mend);
-                mends.push(mend);
-            }
-        }
-        if mends.is_empty() {
-            self.report.ok("rights", "every role may read, write and commit what it needs");
-        }
-        mends.is_empty()
-    }
-
-    /// What was tried, and how to mend its failure.
-    fn explain(&self, need: Need, denied: Option<&Denied>) -> (String, String) {
-        let group = |role: Role| format!("{}.{}", self.settings.kafka.group, role.name());
-        let what = match need {
-            Need::Read(role, topic) => format!("read {topic} as the group {}", group(role)),
-            Need::Write(topic) => format!("write to {topic}"),
-            Need::Transact(role) => format!("start a transaction as the {}", role.name()),
-        };
-        let mend = match (need, denied) {
-            (Need::Transact(_), None) => {
-                "check the brokers' transaction.state.log settings, or use at_least_once".into()
-            }
-            (_, None) => "look at the brokers' logs, and try again".into(),
-            (Need::Read(role, _), Some(Denied::Group)) => format!("allow Read on the group {}", group(role)),
-            (Need::Read(_, topic), _) => format!("allow Read on the topic {topic}"),
-            (Need::Write(topic), _) => format!("allow Write on the topic {topic}"),
-            (Need::Transact(role), _) => {
-                format!("allow Write on the transactional ids with the prefix {}.", group(role))
-            }
-        };
-        (what, mend)
     }
 
     fn latest_records(&mut self, topic: &str) {

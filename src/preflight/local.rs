@@ -18,8 +18,9 @@ pub fn check(settings: &Settings, roles: &[Role], report: &mut Report) {
     let (trains, tags) = (roles.contains(&Role::Trainer), roles.contains(&Role::Tagger));
     if tags || trains {
         lists(settings, report);
-        store("store.models", &settings.store.models, trains, report);
-        served_model(settings, trains, report);
+        if store("store.models", &settings.store.models, trains, report) {
+            served_model(settings, trains, report);
+        }
     }
     if trains || roles.contains(&Role::Archiver) {
         store("store.archive", &settings.store.archive, true, report);
@@ -34,7 +35,6 @@ pub fn check(settings: &Settings, roles: &[Role], report: &mut Report) {
         let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
         report.note("registry", ask.map(|_| format!("{} answers", settings.registry.url)), mend);
     }
-    address(settings, report);
 }
 
 fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
@@ -57,19 +57,30 @@ fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
     }
 }
 
-fn store(key: &str, location: &Path, writes: bool, report: &mut Report) {
+/// Whether it serves.
+fn store(key: &str, location: &Path, writes: bool, report: &mut Report) -> bool {
+    let mut mend =
+        "check that the bucket exists, and that the AWS_ variables give its address and a key with the rights"
+            .to_owned();
     let tried = Store::open(location).and_then(|store| {
+        let folder = store.path("");
+        if folder.is_some() {
+            mend = format!("set {key} to a folder that this user may {}", if writes { "write" } else { "read" });
+        }
         store.list("")?;
         if writes {
-            try_writing(&store)?;
+            // A folder that `check` made could belong to another user than the pipeline's.
+            try_writing(&folder.map_or(store.clone(), |folder| Store::folder(nearest_existing(&folder))))?;
         }
         Ok(format!("{store} can be {}", if writes { "read and written" } else { "read" }))
     });
-    report.note(
-        key,
-        tried,
-        format!("give this user the rights to {key}; for a bucket, check that it exists, and the AWS_ variables"),
-    );
+    let serves = tried.is_ok();
+    report.note(key, tried, mend);
+    serves
+}
+
+fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|above| above.exists()).unwrap_or(Path::new("."))
 }
 
 fn try_writing(store: &Store) -> Result<()> {
@@ -81,7 +92,6 @@ fn try_writing(store: &Store) -> Result<()> {
 }
 
 fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
-    // A store that cannot be opened has been reported.
     let Ok(store) = ModelStore::open(&settings.store.models) else { return };
     let tried = store.current().and_then(|version| {
         let Some(version) = version else { return Ok(None) };
@@ -95,27 +105,31 @@ fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
             return report.fail(
                 "model",
                 error,
-                "choose another version with `spanstream model list` and `model rollback`",
+                "go back a version with `spanstream model rollback`, or bring a sound one with `model import`",
             );
         }
     }
     let encoder = &settings.trainer.encoder;
     if trains && encoder != LIGHT {
-        let mend = "let this machine reach huggingface.co, or set trainer.encoder to a folder or to \"light\"";
+        let mend =
+            "set trainer.encoder to an encoder's folder, to \"light\", or to a model that huggingface.co serves here";
         report.note("encoder", model::fetch_encoder(encoder).map(|_| format!("{encoder} is at hand")), mend);
     }
 }
 
-fn address(Settings { http, .. }: &Settings, report: &mut Report) {
+/// Whether the console would be served.
+pub fn address(Settings { http, .. }: &Settings, report: &mut Report) -> bool {
     if http.listen.is_empty() {
-        return;
+        return false;
     }
     match http::bind(&http.listen).and_then(|listener| Ok(listener.local_addr()?)) {
         Ok(address) if !address.ip().is_loopback() && http.token.reveal().is_empty() => {
             let message = format!("{} serves only health and metrics", http.listen);
             report.warn("http", message, "set http.token or http.token_file to open the console and the API");
+            return false;
         }
         Ok(_) => report.ok("http", format!("{} is free", http.listen)),
         Err(error) => report.warn("http", error, "choose another http.listen, unless this pipeline is what holds it"),
     }
+    true
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod local;
+mod rights;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -33,7 +34,8 @@ pub fn run(settings: Settings, roles: &[Role], hear: &mut dyn FnMut(Finding)) {
     let (settings, mut report) = (Arc::new(settings), Report(hear));
     report.ok("settings", "every key is known");
     local::check(&settings, roles, &mut report);
-    cluster::check(&settings, roles, &mut report);
+    let has_console = local::address(&settings, &mut report);
+    cluster::check(&settings, roles, has_console, &mut report);
 }
 
 struct Report<'a>(&'a mut dyn FnMut(Finding));

@@ -13,6 +13,7 @@ use tracing::warn;
 use super::Duty;
 use super::answers::Replay;
 use super::kafka::{Event, LEFT_OUT, Origin, Outgoing, Partition, Reader, Record, Writer};
+use super::probe::Probe;
 use crate::settings::Settings;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -54,7 +55,9 @@ impl DeadLetters {
     pub fn open(settings: Settings) -> Result<Self> {
         let duty = Duty::new("replay", settings.into());
         let topic = &duty.settings.topics.dead_letters;
-        let partitions = Reader::alone(&duty)?.partitions(topic)?;
+        let partitions = Reader::alone(&duty)?
+            .partitions(topic)
+            .map_err(|error| Probe::connect(duty.settings.clone()).err().unwrap_or(error))?;
         ensure!(!partitions.is_empty(), "the topic {topic} does not exist");
         Ok(Self { duty, partitions, by_reason: BTreeMap::new() })
     }

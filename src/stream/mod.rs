@@ -77,7 +77,8 @@ impl Pipeline {
     /// Reads the lists. No broker is asked yet.
     pub fn new(settings: Settings, roles: &[Role]) -> Result<Self> {
         let roles = Vec::from_iter(Role::ALL.into_iter().filter(|role| roles.contains(role)));
-        let mut duty = Duty::new("reader", settings.into());
+        // Shared readers join no group, but must name one that the ACLs allow.
+        let mut duty = Duty::new(roles.first().unwrap_or(&Role::Tagger).name(), settings.into());
         if roles != [Role::Archiver] {
             duty.lists = Lists::load(&duty.settings.kb)?;
         }

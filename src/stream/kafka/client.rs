@@ -8,6 +8,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 use tracing::{Span, debug, error, warn};
 
+use super::unreachable::Unreachable;
 use crate::settings::{Guarantee, UsageError};
 use crate::stream::{Duty, Every};
 
@@ -15,7 +16,10 @@ use crate::stream::{Duty, Every};
 const DEATH_NOTICED_MS: u64 = 10_000;
 
 pub fn admin_config(duty: &Duty) -> ClientConfig {
-    config(duty, &[])
+    let mut config = config(duty, &[]);
+    // A broker that hangs up, as it does on the wrong protocol, is reported at no higher level.
+    config.set_log_level(RDKafkaLogLevel::Info);
+    config
 }
 
 pub fn consumer_config(duty: &Duty) -> ClientConfig {
@@ -98,7 +102,7 @@ fn set_default(config: &mut ClientConfig, name: &str, value: &str) {
 pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &ClientConfig, context: C) -> Result<T> {
     config.create_with_context(context).map_err(|error| {
         let reason = match error {
-            KafkaError::ClientCreation(reason) => reason,
+            KafkaError::ClientCreation(reason) => in_plain_words(reason),
             // Its other fields repeat the value.
             KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka does not accept the value of {name}"),
             other => other.to_string(),
@@ -107,25 +111,62 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &Clien
     })
 }
 
+fn in_plain_words(reason: String) -> String {
+    if reason.contains("GSSAPI") {
+        "set sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; its default, Kerberos, is not built in".into()
+    } else if reason.starts_with("ssl.key.") {
+        format!(
+            "the key must be PEM that this user can read, and that ssl.key.password opens if it is locked ({reason})"
+        )
+    } else if reason.starts_with("ssl.ca.") || reason.starts_with("ssl.certificate.") {
+        format!("certificates must be PEM that this user can read ({reason})")
+    } else {
+        reason
+    }
+}
+
 /// Passes librdkafka's reports to our log, under the role's name and without a flood while a broker is down.
 pub struct Reporter {
     role: Span,
     connection_trouble: Mutex<Every>,
+    failure: Mutex<Option<Unreachable>>,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self { role: Span::current(), connection_trouble: Mutex::new(Every::seconds(30)) }
+        Self { role: Span::current(), connection_trouble: Mutex::new(Every::seconds(30)), failure: Mutex::default() }
+    }
+
+    /// The most telling of the failed connections that polling has brought since the last call.
+    pub fn take_failure(&self, wanted: impl FnOnce(&Unreachable) -> bool) -> Option<Unreachable> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take_if(|why| wanted(why))
+    }
+
+    fn note_failure(&self, new: Unreachable) {
+        let mut kept = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if kept.as_ref().is_none_or(|kept| !kept.tells_more_than(&new)) {
+            *kept = Some(new);
+        }
+    }
+
+    fn may_mention_a_connection(&self) -> bool {
+        self.connection_trouble.lock().unwrap_or_else(PoisonError::into_inner).due()
     }
 }
 
 impl ClientContext for Reporter {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // FAIL comes again as an error; CONFWARN is about a consumer's property given to a producer, or the reverse.
+        if facility == "FAIL" && level as i32 <= RDKafkaLogLevel::Info as i32 {
+            self.note_failure(Unreachable::from_log(message));
+        }
+        // FAIL is noted, and most come again as errors; CONFWARN is about another kind of client's property.
         let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32;
         if is_warning && facility == "OFFSET" && message.contains("out of range") {
             error!(parent: &self.role, "records were deleted before they were read, and are missing: {message}");
-        } else if is_warning && !matches!(facility, "FAIL" | "CONFWARN") {
+        } else if is_warning
+            && !matches!(facility, "FAIL" | "CONFWARN")
+            && (facility != "SSL" || self.may_mention_a_connection())
+        {
             warn!(target: "librdkafka", parent: &self.role, "{message}");
         } else {
             debug!(target: "librdkafka", parent: &self.role, "{facility} {message}");
@@ -133,11 +174,11 @@ impl ClientContext for Reporter {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{AllBrokersDown, BrokerTransportFailure, PartitionEOF, Resolve};
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, PartitionEOF, Resolve, SSL};
         let worth_saying = match error.rdkafka_error_code() {
             Some(PartitionEOF) => false,
-            Some(AllBrokersDown | BrokerTransportFailure | Resolve) => {
-                self.connection_trouble.lock().unwrap_or_else(PoisonError::into_inner).due()
+            Some(AllBrokersDown | Authentication | BrokerTransportFailure | Resolve | SSL) => {
+                self.may_mention_a_connection()
             }
             _ => true,
         };

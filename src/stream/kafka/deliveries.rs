@@ -11,7 +11,7 @@ use super::client::Reporter;
 
 /// Notes which records of the batch were not delivered.
 pub struct Deliveries {
-    reporter: Reporter,
+    pub reporter: Reporter,
     failures: Mutex<Vec<(usize, RDKafkaErrorCode)>>,
 }
 

@@ -11,6 +11,7 @@ mod record;
 mod rejection;
 mod table;
 pub mod topics;
+mod unreachable;
 mod writer;
 
 use std::time::Duration;

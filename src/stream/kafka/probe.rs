@@ -1,23 +1,26 @@
 //! Questions to the cluster for `check` and `kb`. None of them writes a record or moves an offset.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientContext, Offset};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::deliveries::Deliveries;
+pub use super::unreachable::Unreachable;
 use super::{Event, Partition, REQUEST_TIMEOUT, Reader, TableReader, client, offset_list, topics};
 use crate::kb::List;
 use crate::settings::Settings;
-use crate::stream::Duty;
 use crate::stream::lists::TopicRows;
 use crate::stream::tagger::Decoder;
+use crate::stream::{Duty, Role};
 
 const POLL: Duration = Duration::from_millis(100);
+/// A refusal ends the first try. Any other failure ends the second, so that another address has its turn.
+const CONNECT_MILLIS: [u64; 3] = [300, 2_500, 10_000];
 const SAMPLED_OFFSETS: i64 = 20;
 const SAMPLED_PARTITIONS: usize = 4;
 
@@ -32,29 +35,44 @@ pub enum Denied {
 
 pub struct Probe {
     duty: Duty,
-    asker: BaseProducer<Complaints>,
+    asker: BaseProducer<Deliveries>,
+    /// The addresses that the brokers advertise.
+    pub brokers: Vec<String>,
 }
 
 impl Probe {
-    /// Fails with librdkafka's own account of why no broker answers.
+    /// Fails with [`Unreachable`], or with a `UsageError` if the properties do not fit together.
     pub fn connect(settings: Arc<Settings>) -> Result<Self> {
-        let duty = Duty::new("reader", settings);
-        let asker: BaseProducer<_> = client::create(&client::admin_config(&duty), Complaints::default())?;
-        let probe = Self { duty, asker };
-        let Err(error) = probe.brokers() else { return Ok(probe) };
-        (0..10).for_each(|_| probe.asker.poll(Duration::from_millis(10)));
-        Err(probe
-            .asker
-            .context()
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
-            .map_or(error, |why| anyhow!(why)))
+        let address = settings.kafka.brokers.clone();
+        // A consumer must name a group even if it never joins, and the brokers log each that they refuse.
+        Self::connect_to(Duty::new(Role::Tagger.name(), settings), &address)
     }
 
-    pub fn brokers(&self) -> Result<usize> {
-        topics::brokers(self.asker.client())
+    /// As [`Self::connect`], to one of [`Self::brokers`].
+    pub fn reach(&self, address: &str) -> Result<()> {
+        Self::connect_to(self.duty.clone(), address).map(drop)
+    }
+
+    fn connect_to(duty: Duty, address: &str) -> Result<Self> {
+        let mut config = client::admin_config(&duty);
+        let asker: BaseProducer<_> = client::create(config.set("bootstrap.servers", address), Deliveries::new())?;
+        for (round, millis) in CONNECT_MILLIS.into_iter().enumerate() {
+            if let Ok(brokers) = topics::addresses(asker.client(), Duration::from_millis(millis)) {
+                return Ok(Self { duty, asker, brokers });
+            }
+            asker.poll(POLL);
+            if let Some(why) = asker.context().reporter.take_failure(|why| round > 0 || why.is_refusal()) {
+                return Err(why.into());
+            }
+        }
+        Err(Unreachable(format!("no answer from {address}")).into())
+    }
+
+    /// Some properties are refused only by a consumer, or only by a producer.
+    pub fn try_properties(&self) -> Result<()> {
+        Reader::alone(&self.duty)?;
+        let mut config = client::producer_config(&self.duty);
+        client::create::<_, BaseProducer<_>>(config.remove("transactional.id"), Deliveries::new()).map(drop)
     }
 
     /// 0 if the topic does not exist.
@@ -76,8 +94,8 @@ impl Probe {
         Ok(inputs)
     }
 
-    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
-        topics::is_compacted(&self.duty, topic)
+    pub fn cleanup_policy(&self, topic: &str) -> Result<String> {
+        topics::cleanup_policy(&self.duty, topic)
     }
 
     /// `key` is its name in the settings.
@@ -92,10 +110,10 @@ impl Probe {
         let (reader, nowhere) =
             (Reader::alone(&self.duty.named(role))?, Partition { topic: topic.into(), number: 99_999 });
         let code_of = |error: &KafkaError| error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        match reader.commit(&offset_list([(&nowhere, Offset::Offset(0))])?, CommitMode::Sync).map_err(|e| code_of(&e)) {
+        let offsets = offset_list([(&nowhere, Offset::Offset(0))])?;
+        ensure!(reader.may_see_the_group(&offsets)?, Denied::Group);
+        match reader.commit(&offsets, CommitMode::Sync).map_err(|error| code_of(&error)) {
             Ok(()) | Err(Code::UnknownTopicOrPartition) => Ok(()),
-            // A group that may not be described has no coordinator to be found.
-            Err(Code::WaitingForCoordinator) => Err(Denied::Group.into()),
             Err(code) => Err(refusal(code)),
         }
     }
@@ -154,7 +172,9 @@ impl Probe {
         let mut reader = TableReader::open(&self.duty, topic)?;
         // What is refused is kept in `rows`.
         reader.catch_up(|record| _ = rows.apply(&record)).with_context(|| format!("cannot read {topic}"))?;
-        let refused = rows.refused.values().map(|(offset, reason)| format!("{topic}, offset {offset}: {reason}"));
+        let refused = rows.refused.iter().map(|(key, (offset, reason))| {
+            format!("{topic}, offset {offset}, key {:?}: {reason}", String::from_utf8_lossy(key))
+        });
         Ok((rows.list(topic)?, refused.collect()))
     }
 }
@@ -165,22 +185,4 @@ fn refusal(code: Code) -> anyhow::Error {
         Code::GroupAuthorizationFailed => Denied::Group.into(),
         other => other.into(),
     }
-}
-
-/// Keeps librdkafka's first report of a failed connection.
-#[derive(Default)]
-struct Complaints(Mutex<Option<String>>);
-
-impl ClientContext for Complaints {
-    fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(reason.into());
-        }
-    }
-}
-
-impl ProducerContext for Complaints {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, _: &DeliveryResult, (): ()) {}
 }

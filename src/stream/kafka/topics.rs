@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::Client;
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::metadata::{Metadata, MetadataTopic};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::{Metadata, MetadataBroker, MetadataTopic};
 use rdkafka::producer::{BaseProducer, Producer};
 use tracing::{info, warn};
 
@@ -21,6 +21,10 @@ use crate::stream::{Duty, Every};
 /// Short, so that a shutdown is noticed while the broker is down.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 const BROKERS_CHOICE: i32 = -1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from kafka.brokers: {0}")]
+struct NoAnswer(KafkaError);
 
 /// The partitions of the inputs, once there are any and all of `needed` exist; `None` if told to stop first.
 pub fn wait_for_inputs(duty: &Duty, needed: &[&str]) -> Result<Option<Vec<Partition>>> {
@@ -61,7 +65,10 @@ fn wait<T>(duty: &Duty, needed: &[&str], also: impl Fn(&Client<Deliveries>) -> R
         asker.poll(Duration::from_millis(250));
         // A topic that was just created takes a moment to show.
         if began.elapsed() > Duration::from_secs(2) && complaint.due() {
-            warn!("waiting: {error:#}");
+            match asker.context().reporter.take_failure(|_| error.is::<NoAnswer>()) {
+                Some(why) => warn!("waiting: no answer from kafka.brokers: {why}; to mend it, {}", why.mend()),
+                None => warn!("waiting: {error:#}"),
+            }
         }
     }
     Ok(None)
@@ -92,12 +99,22 @@ pub(super) fn inputs(client: &Client<impl ClientContext>, names: &Topics) -> Res
 
 /// How many there are.
 pub(super) fn brokers(client: &Client<impl ClientContext>) -> Result<usize> {
+    Ok(addresses(client, METADATA_TIMEOUT)?.len())
+}
+
+/// Those that the brokers advertise.
+pub(super) fn addresses(client: &Client<impl ClientContext>, timeout: Duration) -> Result<Vec<String>> {
     // Of any one topic, since the answer for all can be very long.
-    Ok(metadata(client, Some("__consumer_offsets"))?.brokers().len())
+    let metadata = client.fetch_metadata(Some("__consumer_offsets"), timeout).map_err(NoAnswer)?;
+    let address = |broker: &MetadataBroker| match broker.host() {
+        ipv6 if ipv6.contains(':') => format!("[{ipv6}]:{}", broker.port()),
+        host => format!("{host}:{}", broker.port()),
+    };
+    Ok(metadata.brokers().iter().map(address).collect())
 }
 
 fn metadata(client: &Client<impl ClientContext>, topic: Option<&str>) -> Result<Metadata> {
-    client.fetch_metadata(topic, METADATA_TIMEOUT).map_err(|error| anyhow!("no answer from kafka.brokers: {error}"))
+    Ok(client.fetch_metadata(topic, METADATA_TIMEOUT).map_err(NoAnswer)?)
 }
 
 fn partitions_of(about: &MetadataTopic) -> impl Iterator<Item = Partition> {
@@ -105,11 +122,14 @@ fn partitions_of(about: &MetadataTopic) -> impl Iterator<Item = Partition> {
 }
 
 pub fn is_compacted(duty: &Duty, topic: &str) -> Result<bool> {
+    Ok(cleanup_policy(duty, topic)?.contains("compact"))
+}
+
+pub(super) fn cleanup_policy(duty: &Duty, topic: &str) -> Result<String> {
     let (admin, options) = admin(duty)?;
     let answers = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))?;
     let policy = answers.into_iter().flatten().flatten().find_map(|about| about.get("cleanup.policy")?.value.clone());
-    let policy = policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))?;
-    Ok(policy.contains("compact"))
+    policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))
 }
 
 pub(super) fn admin(duty: &Duty) -> Result<(AdminClient<Reporter>, AdminOptions)> {

@@ -14,7 +14,7 @@ use super::deliveries::Deliveries;
 use super::outgoing::{self, Fate, Outgoing};
 use super::{REQUEST_TIMEOUT, Reader, Rejection, client, topics};
 use crate::settings::Guarantee;
-use crate::stream::{Duty, Every};
+use crate::stream::{Duty, Every, Role};
 
 /// After failing for this long, a session starts again, which also looks at the topics again.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -76,8 +76,11 @@ impl Writer {
             let count =
                 |topic| anyhow::Ok(i32::try_from(topics::partitions(self.producer.client(), topic)?.len().max(1))?);
             let names = &self.duty.settings.topics;
-            (self.result_partitions, self.dead_letter_partitions) =
-                (count(&names.entities)?, count(&names.dead_letters)?);
+            // Only the tagger writes results, and the others need no right to see their topic.
+            if self.duty.name == Role::Tagger.name() {
+                self.result_partitions = count(&names.entities)?;
+            }
+            self.dead_letter_partitions = count(&names.dead_letters)?;
         }
         Ok(())
     }
