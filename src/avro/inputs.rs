@@ -11,21 +11,55 @@ use serde_json::{Value, json};
 /// A schema, after those that it refers to.
 pub struct WriterSchema(Vec<Schema>);
 
+/// Making one walks the whole schema, so it serves many records.
+pub struct DatumReader<'a> {
+    reader: GenericDatumReader<'a>,
+    schema: &'a Schema,
+    resolved: ResolvedSchema<'a>,
+}
+
 impl WriterSchema {
     pub fn parse(schema: &str, referred: &[String]) -> Result<Self> {
         super::set_limits();
-        let (schema, mut all) = Schema::parse_str_with_list(schema, referred)?;
+        let bare = |schema: &str| {
+            let mut json = serde_json::from_str(schema)?;
+            strip(&mut json);
+            anyhow::Ok(json.to_string())
+        };
+        let referred = referred.iter().map(|schema| bare(schema)).collect::<Result<Vec<_>>>()?;
+        let (schema, mut all) = Schema::parse_str_with_list(&bare(schema)?, referred)?;
         all.push(schema);
-        ResolvedSchema::new_with_schemata(all.iter().collect())?;
-        Ok(Self(all))
+        let parsed = Self(all);
+        parsed.reader()?;
+        Ok(parsed)
     }
 
+    pub fn reader(&self) -> Result<DatumReader<'_>> {
+        let schema = self.0.last().expect("there is at least its own");
+        let resolved = ResolvedSchema::new_with_schemata(self.0.iter().collect())?;
+        let reader = GenericDatumReader::builder(schema).resolved_writer_schemata(resolved.clone()).build()?;
+        Ok(DatumReader { reader, schema, resolved })
+    }
+}
+
+/// Removes what has no bearing on the bytes, and what this library checks more strictly than producers do.
+fn strip(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(strip),
+        Value::Object(attributes) => {
+            let is_string = attributes.get("type").is_some_and(|kind| kind == "string");
+            attributes.retain(|key, _| !(key == "default" || key == "aliases" || (key == "logicalType" && is_string)));
+            attributes.values_mut().for_each(strip);
+        }
+        _ => {}
+    }
+}
+
+impl DatumReader<'_> {
     /// The datum, and how many bytes follow it.
     pub(super) fn read_start(&self, mut datum: &[u8]) -> Result<(Value, usize)> {
-        let (all, schema) = (Vec::from_iter(&self.0), self.0.last().expect("there is at least its own"));
-        let reader = GenericDatumReader::builder(schema).writer_schemata(all.clone())?.build()?;
-        let value = reader.read_value(&mut datum)?;
-        Ok((to_json(value, schema, ResolvedSchema::new_with_schemata(all)?.get_names()), datum.len()))
+        let value = self.reader.read_value(&mut datum)?;
+        Ok((to_json(value, self.schema, self.resolved.get_names()), datum.len()))
     }
 
     pub fn read(&self, datum: &[u8]) -> Result<Value> {
@@ -63,7 +97,7 @@ fn to_json(value: Avro, schema: &Schema, names: &NamesRef) -> Value {
         Avro::Record(fields) => (0..).zip(fields).map(|(index, (name, value))| (name, convert(value, index))).collect(),
         Avro::Decimal(unscaled) => {
             let scale = if let Schema::Decimal(decimal) = schema { decimal.scale } else { 0 };
-            BigDecimal::new(unscaled.into(), scale as i64).to_string().into()
+            BigDecimal::new(unscaled.into(), scale as i64).to_plain_string().into()
         }
         Avro::BigDecimal(number) => number.to_string().into(),
         Avro::Duration(span) => {

@@ -4,7 +4,7 @@ mod inputs;
 mod registry;
 pub mod results;
 
-pub use inputs::WriterSchema;
+pub use inputs::{DatumReader, WriterSchema};
 pub use registry::Registry;
 
 const MAGIC: u8 = 0;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::blocking::Client;
-use reqwest::{Certificate, Method, Url, header};
+use reqwest::{Certificate, Method, StatusCode, Url, header};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -65,7 +65,9 @@ impl Registry {
 
     /// The outer error may pass. The inner says why no record with this id can be read.
     pub fn schema(&self, id: u32) -> Result<Result<WriterSchema>> {
-        let Some(stored) = self.ask::<Stored>(&["schemas", "ids", &id.to_string()], None)? else {
+        // An id is a Java int. A larger one gets a bare 404, which would hold up its partition for good.
+        let ask = |id: i32| self.ask::<Stored>(self.address(&["schemas", "ids", &id.to_string()])?, None);
+        let Some(stored) = i32::try_from(id).map_or(Ok(None), ask)? else {
             return Ok(Err(anyhow::anyhow!("the registry has no schema with the id {id}")));
         };
         if let Some(kind) = stored.kind.filter(|kind| kind != "AVRO") {
@@ -82,9 +84,10 @@ impl Registry {
             if !seen.contains(reference) {
                 ensure!(seen.len() < MOST_REFERENCES, "a schema has more than {MOST_REFERENCES} references");
                 seen.push(reference.clone());
-                // One that is gone leaves a name undefined, which the parser then reports.
-                let path = ["subjects", subject, "versions", &version.to_string()];
-                if let Some(stored) = self.ask::<Stored>(&path, None)? {
+                let mut url = self.address(&["subjects", subject, "versions", &version.to_string()])?;
+                // Old records outlive a soft deletion. After a hard one, the parser reports the undefined name.
+                url.set_query(Some("deleted=true"));
+                if let Some(stored) = self.ask::<Stored>(url, None)? {
                     self.follow(&stored.references, seen, schemas)?;
                     schemas.push(stored.schema);
                 }
@@ -95,7 +98,7 @@ impl Registry {
 
     /// The id of `schema` as the values of `topic`, if it has been registered.
     pub fn find(&self, topic: &str, schema: &str) -> Result<Option<u32>> {
-        let found = self.ask::<Registered>(&["subjects", &subject(topic)], Some(schema))?;
+        let found = self.ask::<Registered>(self.address(&["subjects", &subject(topic)])?, Some(schema))?;
         Ok(found.map(|found| found.id))
     }
 
@@ -104,14 +107,19 @@ impl Registry {
         if let Some(id) = self.find(topic, schema)? {
             return Ok(id);
         }
-        let registered = self.ask::<Registered>(&["subjects", &subject(topic), "versions"], Some(schema))?;
+        let url = self.address(&["subjects", &subject(topic), "versions"])?;
+        let registered = self.ask::<Registered>(url, Some(schema))?;
         Ok(registered.with_context(|| format!("cannot register the subject {}", subject(topic)))?.id)
     }
 
-    /// Posts `schema`, or else gets. `None` if the registry says that there is no such thing.
-    fn ask<T: DeserializeOwned>(&self, path: &[&str], schema: Option<&str>) -> Result<Option<T>> {
+    fn address(&self, path: &[&str]) -> Result<Url> {
         let mut url = self.url.clone();
         url.path_segments_mut().ok().context("registry.url has no host")?.pop_if_empty().extend(path);
+        Ok(url)
+    }
+
+    /// Posts `schema`, or else gets. `None` if the registry says that there is no such thing.
+    fn ask<T: DeserializeOwned>(&self, url: Url, schema: Option<&str>) -> Result<Option<T>> {
         let method = if schema.is_some() { Method::POST } else { Method::GET };
         let mut request = self.client.request(method, url.clone()).header(header::ACCEPT, MEDIA_TYPE);
         if let Some(schema) = schema {
@@ -125,9 +133,14 @@ impl Registry {
         if status.is_success() {
             return response.json().map(Some).with_context(|| format!("{url} does not answer as a schema registry"));
         }
+        let hint = match status {
+            StatusCode::UNAUTHORIZED => "; check registry.username and registry.password",
+            StatusCode::NOT_FOUND => "; check registry.url",
+            _ => "",
+        };
         match response.json().unwrap_or_default() {
             Refusal { error_code, .. } if NOT_FOUND.contains(&error_code) => Ok(None),
-            Refusal { message, .. } => bail!("the schema registry answers {status} for {url}: {message:?}"),
+            Refusal { message, .. } => bail!("the schema registry answers {status} for {url}: {message:?}{hint}"),
         }
     }
 }

@@ -8,7 +8,7 @@ use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde_json::value::RawValue;
 
-use super::{WriterSchema, frame, unframe};
+use super::{DatumReader, WriterSchema, frame, unframe};
 use crate::records::{Entity, Fields, Mention, Source, TagResult};
 
 pub const RESULT_SCHEMA: &str = include_str!("../../schemas/result.avsc");
@@ -18,7 +18,8 @@ static SCHEMAS: LazyLock<[Schema; 2]> =
     LazyLock::new(|| [RESULT_SCHEMA, MENTION_SCHEMA].map(|text| Schema::parse_str(text).expect("tested")));
 static WRITERS: LazyLock<[GenericDatumWriter; 2]> =
     LazyLock::new(|| SCHEMAS.each_ref().map(|schema| GenericDatumWriter::builder(schema).build().expect("tested")));
-static READER: LazyLock<WriterSchema> = LazyLock::new(|| WriterSchema::parse(RESULT_SCHEMA, &[]).expect("tested"));
+static WRITTEN: LazyLock<WriterSchema> = LazyLock::new(|| WriterSchema::parse(RESULT_SCHEMA, &[]).expect("tested"));
+static READER: LazyLock<DatumReader> = LazyLock::new(|| WRITTEN.reader().expect("tested"));
 
 /// `id` is the registry's for [`RESULT_SCHEMA`].
 pub fn write_result(result: &TagResult, id: u32) -> Result<Vec<u8>> {

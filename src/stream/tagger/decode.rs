@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::RECORDS_PER_TASK;
-use crate::avro::{self, Registry, WriterSchema};
+use crate::avro::{self, DatumReader, Registry, WriterSchema};
 use crate::records::{Fields, Source};
 use crate::settings::{InputFormat, Settings, pointer_steps};
 use crate::stream::kafka::{Record, Rejection};
@@ -19,6 +19,7 @@ use crate::tag::Input;
 pub type Decoded = Result<(Input, Option<Fields>), Rejection>;
 /// By id: a schema, or why there is none.
 type Schemas = HashMap<u32, Result<Arc<WriterSchema>, String>>;
+type Readers<'a> = HashMap<u32, Result<DatumReader<'a>, &'a String>>;
 
 pub struct Decoder {
     settings: Arc<Settings>,
@@ -36,7 +37,17 @@ impl Decoder {
     /// Fails as a whole while the registry does not answer, which is no fault of any record.
     pub fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
         let schemas = self.schemas_of(records)?;
-        Ok(records.par_iter().with_min_len(RECORDS_PER_TASK).map(|record| self.decode_one(record, &schemas)).collect())
+        let mut readers = Readers::new();
+        for (&id, schema) in &schemas {
+            readers.insert(
+                id,
+                match schema {
+                    Ok(schema) => Ok(schema.reader()?),
+                    Err(reason) => Err(reason),
+                },
+            );
+        }
+        Ok(records.par_iter().with_min_len(RECORDS_PER_TASK).map(|record| self.decode_one(record, &readers)).collect())
     }
 
     fn schemas_of(&self, records: &[Record]) -> Result<Schemas> {
@@ -53,7 +64,7 @@ impl Decoder {
         Ok(schemas)
     }
 
-    fn decode_one(&self, record: &Record, schemas: &Schemas) -> Decoded {
+    fn decode_one(&self, record: &Record, readers: &Readers) -> Decoded {
         let (settings, payload) = (&self.settings.input, record.payload()?);
         let utf8 = || str::from_utf8(payload).map_err(|error| Rejection::new("invalid_utf8", error));
         let ((text, id), fields) = match settings.format {
@@ -61,12 +72,12 @@ impl Decoder {
             InputFormat::Json => {
                 let written = utf8().map(|text| text.strip_prefix('\u{feff}').unwrap_or(text))?;
                 let json = serde_json::from_str(written).map_err(|error| Rejection::new("invalid_json", error))?;
-                (self.text_and_id(json)?, self.carry(|pointer| raw_at(written, pointer)))
+                (self.text_and_id(json, Some(written))?, self.carry(|pointer| raw_at(written, pointer)))
             }
             InputFormat::Avro => {
-                let json = from_avro(payload, schemas)?;
+                let json = from_avro(payload, readers)?;
                 let fields = self.carry(|pointer| json.pointer(pointer));
-                (self.text_and_id(json)?, fields)
+                (self.text_and_id(json, None)?, fields)
             }
         };
         if text.len() > settings.max_bytes {
@@ -78,11 +89,16 @@ impl Decoder {
         Ok((Input { source, time: record.time()?, text }, fields))
     }
 
-    fn text_and_id(&self, mut json: Value) -> Result<(String, Option<String>), Rejection> {
+    fn text_and_id(&self, mut json: Value, written: Option<&str>) -> Result<(String, Option<String>), Rejection> {
         let settings = &self.settings.input;
         let id = match json.pointer(&settings.id) {
             None | Some(Value::Null) => None,
             Some(Value::String(id)) => Some(id.clone()),
+            // Parsing has rounded it, and two ids could become one.
+            Some(Value::Number(id)) if id.is_f64() => {
+                let raw = written.and_then(|written| raw_at(written, &settings.id));
+                Some(raw.map_or_else(|| id.to_string(), |raw| raw.get().into()))
+            }
             Some(other) => Some(other.to_string()),
         };
         match json.pointer_mut(&settings.text).map(Value::take) {
@@ -112,11 +128,11 @@ fn raw_at(json: &str, pointer: &str) -> Option<Box<RawValue>> {
     RawValue::from_string(found?.replace(['\n', '\r'], "")).ok()
 }
 
-fn from_avro(payload: &[u8], schemas: &Schemas) -> Result<Value, Rejection> {
+fn from_avro(payload: &[u8], readers: &Readers) -> Result<Value, Rejection> {
     let (id, datum) = avro::unframe(payload)
         .ok_or_else(|| Rejection::new("invalid_avro", "it does not start with a zero byte and a schema's id"))?;
-    let schema = schemas[&id].as_ref().map_err(|reason| Rejection::new("unknown_schema", reason))?;
-    schema.read(datum).map_err(|error| Rejection::new("invalid_avro", format!("under schema {id}: {error:#}")))
+    let reader = readers[&id].as_ref().map_err(|reason| Rejection::new("unknown_schema", reason))?;
+    reader.read(datum).map_err(|error| Rejection::new("invalid_avro", format!("under schema {id}: {error:#}")))
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, info};
 
 use super::follower::Follower;
-use super::kafka::{Event, Outgoing, Partition, Reader, Writer, offset_list, topics};
+use super::kafka::{Event, Outgoing, Reader, Writer, offset_list, topics};
 use super::{Duty, resume};
 use crate::cores;
 use crate::settings::Start;
@@ -59,12 +59,13 @@ fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: 
     let names = &duty.settings.topics;
     let mut needed = vec![names.entities.as_str(), &names.dead_letters, &names.mentions];
     needed.retain(|topic| !topic.is_empty());
-    let Some(inputs) = topics::wait_for_inputs(duty, &needed)? else { return Ok(()) };
-    let mut reader = Reader::member(duty)?;
-    if *may_skip {
-        begin_at_the_end(&reader, &inputs)?;
+    // Before waiting for the inputs, since one that appears later is read from its beginning.
+    if *may_skip && topics::wait_for(duty, &needed)? {
+        begin_at_the_end(duty)?;
         *may_skip = false;
     }
+    let Some(inputs) = topics::wait_for_inputs(duty, &needed)? else { return Ok(()) };
+    let mut reader = Reader::member(duty)?;
     let (writer, worker) = (Writer::open(duty)?, Worker::start(duty, tagger.clone())?);
     corrections.progress.wait_to_catch_up(duty);
     duty.lists.wait_for_the_topic(duty);
@@ -83,9 +84,11 @@ fn session(duty: &Duty, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: 
 }
 
 /// Commits a new group's starting point, so that a restart before the first result does not move it on.
-fn begin_at_the_end(reader: &Reader, inputs: &[Partition]) -> Result<()> {
-    if reader.committed(inputs)?.is_empty() {
-        let ends = reader.ends(inputs)?;
+fn begin_at_the_end(duty: &Duty) -> Result<()> {
+    let reader = Reader::member(duty)?;
+    let inputs = reader.inputs(&duty.settings.topics)?;
+    if !inputs.is_empty() && reader.committed(&inputs)?.is_empty() {
+        let ends = reader.ends(&inputs)?;
         let ends = offset_list(ends.iter().map(|(partition, &end)| (partition, Offset::Offset(end))))?;
         reader.commit(&ends, CommitMode::Sync).context("cannot commit the new group's starting point")?;
         info!("a new group: starting at the input's end");
