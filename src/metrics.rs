@@ -54,6 +54,11 @@ impl Metrics {
         let seconds =
             |name, help| add(&registry, Histogram::with_opts(HistogramOpts::new(name, help).buckets(SECONDS.into())));
         let acceptance = Opts::new("model_acceptance_ratio", "The gate's estimate for the latest published model.");
+        let answers = counters("answers_total", &["outcome"], "Answers that the trainer has joined to their results.")?;
+        // From zero, or the share of those accepted would have no value just when none is.
+        for outcome in ["accepted", "rejected"] {
+            answers.get_metric_with_label_values(&[outcome])?;
+        }
         Ok(Self {
             ready: gauges("ready", &["part"], "1 if this part of the process is ready.")?,
             failures: counters("restarts_total", &["role"], "Faults after which a role began again from its commit.")?,
@@ -65,16 +70,21 @@ impl Metrics {
             dead_letters: counters("dead_letters_total", &["role", "reason"], "Dead letters committed.")?,
             model: gauges("model_info", &["version"], "1 for the model that tags.")?,
             model_failures: counter("model_load_failures_total", "Versions that the tagger could not load.")?,
-            kb: gauges("kb_info", &["version"], "1 for the knowledge base in use.")?,
-            kb_names: gauge("kb_names", "Names in it.")?,
-            kb_broken: gauges("kb_broken", &["source"], "Files, or keys of the topic, whose latest edit is refused.")?,
+            // Not `kb_`, which Prometheus's linter takes for kilobytes.
+            kb: gauges("list_info", &["version"], "1 for the knowledge base in use.")?,
+            kb_names: gauge("list_names", "Names in it.")?,
+            kb_broken: gauges(
+                "list_broken",
+                &["source"],
+                "Files, or keys of the topic, whose latest edit is refused.",
+            )?,
             archived: counters("archived_total", &["topic"], "Results and answers written to the archive.")?,
             training: gauge("trainer_active", "1 if this process's trainer holds the model store.")?,
             windows: counter("windows_total", "Training windows learned.")?,
             window_loss: add(&registry, Gauge::new("window_loss", "The latest window's mean loss."))?,
             published: counter("models_published_total", "Versions that passed the gate.")?,
             estimated_acceptance: add(&registry, GaugeVec::new(acceptance, &["estimate"]))?,
-            answers: counters("answers_total", &["outcome"], "Answers that the trainer has joined to their results.")?,
+            answers,
             answers_waiting: gauge("answers_waiting", "Answers whose result has yet to be found.")?,
             joins_missed: counter("joins_missed_total", "Answers whose result or entity was never found.")?,
             requests: counters("http_requests_total", &["status"], "Requests to the API and the console.")?,

@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a healthy pipeline raises nothing
+    interval: 1m
     input_series:
       - {series: 'spanstream_ready{job="a", part="tagger"}', values: 1x60}
       - {series: 'spanstream_results_total{job="a"}', values: 0+6000x60}
@@ -14,20 +15,32 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
   - name: a sick one raises all but Down
+    interval: 1m
     input_series:
       - {series: 'spanstream_ready{job="a", part="tagger"}', values: 0x60}
       - {series: 'spanstream_results_total{job="a"}', values: 5x60}
       - {series: 'spanstream_dead_letters_total{job="a", role="tagger"}', values: 0+9x60}
       - {series: 'spanstream_lag_records{job="a", role="tagger", topic="t"}', values: 0+6000x60}
       - {series: 'spanstream_restarts_total{job="a", role="archiver"}', values: 0+1x60}
-      - {series: 'spanstream_kb_broken{job="a", source="files"}', values: 1x60}
+      - {series: 'spanstream_list_broken{job="a", source="files"}', values: 1x60}
       - {series: 'spanstream_model_load_failures_total{job="a"}', values: 0+1x60}
       - {series: 'spanstream_trainer_active{job="a"}', values: 0x60}
       - {series: 'spanstream_joins_missed_total{job="a"}', values: 0+1x60}
-      - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0+1x60}
+      - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0x60}
       - {series: 'spanstream_answers_total{job="a", outcome="rejected"}', values: 0+9x60}
     promql_expr_test:
       - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 10}]}
+      - {expr: 'ALERTS{alertname="SpanstreamDown"}', eval_time: 60m, exp_samples: []}
   - name: silence raises Down
+    interval: 1m
     promql_expr_test:
       - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamDown"})', eval_time: 9m, exp_samples: [{value: 1}]}
+  - name: one pipeline's taggers do not hide that another's are gone
+    interval: 1m
+    input_series:
+      - {series: 'spanstream_ready{job="a", part="tagger"}', values: 1x60}
+      - {series: 'spanstream_ready{job="b", part="tagger"}', values: 1x10}
+    promql_expr_test:
+      - expr: 'count by (alertname, job) (ALERTS{alertstate="firing"})'
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="SpanstreamDown", job="b"}', value: 1}]

@@ -3,7 +3,10 @@ groups:
   - name: spanstream
     rules:
       - alert: SpanstreamDown
-        expr: absent(spanstream_ready{part="tagger"})
+        expr: |
+          absent(spanstream_ready{part="tagger"})
+          or (group by (job) (last_over_time(spanstream_ready{part="tagger"}[6h]))
+              unless group by (job) (spanstream_ready{part="tagger"}))
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -51,7 +54,7 @@ groups:
           summary: "The {{ $labels.role }} of {{ $labels.instance }} keeps starting again."
           description: A broker, a store or the schema registry is failing. Its log says which.
       - alert: SpanstreamListBroken
-        expr: spanstream_kb_broken > 0
+        expr: spanstream_list_broken > 0
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -64,6 +67,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot load the current model."
           description: It tags with the last good one. See `spanstream model rollback`.
+      # Remove this one if you run no trainer.
       - alert: SpanstreamNoTrainer
         expr: max by (job) (spanstream_trainer_active) == 0
         for: 15m

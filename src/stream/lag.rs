@@ -1,5 +1,6 @@
 //! Asks the brokers how far each role's group is behind. It is a thread of its own, so a stuck role hides nothing.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,25 +15,29 @@ const POLL: Duration = Duration::from_millis(200);
 /// Readiness waits for this, beside the roles.
 const BROKERS: &str = "brokers";
 
+/// By role and topic.
+type Lags = BTreeMap<[String; 2], i64>;
+
 pub fn watch(duty: &Duty, roles: &[Role]) {
+    let mut shown = Lags::new();
     while !duty.stopping() {
-        follow(duty, roles).unwrap_or_else(|error| debug!("lag is not measured: {error:#}"));
+        follow(duty, roles, &mut shown).unwrap_or_else(|error| debug!("lag is not measured: {error:#}"));
+        show(Lags::new(), &mut shown);
         duty.sleep(LOOK_EVERY);
     }
 }
 
-fn follow(duty: &Duty, roles: &[Role]) -> Result<()> {
+fn follow(duty: &Duty, roles: &[Role], shown: &mut Lags) -> Result<()> {
     let open = |role: &Role| Reader::observer(&duty.named(role.name()));
     let mut readers = roles.iter().map(open).collect::<Result<Vec<_>>>()?;
     while !duty.stopping() {
-        duty.health.set_ready(BROKERS, readers.iter().any(Reader::reaches_a_broker));
-        let mut lags = Vec::new();
-        for (&role, reader) in roles.iter().zip(&readers) {
+        let is_reached = readers.first().is_some_and(Reader::reaches_a_broker);
+        duty.health.set_ready(BROKERS, is_reached);
+        let mut lags = Lags::new();
+        for (&role, reader) in roles.iter().zip(&readers).filter(|_| is_reached) {
             measure(duty, role, reader, &mut lags).unwrap_or_else(|error| debug!("lag is not measured: {error:#}"));
         }
-        // No figure is better than an old one.
-        METRICS.lag.reset();
-        lags.iter().for_each(|(role, topic, lag)| METRICS.lag.with_label_values(&[role.name(), topic]).set(*lag));
+        show(lags, shown);
         let began = Instant::now();
         while began.elapsed() < LOOK_EVERY && !duty.stopping() {
             // librdkafka's reports pile up unless they are collected.
@@ -42,7 +47,16 @@ fn follow(duty: &Duty, roles: &[Role]) -> Result<()> {
     Ok(())
 }
 
-fn measure(duty: &Duty, role: Role, reader: &Reader, lags: &mut Vec<(Role, String, i64)>) -> Result<()> {
+/// No figure is better than an old one. The others stay in place, since a scrape that missed one would reset an alert.
+fn show(lags: Lags, shown: &mut Lags) {
+    for labels in shown.keys().filter(|&labels| !lags.contains_key(labels)) {
+        METRICS.lag.remove_label_values(labels).ok();
+    }
+    lags.iter().for_each(|(labels, &lag)| METRICS.lag.with_label_values(labels).set(lag));
+    *shown = lags;
+}
+
+fn measure(duty: &Duty, role: Role, reader: &Reader, lags: &mut Lags) -> Result<()> {
     let names = &duty.settings.topics;
     let partitions = match role {
         Role::Tagger => reader.inputs(names)?,
@@ -57,7 +71,7 @@ fn measure(duty: &Duty, role: Role, reader: &Reader, lags: &mut Vec<(Role, Strin
             let next = committed.get(partition).map_or(0, |committed| committed.next).max(beginnings[partition]);
             (ends[partition] - next).max(0)
         });
-        lags.push((role, of_a_topic[0].topic.clone(), behind.sum()));
+        lags.insert([role.name().into(), of_a_topic[0].topic.clone()], behind.sum());
     }
     Ok(())
 }
