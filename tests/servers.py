@@ -52,6 +52,7 @@ class Broker:
     def kill(self):
         self.send_signal(signal.SIGKILL)
         self.stop()
+        (self.folder / "pid").unlink(missing_ok=True)
 
     def close(self):
         if (self.folder / "pid").exists():
