@@ -63,7 +63,9 @@ function show() {
 
 /** The first nine have a key each. */
 export const typeButtons = (types, choose) =>
-  types.map((type, at) => keyButton(at < 9 ? `${at + 1}` : null, name(type), { "--hue": hueOf(type), onclick: () => choose(type) }));
+  types.map((type, at) =>
+    keyButton(at < 9 ? `${at + 1}` : null, name(type), { "--hue": hueOf(type), onclick: () => choose(type) }),
+  );
 
 export function chooseType(title, choose) {
   onChoice = (type) => {
@@ -108,7 +110,9 @@ export function start() {
     const type = byId("chooser-input").value.trim();
     if (type) onChoice(type);
   });
-  document.addEventListener("keydown", (event) => event.key?.toLowerCase() === "u" && isCommand(event) && canAnswer() && undo());
+  document.addEventListener("keydown", (event) => {
+    if (event.key?.toLowerCase() === "u" && isCommand(event) && canAnswer()) undo();
+  });
   // After the click that follows, which must still see the selection.
   document.addEventListener("mouseup", () => setTimeout(reportSelection));
   document.addEventListener("touchend", () => setTimeout(reportSelection));

@@ -33,6 +33,6 @@ export async function refresh() {
   const { names } = await get("v1/kb/suggestions");
   // A row must not move away just as its button is clicked.
   if (byId("suggested").querySelector("table:hover, :focus-visible") || !hasChanged("names", names)) return;
-  const nothing = "None yet. Names appear once the archive shows that the model has found one twice, or a person has confirmed it.";
+  const nothing = "None yet. A name appears once the model has found it twice, or a person has confirmed it.";
   byId("suggested").replaceChildren(names.length ? table(COLUMNS, names) : empty(nothing));
 }

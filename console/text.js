@@ -42,7 +42,8 @@ function partsOf(result, { asked, onClick }) {
   const isCovered = (span, at) => firsts.slice(0, at).some((first) => span.start < first.end && first.start < span.end);
   const spans = [...firsts, ...result.entities].filter((span, at) => span.type && !isCovered(span, at));
   spans.sort((a, b) => a.start - b.start);
-  const mark = (span) => (span === asked ? element("mark", { class: "entity asked" }, span.text) : entityMark(span, onClick));
+  const mark = (span) =>
+    span === asked ? element("mark", { class: "entity asked" }, span.text) : entityMark(span, onClick);
   const { text } = result;
   if (text == null) return [...spans.flatMap((span) => ["… ", mark(span), " "]), "…"];
   const parts = spans.flatMap((span, at) => [text.slice(spans[at - 1]?.utf16[1] ?? 0, span.utf16[0]), mark(span)]);
@@ -75,7 +76,8 @@ export function selectedSpan() {
     before.setEnd(container, offset);
     return Math.min(before.toString().length, text.length);
   };
-  let [start, end] = [unitsBefore(range.startContainer, range.startOffset), unitsBefore(range.endContainer, range.endOffset)];
+  let start = unitsBefore(range.startContainer, range.startOffset);
+  let end = unitsBefore(range.endContainer, range.endOffset);
   const words = text.slice(start, end);
   if (!words.trim()) return null;
   [start, end] = [end - words.trimStart().length, start + words.trimEnd().length];
@@ -86,7 +88,8 @@ export function selectedSpan() {
     end += text.slice(end, end + LONGEST_WORD).match(WORD_END)?.[0].length ?? 0;
   }
   const codePoints = (units) => [...text.slice(0, units)].length;
-  return { result, span: { start: codePoints(start), end: codePoints(end), utf16: [start, end], text: text.slice(start, end) } };
+  const span = { start: codePoints(start), end: codePoints(end), utf16: [start, end], text: text.slice(start, end) };
+  return { result, span };
 }
 
 export function placeOf({ time, source, model_version: model }) {

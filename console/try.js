@@ -5,8 +5,8 @@ import { byId, element, empty, name, table, typeLabel } from "./dom.js";
 import { markedText, ORIGINS } from "./text.js";
 
 const PAUSE_MS = 250;
-const candidate = ({ type, score }) =>
-  element("span", { class: "candidate" }, typeLabel(type), element("span", { class: "meta" }, `${Math.round(100 * score)}%`));
+const percent = (score) => element("span", { class: "meta" }, `${Math.round(100 * score)}%`);
+const candidate = ({ type, score }) => element("span", { class: "candidate" }, typeLabel(type), percent(score));
 const COLUMNS = [
   ["Entity", (entity) => name(entity.text)],
   ["Candidates", (entity) => entity.candidates.map(candidate), "prose"],

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::client::{self, Reporter};
@@ -26,7 +26,7 @@ impl Postbox {
     pub async fn send(&self, topic: &str, key: &str, value: &[u8]) -> Result<()> {
         let record = FutureRecord::to(topic).key(key).payload(value);
         let delivery = self.producer()?.send(record, Duration::ZERO).await;
-        delivery.map(drop).map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))
+        delivery.map(drop).map_err(|(error, _)| anyhow!("cannot write to {topic}: {error}"))
     }
 
     fn producer(&self) -> Result<&FutureProducer<Reporter>> {
