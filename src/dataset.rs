@@ -35,7 +35,7 @@ impl Dataset {
     pub fn read(archive: Archive, days: Days) -> Result<Self> {
         archive.expect_tables()?;
         let (mut answers, mut unusable) = (Answers::complete(), BTreeMap::<_, usize>::new());
-        for rows in archive.read_answers()?.chunks(ANSWERS_PER_SEARCH) {
+        for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
             for row in rows {
                 let shown = shown.get(&row.target.result_id).ok_or("unknown_result");

@@ -23,6 +23,12 @@ pub struct Pulse {
     last: Mutex<Instant>,
 }
 
+impl Pulse {
+    pub fn beat(&self) {
+        *lock(&self.last) = Instant::now();
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -43,8 +49,14 @@ impl Health {
 
     /// Until the pulse is dropped, this thread must [`beat`] now and then.
     pub fn watch(&self, name: &str) -> Arc<Pulse> {
-        let pulse = Arc::new(Pulse { name: name.into(), last: Instant::now().into() });
+        let pulse = self.pulse(name);
         PULSE.set(Arc::downgrade(&pulse));
+        pulse
+    }
+
+    /// The same for work that moves between threads, and so calls [`Pulse::beat`].
+    pub fn pulse(&self, name: &str) -> Arc<Pulse> {
+        let pulse = Arc::new(Pulse { name: name.into(), last: Instant::now().into() });
         let mut pulses = lock(&self.pulses);
         pulses.retain(|other| other.strong_count() > 0);
         pulses.push(Arc::downgrade(&pulse));
@@ -61,6 +73,6 @@ impl Health {
 /// Does nothing on a thread that is not watched.
 pub fn beat() {
     if let Some(pulse) = PULSE.with_borrow(Weak::upgrade) {
-        *lock(&pulse.last) = Instant::now();
+        pulse.beat();
     }
 }

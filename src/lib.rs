@@ -28,5 +28,6 @@ mod stream;
 mod survey;
 mod tag;
 mod text;
+mod usage;
 
 pub use cli::main;

@@ -63,7 +63,7 @@ type Answers = HashMap<String, BTreeMap<CodePointSpan, BTreeMap<Option<String>, 
 impl Survey {
     pub fn of(archive: &Archive, period: Period) -> Result<Self> {
         let (mut survey, mut answers) = (Self::default(), Answers::new());
-        for row in archive.read_answers()?.into_iter().filter(|row| period.holds(row.target.event_time)) {
+        for row in archive.read_answers(period)? {
             let users = answers.entry(row.target.result_id).or_default().entry(row.target.span).or_default();
             match row.feedback.answer {
                 AnswerKind::Retract => users.remove(&row.feedback.user),
@@ -97,7 +97,8 @@ impl Survey {
         }
         for answer in answers {
             self.name(row.text).hear(answer);
-            if !row.is_suggestion {
+            // Only on a top list is the entity's own type sure to be on offer.
+            if !row.is_suggestion && !row.is_explored && answer.answer != AnswerKind::Missed {
                 let model_version = row.model_version.map(String::from);
                 let tally = self.acceptance.entry(model_version.clone());
                 let tally = tally.or_insert(Acceptance { model_version, ..Acceptance::default() });

@@ -51,6 +51,7 @@ def forward(listener, broker):
         ("kafka.properties", {"isolation.level": "read_uncommitted"}, "isolation.level"),
         ("kafka.properties", {"security.protocol": "hunter2"}, "security.protocol"),
         ("kafka.properties", {"sasl.password": "hunter2", "max.in.flight": 50}, "max.in.flight"),
+        ("http", {"listen": "8080"}, "http.listen"),
         ("trainer", {"window_texts": 0}, "trainer.window_texts"),
     ],
 )

@@ -60,6 +60,13 @@ groups:
         annotations:
           summary: "An edit of the knowledge base ({{ $labels.source }}) was refused."
           description: The last good rows are in use, but a process that starts now may not have them. The log has the place.
+      - alert: SpanstreamTopicUnreadable
+        expr: spanstream_topic_unreadable > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }} cannot be read."
+          description: Tagging goes on without its new names or corrections. `spanstream check` finds the cause.
       - alert: SpanstreamModelUnloadable
         expr: increase(spanstream_model_load_failures_total[10m]) > 0
         for: 5m

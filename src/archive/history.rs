@@ -10,7 +10,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 
 use super::files::{self, Times};
 use super::scan::{self, Scan, string};
-use super::{AnswerRow, Archive, Days, tables};
+use super::{AnswerRow, Archive, Days, Period, tables};
 use crate::records::{self, Feedback, Origin, Target};
 use crate::text::CodePointSpan;
 
@@ -92,8 +92,8 @@ impl Archive {
         Ok(messages)
     }
 
-    /// All answers, in the order in which they count: by offset on one result, and otherwise by time.
-    pub fn read_answers(&self) -> Result<Vec<AnswerRow>> {
+    /// Those on the period's messages, in the order in which they count: by offset on one result, and else by time.
+    pub fn read_answers(&self, period: Period) -> Result<Vec<AnswerRow>> {
         let columns = &[
             "id",
             "message_id",
@@ -109,11 +109,13 @@ impl Archive {
             "source_offset",
         ];
         let (mut answers, mut seen) = (Vec::new(), BTreeSet::new());
-        for date in self.days(tables::FEEDBACK, Days::default())? {
+        for date in self.days(tables::FEEDBACK, Days { to: None, ..period.days })? {
             self.scan_all(Scan { table: tables::FEEDBACK, date, columns, wanted: &|_| true }, |batch| {
                 for row in 0..batch.num_rows() {
                     let answer = answer(batch, row)?;
-                    if seen.insert((answer.partition, answer.offset, answer.time)) {
+                    if period.holds(answer.target.event_time)
+                        && seen.insert((answer.partition, answer.offset, answer.time))
+                    {
                         answers.push(answer);
                     }
                 }

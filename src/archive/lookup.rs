@@ -76,8 +76,7 @@ impl Moments {
 fn ask(batch: &RecordBatch, row: usize) -> Result<Ask> {
     let ask = scan::column(batch, "ask")?.as_struct_opt().context("`ask` is not a struct")?;
     let types = scan::weighted_types(ask.column_by_name("types"), "propensity", row)?;
-    let policies = ask.column_by_name("policy").and_then(|column| column.as_string_opt::<i32>());
-    let policy = policies.context("`ask.policy` is not a string")?.value(row);
+    let policy = scan::policy(batch, row)?;
     let known = [Policy::Top, Policy::Uniform].into_iter().find(|known| known.as_str() == policy);
     Ok(Ask {
         policy: known.unwrap_or_else(|| Policy::Other(policy.into())),

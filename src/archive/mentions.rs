@@ -8,6 +8,7 @@ use chrono::DateTime;
 use super::files::Times;
 use super::scan::{self, Scan, string};
 use super::{Archive, Days, tables};
+use crate::records::Policy;
 use crate::text::CodePointSpan;
 
 pub struct MentionRow<'a> {
@@ -19,13 +20,15 @@ pub struct MentionRow<'a> {
     pub origin: &'a str,
     pub model_version: Option<&'a str>,
     pub is_suggestion: bool,
+    /// Its list to show was drawn, and may lack its own type.
+    pub is_explored: bool,
 }
 
 /// The part of an archive that is read.
 #[derive(Clone, Copy)]
 pub struct Period {
-    days: Days,
-    /// Files that end before this moment, in milliseconds, are left out.
+    pub(super) days: Days,
+    /// The first moment, in milliseconds.
     since: i64,
 }
 
@@ -49,10 +52,13 @@ impl Archive {
             let mut files = self.files(tables::ENTITIES, date)?;
             files.sort_by_key(|file| std::cmp::Reverse(*file.times.end()));
             for file in files {
-                bytes = bytes.saturating_sub(file.size);
-                if bytes == 0 {
-                    return Ok(Period { days: Days { from: Some(date), to: None }, since: *file.times.start() });
+                if file.size >= bytes {
+                    // A compacted file can be far larger than what is left.
+                    let (first, last) = file.times.into_inner();
+                    let since = last - ((last - first) as f64 * bytes as f64 / file.size.max(1) as f64) as i64;
+                    return Ok(Period { days: Days { from: Some(date), to: None }, since });
                 }
+                bytes -= file.size;
             }
         }
         Ok(Days::default().into())
@@ -60,7 +66,18 @@ impl Archive {
 
     /// During a compaction some rows come twice.
     pub fn read_mentions(&self, period: Period, mut visit: impl FnMut(MentionRow)) -> Result<()> {
-        let columns = &["message_id", "span_start", "span_end", "text", "type", "score", "origin", "model_version"];
+        let columns = &[
+            "message_id",
+            "event_time",
+            "span_start",
+            "span_end",
+            "text",
+            "type",
+            "score",
+            "origin",
+            "ask",
+            "model_version",
+        ];
         let wanted = &|times: &Times| *times.end() >= period.since;
         for table in [tables::ENTITIES, tables::SUGGESTIONS] {
             for date in self.days(table, period.days)? {
@@ -69,6 +86,9 @@ impl Archive {
                     for (row, &score) in
                         scores.context("`score` is not a column of floats")?.values().iter().enumerate()
                     {
+                        if !period.holds(scan::event_time(batch, row)?) {
+                            continue;
+                        }
                         let text = |name| string(batch, name, row).map(Option::unwrap_or_default);
                         visit(MentionRow {
                             message_id: text("message_id")?,
@@ -79,6 +99,7 @@ impl Archive {
                             origin: text("origin")?,
                             model_version: string(batch, "model_version", row)?,
                             is_suggestion: table == tables::SUGGESTIONS,
+                            is_explored: scan::policy(batch, row)? != Policy::Top.as_str(),
                         });
                     }
                     Ok(())

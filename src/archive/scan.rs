@@ -111,6 +111,11 @@ pub fn event_time(batch: &RecordBatch, row: usize) -> Result<DateTime<Utc>> {
 }
 
 /// The items of one row of a column of lists, unless it is null.
+pub fn policy(batch: &RecordBatch, row: usize) -> Result<&str> {
+    let policies = column(batch, "ask")?.as_struct_opt().and_then(|ask| ask.column_by_name("policy"));
+    Ok(policies.and_then(|column| column.as_string_opt::<i32>()).context("`ask.policy` is not a string")?.value(row))
+}
+
 pub fn list(lists: Option<&ArrayRef>, row: usize) -> Result<Option<ArrayRef>> {
     let lists = lists.and_then(|lists| lists.as_list_opt::<i32>()).context("a column of lists is missing")?;
     Ok(lists.is_valid(row).then(|| lists.value(row)))

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::gpu_check::Check;
 use crate::model::DeviceChoice;
-use crate::settings::UsageError;
+use crate::usage::UsageError;
 
 pub fn run() -> Result<()> {
     if !cfg!(feature = "cuda") {

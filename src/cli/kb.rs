@@ -14,9 +14,10 @@ use crate::archive::Archive;
 use crate::corpus::{self, Format};
 use crate::kb::review::{self, Kind, Remark};
 use crate::kb::{KnowledgeBase, List, ListFile};
-use crate::settings::{Settings, UsageError};
+use crate::settings::Settings;
 use crate::stream::probe::Probe;
 use crate::survey::{Suggestion, Survey};
+use crate::usage::UsageError;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::kb::ListFile;
-use crate::settings::UsageError;
+use crate::usage::UsageError;
 
 #[derive(clap::Args)]
 #[group(skip)]

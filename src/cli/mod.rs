@@ -26,7 +26,8 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::settings::{LogFormat, UsageError};
+use crate::settings::LogFormat;
+use crate::usage::UsageError;
 
 #[derive(Parser)]
 #[command(version, about)]

@@ -58,11 +58,12 @@ pub fn run(Args { pipeline: flags, log_format }: Args) -> Result<()> {
     cancel_on_signal(stop.clone()).context("cannot listen for signals")?;
     let address = Some(settings.http.listen.clone()).filter(|address| !address.is_empty());
     let pipeline = Pipeline::new(settings, &flags.role)?;
-    let _server = match address.as_deref().map(http::bind).transpose() {
-        Ok(listener) => listener.map(|listener| Server::start(listener, pipeline.handle()?)).transpose()?,
-        // Many processes may run from one settings file, so a taken port is no error.
-        Err(error) => {
-            tracing::warn!("{error:#}; going on without HTTP");
+    let _server = match address.as_deref().map(|address| (address, http::bind(address))) {
+        None => None,
+        Some((_, Err(error))) => return Err(error.into()),
+        Some((_, Ok(Some(listener)))) => Some(Server::start(listener, &pipeline)?),
+        Some((address, Ok(None))) => {
+            tracing::warn!("cannot listen on {address} (http.listen), which is taken; going on without HTTP");
             None
         }
     };

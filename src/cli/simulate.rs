@@ -15,8 +15,9 @@ use super::tagging::{at_least_one, print};
 use crate::corpus::{self, Labelled};
 use crate::kb::KnowledgeBase;
 use crate::learn::{FeedbackMethod, Setup};
-use crate::settings::{Settings, UsageError};
+use crate::settings::Settings;
 use crate::simulate::{self, Asked, Coverage, Method, Outcome, Plan, Point, Simulation};
+use crate::usage::UsageError;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -15,7 +15,8 @@ use crate::kb::KnowledgeBase;
 use crate::learn::{self, Answers, Course, Example, Method, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
-use crate::settings::{Settings, UsageError};
+use crate::settings::Settings;
+use crate::usage::UsageError;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels", "archive"]))]

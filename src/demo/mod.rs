@@ -91,7 +91,7 @@ impl Demo {
         };
 
         let (pipeline, stop) = (Pipeline::new(settings, &Role::ALL)?, CancellationToken::new());
-        let _server = Server::start(console, pipeline.handle()?)?;
+        let _server = Server::start(console, &pipeline)?;
         thread::scope(|scope| {
             let pipeline = scope.spawn(|| pipeline.run(&stop));
             let stop_when_done = stop.drop_guard_ref();
@@ -115,7 +115,8 @@ impl Demo {
 
 /// The usual one, or else any on loopback.
 fn free_address() -> Result<TcpListener> {
-    http::bind(&Http::default().listen).or_else(|_| http::bind("127.0.0.1:0"))
+    let any = || TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback");
+    http::bind(&Http::default().listen)?.map_or_else(any, Ok)
 }
 
 /// Each older version is as large as the encoder, and the trainer's state, which no run resumes, is larger still.

@@ -49,11 +49,7 @@ async fn tag(State(pipeline): Pipeline, body: Bytes) -> Result<Json<TagResult>, 
         return Err(Refusal::bad_request("expected a JSON object with `text`"));
     }
     let Text { id, text } = serde_path_to_error::deserialize(json).map_err(Refusal::bad_request)?;
-    let most = pipeline.settings.input.max_bytes;
-    if text.len() > most {
-        let message = format!("the text has {} bytes, and input.max_bytes is {most}", text.len());
-        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-    }
+    pipeline.settings.input.check_length(&text).map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
     let tagger = pipeline.tagger.clone().context("this process does not have the tagger role")?;
     let busy = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
     let turn = TAGGING.try_acquire().map_err(busy)?;

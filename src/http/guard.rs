@@ -32,24 +32,24 @@ const HEADERS: [(&str, &str); 4] = [
 pub struct Guard {
     /// Empty for none.
     token: String,
-    is_on_loopback: bool,
+    pub is_shut: bool,
     max_body_bytes: usize,
     limiter: Limiter,
+}
+
+/// Whether no request but those for health and metrics can pass.
+pub fn is_shut(settings: &settings::Http, address: SocketAddr) -> bool {
+    settings.token.reveal().is_empty() && !address.ip().to_canonical().is_loopback()
 }
 
 impl Guard {
     pub fn new(settings: &settings::Http, address: SocketAddr) -> Self {
         Self {
             token: settings.token.reveal().into(),
-            is_on_loopback: address.ip().to_canonical().is_loopback(),
+            is_shut: is_shut(settings, address),
             max_body_bytes: settings.max_body_bytes,
             limiter: Limiter::new(settings.requests_per_second),
         }
-    }
-
-    /// No request can pass.
-    pub fn is_shut(&self) -> bool {
-        self.token.is_empty() && !self.is_on_loopback
     }
 
     async fn check(&self, client: IpAddr, request: Request) -> Result<Request, Refusal> {
@@ -76,7 +76,7 @@ impl Guard {
 
     fn check_access(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let refuse = |status, message| Err(Refusal::new(status, message));
-        if self.is_shut() {
+        if self.is_shut {
             refuse(StatusCode::UNAUTHORIZED, "this address is not loopback, so set http.token and send it")
         } else if self.token.is_empty() && !names_this_machine(headers) {
             // Another site's name can be made to point at loopback, and the browser would then trust its pages.
@@ -119,7 +119,7 @@ pub async fn admit(
     };
     let advice = match response.status() {
         // This has a browser ask for the token, and send it from then on.
-        StatusCode::UNAUTHORIZED if !guard.is_shut() => Some(("www-authenticate", "Basic realm=\"spanstream\"")),
+        StatusCode::UNAUTHORIZED if !guard.is_shut => Some(("www-authenticate", "Basic realm=\"spanstream\"")),
         StatusCode::TOO_MANY_REQUESTS => Some(("retry-after", "1")),
         _ => None,
     };

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{Refusal, in_background};
 use crate::archive::Archive;
@@ -23,6 +25,9 @@ const SHORTEST_KEEP: Duration = Duration::from_secs(2);
 /// What was read is kept for this many times as long as the reading took.
 const KEEP_FACTOR: u32 = 20;
 
+/// Each request that waits holds a thread.
+static READING: Semaphore = Semaphore::const_new(32);
+
 struct History {
     pipeline: Arc<Handle>,
     cards: Kept<Value>,
@@ -36,12 +41,22 @@ pub fn routes(pipeline: Arc<Handle>) -> Router {
 
 async fn models(State(history): State<Arc<History>>) -> Result<Json<Value>, Refusal> {
     let read = move || Ok(json!({"models": *history.cards()?, "acceptance": history.survey()?.acceptance()}));
-    Ok(Json(in_background(read).await?))
+    in_turn(read).await
 }
 
 async fn names(State(history): State<Arc<History>>) -> Result<Json<Value>, Refusal> {
     let kb = history.pipeline.kb.current();
     let read = move || Ok(json!({"names": history.survey()?.suggestions(&kb, LEAST_MENTIONS, SUGGESTED_NAMES)}));
+    in_turn(read).await
+}
+
+async fn in_turn(read: impl FnOnce() -> Result<Value> + Send + 'static) -> Result<Json<Value>, Refusal> {
+    let busy = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests are waiting for the stores");
+    let turn = READING.try_acquire().map_err(busy)?;
+    let read = move || {
+        let _also_if_the_client_has_left = turn;
+        read()
+    };
     Ok(Json(in_background(read).await?))
 }
 
@@ -73,16 +88,19 @@ impl History {
 }
 
 /// Read by one request at a time, however many ask.
-struct Kept<T>(Mutex<Option<(Instant, Arc<T>)>>);
+struct Kept<T>(Mutex<Option<(Instant, Outcome<T>)>>);
+/// A failure is kept too, or each request that waited would try a store that is down in its turn.
+type Outcome<T> = Result<Arc<T>, String>;
 
 impl<T> Kept<T> {
     fn get(&self, read: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let (mut kept, began) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        if let Some((_, value)) = kept.as_ref().filter(|(until, _)| began < *until) {
-            return Ok(value.clone());
-        }
-        let value = Arc::new(read()?);
-        *kept = Some((Instant::now() + SHORTEST_KEEP.max(KEEP_FACTOR * began.elapsed()), value.clone()));
-        Ok(value)
+        kept.take_if(|(until, _)| *until <= began);
+        let (_, outcome) = kept.get_or_insert_with(|| {
+            let outcome = read().map(Arc::new).map_err(|error| format!("{error:#}"));
+            let rest = if outcome.is_ok() { KEEP_FACTOR * began.elapsed() } else { Duration::ZERO };
+            (Instant::now() + SHORTEST_KEEP.max(rest), outcome)
+        });
+        outcome.clone().map_err(anyhow::Error::msg)
     }
 }

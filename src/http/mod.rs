@@ -21,17 +21,20 @@ use tokio::runtime::{Builder, Runtime};
 use tracing::{info, warn};
 
 use crate::metrics::METRICS;
-use crate::stream::Handle;
+use crate::stream::{Handle, Pipeline};
+use crate::usage::UsageError;
 use guard::Guard;
+pub use guard::is_shut;
 
 /// Serves until it is dropped.
 pub struct Server(Option<Runtime>);
 
 impl Server {
-    pub fn start(listener: TcpListener, pipeline: Handle) -> Result<Self> {
-        let (address, pipeline) = (listener.local_addr()?, Arc::new(pipeline));
+    pub fn start(listener: TcpListener, pipeline: &Pipeline) -> Result<Self> {
+        pipeline.measure_lag()?;
+        let (address, pipeline) = (listener.local_addr()?, Arc::new(pipeline.handle()));
         let guard = Guard::new(&pipeline.settings.http, address);
-        if guard.is_shut() {
+        if guard.is_shut {
             warn!("only health and metrics are served: beyond loopback, the console and the API need http.token");
         }
         let guarded = (api::routes(pipeline.clone()).merge(history::routes(pipeline.clone())).merge(assets::routes()))
@@ -59,8 +62,14 @@ impl Drop for Server {
     }
 }
 
-pub fn bind(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (http.listen)"))
+/// `None` if the port is taken, which is no error: many processes may run from one settings file.
+pub fn bind(address: &str) -> Result<Option<TcpListener>, UsageError> {
+    match TcpListener::bind(address) {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => Ok(None),
+        bound => {
+            bound.map(Some).map_err(|error| UsageError(format!("cannot listen on {address} (http.listen): {error}")))
+        }
+    }
 }
 
 async fn alive(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {

@@ -74,14 +74,13 @@ impl Builder {
     fn finish(self) -> Result<KnowledgeBase> {
         let Self { names, ids, types: numbers, listed_types, rows, sample } = self;
         let sample = sample.into_values().collect();
-        let (mut kb, mut places) = (KnowledgeBase { ids, sample, ..Default::default() }, vec![0; numbers.len()]);
-        for (name, number) in numbers {
-            places[number as usize] = match listed_types.contains(&number) {
-                true => kb.types.len() as u32,
-                false if name.is_empty() => Entry::EVERY_TYPE,
-                false => Entry::UNUSED_TYPE,
-            };
-            kb.types.extend(listed_types.contains(&number).then_some(name));
+        let mut kb = KnowledgeBase { ids, sample, listed_types: listed_types.len(), ..Default::default() };
+        let mut places = vec![Entry::EVERY_TYPE; numbers.len()];
+        let mut named = Vec::from_iter(numbers.into_iter().filter(|(name, _)| !name.is_empty()));
+        named.sort_by_key(|(_, number)| !listed_types.contains(number));
+        for (name, number) in named {
+            places[number as usize] = kb.types.len() as u32;
+            kb.types.push(name);
         }
         let mut hash = Xxh3::new();
         for (number, mut rows) in rows.into_iter().enumerate() {

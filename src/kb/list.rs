@@ -41,7 +41,7 @@ pub struct List {
 
 struct Packed {
     ends: [u32; 3],
-    number: u32,
+    number: usize,
     ignore_case: Option<bool>,
     standing: Standing,
 }
@@ -62,6 +62,7 @@ impl List {
     pub fn add(&mut self, Row { surface, r#type, id, ignore_case, standing, number }: Row) -> Result<()> {
         let has_a_word = surface.starts_with(|c: char| c.is_ascii_graphic()) || !words(surface).is_empty();
         ensure!(has_a_word, "the surface is empty");
+        ensure!(!surface.contains('\r'), "the surface holds a carriage return; end all lines in the same way");
         ensure!(!r#type.is_empty() || standing == Standing::Blocked, "{surface:?} has no type");
         ensure!(!r#type.contains(char::is_control), "the type {:?} holds a control character", r#type);
         let mut ends = [0; 3];
@@ -69,7 +70,7 @@ impl List {
             self.cells.push_str(cell);
             *end = u32::try_from(self.cells.len()).ok().context("the list is over 4 GiB")?;
         }
-        self.rows.push(Packed { ends, number: number.try_into()?, ignore_case, standing });
+        self.rows.push(Packed { ends, number, ignore_case, standing });
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl List {
         self.rows.iter().map(move |&Packed { ends, number, ignore_case, standing }| {
             let [surface, r#type, id] =
                 ends.map(|end| &self.cells[std::mem::replace(&mut start, end as usize)..end as usize]);
-            Row { surface, r#type, id, ignore_case, standing, number: number as usize }
+            Row { surface, r#type, id, ignore_case, standing, number }
         })
     }
 }

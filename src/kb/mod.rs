@@ -30,7 +30,9 @@ pub struct KnowledgeBase {
     indexes: [Index; 2],
     /// All ids end to end, which spares a million small allocations.
     ids: String,
+    /// First the `listed_types`, and then those that only blocked rows have.
     types: Vec<String>,
+    listed_types: usize,
     sample: Vec<(String, String)>,
     has_pinned: bool,
     has_blocked: bool,
@@ -46,7 +48,7 @@ struct Index {
 }
 
 struct Entry {
-    /// A place in `types`, or else [`Entry::EVERY_TYPE`] or [`Entry::UNUSED_TYPE`].
+    /// A place in `types`, or else [`Entry::EVERY_TYPE`].
     r#type: u32,
     standing: Standing,
     /// Empty for a row without an id.
@@ -56,8 +58,6 @@ struct Entry {
 impl Entry {
     /// Of a blocked row that names none.
     const EVERY_TYPE: u32 = u32::MAX;
-    /// Of a blocked row whose type no other row has.
-    const UNUSED_TYPE: u32 = u32::MAX - 1;
 }
 
 impl KnowledgeBase {
@@ -96,7 +96,7 @@ impl KnowledgeBase {
 
     /// Sorted.
     pub fn types(&self) -> &[String] {
-        &self.types
+        &self.types[..self.listed_types]
     }
 
     /// Surfaces as they were written, with their types: all of a small list, and a fair part of a large one.
@@ -112,7 +112,7 @@ impl KnowledgeBase {
     /// Whether the list has had its say on `name`, by listing or by blocking it.
     pub fn knows(&self, name: &str) -> bool {
         let words = words(name);
-        let (Found { matches, blocked }, whole) = (self.search(name, &words), words.first().zip(words.last()));
+        let (Found { matches, blocked, .. }, whole) = (self.search(name, &words), words.first().zip(words.last()));
         let mut spans = matches.iter().map(|found| found.span).chain(blocked);
         whole.is_some_and(|(first, last)| spans.any(|span| (span.start, span.end) == (first.start, last.end)))
     }

@@ -12,13 +12,21 @@ pub struct Found<'a> {
     pub matches: Vec<Match<'a>>,
     /// Where blocked names stand, in text order. None lies within another.
     pub blocked: Vec<ByteSpan>,
+    /// The names that are blocked for only some of their types, also those that lost an overlap. Sorted by span.
+    partly_blocked: Vec<Match<'a>>,
 }
 
-impl Found<'_> {
+impl<'a> Found<'a> {
     /// Whether `span` is a blocked name, or a part of one.
     pub fn blocks(&self, span: ByteSpan) -> bool {
         let earlier = &self.blocked[..self.blocked.partition_point(|blocked| blocked.start <= span.start)];
         earlier.last().is_some_and(|blocked| span.end <= blocked.end)
+    }
+
+    /// The types that `span` may not be given, where it may have others.
+    pub fn blocked_types(&self, span: ByteSpan) -> Vec<&'a str> {
+        let place = self.partly_blocked.binary_search_by_key(&span, |name| name.span);
+        place.map(|place| self.partly_blocked[place].blocked_types()).unwrap_or_default()
     }
 }
 
@@ -28,25 +36,19 @@ impl KnowledgeBase {
             let index = &self.indexes[usize::from(ignore_case)];
             (!index.entries.is_empty()).then(|| index.names.read(&fold(text, words, ignore_case)))
         });
-        let (search, mut found) = (Search { kb: self, words, readings }, Found::default());
-        let mut open = 0;
+        let search = Search { kb: self, words, readings };
+        let found = if self.has_blocked { search.blocked() } else { Found::default() };
+        let (mut matches, mut open) = (Vec::new(), 0);
+        let listed = |run| search.leftmost(run, |_| true).map(|(_, name)| name).filter(|name| !found.blocks(name.span));
         if self.has_pinned {
-            // A blocked phrase also shields a pinned name within it.
-            let ruled = search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_ruled));
-            for (run, pinned) in ruled.filter(|(_, found)| found.is_pinned()) {
-                found.matches.extend(search.listed(open..run.start).chain([pinned]));
+            let pinned = search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_pinned));
+            for (run, pinned) in pinned.filter(|(_, name)| name.is_pinned() && !found.blocks(name.span)) {
+                matches.extend(listed(open..run.start).chain([pinned]));
                 open = run.end;
             }
         }
-        found.matches.extend(search.listed(open..words.len()));
-        if self.has_blocked {
-            for first in 0..words.len() {
-                let name = search.longest(first..words.len(), |entries| entries.iter().any(Entry::is_blocked));
-                let span = name.filter(|(_, name)| name.is_blocked()).map(|(_, name)| name.span);
-                found.blocked.extend(span.filter(|&span| !found.blocks(span)));
-            }
-        }
-        found
+        matches.extend(listed(open..words.len()));
+        Found { matches, ..found }
     }
 }
 
@@ -58,9 +60,22 @@ struct Search<'a, 'w> {
 }
 
 impl<'a> Search<'a, '_> {
-    fn listed(&self, run: Range<usize>) -> impl Iterator<Item = Match<'a>> {
-        let names = self.leftmost(run, |_| true).map(|(_, found)| found);
-        names.filter(|found| !self.kb.has_blocked || !found.is_blocked())
+    /// Every name that has a blocked row, wherever it stands.
+    fn blocked(&self) -> Found<'a> {
+        let mut found = Found::default();
+        for first in 0..self.words.len() {
+            let mut open = first..self.words.len();
+            while let Some((run, name)) = self.longest(open, |entries| entries.iter().any(Entry::is_blocked)) {
+                if name.is_blocked() {
+                    found.blocked.extend(Some(name.span).filter(|&span| !found.blocks(span)));
+                    break;
+                }
+                found.partly_blocked.push(name);
+                open = first..run.end - 1;
+            }
+        }
+        found.partly_blocked.sort_by_key(|name| name.span);
+        found
     }
 
     /// The leftmost and then longest `wanted` names, each with its words.
@@ -106,8 +121,8 @@ impl Entry {
         self.standing == Standing::Blocked
     }
 
-    fn is_ruled(&self) -> bool {
-        self.standing != Standing::Listed
+    fn is_pinned(&self) -> bool {
+        self.standing == Standing::Pinned
     }
 }
 
@@ -135,7 +150,7 @@ impl<'a> Match<'a> {
     }
 
     pub fn is_pinned(&self) -> bool {
-        self.kb.has_pinned && self.standing().any(|entry| entry.standing == Standing::Pinned)
+        self.kb.has_pinned && self.standing().any(Entry::is_pinned)
     }
 
     /// At least one; sorted, each once.
@@ -146,10 +161,10 @@ impl<'a> Match<'a> {
     /// The pinned types if there are any, and otherwise all.
     pub fn leading_types(&self) -> Vec<&'a str> {
         let is_pinned = self.is_pinned();
-        self.types_of(self.standing().filter(|entry| !is_pinned || entry.standing == Standing::Pinned))
+        self.types_of(self.standing().filter(|entry| !is_pinned || entry.is_pinned()))
     }
 
-    pub fn blocked_types(&self) -> Vec<&'a str> {
+    fn blocked_types(&self) -> Vec<&'a str> {
         self.types_of(self.all().filter(|entry| entry.is_blocked()))
     }
 

@@ -149,6 +149,18 @@ fn a_pinned_name_wins_an_overlap_and_a_blocked_one_shields_its_parts() {
 }
 
 #[test]
+fn a_block_reaches_its_parts_and_nothing_that_only_overlaps_it() {
+    let kb = KnowledgeBase::from_table(
+        "name,type,pinned,blocked\nJordan,LOC,x,\nBank of Jordan,ORG,,\nBank of Jordan,LOC,,x\nNew York Times,,,x\n\
+         Times Square,LOC,x,\nNew York,LOC,,\nYork Minster,,,x\nMinster,ORG,,\nBank,,,x\nBank of Jordan,PLANT,,x",
+    );
+    assert_eq!(found(&kb, "New York Times Square, New York Minster"), "Times Square LOC, New York LOC");
+    assert_eq!(found(&kb, "Bank of Jordan"), "Jordan LOC");
+    let (found, up_to) = (kb.search("Bank of Jordan", &words("Bank of Jordan")), |end| ByteSpan { start: 0, end });
+    assert_eq!((found.blocks(up_to(4)), found.blocked_types(up_to(14))), (true, vec!["LOC", "PLANT"]));
+}
+
+#[test]
 fn an_override_replaces_the_rows_with_its_surface_and_type() {
     let (mut files, mut topic) = (List::default(), List::default());
     for (r#type, id) in [("LOC", "old"), ("PER", "kept")] {

@@ -146,6 +146,9 @@ impl Learner {
     /// The list has changed.
     pub(super) fn follow(&mut self, kb: &KnowledgeBase) {
         self.card.kb_version = kb.version().map(Into::into);
+        if kb.version().is_some() {
+            self.recent.relabel(kb);
+        }
         if self.options.parts().swaps {
             self.names = Names::of(kb);
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use anyhow::Result;
 
 use super::Lesson;
+use crate::kb::KnowledgeBase;
 use crate::model::{Batch, Definition, MOST_NEIGHBOURS};
 
 const MOST_TEXTS: usize = 192;
@@ -24,6 +25,10 @@ impl Recent {
         while self.0.len() > MOST_TEXTS || (self.0.len() > 1 && bytes > MOST_BYTES) {
             bytes -= self.0.pop_front().map_or(0, |lesson| lesson.text().len());
         }
+    }
+
+    pub fn relabel(&mut self, kb: &KnowledgeBase) {
+        self.0.iter_mut().for_each(|lesson| _ = lesson.example.relabel(kb));
     }
 
     pub fn is_empty(&self) -> bool {

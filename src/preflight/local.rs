@@ -122,14 +122,18 @@ pub fn address(Settings { http, .. }: &Settings, report: &mut Report) -> bool {
     if http.listen.is_empty() {
         return false;
     }
-    match http::bind(&http.listen).and_then(|listener| Ok(listener.local_addr()?)) {
-        Ok(address) if !address.ip().is_loopback() && http.token.reveal().is_empty() => {
+    match http::bind(&http.listen) {
+        Ok(Some(listener)) if listener.local_addr().is_ok_and(|address| http::is_shut(http, address)) => {
             let message = format!("{} serves only health and metrics", http.listen);
             report.warn("http", message, "set http.token or http.token_file to open the console and the API");
             return false;
         }
-        Ok(_) => report.ok("http", format!("{} is free", http.listen)),
-        Err(error) => report.warn("http", error, "choose another http.listen, unless this pipeline is what holds it"),
+        Ok(Some(_)) => report.ok("http", format!("{} is free", http.listen)),
+        Ok(None) => {
+            let message = format!("cannot listen on {}, which is taken", http.listen);
+            report.warn("http", message, "choose another http.listen, unless this pipeline is what holds it");
+        }
+        Err(error) => report.fail("http", error, "give http.listen an address of this machine, such as 127.0.0.1:8080"),
     }
     true
 }

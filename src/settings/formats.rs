@@ -37,6 +37,16 @@ impl Default for Input {
 }
 
 impl Input {
+    pub fn check_length(&self, text: &str) -> Result<()> {
+        ensure!(
+            text.len() <= self.max_bytes,
+            "the text has {} bytes, and input.max_bytes is {}",
+            text.len(),
+            self.max_bytes
+        );
+        Ok(())
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let carried = self.carry.0.values().map(|pointer| ("carry", pointer));
         for (key, pointer) in [("text", &self.text), ("id", &self.id)].into_iter().chain(carried) {

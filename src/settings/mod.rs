@@ -13,16 +13,12 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Deserialize;
 
+use crate::usage::UsageError;
 pub use formats::{Input, InputFormat, Output, OutputFormat, Registry, pointer_steps};
 use properties::Properties;
 use secret::Secret;
 pub use sections::{Archive, Feedback, Guarantee, Http, Kafka, Kb, Log, LogFormat, Start, Store};
 pub use topics::Topics;
-
-/// Wrong usage or settings, which the command line reports with exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(pub String);
 
 /// A section and a key, with their value.
 pub type Flag = ([&'static str; 2], toml::Value);

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::{Settings, UsageError, nearest, properties};
+use super::{Settings, nearest, properties};
 use crate::text::Lines;
+use crate::usage::UsageError;
 
 const PREFIX: &str = "SPANSTREAM__";
 

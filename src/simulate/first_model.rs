@@ -10,7 +10,7 @@ use super::Plan;
 use crate::corpus::Labelled;
 use crate::learn::{Course, Example, Setup, usual_passes};
 use crate::model::ModelStore;
-use crate::settings::UsageError;
+use crate::usage::UsageError;
 
 /// It learns from one sentence in this many, or from ten of a small file.
 const ONE_IN: usize = 100;

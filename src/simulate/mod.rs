@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::corpus::Labelled;
 use crate::exam::Exam;
-use crate::learn::{Example, FeedbackMethod, Habits, Setup, Trainer};
+use crate::learn::{FeedbackMethod, Habits, Setup, Trainer};
 use crate::model::{Model, ModelStore};
 use crate::tag::Tagger;
 use crowd::Crowd;
@@ -198,7 +198,7 @@ impl<'a> Run<'a> {
             replies.retain(|reply| intake.check(reply).is_ok());
             // A reply brings its text along.
             if replies.is_empty() {
-                intake.offer(Example::from_list(String::new(), 0, sentence.text.clone(), &self.setup.kb));
+                intake.offer_text(String::new(), 0, sentence.text.clone());
             }
             self.answers += replies.len();
             replies.into_iter().for_each(|reply| intake.hear(reply));

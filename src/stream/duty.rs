@@ -11,11 +11,12 @@ use tracing::warn;
 use super::lists::Lists;
 use crate::health::{self, Health};
 use crate::metrics::METRICS;
-use crate::settings::{Settings, UsageError};
+use crate::settings::Settings;
+use crate::usage::UsageError;
 
 pub const TICK: Duration = Duration::from_millis(25);
-pub const FIRST_RETRY: Duration = Duration::from_secs(1);
-pub const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Duty {
@@ -39,7 +40,7 @@ impl Duty {
 
     /// Starts a new session whenever one fails, until told to stop.
     pub fn keep_trying(&self, mut session: impl FnMut() -> Result<()>) -> Result<()> {
-        let mut delay = FIRST_RETRY;
+        let mut backoff = Backoff::default();
         while !self.stopping() {
             let began = Instant::now();
             let Err(error) = session() else { break };
@@ -53,11 +54,9 @@ impl Duty {
             }
             METRICS.failures.with_label_values(&[&self.name]).inc();
             if began.elapsed() > 2 * SLOWEST_RETRY {
-                delay = FIRST_RETRY;
+                backoff = Backoff::default();
             }
-            warn!("{error:#}; starting again from the last commit in {} s", delay.as_secs());
-            self.sleep(delay);
-            delay = SLOWEST_RETRY.min(delay * 2);
+            backoff.wait(self, &format!("{error:#}; starting again from the last commit"));
         }
         Ok(())
     }
@@ -101,6 +100,19 @@ impl Duty {
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
     let span = tracing::Span::current();
     thread::Builder::new().name(name.into()).spawn(move || span.in_scope(work)).context("cannot start a thread")
+}
+
+/// The pauses between tries, each twice as long as the last.
+#[derive(Default)]
+pub struct Backoff(Duration);
+
+impl Backoff {
+    /// Logs the `plan`, and when it will be carried out.
+    pub fn wait(&mut self, duty: &Duty, plan: &str) {
+        self.0 = (2 * self.0).clamp(FIRST_RETRY, SLOWEST_RETRY);
+        warn!("{plan} in {} s", self.0.as_secs());
+        duty.sleep(self.0);
+    }
 }
 
 /// Lets something happen at most once in a period, and at once the first time.

@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::kafka::{Record, TableReader};
 use super::{Duty, Every, TICK, spawn};
+use crate::metrics::METRICS;
 
 const FIRST_RETRIES: Duration = Duration::from_millis(500);
 const LATER_RETRIES: Duration = Duration::from_secs(2);
@@ -25,7 +26,6 @@ pub trait Table {
 
 #[derive(Default)]
 pub struct Progress {
-    /// Or it cannot be read at all.
     has_caught_up: AtomicBool,
     records: AtomicUsize,
 }
@@ -56,6 +56,7 @@ impl Follower {
         let thread = spawn("follower", move || {
             let (began, mut complaint) = (Instant::now(), Every::seconds(300));
             while let Err(error) = follow(&duty, &topic, new_table(), &shared) {
+                METRICS.unreadable.with_label_values(&[&topic]).set(1);
                 let is_late = began.elapsed() > PATIENCE;
                 if is_late && complaint.due() {
                     warn!("going on without what is new in {topic}: {error:#}");
@@ -77,8 +78,10 @@ fn follow(duty: &Duty, topic: &str, mut table: impl Table, progress: &Progress) 
         return Ok(());
     }
     let (mut reader, mut complaint, mut is_pause) = (TableReader::open(duty, topic)?, Every::seconds(5), true);
+    let unreadable = METRICS.unreadable.with_label_values(&[topic]);
     while !duty.stopping() {
         if reader.has_caught_up() {
+            unreadable.set(0);
             table.settle(is_pause);
             progress.has_caught_up.store(true, Relaxed);
         }

@@ -47,6 +47,8 @@ impl Lists {
     pub fn watch(&mut self, duty: &Duty) -> Result<()> {
         let (lists, watching) = (self.clone(), duty.clone());
         spawn("lists", move || {
+            // Never dropped, so that a crash shows as a hung disk does.
+            std::mem::forget(watching.health.watch("the watch on the lists"));
             while !watching.stopping() {
                 watching.sleep(LOOK_EVERY);
                 lists.look_at_the_files();
@@ -159,7 +161,7 @@ impl TopicRows {
     pub fn list(&self, topic: &str) -> Result<List> {
         let mut list = List::new(topic, "offset");
         for (offset, rows) in self.rows.values() {
-            rows.rows().try_for_each(|row| list.add(Row { number: *offset as u32 as usize, ..row }))?;
+            rows.rows().try_for_each(|row| list.add(Row { number: usize::try_from(*offset)?, ..row }))?;
         }
         Ok(list)
     }

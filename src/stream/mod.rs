@@ -11,6 +11,7 @@ mod follower;
 mod kafka;
 mod lag;
 mod lists;
+mod rehearsal;
 mod resume;
 mod tagger;
 mod tail;
@@ -30,7 +31,7 @@ use crate::metrics::METRICS;
 use crate::settings::Settings;
 use crate::tag::Tagger;
 pub use answers::LARGEST_ANSWER;
-use duty::{Duty, Every, FIRST_RETRY, SLOWEST_RETRY, TICK, spawn};
+use duty::{Backoff, Duty, Every, TICK, spawn};
 pub use kafka::{Postbox, probe};
 use lists::Lists;
 pub use tail::Tail;
@@ -90,11 +91,8 @@ impl Pipeline {
         Ok(Self { duty, roles, tagger })
     }
 
-    /// Also starts to measure lag, which only the holder of a handle can show.
-    pub fn handle(&self) -> Result<Handle> {
-        let (duty, roles) = (self.duty.clone(), self.roles.clone());
-        spawn("lag", move || lag::watch(&duty, &roles))?;
-        Ok(Handle {
+    pub fn handle(&self) -> Handle {
+        Handle {
             settings: self.duty.settings.clone(),
             roles: self.roles.clone(),
             health: self.duty.health.clone(),
@@ -102,7 +100,13 @@ impl Pipeline {
             tagger: self.roles.contains(&Role::Tagger).then(|| self.tagger.clone()),
             tail: Tail::new(self.duty.clone()),
             postbox: Postbox::new(self.duty.clone()),
-        })
+        }
+    }
+
+    /// Until the pipeline ends. It costs a client for each role, so it is for a process that serves metrics.
+    pub fn measure_lag(&self) -> Result<()> {
+        let (duty, roles) = (self.duty.clone(), self.roles.clone());
+        spawn("lag", move || lag::watch(&duty, &roles)).map(drop)
     }
 
     /// Runs the roles until `stop` is cancelled, then drains. It blocks, so call it from a plain thread.

@@ -21,6 +21,11 @@ impl CorrectedTexts {
         };
     }
 
+    pub fn replace(&self, all: Self) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
+            all.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+    }
+
     /// For each text, sorted by span.
     pub(super) fn of<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Correction>> {
         let known = self.0.read().unwrap_or_else(PoisonError::into_inner);

@@ -26,6 +26,12 @@ impl<'a> Evidence<'a> {
         Some(&self.scored[self.scored.binary_search_by_key(&span, |scored| scored.span).ok()?])
     }
 
+    fn without_blocked_types(&self, mut finding: Finding<'a>) -> Finding<'a> {
+        let blocked = self.listed.blocked_types(finding.span);
+        finding.ranking.retain(|ranked| !blocked.contains(&ranked.name));
+        finding
+    }
+
     /// The entities where there is no model.
     pub fn findings_of_the_list(&self) -> Vec<Finding<'a>> {
         let listed = self.listed.matches.iter().map(Finding::from_list);
@@ -101,21 +107,24 @@ impl<'a> Judge<'a> {
     /// One text's entities, in order and without overlaps.
     pub fn findings(&self, evidence: &Evidence<'a>) -> Vec<Finding<'a>> {
         let listed = evidence.listed.matches.iter();
-        let listed = listed.filter_map(|found| self.listed(found, evidence.score_of(found.span)));
+        let listed = listed.filter_map(|found| self.listed(evidence, found));
         let unlisted = evidence
             .scored
             .iter()
             .filter(|scored| scored.entity().is_some() && evidence.match_at(scored.span).is_none())
             .filter(|scored| !evidence.listed.blocks(scored.span))
-            .map(|scored| self.unlisted(scored.span, &scored.probabilities));
+            .map(|scored| self.unlisted(scored.span, &scored.probabilities))
+            .filter(|finding| !evidence.listed.blocked_types(finding.span).contains(&finding.ranking[0].name))
+            .map(|finding| evidence.without_blocked_types(finding));
         evidence.settle(listed.chain(unlisted), |span| self.opinion(evidence, span))
     }
 
     /// What the list and the model make of any span, however unlikely.
     pub fn opinion(&self, evidence: &Evidence<'a>, span: ByteSpan) -> Finding<'a> {
-        let scored = evidence.score_of(span);
-        let listed = evidence.match_at(span).and_then(|found| self.listed(found, scored));
-        listed.unwrap_or_else(|| self.unlisted(span, scored.map_or(&[], |scored| &scored.probabilities)))
+        evidence.match_at(span).and_then(|found| self.listed(evidence, found)).unwrap_or_else(|| {
+            let probabilities = evidence.score_of(span).map_or(&[][..], |scored| &scored.probabilities);
+            evidence.without_blocked_types(self.unlisted(span, probabilities))
+        })
     }
 
     /// Up to `most` spans that came nearest to being among `findings`, in text order.
@@ -137,8 +146,8 @@ impl<'a> Judge<'a> {
         Finding { span, ranking, origin: Origin::Model, listed: None }
     }
 
-    fn listed(&self, found: &'a Match<'a>, scored: Option<&ScoredSpan>) -> Option<Finding<'a>> {
-        let names = found.leading_types();
+    fn listed(&self, evidence: &Evidence<'a>, found: &'a Match<'a>) -> Option<Finding<'a>> {
+        let (names, scored) = (found.leading_types(), evidence.score_of(found.span));
         let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
         let probabilities = scored.map_or(&[][..], |scored| &scored.probabilities);
         let weight = match scored {
@@ -155,12 +164,10 @@ impl<'a> Judge<'a> {
         if origin == Origin::Kb && probabilities.iter().sum::<f32>() < least_belief {
             return None;
         }
-        let evidence = share_evidence(&listed, probabilities, self.types.len());
+        let shares = share_evidence(&listed, probabilities, self.types.len());
         let model = |index: usize| probabilities.get(index).copied().unwrap_or(0.0);
-        let mut ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * evidence[index]);
-        let blocked = found.blocked_types();
-        ranking.retain(|ranked| !blocked.contains(&ranked.name));
-        Some(Finding { span: found.span, ranking, origin, listed: Some(found) })
+        let ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * shares[index]);
+        Some(evidence.without_blocked_types(Finding { span: found.span, ranking, origin, listed: Some(found) }))
     }
 
     /// Ties go to the `listed` types.

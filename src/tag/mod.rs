@@ -27,7 +27,7 @@ use crate::text::{ByteSpan, words};
 use cache::CachedModel;
 use cascade::Answers;
 pub use cascade::Served;
-use corrections::CorrectedTexts;
+pub use corrections::CorrectedTexts;
 use judge::{Evidence, Judge};
 pub use options::Options;
 use result::Draft;

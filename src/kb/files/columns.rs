@@ -131,6 +131,8 @@ impl Columns {
         let ignore_case = (ignores_case(text("case", self.case)?)?)
             .or(flag("ignore_case", self.ignore_case)?)
             .or(flag("case_sensitive", self.case_sensitive)?.map(|sensitive| !sensitive));
+        // A blocked row without a type is blocked for all.
+        let given_type = given_type.filter(|_| standing != Standing::Blocked);
         let r#type =
             Some(text("type", self.r#type)?).filter(|name| !name.is_empty()).or(given_type).unwrap_or_default();
         let (surface, id) = (text("surface", Some(self.surface))?, text("id", self.id)?);

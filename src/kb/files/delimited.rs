@@ -28,7 +28,7 @@ pub fn read(name: &str, text: &str, given_type: Option<&str>) -> Result<List> {
         let written = table[start..end].trim_start_matches('\n');
         number += end - start - written.len();
         let cells = Vec::from_iter(record.iter().map(|cell| Cell::Text(cell.into())));
-        if number > header.number && header.is_followed_by(&cells) {
+        if number > header.number && header.is_followed_by(&cells).map_err(|error| list.error_at(number, error))? {
             let checked = dialect.check(&header, &cells, written);
             let added = checked.and_then(|()| header.columns.add(&mut list, number, &cells, given_type));
             added.map_err(|error| list.error_at(number, error))?;

@@ -6,6 +6,12 @@ use serde_json::Value;
 use super::columns::{Cell, Columns};
 use crate::kb::List;
 
+/// Whether `text` starts as an object with a key does, alone or in an array.
+pub fn begins(text: &str) -> bool {
+    let mut marks = text.chars().filter(|c| !c.is_whitespace()).skip_while(|&c| c == '[');
+    (marks.next(), marks.next()) == (Some('{'), Some('"'))
+}
+
 pub fn read(name: &str, text: &str, given_type: Option<&str>) -> Result<List> {
     if text.trim_start().starts_with('[') {
         let mut list = List::new(name, "item");

@@ -60,7 +60,7 @@ impl ListFile {
             _ => Lines::new(name, Cursor::new(content))?.read_to_end()?,
         };
         let extension = self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_json = ["json", "jsonl", "ndjson"].contains(&extension.as_str()) || text.trim_start().starts_with("{\"");
+        let is_json = ["json", "jsonl", "ndjson"].contains(&extension.as_str()) || json::begins(&text);
         let list = match given_type {
             _ if is_json => json::read(name, &text, given_type),
             Some(r#type) if !["csv", "tsv"].contains(&extension.as_str()) && !delimited::is_a_table(&text) => {
@@ -77,9 +77,16 @@ fn read_names(name: &str, text: &str, r#type: &str) -> Result<List> {
     let mut list = List::new(name, "line");
     ensure!(!text.trim().is_empty(), list.error_at(1, "the file is empty"));
     let names = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
-    for (index, (number, surface)) in names.enumerate() {
+    let (mut header, mut above) = (0, Vec::new());
+    for (number, word) in names.clone().take(table::TITLE_ROWS + 1) {
+        if table::heads_names(word, number, &above, &list)? {
+            header = number;
+            break;
+        }
+        above.push(number);
+    }
+    for (number, surface) in names.filter(|&(number, _)| number > header) {
         let added = match surface {
-            _ if index == 0 && columns::is_a_lone_header(surface) => Ok(()),
             _ if surface.contains('\t') => Err(anyhow::anyhow!("it has a tab, but the file has no header")),
             _ => list.add(Row { surface, r#type, number, ..Row::default() }),
         };

@@ -47,8 +47,10 @@ pub fn read(name: &str, content: Bytes, given_type: Option<&str>) -> Result<Vec<
 }
 
 fn fill(mut list: List, header: &Header, rows: &[Numbered], given_type: Option<&str>) -> Result<List> {
-    for (number, cells) in rows.iter().filter(|(number, cells)| *number > header.number && header.is_followed_by(cells))
-    {
+    for (number, cells) in rows.iter().filter(|(number, _)| *number > header.number) {
+        if !header.is_followed_by(cells).map_err(|error| list.error_at(*number, error))? {
+            continue;
+        }
         if header.number == 0 && filled_width(cells) > header.width {
             return Err(list.error_at(*number, "the row has several cells, but there is no header"));
         }

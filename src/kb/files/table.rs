@@ -1,12 +1,14 @@
 //! A table as people lay one out, in a text file or on a sheet: a title, a header, and rows with gaps between them.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::columns::{Cell, Columns, is_a_lone_header};
 use crate::kb::List;
 
 /// The header is among the first so many rows that have content.
 pub const HEADER_WITHIN: usize = 30;
+/// The most above a header of one word, which further down is as likely to be a name.
+pub const TITLE_ROWS: usize = 2;
 pub const NO_HEADER: &str = "expected a header with the columns `surface` and `type`, or `name` and `label`. For a list of \
                          names alone, give their type with --type, or as { path = \"…\", type = \"…\" } in kb.files";
 
@@ -28,9 +30,11 @@ impl Header {
         for (index, (number, cells)) in rows.iter().enumerate() {
             let names = Vec::from_iter(cells.iter().map(Cell::as_str));
             let Some(columns) = Columns::of(&names).map_err(|error| list.error_at(*number, error))? else { continue };
-            // Further down, a single word such as "Text" is as likely to be a name.
-            let may_be_alone = index == 0 || (index <= 2 && is_a_lone_header(names[columns.surface]));
-            if columns.are_complete() || (has_a_type && (may_be_alone || columns.used().count() > 1)) {
+            let above = || Vec::from_iter(rows[..index].iter().map(|(number, _)| *number));
+            if columns.are_complete()
+                || (has_a_type && (index == 0 || columns.used().count() > 1))
+                || (has_a_type && heads_names(names[columns.surface], *number, &above(), list)?)
+            {
                 let names = names.into_iter().map(Into::into).collect();
                 return Ok(Some(Self { number: *number, columns, width: filled_width(cells), names }));
             }
@@ -45,14 +49,16 @@ impl Header {
     }
 
     /// Whether it is neither empty nor the header again, which files that are joined end to end repeat.
-    pub fn is_followed_by(&self, cells: &[Cell]) -> bool {
-        let repeats = |place: usize| {
-            let (ours, theirs) = (self.names.get(place), cells.get(place).map_or("", Cell::as_str));
-            let bare = |name: &'_ str| name.trim_start_matches('\u{feff}').to_owned();
-            ours.is_some_and(|ours| theirs.len() >= ours.len() && bare(ours).eq_ignore_ascii_case(&bare(theirs)))
-        };
-        let is_repeat = self.columns.used().count() > 1 && self.columns.used().all(repeats);
-        filled_width(cells) > 0 && !is_repeat
+    pub fn is_followed_by(&self, cells: &[Cell]) -> Result<bool> {
+        let cell = |place: usize| cells.get(place).map_or("", Cell::as_str).trim_start_matches('\u{feff}');
+        let holds = |place, name: &String| name.trim_start_matches('\u{feff}').eq_ignore_ascii_case(cell(place));
+        let is_a_heading = |place| !cell(place).is_empty() && self.names.iter().any(|name| holds(place, name));
+        if !self.columns.used().all(is_a_heading) || self.columns.used().count() == 1 {
+            return Ok(filled_width(cells) > 0);
+        }
+        let is_the_same = self.columns.used().all(|place| holds(place, &self.names[place]));
+        ensure!(is_the_same, "the header comes again, with its columns in another order");
+        Ok(false)
     }
 
     /// A title is passed over, but a row with one of the list's types would be a name that is lost.
@@ -66,6 +72,17 @@ impl Header {
         }
         Ok(())
     }
+}
+
+/// Whether `word`, alone in row `number`, is the header of a list of names. The rows `above` are then a title.
+pub fn heads_names(word: &str, number: usize, above: &[usize], list: &List) -> Result<bool> {
+    if above.len() > TITLE_ROWS || !is_a_lone_header(word) {
+        return Ok(false);
+    }
+    let cause =
+        format!("{word:?} could be a name, or a header under a title; remove it, or leave an empty row above it");
+    ensure!(above.last().is_none_or(|last| last + 1 < number), list.error_at(number, cause));
+    Ok(true)
 }
 
 pub fn filled_width(cells: &[Cell]) -> usize {

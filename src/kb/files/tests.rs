@@ -35,6 +35,8 @@ fn names_alone_take_the_type_that_is_given() {
     let files = [
         ("names.txt:PER", "Bull, Ole\n\n  007\nText\n"),
         ("names.txt:PER", "Name\nBull, Ole\n007\nText\n"),
+        ("names.txt:PER", "Our people\n\nname\nBull, Ole\n007\nText\n"),
+        ("names:PER", r#"[ { "name": "Bull, Ole"}, {"name": "007"}, {"name": "Text"}]"#),
         ("names.csv:PER", "\"Bull, Ole\"\n007\nText\n"),
         ("names.csv:PER", "Our people\n\nname\n\"Bull, Ole\"\n007\nText\n"),
         ("names.txt:PER", "name\ttype\nBull, Ole\t\n007\tPER\nText\n"),
@@ -56,6 +58,7 @@ fn aliases_share_their_rows_rules() {
     ];
     for file in files {
         assert_eq!(rows("names", file).unwrap(), expected, "{file:?}");
+        assert_eq!(rows("names:ORG", file).unwrap(), expected, "{file:?}");
     }
 }
 
@@ -77,6 +80,7 @@ fn errors_name_the_line_and_the_cause() {
         ("name;type;aliases\nNew York;LOC;NYC, Gotham\n", "line 2: `aliases` is \"NYC, Gotham\", which could be"),
         ("name,type,pinned\nBergen,LOC,maybe\n", "line 2: `pinned`: \"maybe\" is neither true nor false"),
         ("name,type,pinned,blocked\nBergen,LOC,1,1\n", "line 2: the row is both pinned and blocked"),
+        ("name,type\nBergen,LOC\nType,Name\nLOC,Bodø\n", "line 3: the header comes again"),
         ("name,type,case\nBergen,LOC,true\n", "line 2: `case` is \"true\""),
         ("{\"label\": \"LOC\", \"pattern\": [{\"LOWER\": \"bergen\"}]}", "line 1: `pattern` is a list of tokens"),
         ("{\"name\": \"Bergen\", \"type\": \"LOC\"}\n{\"name\": ", "line 2: not valid JSON"),
@@ -85,7 +89,14 @@ fn errors_name_the_line_and_the_cause() {
         let error = rows("names", file).unwrap_err().to_string();
         assert!(error.starts_with(&format!("names, {expected}")), "{error}");
     }
-    let error = rows("names:PER", "Ada\nBergen\tLOC\n").unwrap_err().to_string();
-    assert!(error.starts_with("names, line 2: it has a tab"), "{error}");
-    assert_eq!(rows("names:PER", "\n").unwrap_err().to_string(), "names, line 1: the file is empty");
+    for (file, content, expected) in [
+        ("a:PER", "Ada\nBergen\tLOC\n", "a, line 2: it has a tab"),
+        ("a:PER", "\n", "a, line 1: the file is empty"),
+        ("a:PER", "Ada\rBo\r\n", "a, line 1: the surface holds a carriage return"),
+        ("a:PER", "Ada\nName\nBo\n", "a, line 2: \"Name\" could be a name, or a header"),
+        ("a.csv:PER", "Ada\nCy\nName\nBo\n", "a.csv, line 3: \"Name\" could be a name, or a header"),
+    ] {
+        let error = rows(file, content).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 }

@@ -243,6 +243,11 @@ impl Answers {
         self.learnable().map(|answered| &answered.example)
     }
 
+    /// How many have been in a window.
+    pub fn learned(&self) -> u64 {
+        self.learnable().filter(|answered| answered.uses > 0).map(|answered| answered.answers.len() as u64).sum()
+    }
+
     pub fn hearsay(&self) -> Hearsay {
         Hearsay::of(self.learnable().flat_map(|one| one.answers().map(|answer| (one.example.text.as_str(), answer))))
     }

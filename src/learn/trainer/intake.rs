@@ -8,7 +8,7 @@ use rand::prelude::*;
 use crate::kb::KnowledgeBase;
 use crate::learn::gate::Withheld;
 use crate::learn::pool::Pool;
-use crate::learn::{Answer, Example, Lesson, Reply, Said, Setup, Unusable};
+use crate::learn::{Answer, Example, Lesson, Options, Reply, Said, Setup, Unusable};
 use crate::model::Definition;
 use crate::records::{Correction, TextKey};
 use crate::text;
@@ -18,13 +18,13 @@ const QUIET_SITTINGS: f64 = 10.0;
 
 #[derive(Clone)]
 pub struct Intake {
-    setup: Arc<Setup>,
+    options: Arc<Options>,
     stock: Arc<Mutex<Stock>>,
 }
 
 pub(super) struct Stock {
     pub pool: Pool,
-    /// What labels the pool. It takes the place of the one in the setup.
+    /// What labels the pool.
     pub kb: Arc<KnowledgeBase>,
     pub rng: StdRng,
     pub is_unsaved: bool,
@@ -42,7 +42,7 @@ impl Intake {
         let (rng, last_answer) = (StdRng::seed_from_u64(setup.options.seed), Instant::now());
         let stock =
             Stock { pool, kb: setup.kb.clone(), rng, is_unsaved: false, definition: None, wants_repeats, last_answer };
-        Self { setup: Arc::new(setup.clone()), stock: Arc::new(stock.into()) }
+        Self { options: Arc::new(setup.options.clone()), stock: Arc::new(stock.into()) }
     }
 
     pub(super) fn stock(&self) -> MutexGuard<'_, Stock> {
@@ -52,12 +52,12 @@ impl Intake {
     pub(super) fn take_window(&self) -> Vec<Lesson> {
         let stock = &mut *self.stock();
         stock.is_unsaved = true;
-        stock.pool.take_window(&self.setup.options, &mut stock.rng)
+        stock.pool.take_window(&self.options, &mut stock.rng)
     }
 
     pub(super) fn sample(&self) -> Vec<Lesson> {
         let stock = &mut *self.stock();
-        stock.pool.sample(&self.setup.options, &mut stock.rng)
+        stock.pool.sample(&self.options, &mut stock.rng)
     }
 
     pub(super) fn withheld(&self) -> Withheld {
@@ -65,15 +65,21 @@ impl Intake {
         Withheld { texts: pool.held_out.texts().to_vec(), answers: pool.answers.held() }
     }
 
+    /// Labels it with the list that the rest of the pool has its labels from.
+    pub fn offer_text(&self, id: String, time_ms: i64, text: String) {
+        let kb = self.stock().kb.clone();
+        self.offer(Example::from_list(id, time_ms, text, &kb));
+    }
+
     pub fn offer(&self, example: Example) {
         let stock = &mut *self.stock();
-        stock.pool.offer(example, stock.wants_repeats, &self.setup.options, &mut stock.rng);
+        stock.pool.offer(example, stock.wants_repeats, &self.options, &mut stock.rng);
         stock.is_unsaved = true;
     }
 
     /// Whether [`Self::hear`] may have it.
     pub fn check(&self, reply: &Reply) -> Result<(), Unusable> {
-        let (Said::Answer(answer), Setup { options, .. }) = (&reply.said, &*self.setup) else { return Ok(()) };
+        let (Said::Answer(answer), options) = (&reply.said, &self.options) else { return Ok(()) };
         let (name, stock) = (answer.span.of(&reply.text), self.stock());
         let (words, most, types) = match &stock.definition {
             Some(definition) => (definition.words(name).len(), definition.shape.max_span_words, &definition.types[..]),
@@ -133,7 +139,7 @@ impl Intake {
     }
 
     pub fn release_held_answers_if_quiet(&self) {
-        if self.stock().last_answer.elapsed().as_secs_f64() >= QUIET_SITTINGS * self.setup.options.publish_seconds {
+        if self.stock().last_answer.elapsed().as_secs_f64() >= QUIET_SITTINGS * self.options.publish_seconds {
             self.release_held_answers();
         }
     }

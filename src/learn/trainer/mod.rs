@@ -216,7 +216,7 @@ impl Trainer {
             true => self.judge_student(&withheld)?,
             false => self.judge_learner(&withheld)?,
         };
-        let version = candidate.map(|candidate| self.store_version(&candidate)).transpose()?.flatten();
+        let version = candidate.map(|candidate| self.store_version(*candidate)).transpose()?.flatten();
         if self.distils()
             && let Some(passed) = self.judge_learner(&withheld)?
         {
@@ -284,12 +284,14 @@ impl Trainer {
     }
 
     /// None if an import has come first.
-    fn store_version(&mut self, candidate: &Snapshot) -> Result<Option<String>> {
+    fn store_version(&mut self, mut candidate: Snapshot) -> Result<Option<String>> {
+        // The learner meets a text's earlier answers again with each new one, and so cannot count them.
+        candidate.card.answers = self.intake.stock().pool.answers.learned();
         let _turn = self.store.take_turn()?;
         if self.unadopted_import()?.is_some() {
             return Ok(None);
         }
-        let version = self.threads.install(|| self.store.publish_during(Some(self.folder.lease.term()), candidate))?;
+        let version = self.threads.install(|| self.store.publish_during(Some(self.folder.lease.term()), &candidate))?;
         (self.has_published, self.has_collapsed) = (true, false);
         self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Ok(Some(version))

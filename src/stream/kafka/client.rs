@@ -9,8 +9,9 @@ use rdkafka::{ClientConfig, ClientContext};
 use tracing::{Span, debug, error, warn};
 
 use super::unreachable::Unreachable;
-use crate::settings::{Guarantee, UsageError};
+use crate::settings::Guarantee;
 use crate::stream::{Duty, Every};
+use crate::usage::UsageError;
 
 /// How long a killed process holds its partitions, and its open transaction holds up `read_committed` readers.
 const DEATH_NOTICED_MS: u64 = 10_000;

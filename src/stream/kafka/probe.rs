@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rdkafka::Offset;
 use rdkafka::consumer::CommitMode;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -11,11 +11,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::deliveries::Deliveries;
 pub use super::unreachable::Unreachable;
-use super::{Event, Partition, REQUEST_TIMEOUT, Reader, TableReader, client, offset_list, topics};
-use crate::kb::List;
+use super::{Event, Partition, REQUEST_TIMEOUT, Reader, Record, client, offset_list, topics};
 use crate::settings::Settings;
-use crate::stream::lists::TopicRows;
-use crate::stream::tagger::Decoder;
 use crate::stream::{Duty, Role};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -34,7 +31,7 @@ pub enum Denied {
 }
 
 pub struct Probe {
-    duty: Duty,
+    pub(in crate::stream) duty: Duty,
     asker: BaseProducer<Deliveries>,
     /// The addresses that the brokers advertise.
     pub brokers: Vec<String>,
@@ -141,8 +138,7 @@ impl Probe {
         })
     }
 
-    /// For each of the topic's latest records, why it would become a dead letter, if it would.
-    pub fn try_latest(&self, topic: &str) -> Result<Vec<Option<String>>> {
+    pub(in crate::stream) fn latest_records(&self, topic: &str) -> Result<Vec<Record>> {
         let mut reader = Reader::alone(&self.duty)?;
         let partitions = reader.partitions(topic)?;
         let (beginnings, mut ends) = (reader.beginnings(&partitions)?, reader.ends(&partitions)?);
@@ -159,23 +155,7 @@ impl Probe {
                 }
             }
         }
-        let decoded = Decoder::new(self.duty.settings.clone())?.decode(&records)?.into_iter();
-        Ok(decoded.map(|one| one.err().map(|why| format!("{}: {}", why.code, why.message))).collect())
-    }
-
-    /// The rows of the kb topic, and what is wrong with those that are refused.
-    pub fn kb_topic(&self) -> Result<(List, Vec<String>)> {
-        let (topic, mut rows) = (&self.duty.settings.topics.kb, TopicRows::default());
-        if topic.is_empty() {
-            bail!("topics.kb is empty");
-        }
-        let mut reader = TableReader::open(&self.duty, topic)?;
-        // What is refused is kept in `rows`.
-        reader.catch_up(|record| _ = rows.apply(&record)).with_context(|| format!("cannot read {topic}"))?;
-        let refused = rows.refused.iter().map(|(key, (offset, reason))| {
-            format!("{topic}, offset {offset}, key {:?}: {reason}", String::from_utf8_lossy(key))
-        });
-        Ok((rows.list(topic)?, refused.collect()))
+        Ok(records)
     }
 }
 

@@ -52,12 +52,14 @@ impl Decoder {
 
     fn schemas_of(&self, records: &[Record]) -> Result<Schemas> {
         let (Some(registry), mut schemas) = (&self.registry, Schemas::new()) else { return Ok(Schemas::new()) };
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let ids = records.iter().filter_map(|record| Some(avro::unframe(record.value.as_deref()?)?.0));
         for id in BTreeSet::from_iter(ids) {
-            let schema = match known.get(&id) {
-                Some(schema) => Ok(schema.clone()),
-                None => registry.schema(id)?.map(Arc::new).inspect(|schema| _ = known.insert(id, schema.clone())),
+            // Not locked while the registry is asked. A miss is not kept, since the id may be given out later.
+            let kept = known().get(&id).cloned();
+            let schema = match kept {
+                Some(schema) => Ok(schema),
+                None => registry.schema(id)?.map(Arc::new).inspect(|schema| _ = known().insert(id, schema.clone())),
             };
             schemas.insert(id, schema.map_err(|error| format!("{error:#}")));
         }
@@ -80,10 +82,7 @@ impl Decoder {
                 (self.text_and_id(json, None)?, fields)
             }
         };
-        if text.len() > settings.max_bytes {
-            let message = format!("the text has {} bytes, and input.max_bytes is {}", text.len(), settings.max_bytes);
-            return Err(Rejection::new("text_too_long", message));
-        }
+        settings.check_length(&text).map_err(|message| Rejection::new("text_too_long", message))?;
         let (topic, partition) = (record.partition.topic.clone(), record.partition.number);
         let source = Source { topic, partition, offset: record.offset, id };
         Ok((Input { source, time: record.time()?, text }, fields))

@@ -46,7 +46,7 @@ const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
 pub(super) fn run(duty: &Duty, tagger: Arc<Tagger>) -> Result<()> {
     let corrected = tagger.clone();
     let corrections =
-        Follower::start(duty, &duty.settings.topics.corrections, move || CorrectionTable(corrected.clone()))?;
+        Follower::start(duty, &duty.settings.topics.corrections, move || CorrectionTable::new(corrected.clone()))?;
     models::watch(duty, tagger.clone())?;
     // Only once: a topic that is created again has no offsets either, and must be read from its beginning.
     let mut may_skip = duty.settings.kafka.start == Start::Latest;

@@ -10,7 +10,7 @@ use super::feed::Feed;
 use super::join::Joiner;
 use super::progress::{Position, Progress};
 use crate::archive::{Archive, Erasures};
-use crate::learn::{Example, Intake, Reply, Said};
+use crate::learn::{Intake, Reply, Said};
 use crate::metrics::METRICS;
 use crate::records::{Correction, Corrections, TextKey};
 use crate::store::Hold;
@@ -154,8 +154,7 @@ impl<'a> Listener<'a> {
         };
         match &result.text {
             Some(text) if !self.joiner.knows(&result.id) => {
-                let (time_ms, kb) = (result.time.timestamp_millis(), self.duty.lists.kb.current());
-                self.intake.offer(Example::from_list(result.id.clone(), time_ms, text.clone(), &kb));
+                self.intake.offer_text(result.id.clone(), result.time.timestamp_millis(), text.clone());
             }
             None if !std::mem::replace(&mut self.warned_of_no_text, true) => {
                 warn!("results come without their text (tagger.include_text), so nothing can be learned from them");

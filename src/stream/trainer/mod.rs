@@ -18,7 +18,7 @@ use chrono::DateTime;
 use tracing::{debug, info, warn};
 
 use super::kafka::{TopicReplaced, Writer, topics};
-use super::{Duty, FIRST_RETRY, SLOWEST_RETRY, spawn};
+use super::{Backoff, Duty, spawn};
 use crate::archive::{Archive, Erasures, TrainingRow};
 use crate::learn::{Opening, Setup, Standby, StateFolder, Trainer, WindowReport};
 use crate::metrics::METRICS;
@@ -59,6 +59,8 @@ fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
     let kb = duty.lists.kb.current();
     let setup = Setup { options: trainer.clone(), model: model.clone(), kb, tagger: tagger.clone() };
     let opening = Opening::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
+    // Or the first list would stay in memory beside each later one.
+    drop(setup);
     let position = Position::read(opening.position())?;
     let mut listener = Listener::new(duty, opening.intake.clone(), position, writer, hold, archive, erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
@@ -90,14 +92,12 @@ fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Op
     let loader = Duty { stop: duty.stop.child_token(), ..duty.clone() };
     let _until_we_leave = loader.stop.clone().drop_guard();
     let thread = spawn("loading", move || {
-        let mut delay = FIRST_RETRY;
+        let mut backoff = Backoff::default();
         while !loader.stopping() {
             match opening.load() {
                 Ok(loaded) => return opening.finish(loaded).map(Some),
-                Err(error) => warn!("cannot start training: {error:#}; trying again in {} s", delay.as_secs()),
+                Err(error) => backoff.wait(&loader, &format!("cannot start training: {error:#}; trying again")),
             }
-            loader.sleep(delay);
-            delay = SLOWEST_RETRY.min(delay * 2);
         }
         Ok(None)
     })?;
@@ -195,8 +195,13 @@ impl Session<'_> {
 
     fn learn(&mut self) -> Result<()> {
         debug!("a window begins");
-        let began = Instant::now();
-        let report = self.while_listening(|trainer, goes_on| trainer.work(&mut |_| goes_on()))?;
+        let (began, pulse) = (Instant::now(), self.duty.health.pulse("a training step"));
+        let report = self.while_listening(move |trainer, goes_on| {
+            trainer.work(&mut |_| {
+                pulse.beat();
+                goes_on()
+            })
+        })?;
         let WindowReport { id, texts, loss, spans, .. } = &report;
         if *texts == 0 {
             debug!("the window brings nothing new");
