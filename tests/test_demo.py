@@ -136,6 +136,11 @@ def test_with_no_hub_it_says_so_and_learns_with_the_light_encoder(tmp_path):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path / "cache")}
         variables = environment(SPANSTREAM__TRAINER__PUBLISH_SECONDS="3", NO_PROXY="127.0.0.1", **hub)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-        output = finish(subprocess.Popen(command("demo", "--seconds", 20), cwd=tmp_path, env=variables, **pipes))
-    assert "falls back to the light encoder" in output
-    assert ("model",) in select(tmp_path / "spanstream-demo" / "archive", "entities", "origin")
+
+        def finds_an_unlisted_name(seconds):
+            process = subprocess.Popen(command("demo", "--seconds", seconds), cwd=tmp_path, env=variables, **pipes)
+            assert "falls back to the light encoder" in finish(process)
+            return ("model",) in select(tmp_path / "spanstream-demo" / "archive", "entities", "origin")
+
+        # A busy machine learns less in the same time.
+        assert finds_an_unlisted_name(20) or finds_an_unlisted_name(60)

@@ -35,8 +35,8 @@ fn contend(seed: u64, flaw: Option<Flaw>) -> Result<usize> {
         }
     };
     let last = read(&World::run(seed, 6000, flaw, &[&holder, &holder, &holder]).store())?;
-    ensure!(confirmed.into_inner()?.iter().all(|terms| last.starts_with(terms)), "a confirmed write is lost");
     ensure!(overwritten.into_inner()?.is_none(), "a deposed holder has written after its successor began");
+    ensure!(confirmed.into_inner()?.iter().all(|terms| last.starts_with(terms)), "a confirmed write is lost");
     Ok(last.chunk_by(|a, b| a == b).count())
 }
 

@@ -145,10 +145,11 @@ fn the_model_overrules_no_pinned_name_and_emits_no_blocked_one() {
     let tagger = Tagger::new(Arc::new(KnowledgeBase::from_table(rows)), Options { top_k: 1, ..Options::default() });
     assert_eq!(summary(&tag(&tagger, "AC Milan")), "Milan (kb) LOC 1.00 PER 0.00");
     let opinions = ["AC Milan", "Big May", "May", "Ada"].map(|name| (name, [0.0, 0.0, 1.0, 0.0]));
-    tagger.set_model(Arc::new(Fake { version: "v1", opinions: opinions.into(), pause: None }));
+    let opinions = [&opinions[..], &[("Ada Lee", [0.0, 0.0, 0.0, 0.25])]].concat();
+    tagger.set_model(Arc::new(Fake { version: "v1", opinions, pause: None }));
     assert_eq!(summary(&tag(&tagger, "AC Milan, Big May, Ada")), "Milan (kb) LOC 1.00; Ada (both) PER 0.40");
     assert_eq!(summary(&tag(&tagger, "in May")), "May (model) ORG 1.00");
-    assert_eq!(summary(&tag(&tagger, "Ada Lee")), "Ada Lee (kb) PER 0.40");
+    assert_eq!(summary(&tag(&tagger, "Ada Lee")), "Ada Lee (kb) PER 0.55");
 }
 
 #[test]
