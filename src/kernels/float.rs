@@ -29,6 +29,11 @@ impl<'a> Matrix<'a> {
         &self.values[row * self.row_step..][..self.columns]
     }
 
+    /// Up to `most` rows, from `first` on.
+    pub(super) fn some_rows(self, first: usize, most: usize) -> Self {
+        Self { values: &self.values[first * self.row_step..], rows: most.min(self.rows - first), ..self }
+    }
+
     pub fn transposed(self) -> Self {
         Self { rows: self.columns, columns: self.rows, row_step: self.column_step, column_step: self.row_step, ..self }
     }

@@ -4,6 +4,8 @@
 
 pub mod adam;
 mod aligned;
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod attend;
 pub mod attention;
 mod block;
@@ -12,6 +14,7 @@ pub mod environment;
 mod float;
 mod int8;
 pub mod lstm;
+mod patch;
 mod product;
 pub mod steps;
 mod strip;
@@ -48,6 +51,10 @@ impl Kernels {
 
     /// The narrowest products that keep enough precision for gradients.
     pub fn for_training(self) -> Products {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(unit) = (self == Self::Auto).then(amx::Amx::detected).flatten() {
+            return Products::Amx(unit);
+        }
         tile::detected().iter().copied().find(|tile| self.allows(tile.family)).map_or(Products::F32, Products::Narrow)
     }
 

@@ -2,16 +2,16 @@
 //!
 //! The left operand is packed whole. A thread then packs a strip of the right one, which stays in its cache while the
 //! left one streams past. So a weight is read from memory once, and each sum is the same on any number of threads.
-#![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::marker::PhantomData;
-use std::ops::Range;
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+#[cfg(target_arch = "x86_64")]
+use super::amx::Amx;
 use super::float::{self, Matrix};
+use super::patch::Patch;
 use super::strip::{BLOCK, Strip, prefetch};
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
 use crate::cores;
@@ -27,6 +27,8 @@ thread_local! {
 pub enum Products {
     F32,
     Narrow(Tile),
+    #[cfg(target_arch = "x86_64")]
+    Amx(Amx),
 }
 
 impl Products {
@@ -34,6 +36,8 @@ impl Products {
         match self {
             Self::F32 => "f32",
             Self::Narrow(tile) => tile.name,
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx(_) => Amx::NAME,
         }
     }
 
@@ -43,18 +47,16 @@ impl Products {
         match self {
             Self::F32 => multiply_wide(left, right, bias, out),
             Self::Narrow(tile) => multiply_narrow(tile, left, right.transposed(), bias, out),
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx(unit) => unit.multiply(left, right.transposed(), bias, out),
         }
     }
-}
-
-fn rows_of(matrix: Matrix, first: usize, most: usize) -> Matrix {
-    Matrix { values: &matrix.values[first * matrix.row_step..], rows: most.min(matrix.rows - first), ..matrix }
 }
 
 fn multiply_wide(left: Matrix, right: Matrix, bias: Option<&[f32]>, out: &mut [f32]) {
     let (rows, width) = (left.rows.div_ceil(rayon::current_num_threads()).max(1), right.columns);
     out.par_chunks_mut(rows * width).enumerate().for_each(|(index, out)| {
-        float::multiply(rows_of(left, index * rows, rows), right, 1.0, out, width);
+        float::multiply(left.some_rows(index * rows, rows), right, 1.0, out, width);
         let Some(bias) = bias else { return };
         out.chunks_exact_mut(width).for_each(|row| row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias));
     });
@@ -66,60 +68,25 @@ fn multiply_narrow(tile: Tile, left: Matrix, right: Matrix, bias: Option<&[f32]>
     kept.resize_with(kept.len().max(count), Strip::default);
     let strips = &mut kept[..count];
     strips.par_iter_mut().enumerate().for_each(|(index, strip)| {
-        strip.pack::<ROWS>(tile.cell, rows_of(left, index * LEFT_ROWS, LEFT_ROWS), ROWS);
+        strip.pack::<ROWS>(tile.cell, left.some_rows(index * LEFT_ROWS, LEFT_ROWS), ROWS);
     });
 
     let multiply = match tile.columns {
         16 => multiply_strips::<16>,
         _ => multiply_strips::<MAX_COLUMNS>,
     };
-    // Rows are shared out too, but only where the columns alone would leave threads idle.
-    let bands = (2 * rayon::current_num_threads()).div_ceil(right.rows.div_ceil(MAX_COLUMNS));
-    let band = count.div_ceil(bands).max(1);
-    Patch::cut(out, right.rows, band * LEFT_ROWS).into_par_iter().with_max_len(1).for_each(|mut patch| {
+    Patch::cut(out, right.rows, LEFT_ROWS, MAX_COLUMNS).into_par_iter().with_max_len(1).for_each(|mut patch| {
         cores::give_way();
         RIGHT.with_borrow_mut(|packed| {
-            packed.pack::<8>(tile.cell, rows_of(right, patch.columns.start, MAX_COLUMNS), tile.columns);
+            packed.pack::<8>(tile.cell, right.some_rows(patch.columns().start, MAX_COLUMNS), tile.columns);
             let mut start = [0.0; MAX_COLUMNS];
-            start.iter_mut().zip(bias.map_or(&[][..], |bias| &bias[patch.columns.clone()])).for_each(|(a, b)| *a = *b);
-            for first_row in patch.rows.clone().step_by(LEFT_ROWS) {
+            start.iter_mut().zip(bias.map_or(&[][..], |bias| &bias[patch.columns()])).for_each(|(a, b)| *a = *b);
+            for first_row in patch.rows().step_by(LEFT_ROWS) {
                 multiply(tile, &strips[first_row / LEFT_ROWS], packed, &start, first_row, &mut patch);
             }
         });
     });
     LEFT.set(kept);
-}
-
-/// A rectangle of a matrix, for one thread to write.
-struct Patch<'a> {
-    matrix: *mut f32,
-    width: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    borrowed: PhantomData<&'a mut [f32]>,
-}
-
-// SAFETY: a patch is the only way to its values, as a `&mut [f32]` is.
-unsafe impl Send for Patch<'_> {}
-
-impl<'a> Patch<'a> {
-    /// Patches of up to `rows` by [`MAX_COLUMNS`], which cover `matrix` and do not overlap.
-    fn cut(matrix: &'a mut [f32], width: usize, rows: usize) -> Vec<Self> {
-        let runs = |all: usize, most: usize| (0..all).step_by(most).map(move |first| first..all.min(first + most));
-        let (height, matrix) = (matrix.len() / width, matrix.as_mut_ptr());
-        let patch = |rows, columns| Self { matrix, width, rows, columns, borrowed: PhantomData };
-        let band = |rows: Range<usize>| runs(width, MAX_COLUMNS).map(move |columns| patch(rows.clone(), columns));
-        runs(height, rows).flat_map(band).collect()
-    }
-
-    #[inline(always)]
-    fn row(&mut self, row: usize) -> &mut [f32] {
-        assert!(self.rows.contains(&row));
-        // SAFETY: these values lie inside the borrowed matrix, and in no other patch.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.matrix.add(row * self.width + self.columns.start), self.columns.len())
-        }
-    }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
@@ -189,7 +156,10 @@ mod tests {
     use super::*;
 
     fn all_products() -> impl Iterator<Item = Products> {
-        all_shapes().into_iter().map(Products::Narrow).chain([Products::F32])
+        let all = all_shapes().into_iter().map(Products::Narrow).chain([Products::F32]);
+        #[cfg(target_arch = "x86_64")]
+        let all = all.chain(Amx::supported().map(Products::Amx));
+        all
     }
 
     fn product(products: Products, left: Matrix, right: Matrix, bias: Option<&[f32]>) -> Vec<f32> {
@@ -200,7 +170,7 @@ mod tests {
 
     #[test]
     fn products_agree_with_the_plain_one_in_every_layout() {
-        for (rows, depth, columns) in [(1, 1, 1), (7, 3, 5), (53, 1031, 70), (5, 1, 130), (1, 64, 2)] {
+        for (rows, depth, columns) in [(1, 1, 1), (7, 3, 5), (53, 1031, 70), (5, 1, 130), (1, 64, 2), (161, 33, 17)] {
             let (a, b, bias) = (random(rows * depth, 1), random(depth * columns, 2), random(columns, 3));
             for left in [Matrix::new(&a, depth), Matrix::new(&a, rows).transposed()] {
                 for right in [Matrix::new(&b, columns), Matrix::new(&b, depth).transposed()] {
