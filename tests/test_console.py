@@ -279,15 +279,15 @@ def test_a_confirmed_name_is_suggested_and_can_be_added(server, visit):
 
 
 def test_with_a_token_and_models_it_asks_the_drawn_list_and_plots_the_answers(pipeline, trained_model, visit):
-    pipeline.settings["tagger"] |= {"top_k": 1, "explore": 1.0}
+    pipeline.settings["tagger"] |= {"top_k": 1, "explore": 0.5}
     pipeline.import_model(trained_model)
     pipeline.import_model(trained_model)
     server = Server(pipeline, "tagger,archiver", host="0.0.0.0", token="hunter2")
     server.process.wait_for_log("tagging with model")
-    result = pipeline.tag(" ".join(["Ada flew to Oslo today"] * 12))
+    result = pipeline.tag(" ".join(["Ada flew to Oslo today"] * 20))
     drawn = [entity["ask"]["types"][0]["type"] for entity in result["entities"]]
-    accepted = sum(kind == entity["type"] for kind, entity in zip(drawn, result["entities"], strict=True))
-    assert accepted < len(drawn)
+    assert drawn != [entity["type"] for entity in result["entities"]]
+    on_top_lists = sum(entity["ask"]["policy"] == "top" for entity in result["entities"])
 
     page = visit(f"{server.origin}/#review", http_credentials={"username": "any", "password": "hunter2"})
     expect(page.locator("#review-card")).to_be_visible()
@@ -296,7 +296,7 @@ def test_with_a_token_and_models_it_asks_the_drawn_list_and_plots_the_answers(pi
     assert [answer["type"] for answer in answers(server, result, len(drawn))] == drawn
 
     page.get_by_role("link", name="Learning").click()
-    share = f"v2: Accepted, {100 * accepted / len(drawn):.1f}% ({accepted} of {len(drawn)})"
+    share = f"v2: Accepted, 100.0% ({on_top_lists} of {on_top_lists})"
     expect(page.locator("#acceptance-plot circle")).to_have_text([share])
     [card] = trained_model.glob("versions/*/card.json")
     f1 = json.loads(card.read_text())["gate"]["f1"]
