@@ -84,7 +84,7 @@ class Soak:
         for other in others:
             other.popen.terminate()
             other.popen.wait()
-        wait_until(lambda: first.log.rfind("ready to train") > first.log.rfind("standing by"), "the takeover")
+        wait_until(lambda: is_training(first.log), "the takeover")
         self.processes[1:] = [self.pipeline.start() for _ in others]
 
     def even_out_the_quarters(self, done):
@@ -145,6 +145,10 @@ class Soak:
             wait_until(lambda: time.sleep(0.5) or self.pipeline.committed(role, key) > reached, f"the {role}")  # noqa: B023
 
 
+def is_training(log):
+    return log.rfind("ready to train") > max(log.rfind("standing by"), log.rfind("has taken over"))
+
+
 def resident_megabytes(process):
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.popen.pid)])) // 1024
 
@@ -188,7 +192,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained
     print(json.dumps(figures | {"peak_mb_by_quarter": peaks, "seconds": round(time.monotonic() - began)}))
     assert (wrongs, answers) == ({}, len(soak.answer_ids))
     assert not [process for process in pipeline.processes if "panicked" in process.log]
-    assert RECORDS < LONG_RUN or peaks[3] <= 1.2 * max(peaks[:3])
+    assert RECORDS < LONG_RUN or peaks[3] <= 1.25 * peaks[0]
 
 
 @pytest.mark.parametrize(
