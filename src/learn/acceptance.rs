@@ -79,6 +79,17 @@ impl Trial {
         };
         Self { text, chance, reward, expected: guess.probability.into() }
     }
+
+    fn is_seldom(&self) -> bool {
+        self.chance < SELDOM
+    }
+}
+
+/// How many guesses had little chance. A uniform list that lacks a guess hides its chance, so those count pro rata.
+fn count_seldom(trials: &[Trial]) -> f64 {
+    let count = |test: fn(&Trial) -> bool| trials.iter().filter(|trial| test(trial)).count() as f64;
+    let hidden = count(|trial| trial.chance >= 1.0 && trial.reward.is_none());
+    count(Trial::is_seldom) * (1.0 + hidden / count(|trial| trial.chance < 1.0).max(1.0))
 }
 
 /// None with too few answers whose propensities are known. `types` is how many the lists were drawn from.
@@ -91,8 +102,12 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Guess])>, ty
     if trials.len() < LEAST_ANSWERS {
         return None;
     }
+    // The few that were judged stand for no more such guesses than there are, or one answer would swing the estimate.
+    let judged = trials.iter().filter(|trial| trial.is_seldom() && trial.reward.is_some());
+    let damping = (count_seldom(&trials) / judged.map(|trial| trial.chance.recip()).sum::<f64>()).min(1.0);
+    let weight = |trial: &Trial| if trial.is_seldom() { damping } else { 1.0 } / trial.chance;
     let weighed = |term: &dyn Fn(&Trial, f64) -> f64| -> f64 {
-        trials.iter().filter_map(|trial| Some(term(trial, trial.reward?) / trial.chance)).sum()
+        trials.iter().filter_map(|trial| Some(term(trial, trial.reward?) * weight(trial))).sum()
     };
     let snips = weighed(&|_, reward| reward) / weighed(&|_, _| 1.0).max(f64::EPSILON);
     let expected: f64 = trials.iter().map(|trial| trial.expected).sum();
@@ -110,11 +125,13 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Guess])>, ty
 fn interval(trials: &[Trial], value: f64, baseline: impl Fn(&Trial) -> f64) -> Interval {
     let (count, value) = (trials.len() as f64, value.clamp(0.0, 1.0));
     let error = |trial: &Trial| Some((trial.reward? - baseline(trial)).powi(2));
-    let (seldom, often): (Vec<_>, Vec<_>) = trials.iter().partition(|trial| trial.chance < SELDOM);
+    let (seldom, often): (Vec<_>, Vec<_>) = trials.iter().partition(|trial| trial.is_seldom());
     let errors: Vec<_> = seldom.iter().filter_map(|trial| error(trial)).collect();
     let typical = (errors.iter().sum::<f64>() + PRIOR_ANSWERS * PRIOR_ERROR) / (errors.len() as f64 + PRIOR_ANSWERS);
     // Even guesses that are never judged can be wrong by no more than all of them.
-    let of_seldom: f64 = seldom.iter().map(|trial| typical * (1.0 / trial.chance - 1.0).min(seldom.len() as f64)).sum();
+    let all_seldom = count_seldom(trials);
+    let of_known: f64 = seldom.iter().map(|trial| typical * (1.0 / trial.chance - 1.0).min(all_seldom)).sum();
+    let of_seldom = of_known * all_seldom / seldom.len().max(1) as f64;
     let of_often: f64 =
         often.iter().filter_map(|trial| Some(error(trial)? * (1.0 - trial.chance) / trial.chance.powi(2))).sum();
     let shared = |of_text: &[Trial]| {
@@ -162,11 +179,28 @@ mod tests {
     #[test]
     fn both_intervals_hold_the_true_rate_in_nine_trials_of_ten() {
         let mut rng = StdRng::seed_from_u64(0);
-        for (answers, explore, strays) in [(60, 0.1, 0.0), (200, 0.1, 0.1), (1000, 0.1, 0.4), (200, 0.0, 0.2)] {
+        let usual = [(60, 0.1, 0.0), (200, 0.1, 0.03), (200, 0.1, 0.1), (1000, 0.1, 0.4)];
+        for (answers, explore, strays) in usual.into_iter().chain([(200, 0.0, 0.2), (200, 1.0, 0.1)]) {
             let truth = 80.0 - 30.0 * strays as f32;
             let trials: Vec<_> = (0..400).filter_map(|_| estimate_of(answers, explore, strays, &mut rng)).collect();
             let held = [0, 1].map(|kind| trials.iter().filter(|both| both[kind].holds(truth)).count());
-            assert!(held.iter().all(|&held| held >= 360), "{held:?} of 400 with {answers} answers");
+            assert!(held.iter().all(|&held| held >= 360), "{held:?} of 400 with {answers}, {explore}, {strays}");
+        }
+    }
+
+    #[test]
+    fn one_answer_on_a_seldom_offered_guess_moves_the_estimate_by_no_more_than_such_guesses_share() {
+        let rng = &mut StdRng::seed_from_u64(0);
+        let mut log: Vec<_> = (0..200).map(|at| trial(0.0, f64::from(at < 4), rng)).collect();
+        let values = |log: &[(Answer, Guess)]| {
+            let both = estimate(log.iter().map(|(answer, guess)| (from_ref(answer), from_ref(guess))), 6).unwrap();
+            [both.snips.value, both.doubly_robust.value]
+        };
+        let before = values(&log);
+        let refusal = Answer::of(ByteSpan { start: 0, end: 1 }, "", Verdict::NoneShown, &["D", "E"]);
+        log[0].0 = Answer { uniform: true, propensities: vec![0.02; 2], ..refusal };
+        for (before, after) in before.into_iter().zip(values(&log)) {
+            assert!((1.0..=2.0).contains(&(before - after)), "from {before} to {after}");
         }
     }
 
