@@ -192,7 +192,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained
     print(json.dumps(figures | {"peak_mb_by_quarter": peaks, "seconds": round(time.monotonic() - began)}))
     assert (wrongs, answers) == ({}, len(soak.answer_ids))
     assert not [process for process in pipeline.processes if "panicked" in process.log]
-    assert RECORDS < LONG_RUN or peaks[3] <= 1.25 * peaks[0]
+    assert RECORDS < LONG_RUN or peaks[3] <= min(1.2 * max(peaks[:3]), 1.25 * peaks[0])
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,10 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Guess])>, ty
     if trials.len() < LEAST_ANSWERS {
         return None;
     }
+    let all_seldom = count_seldom(&trials);
     // The few that were judged stand for no more such guesses than there are, or one answer would swing the estimate.
     let judged = trials.iter().filter(|trial| trial.is_seldom() && trial.reward.is_some());
-    let damping = (count_seldom(&trials) / judged.map(|trial| trial.chance.recip()).sum::<f64>()).min(1.0);
+    let damping = (all_seldom / judged.map(|trial| trial.chance.recip()).sum::<f64>()).min(1.0);
     let weight = |trial: &Trial| if trial.is_seldom() { damping } else { 1.0 } / trial.chance;
     let weighed = |term: &dyn Fn(&Trial, f64) -> f64| -> f64 {
         trials.iter().filter_map(|trial| Some(term(trial, trial.reward?) * weight(trial))).sum()
@@ -114,22 +115,21 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Guess])>, ty
     let doubly_robust = (expected + weighed(&|trial, reward| reward - trial.expected)) / trials.len() as f64;
     Some(Acceptance {
         answers: trials.len(),
-        snips: interval(&trials, snips, |_| snips),
-        doubly_robust: interval(&trials, doubly_robust, |trial| trial.expected),
+        snips: interval(&trials, all_seldom, snips, |_| snips),
+        doubly_robust: interval(&trials, all_seldom, doubly_robust, |trial| trial.expected),
         rival: None,
     })
 }
 
 /// The variance is that of a sample in which every guess is judged, plus what the draw of the lists adds, and
 /// what comes of one text's answers going together.
-fn interval(trials: &[Trial], value: f64, baseline: impl Fn(&Trial) -> f64) -> Interval {
+fn interval(trials: &[Trial], all_seldom: f64, value: f64, baseline: impl Fn(&Trial) -> f64) -> Interval {
     let (count, value) = (trials.len() as f64, value.clamp(0.0, 1.0));
     let error = |trial: &Trial| Some((trial.reward? - baseline(trial)).powi(2));
     let (seldom, often): (Vec<_>, Vec<_>) = trials.iter().partition(|trial| trial.is_seldom());
     let errors: Vec<_> = seldom.iter().filter_map(|trial| error(trial)).collect();
     let typical = (errors.iter().sum::<f64>() + PRIOR_ANSWERS * PRIOR_ERROR) / (errors.len() as f64 + PRIOR_ANSWERS);
     // Even guesses that are never judged can be wrong by no more than all of them.
-    let all_seldom = count_seldom(trials);
     let of_known: f64 = seldom.iter().map(|trial| typical * (1.0 / trial.chance - 1.0).min(all_seldom)).sum();
     let of_seldom = of_known * all_seldom / seldom.len().max(1) as f64;
     let of_often: f64 =
@@ -171,7 +171,10 @@ mod tests {
     }
 
     fn estimate_of(answers: usize, explore: f32, strays: f64, rng: &mut impl Rng) -> Option<[Interval; 2]> {
-        let log: Vec<_> = (0..answers).map(|_| trial(explore, strays, rng)).collect();
+        estimate_from(&Vec::from_iter((0..answers).map(|_| trial(explore, strays, rng))))
+    }
+
+    fn estimate_from(log: &[(Answer, Guess)]) -> Option<[Interval; 2]> {
         estimate(log.iter().map(|(answer, guess)| (from_ref(answer), from_ref(guess))), TYPES.len())
             .map(|one| [one.snips, one.doubly_robust])
     }
@@ -179,8 +182,9 @@ mod tests {
     #[test]
     fn both_intervals_hold_the_true_rate_in_nine_trials_of_ten() {
         let mut rng = StdRng::seed_from_u64(0);
-        let usual = [(60, 0.1, 0.0), (200, 0.1, 0.03), (200, 0.1, 0.1), (1000, 0.1, 0.4)];
-        for (answers, explore, strays) in usual.into_iter().chain([(200, 0.0, 0.2), (200, 1.0, 0.1)]) {
+        let cases =
+            [(60, 0.1, 0.0), (200, 0.1, 0.03), (200, 0.1, 0.1), (1000, 0.1, 0.4), (200, 0.0, 0.2), (200, 1.0, 0.1)];
+        for (answers, explore, strays) in cases {
             let truth = 80.0 - 30.0 * strays as f32;
             let trials: Vec<_> = (0..400).filter_map(|_| estimate_of(answers, explore, strays, &mut rng)).collect();
             let held = [0, 1].map(|kind| trials.iter().filter(|both| both[kind].holds(truth)).count());
@@ -192,10 +196,7 @@ mod tests {
     fn one_answer_on_a_seldom_offered_guess_moves_the_estimate_by_no_more_than_such_guesses_share() {
         let rng = &mut StdRng::seed_from_u64(0);
         let mut log: Vec<_> = (0..200).map(|at| trial(0.0, f64::from(at < 4), rng)).collect();
-        let values = |log: &[(Answer, Guess)]| {
-            let both = estimate(log.iter().map(|(answer, guess)| (from_ref(answer), from_ref(guess))), 6).unwrap();
-            [both.snips.value, both.doubly_robust.value]
-        };
+        let values = |log: &[(Answer, Guess)]| estimate_from(log).unwrap().map(|interval| interval.value);
         let before = values(&log);
         let refusal = Answer::of(ByteSpan { start: 0, end: 1 }, "", Verdict::NoneShown, &["D", "E"]);
         log[0].0 = Answer { uniform: true, propensities: vec![0.02; 2], ..refusal };
