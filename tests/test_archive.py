@@ -9,6 +9,7 @@ import polars
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
+from confluent_kafka import TopicPartition
 from harness import Process, blocks, command, environment, wait_until
 
 LAST_MOMENT_OF_FEBRUARY = 1_772_323_199_999
@@ -44,6 +45,24 @@ def test_rows_lie_under_their_utc_day_in_typed_columns(pipeline):
         assert (read.num_rows, read.schema.field("event_time").type) == (rows, pa.timestamp("ms", "UTC"))
         about = pyarrow.parquet.read_metadata(pipeline.files(table)[0])
         assert (about.metadata[b"spanstream.format"], about.row_group(0).column(0).compression) == (b"1", "ZSTD")
+
+
+def test_a_lost_commit_is_made_up_for_on_a_quiet_topic(pipeline):
+    pipeline.create("input")
+    pipeline.send("input", {"text": "Ada's in Malmö"})
+    pipeline.flush()
+    process = pipeline.start("tagger,archiver")
+    pipeline.wait_for_rows("messages", 1)
+    wait_until(lambda: pipeline.committed("archiver", "entities") == 1, "the first commit")
+    process.stop()
+    topic = pipeline.topics["entities"]
+    pipeline.commit("archiver", [TopicPartition(topic, number, 0) for number in range(pipeline.partitions("entities"))])
+    assert pipeline.committed("archiver", "entities") == 0
+
+    process = pipeline.start("archiver")
+    wait_until(lambda: pipeline.committed("archiver", "entities") == 1, "the lag to end")
+    process.stop()
+    assert pipeline.query("messages", "count(*)") == [(1,)]
 
 
 def test_a_repeated_answer_is_archived_once_even_across_a_restart(pipeline):

@@ -46,8 +46,8 @@ fn session(duty: &Duty, archive: &Archive) -> Result<()> {
     }
     let mut reader = Reader::member(duty)?;
     reader.subscribe(&names)?;
-    let (desks, complaint) = (BTreeMap::new(), Every::seconds(10));
-    let mut archiver = Archiver { duty, archive, erasures, reader, desks, is_member: false, complaint };
+    let (desks, complaint, reminder) = (BTreeMap::new(), Every::seconds(10), Every::seconds(10));
+    let mut archiver = Archiver { duty, archive, erasures, reader, desks, is_member: false, complaint, reminder };
     while !duty.stopping() {
         archiver.step().inspect_err(|error| archiver.salvage(error))?;
     }
@@ -67,13 +67,14 @@ struct Archiver<'a> {
     desks: BTreeMap<Partition, Desk>,
     is_member: bool,
     complaint: Every,
+    reminder: Every,
 }
 
 /// What is kept for one partition.
 struct Desk {
     shelf: Shelf,
-    /// Where reading began, unless at the partition's beginning.
-    start: Option<i64>,
+    /// The first offset that is not archived, unless that is the partition's beginning.
+    next: Option<i64>,
     answer_ids: SeenIds,
 }
 
@@ -101,6 +102,10 @@ impl Archiver<'_> {
                 break;
             }
         }
+        // A rebalance refuses commits, and a quiet partition has no later flush to make up for one.
+        if self.reminder.due() {
+            self.tell_the_group()?;
+        }
         let due = if bytes >= settings.flush_bytes {
             self.batches().max_by_key(|(_, batch)| batch.bytes)
         } else {
@@ -123,7 +128,7 @@ impl Archiver<'_> {
             let positions = self.reader.positions()?;
             ends.retain(|partition, end| {
                 let reached = |desk: &Desk| {
-                    positions.get(partition).copied().or(desk.start).max(beginnings.get(partition).copied())
+                    positions.get(partition).copied().or(desk.next).max(beginnings.get(partition).copied())
                 };
                 self.desks.get(partition).is_some_and(|desk| reached(desk) < Some(*end))
             });
@@ -134,20 +139,29 @@ impl Archiver<'_> {
         }
     }
 
-    /// Archives the rows that wait, and gives the last one's offset. The group is not told.
-    fn store(&mut self, partition: &Partition) -> Result<Option<i64>> {
-        let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(partition) else { return Ok(None) };
-        let Some(Batch { last, rows, .. }) = shelf.batch() else { return Ok(None) };
+    /// Archives the rows that wait, and says whether there were any. The group is not told.
+    fn store(&mut self, partition: &Partition) -> Result<bool> {
+        let Some(Desk { shelf, answer_ids, next }) = self.desks.get_mut(partition) else { return Ok(false) };
+        let Some(Batch { last, rows, .. }) = shelf.batch() else { return Ok(false) };
         let (last, records) = (last.offset, rows.results.len() + rows.answers.len());
         shelf.flush(&mut self.erasures, &answer_ids.hashes())?;
         METRICS.archived.with_label_values(&[&partition.topic]).inc_by(records as u64);
         debug!("archived {partition} up to offset {last}");
-        Ok(Some(last))
+        *next = Some(last + 1);
+        Ok(true)
     }
 
     fn flush(&mut self, partition: &Partition) -> Result<()> {
-        let Some(last) = self.store(partition)? else { return Ok(()) };
-        Ok(self.reader.commit(&offset_list([(partition, Offset::Offset(last + 1))])?, CommitMode::Async)?)
+        if self.store(partition)? { self.tell_the_group() } else { Ok(()) }
+    }
+
+    fn tell_the_group(&self) -> Result<()> {
+        let known = self.desks.iter().filter_map(|(partition, desk)| Some((partition, Offset::Offset(desk.next?))));
+        let offsets = offset_list(known)?;
+        if offsets.count() > 0 {
+            self.reader.commit(&offsets, CommitMode::Async)?;
+        }
+        Ok(())
     }
 
     fn flush_all(&mut self) -> Result<()> {
@@ -182,11 +196,11 @@ impl Archiver<'_> {
             let shelf = Shelf::open(self.archive, &partition.topic, partition.number)?;
             marks.insert(partition.clone(), shelf.last());
             let answer_ids = SeenIds::new(ANSWER_IDS_KEPT, shelf.answer_ids());
-            self.desks.insert(partition, Desk { shelf, start: None, answer_ids });
+            self.desks.insert(partition, Desk { shelf, next: None, answer_ids });
         }
         let starts = resume::next_offsets(self.duty, &self.reader, marks)?;
         for (partition, &start) in &starts {
-            self.desks.entry(partition.clone()).and_modify(|desk| desk.start = start);
+            self.desks.entry(partition.clone()).and_modify(|desk| desk.next = start);
         }
         self.reader.assign(
             starts.iter().map(|(partition, next)| (partition, next.map_or(Offset::Beginning, Offset::Offset))),
