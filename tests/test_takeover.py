@@ -18,7 +18,9 @@ def rivals(anywhere, trained_model):
         "publish_seconds": 0.1,
         "takeover_seconds": 3,
         "keep_versions": 1000,
+        # The same few texts must keep bringing versions, also once the model knows them.
         "skip_repeats": False,
+        "rest": False,
     }
     anywhere.settings["feedback"]["wait_seconds"] = 2
     anywhere.create("input", 2)
