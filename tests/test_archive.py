@@ -49,8 +49,7 @@ def test_rows_lie_under_their_utc_day_in_typed_columns(pipeline):
 
 def test_a_lost_commit_is_made_up_for_on_a_quiet_topic(pipeline):
     pipeline.create("input")
-    pipeline.send("input", {"text": "Ada's in Malmö"})
-    pipeline.flush()
+    pipeline.send_texts(1)
     process = pipeline.start("tagger,archiver")
     pipeline.wait_for_rows("messages", 1)
     wait_until(lambda: pipeline.committed("archiver", "entities") == 1, "the first commit")

@@ -104,7 +104,7 @@ impl Archiver<'_> {
         }
         // A rebalance refuses commits, and a quiet partition has no later flush to make up for one.
         if self.reminder.due() {
-            self.tell_the_group()?;
+            self.tell_the_group(self.desks.keys())?;
         }
         let due = if bytes >= settings.flush_bytes {
             self.batches().max_by_key(|(_, batch)| batch.bytes)
@@ -152,12 +152,12 @@ impl Archiver<'_> {
     }
 
     fn flush(&mut self, partition: &Partition) -> Result<()> {
-        if self.store(partition)? { self.tell_the_group() } else { Ok(()) }
+        if self.store(partition)? { self.tell_the_group([partition]) } else { Ok(()) }
     }
 
-    fn tell_the_group(&self) -> Result<()> {
-        let known = self.desks.iter().filter_map(|(partition, desk)| Some((partition, Offset::Offset(desk.next?))));
-        let offsets = offset_list(known)?;
+    fn tell_the_group<'a>(&self, partitions: impl IntoIterator<Item = &'a Partition>) -> Result<()> {
+        let known = |partition| Some((partition, Offset::Offset(self.desks.get(partition)?.next?)));
+        let offsets = offset_list(partitions.into_iter().filter_map(known))?;
         if offsets.count() > 0 {
             self.reader.commit(&offsets, CommitMode::Async)?;
         }
