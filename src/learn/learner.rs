@@ -22,7 +22,7 @@ use super::recent::Recent;
 use super::santa::Memory;
 use super::seen::Seen;
 use super::targets::Exercise;
-use super::{Lesson, Options, Setup, UsedSpan, Verdict, averaged};
+use super::{Lesson, Options, Setup, UsedSpan, averaged, refusals};
 use crate::kb::KnowledgeBase;
 use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
 pub(super) use preparation::STEPS_BEFORE_TEACHING;
@@ -34,8 +34,6 @@ const GPU_BATCH_TOKENS: usize = 16_384;
 const SORTED_STEPS: usize = 4;
 /// One step may meet an odd batch. This many in a row mean that the weights are at fault.
 const MOST_SKIPPED_STEPS: u32 = 3;
-/// The moving average is half as long when one mark in this many is a `none`.
-const HASTE: usize = 15;
 
 pub struct Learner {
     options: Options,
@@ -215,7 +213,8 @@ impl Learner {
         // With no type yet, there is nothing to tell apart.
         let mut exercises = if self.definition.types.is_empty() { Vec::new() } else { self.prepare(lessons)? };
         exercises.shuffle(&mut self.rng);
-        let (mut budget, average_steps) = (CPU_BATCH_TOKENS, self.average_steps(lessons));
+        let (mut budget, average_steps) =
+            (CPU_BATCH_TOKENS, refusals::average_steps(self.options.average_steps, lessons));
         if self.optimiser.ops.pads() {
             let runs = exercises.chunks_mut(SORTED_STEPS * self.options.batch_texts);
             runs.for_each(|run| run.sort_by_key(Exercise::tokens));
@@ -253,14 +252,6 @@ impl Learner {
             loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
             spans: merge_repeats(exercises.drain(..done).flat_map(|exercise| exercise.used)),
         })
-    }
-
-    /// While many answers are `none`, the true types are found by showing others in turn, so the served model must not
-    /// lag behind what has been ruled out.
-    fn average_steps(&self, lessons: &[Lesson]) -> usize {
-        let marks: usize = lessons.iter().map(|lesson| lesson.example.labels.len() + lesson.answers.len()).sum();
-        let nones = lessons.iter().flat_map(|lesson| &lesson.answers).filter(|one| one.verdict == Verdict::NoneShown);
-        (self.options.average_steps * (marks + 1)).div_ceil(marks + 1 + HASTE * nones.count())
     }
 
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.

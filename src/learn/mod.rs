@@ -22,6 +22,7 @@ mod options;
 mod pool;
 mod reading_loss;
 mod recent;
+mod refusals;
 mod reply;
 mod santa;
 mod seen;

@@ -63,7 +63,7 @@ struct Answered {
 }
 
 impl Answered {
-    fn answers(&self) -> impl DoubleEndedIterator<Item = &Answer> {
+    fn answers(&self) -> impl DoubleEndedIterator<Item = &Answer> + Clone {
         self.answers.iter().map(|(_, answer)| answer)
     }
 

@@ -4,16 +4,31 @@ use std::collections::HashMap;
 
 use super::{Answered, Answers};
 use crate::learn::pool::cost;
-use crate::learn::{Example, Options};
+use crate::learn::{Example, Options, refusals};
 
 /// How often a window repeats a recently answered text, where there is room.
 const COPIES: usize = 4;
 /// A pick that had less chance than this of being on offer stands for many that were not.
 const LUCKY: f32 = 0.5;
+/// A refusal marks a mistake but says less than a pick, so its text comes early in this many windows.
+const REFUSAL_PASSES: u32 = 3;
+
+/// Replay takes these in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    LuckyPick,
+    Refusal,
+    Ordinary,
+}
 
 impl Answered {
-    fn has_a_lucky_pick(&self) -> bool {
-        self.answers().any(|answer| answer.propensity() < LUCKY)
+    fn claim(&self, passes: u32) -> Claim {
+        match () {
+            () if self.uses >= passes => Claim::Ordinary,
+            () if self.answers().any(|answer| answer.propensity() < LUCKY) => Claim::LuckyPick,
+            () if self.uses < REFUSAL_PASSES && refusals::count(self.answers()) > 0 => Claim::Refusal,
+            () => Claim::Ordinary,
+        }
     }
 }
 
@@ -45,7 +60,7 @@ impl Answers {
         let (size, passes) = (options.window_texts, options.replay_passes);
         let learnable = self.by_text.iter_mut().filter(|(key, _)| !self.held.contains(key)).map(|(_, one)| one);
         let (new, mut old): (Vec<_>, Vec<_>) = learnable.partition(|answered| answered.uses == 0);
-        old.sort_by_cached_key(|one| (one.uses >= passes || !one.has_a_lucky_pick(), one.uses, one.turn));
+        old.sort_by_cached_key(|one| (one.claim(passes), one.uses, one.turn));
 
         let (mut chosen, mut filled) = (Vec::new(), 0);
         for answered in by_turns_of_users(new) {
