@@ -29,7 +29,7 @@ pub enum FeedbackMethod {
 
 impl FeedbackMethod {
     /// In the paper's losses `none` is a term of zero. It does say that the span has one of the types not shown.
-    fn learns_from_none(self) -> bool {
+    pub(super) fn learns_from_none(self) -> bool {
         matches!(self, Self::Combined | Self::Partial)
     }
 

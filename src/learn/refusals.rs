@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{Answer, Lesson, Verdict};
 
-/// Times the square of the share of refusals. A good model has a few too, and needs its whole average.
+/// The average is divided by one plus this times the square of the share of refusals. A good model has a few too, and
+/// needs its whole average.
 const HASTE: f32 = 30.0;
+/// The share is of at least this many spans, or one refusal in a quiet window would wipe out the average.
+const LEAST_SPANS: usize = 50;
 
-/// Among the answers on one text. A `none` on a drawn list is to be expected, and shows no mistake.
+/// Counts those of one text. A drawn list may lack the best types, so a `none` on it is left out.
 pub fn count<'a>(answers: impl Iterator<Item = &'a Answer> + Clone) -> usize {
     let picked: BTreeSet<_> = answers.clone().filter(|one| one.picked().is_some()).map(|one| one.span).collect();
     let refused = answers.filter(|one| one.verdict == Verdict::NoneShown && !one.uniform);
@@ -18,11 +21,10 @@ pub fn count<'a>(answers: impl Iterator<Item = &'a Answer> + Clone) -> usize {
 /// showing others in turn, so the served model must not lag behind what has been ruled out.
 pub fn average_steps(usual: usize, window: &[Lesson]) -> usize {
     // Replay favours refusals, and those were of older models.
-    let has_new_answers = window.iter().any(|lesson| lesson.is_new && !lesson.answers.is_empty());
-    let latest = window.iter().filter(|lesson| lesson.is_new || !has_new_answers);
-    let marked: usize = latest.clone().map(|lesson| lesson.marked_spans().len()).sum();
-    let refused: usize = latest.map(|lesson| count(lesson.answers.iter())).sum();
-    let share = refused as f32 / marked.max(1) as f32;
+    let new = window.iter().filter(|lesson| lesson.is_new);
+    let marked: usize = new.clone().map(|lesson| lesson.marked_spans().len()).sum();
+    let refused: usize = new.map(|lesson| count(lesson.answers.iter())).sum();
+    let share = refused as f32 / marked.max(LEAST_SPANS) as f32;
     (usual as f32 / (1.0 + HASTE * share * share)).ceil() as usize
 }
 
@@ -42,20 +44,20 @@ mod tests {
     }
 
     #[test]
-    fn the_average_is_short_only_while_many_of_the_latest_spans_are_refused() {
+    fn the_average_is_short_only_while_many_of_the_new_spans_are_refused() {
         let new = |copies, letters| lessons(copies, letters, true);
         for (case, window, expected) in [
             ("nothing is marked", [new(5, ""), vec![]], 100),
-            ("half are refused", [new(10, "p"), new(10, "n")], 12),
-            ("few are", [new(19, "p"), new(1, "n")], 94),
-            ("a span counts once", [new(19, "p"), new(1, "nnn")], 94),
-            ("drawn lists", [new(10, "p"), new(10, "d")], 100),
-            ("a pick settles it", [new(10, "p"), new(10, "np")], 100),
-            ("replay beside new answers", [new(10, "p"), lessons(10, "n", false)], 100),
-            ("replay alone", [lessons(10, "p", false), lessons(10, "n", false)], 12),
+            ("half are refused", [new(50, "p"), new(50, "n")], 12),
+            ("few are", [new(95, "p"), new(5, "n")], 94),
+            ("a span counts once", [new(95, "p"), new(5, "nnn")], 94),
+            ("drawn lists", [new(50, "p"), new(50, "d")], 100),
+            ("a pick settles it", [new(50, "p"), new(50, "np")], 100),
+            ("replayed ones are", [new(50, "p"), lessons(50, "n", false)], 100),
+            ("one is, in a quiet window", [new(1, "n"), lessons(200, "p", false)], 99),
         ] {
             assert_eq!(average_steps(100, &window.concat()), expected, "{case}");
         }
-        assert_eq!(average_steps(1, &new(1, "n")), 1);
+        assert_eq!(average_steps(1, &new(50, "n")), 1);
     }
 }

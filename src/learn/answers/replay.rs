@@ -10,7 +10,8 @@ use crate::learn::{Example, Options, refusals};
 const COPIES: usize = 4;
 /// A pick that had less chance than this of being on offer stands for many that were not.
 const LUCKY: f32 = 0.5;
-/// A refusal marks a mistake but says less than a pick, so its text comes early in this many windows.
+/// A refusal marks a mistake but says less than a pick, so its text comes early until this many windows have
+/// had it, the first included.
 const REFUSAL_PASSES: u32 = 3;
 
 /// Replay takes these in order.
@@ -22,11 +23,12 @@ enum Claim {
 }
 
 impl Answered {
-    fn claim(&self, passes: u32) -> Claim {
+    fn claim(&self, options: &Options) -> Claim {
+        let wants_refusals = self.uses < REFUSAL_PASSES && options.feedback_method.learns_from_none();
         match () {
-            () if self.uses >= passes => Claim::Ordinary,
+            () if self.uses >= options.replay_passes => Claim::Ordinary,
             () if self.answers().any(|answer| answer.propensity() < LUCKY) => Claim::LuckyPick,
-            () if self.uses < REFUSAL_PASSES && refusals::count(self.answers()) > 0 => Claim::Refusal,
+            () if wants_refusals && refusals::count(self.answers()) > 0 => Claim::Refusal,
             () => Claim::Ordinary,
         }
     }
@@ -60,7 +62,7 @@ impl Answers {
         let (size, passes) = (options.window_texts, options.replay_passes);
         let learnable = self.by_text.iter_mut().filter(|(key, _)| !self.held.contains(key)).map(|(_, one)| one);
         let (new, mut old): (Vec<_>, Vec<_>) = learnable.partition(|answered| answered.uses == 0);
-        old.sort_by_cached_key(|one| (one.claim(passes), one.uses, one.turn));
+        old.sort_by_cached_key(|one| (one.claim(options), one.uses, one.turn));
 
         let (mut chosen, mut filled) = (Vec::new(), 0);
         for answered in by_turns_of_users(new) {

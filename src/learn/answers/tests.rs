@@ -1,5 +1,5 @@
 use super::*;
-use crate::learn::{Options, Verdict};
+use crate::learn::{FeedbackMethod, Options, Verdict};
 use crate::records::Ruling;
 
 const SPAN: ByteSpan = ByteSpan { start: 0, end: 4 };
@@ -109,13 +109,18 @@ fn one_users_flood_keeps_nobody_waiting_and_a_lucky_pick_is_replayed_first() {
 }
 
 #[test]
-fn a_refusal_is_replayed_twice_ahead_of_its_turn_but_not_one_of_a_drawn_list() {
-    let (mut answers, options) = (Answers::default(), Options { window_texts: 8, ..Options::default() });
-    (0..6).for_each(|n| answers.add(example(n), answer("ann", "LOC")));
-    answers.add(example(6), Answer { uniform: true, ..answer("ann", "none") });
-    answers.add(example(7), answer("ann", "none"));
-    let windows = [(); 4].map(|()| String::from_iter(answers.take(&options).into_iter().map(|(text, _)| text.id)));
-    assert_eq!(windows, ["01234567", "7012", "7345", "6012"]);
+fn a_refusal_is_replayed_twice_ahead_of_its_turn_where_the_loss_learns_from_it() {
+    for (feedback_method, expected) in
+        [(FeedbackMethod::Combined, "01234567 7012 7345 6012"), (FeedbackMethod::Ips, "01234567 0123 4567 0123")]
+    {
+        let (mut answers, options) =
+            (Answers::default(), Options { window_texts: 8, feedback_method, ..Options::default() });
+        (0..6).for_each(|n| answers.add(example(n), answer("ann", "LOC")));
+        answers.add(example(6), Answer { uniform: true, ..answer("ann", "none") });
+        answers.add(example(7), answer("ann", "none"));
+        let windows = [(); 4].map(|()| String::from_iter(answers.take(&options).into_iter().map(|(text, _)| text.id)));
+        assert_eq!(windows.join(" "), expected);
+    }
 }
 
 #[test]
