@@ -1,10 +1,13 @@
 """The demo, with a tiny encoder. It needs no broker."""
 
 import glob
+import os
 import re
 import signal
 import socket
 import subprocess
+import sys
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -48,6 +51,15 @@ def finish(process, status=0):
     output, errors = process.communicate(timeout=TIMEOUT)
     assert process.returncode == status, errors
     return output if status == 0 else errors
+
+
+def press_ctrl_c(process):
+    """Any thread may get a signal, and the broker's is the worst case. Linux tries the named one first."""
+    receiver = process.pid
+    if sys.platform == "linux":
+        threads = Path(f"/proc/{process.pid}/task").iterdir()
+        receiver = next(int(thread.name) for thread in threads if (thread / "comm").read_text() == "rdk:mock\n")
+    os.kill(receiver, signal.SIGINT)
 
 
 def printed_query(output):
@@ -109,7 +121,7 @@ def test_ctrl_c_drains_and_a_running_demo_keeps_its_folder(demo, tmp_path):
     assert any("lists alone" in line for line in running.stdout)
     assert "another demo is running" in finish(demo(), status=1)
 
-    running.send_signal(signal.SIGINT)
+    press_ctrl_c(running)
     tagged = int(re.search(r"(\d+) texts were tagged", finish(running))[1])
     texts = [text for (text,) in select(tmp_path / "spanstream-demo" / "archive", "messages", "text")]
     assert 0 < tagged < len(sample("stream.txt"))

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
@@ -27,7 +28,7 @@ pub struct Broker {
 impl Broker {
     /// With the default topics, of one partition each. The whole sample is far below the mock's 5 MiB a partition.
     pub fn start() -> Result<Self> {
-        let cluster = MockCluster::new(1).context("cannot start the in-process broker")?;
+        let cluster = start_cluster().context("cannot start the in-process broker")?;
         let topics = Topics::default();
         for topic in topics.ours().map(|(_, name)| name).chain([topics.input.names[0].as_str()]) {
             cluster.create_topic(topic, 1, 1)?;
@@ -85,4 +86,12 @@ impl Broker {
         };
         Ok(count(&self.topics.entities) >= results && count(&self.topics.feedback) >= answers)
     }
+}
+
+/// The mock shuts down if a signal such as Ctrl-C lands on its thread, so that thread inherits a mask that blocks all.
+fn start_cluster() -> Result<MockCluster<'static, DefaultProducerContext>> {
+    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let cluster = MockCluster::new(1);
+    usual.thread_set_mask()?;
+    Ok(cluster?)
 }
