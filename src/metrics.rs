@@ -87,7 +87,7 @@ impl Metrics {
             published: counter("models_published_total", "Versions that passed the gate.")?,
             estimated_acceptance: add(&registry, GaugeVec::new(acceptance, &["estimate"]))?,
             answers,
-            answers_waiting: gauge("answers_waiting", "Answers whose result has yet to be found.")?,
+            answers_waiting: gauge("answers_waiting", "Answers that wait for their result or for the model.")?,
             joins_missed: counter("joins_missed_total", "Answers whose result or entity was never found.")?,
             requests: counters("http_requests_total", &["status"], "Requests to the API and the console.")?,
             registry: registry.clone(),

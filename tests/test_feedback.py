@@ -126,6 +126,24 @@ def test_a_type_outside_the_allow_list_is_dead_lettered_and_can_be_sent_again(id
     assert errors(letter)["exception.class.name"] == "unknown_type" and "SHPI" in errors(letter)["exception.message"]
 
 
+def test_while_no_model_loads_only_an_unknown_type_waits(idle):
+    idle.settings["trainer"] |= {"only_known_types": True, "gold": "no such file"}
+    idle.start("tagger")
+    trainer = idle.start("trainer")
+    trainer.wait_for_log("cannot start training")
+    first, second = idle.tag(TEXT), idle.tag(TEXT)
+    idle.answer(first, entity=first["entities"][0]["id"], answer="pick", type="SHIP")
+    idle.answer(second, entity=second["entities"][1]["id"], answer="not_entity")
+    wait_to_find(idle, LISTED[:1])
+
+    trainer.stop()
+    del idle.settings["trainer"]["gold"]
+    idle.settings["trainer"]["types"] = ["SHIP"]
+    idle.start("trainer")
+    wait_to_find(idle, [("Oslo", "SHIP", "feedback")])
+    assert idle.read_to_end("dead_letters") == []
+
+
 def test_a_suggestion_can_be_answered_a_week_later(idle, doubtful_model):
     idle.settings["tagger"]["suggestions"] = 2
     idle.settings["feedback"]["recent_bytes"] = 0

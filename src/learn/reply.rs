@@ -29,6 +29,10 @@ pub struct Unusable {
     pub message: String,
 }
 
+impl Unusable {
+    pub const UNKNOWN_TYPE: &'static str = "unknown_type";
+}
+
 impl Reply {
     pub fn join(feedback: &Feedback, target: &Target, shown: &Shown) -> Result<Self, Unusable> {
         let Some(text) = &shown.text else {

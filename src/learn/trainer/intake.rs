@@ -95,7 +95,7 @@ impl Intake {
         match answer.picked().filter(|&name| options.only_known_types && !known.any(|known| known == name)) {
             Some(name) => {
                 let message = format!("{name:?} is no type of the list, the model or trainer.types");
-                Err(Unusable { code: "unknown_type", message })
+                Err(Unusable { code: Unusable::UNKNOWN_TYPE, message })
             }
             None => Ok(()),
         }

@@ -1,6 +1,6 @@
 //! Joins each answer to what was shown: from memory, else from the archive, else once its result arrives.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,6 +25,8 @@ pub struct Joiner<'a> {
     recent: Recent,
     /// In the order read. Answers on one result are found together, so a later one never overtakes an earlier.
     waiting: VecDeque<Waiting>,
+    /// Only while the model loads.
+    parked: Option<Parked>,
     answer_ids: SeenIds,
     next_search: Instant,
 }
@@ -35,6 +37,13 @@ struct Waiting {
     since: Instant,
 }
 
+/// Answers that name a type which only the model may know, and later ones on their results, which must not overtake.
+#[derive(Default)]
+struct Parked {
+    answers: Vec<Waiting>,
+    results: HashSet<String>,
+}
+
 impl<'a> Joiner<'a> {
     pub fn new(settings: &'a settings::Feedback, archive: Archive, answer_ids: &[u64]) -> Self {
         Self {
@@ -42,6 +51,7 @@ impl<'a> Joiner<'a> {
             archive,
             recent: Recent::new(settings.recent_bytes),
             waiting: VecDeque::new(),
+            parked: Some(Parked::default()),
             answer_ids: SeenIds::new(ANSWER_IDS_KEPT, answer_ids),
             next_search: Instant::now(),
         }
@@ -62,7 +72,7 @@ impl<'a> Joiner<'a> {
 
     /// How many more answers may wait.
     pub fn room(&self) -> usize {
-        self.settings.max_waiting.saturating_sub(self.waiting.len())
+        self.settings.max_waiting.saturating_sub(self.waiting.len() + self.parked().len())
     }
 
     pub fn wait(&mut self, record: Record, answer: AnswerRow) {
@@ -70,7 +80,19 @@ impl<'a> Joiner<'a> {
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &Record> {
-        self.waiting.iter().map(|waiting| &waiting.record)
+        self.parked().iter().chain(&self.waiting).map(|waiting| &waiting.record)
+    }
+
+    fn parked(&self) -> &[Waiting] {
+        self.parked.as_ref().map_or(&[], |parked| &parked.answers)
+    }
+
+    /// From now on an unknown type is refused.
+    pub fn model_is_loaded(&mut self) {
+        for waiting in self.parked.take().unwrap_or_default().answers.into_iter().rev() {
+            // Its result may have left memory meanwhile, and not be archived yet.
+            self.waiting.push_front(Waiting { since: Instant::now(), ..waiting });
+        }
     }
 
     pub fn answer_ids(&self) -> Vec<u64> {
@@ -98,7 +120,16 @@ impl<'a> Joiner<'a> {
         for waiting in std::mem::take(&mut self.waiting) {
             let AnswerRow { feedback, target, .. } = &waiting.answer;
             let join = |shown| Reply::join(feedback, target, shown).and_then(|reply| check(&reply).map(|()| reply));
-            match self.recent.get(&target.result_id).or(archived.get(&target.result_id)).map(join) {
+            let joined = self.recent.get(&target.result_id).or(archived.get(&target.result_id)).map(join);
+            let is_unknown_type = matches!(joined, Some(Err(Unusable { code: Unusable::UNKNOWN_TYPE, .. })));
+            if let Some(parked) = &mut self.parked
+                && (is_unknown_type || parked.results.contains(&target.result_id))
+            {
+                parked.results.insert(target.result_id.clone());
+                parked.answers.push(waiting);
+                continue;
+            }
+            match joined {
                 // Only an answer that counted uses up its id, so a dead letter can be sent again.
                 Some(Ok(_)) if self.answer_ids.is_repeat(feedback) => {}
                 Some(Ok(reply)) => hear(Reply { sent_ms: waiting.record.timestamp, ..reply }),

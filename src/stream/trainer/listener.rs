@@ -91,6 +91,10 @@ impl<'a> Listener<'a> {
         Ok(busy)
     }
 
+    pub fn model_is_loaded(&mut self) {
+        self.joiner.model_is_loaded();
+    }
+
     /// A trainer that was killed may have written corrections that its state lacks. If their answers have since been
     /// forgotten, only the topic knows of them. The other answers are read first, so that theirs stay.
     fn withdraw_orphans(&mut self) -> Result<()> {

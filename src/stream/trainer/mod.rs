@@ -64,6 +64,7 @@ fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
     let position = Position::read(opening.position())?;
     let mut listener = Listener::new(duty, opening.intake.clone(), position, writer, hold, archive, erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
+    listener.model_is_loaded();
     info!("ready to train");
     let mut session = Session { duty, archive, models, trainer, listener };
     while !duty.stopping() && !session.listener.must_forget() {
@@ -101,13 +102,11 @@ fn load(duty: &Duty, mut opening: Opening, listener: &mut Listener) -> Result<Op
         }
         Ok(None)
     })?;
-    // Only the model can tell which types are known.
-    let may_listen = !duty.settings.trainer.only_known_types;
     while !thread.is_finished() {
         if duty.stopping() || listener.must_forget() {
             return Ok(None);
         }
-        if !(may_listen && listener.listen()?) {
+        if !listener.listen()? {
             duty.sleep(REST);
         }
     }

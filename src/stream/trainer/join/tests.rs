@@ -116,3 +116,29 @@ fn a_full_queue_gives_up_its_oldest() {
         assert_eq!(settle(joiner, false).len(), 2);
     });
 }
+
+#[test]
+fn an_unknown_type_waits_for_the_model_and_holds_up_only_its_own_result() {
+    let unknown_type = |reply: &Reply| match &reply.said {
+        Said::Answer(answer) if answer.picked().is_some() => {
+            Err(Unusable { code: Unusable::UNKNOWN_TYPE, message: String::new() })
+        }
+        _ => Ok(()),
+    };
+    with_joiner(settings::Feedback { wait_seconds: 0.0, max_waiting: 10, ..Default::default() }, |joiner| {
+        (0..2).for_each(|offset| joiner.remember(result(offset), &Record::default()));
+        let pick = json!({"entity": entity(0), "answer": "pick", "type": "SHIP"});
+        send(joiner, pick.clone());
+        send(joiner, json!({"entity": entity(0), "answer": "retract"}));
+        send(joiner, json!({"entity": entity(1), "answer": "none"}));
+        let mut heard = Vec::new();
+        assert!(joiner.settle(true, unknown_type, |reply| heard.push(reply.result_id)).unwrap().is_empty());
+        assert_eq!(heard, [result(1).id]);
+        assert_eq!((joiner.waiting().count(), joiner.room(), joiner.has_overdue()), (2, 8, false));
+
+        joiner.model_is_loaded();
+        assert_eq!(settle(joiner, false), [": Zoë is SHIP of [PER LOC] drawn", ": retract 0..4"]);
+        send(joiner, pick);
+        assert_eq!(joiner.settle(false, unknown_type, drop).unwrap()[0].1.code, Unusable::UNKNOWN_TYPE);
+    });
+}
