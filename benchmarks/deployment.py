@@ -96,6 +96,9 @@ class Deployment:
         if self.producer.flush(TIMEOUT):
             sys.exit("the broker did not take all the input")
 
+    def answer(self, answer: dict[str, str]) -> None:
+        self.producer.produce(self.topics["feedback"], json.dumps(answer).encode())
+
     def partitions(self, key: str) -> list[TopicPartition]:
         return [TopicPartition(self.topics[key], n, OFFSET_BEGINNING) for n in range(self.args.partitions)]
 

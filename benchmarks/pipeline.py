@@ -4,6 +4,7 @@
 throughput  works off a backlog with the cache off, and sets the rate beside `spanstream bench` on the same texts
 latency     sends at even intervals with the cache off, and times each input until its result can be read
 burst       sends --times what the teacher of --model can tag, to a cascade, and times each input likewise
+correction  marks a name as none, and times that until the same text comes back without it; the trainer learns meanwhile
 memory      watches resident memory under a backlog of texts that all differ, so that the cache fills
 
 SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
@@ -11,11 +12,13 @@ SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
 
 import argparse
 import itertools
+import json
 import re
 import statistics
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import common
 from deployment import TIMEOUT, Deployment, deployed, message
@@ -33,7 +36,7 @@ BY_A_TEACHER = re.compile(rb'"model_version":"[^"]*/teacher"')
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("measure", choices=["throughput", "latency", "burst", "memory"])
+    add("measure", choices=["throughput", "latency", "burst", "correction", "memory"])
     common.add_shared_arguments(parser)
     add("--kb", type=common.existing)
     add("--model", type=common.existing)
@@ -44,12 +47,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--text-bytes", type=common.positive, help="cut the file into texts of this size")
     add("--messages", type=common.positive, default=100_000, help="the backlog, for throughput and memory")
     add("--rate", type=common.positive, default=50, help="messages a second, for latency and around a burst")
-    add("--seconds", type=common.positive, default=30, help="for latency, burst and memory")
+    add("--seconds", type=common.positive, default=30, help="for all but throughput")
     add("--times", type=float, default=10, help="for burst")
     add("--swap-seconds", type=common.positive, help="for memory: publish the model again this often")
     args = parser.parse_args()
     if not args.model and (args.swap_seconds or args.measure == "burst" or not args.kb):
         parser.error("burst and --swap-seconds need --model" if args.kb else "give --kb, --model or both")
+    if args.measure == "correction":
+        args.roles = "tagger,trainer"
     return args
 
 
@@ -155,6 +160,43 @@ def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) 
     )
 
 
+def correction(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
+    deployment.send_all(map(message, texts))
+    deployment.start(cache=True)
+    reader, numbers = deployment.result_reader(), itertools.count(len(texts))
+
+    def entities(text: str) -> list[dict[str, Any]]:
+        number, deadline = next(numbers), time.monotonic() + TIMEOUT
+        deployment.send(message(text), number)
+        while time.monotonic() < deadline:
+            record = reader.poll(0.1)
+            if record and record.key() == b"%d" % number:
+                return list(json.loads(record.value() or b"")["entities"])
+        sys.exit(f"no result came:\n{deployment.log()}")
+
+    # Its result ends the backlog, which is there to give the trainer work.
+    entities(texts[0])
+    delays: list[float] = []
+    began = time.monotonic()
+    for text in dict.fromkeys(texts):
+        if delays and time.monotonic() - began > args.seconds:
+            break
+        for wrong in entities(text)[:1]:
+            answered = time.monotonic()
+            deployment.answer({"entity": wrong["id"], "answer": "not_entity"})
+            while any((one["start"], one["end"]) == (wrong["start"], wrong["end"]) for one in entities(text)):
+                if time.monotonic() - answered > TIMEOUT:
+                    sys.exit(f"no correction came:\n{deployment.log()}")
+            delays.append(1000 * (time.monotonic() - answered))
+    reader.close()
+    common.report(
+        answers=len(delays) or sys.exit("no text has an entity to correct"),
+        p50_ms=round(statistics.median(delays)),
+        max_ms=round(max(delays)),
+        windows_learned=deployment.log().count(" spans ("),
+    )
+
+
 def memory(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
     deployment.send_all(message(f"{texts[number % len(texts)]} {number}") for number in range(args.messages))
     deployment.start(cache=True)
@@ -184,7 +226,7 @@ def main() -> None:
     if args.text_bytes:
         texts = list(cut(texts, args.text_bytes))
     with deployed(args) as deployment:
-        measures = {"throughput": throughput, "latency": latency, "burst": burst, "memory": memory}
+        measures = {measure.__name__: measure for measure in [throughput, latency, burst, correction, memory]}
         measures[args.measure](deployment, texts, args)
 
 
