@@ -10,49 +10,57 @@ import json
 import shlex
 import statistics
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from common import TARGET, existing, positive, report, run
 
-METHODS = ["truth", "combined", "partial", "dr", "ips", "shown", "imputation", "vanilla"]
+METHODS = ["combined", "partial", "dr", "ips", "shown", "imputation", "vanilla"]
 TOP_K = {"conll2003": 1, "gmb": 2, "fewnerd": 5, "bc5cdr": 3}
 UNSEEN = {"conll2003": [0, 1, 2], "gmb": [0, 2, 4], "fewnerd": [0, 3, 7]}
 QUESTIONS = 2000
 TRIALS = 100
+
+Lines = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Case:
     set: str
     flags: str
+    truth: "Case | None" = None
 
 
-def versus_truth(name: str, *variants: str, shared: str = "") -> list[Case]:
+def beside_truth(name: str, truth_flags: str, others: Iterable[str]) -> list[Case]:
+    truth = Case(name, f"{truth_flags} --method truth")
+    return [truth, *(Case(name, flags, truth) for flags in others)]
+
+
+def target_rows(name: str, *variants: str, shared: str = "") -> list[Case]:
     shared = f"--unseen {UNSEEN[name][-1]} {shared}"
-    return [Case(name, f"{shared}{flags}") for flags in ["--asked given --method truth", "--asked given", *variants]]
+    return beside_truth(name, f"{shared}--asked given", (f"{shared}{flags}" for flags in ["--asked given", *variants]))
+
+
+def grid_row(name: str, unseen: int) -> list[Case]:
+    shared = f"--encoder light --asked given --unseen {unseen}"
+    return beside_truth(name, shared, (f"{shared} --method {method}" for method in METHODS))
 
 
 def cases(args: argparse.Namespace) -> dict[str, list[Case]]:
     listed = shlex.join(["--kb", str(args.data / "bc5cdr/kb.tsv"), "--model", str(args.list_model)])
     return {
-        "conll2003": versus_truth("conll2003", f"--asked emitted --trials {TRIALS}", "--asked emitted --wrong 0.1"),
-        "gmb": versus_truth("gmb"),
-        "fewnerd": versus_truth("fewnerd"),
-        "fewnerd-4": versus_truth("fewnerd", shared="--passes 4 "),
+        "conll2003": target_rows("conll2003", f"--asked emitted --trials {TRIALS}", "--asked emitted --wrong 0.1"),
+        "gmb": target_rows("gmb"),
+        "fewnerd": target_rows("fewnerd"),
+        "fewnerd-4": target_rows("fewnerd", shared="--passes 4 "),
         "bc5cdr": [Case("bc5cdr", f"{listed} --questions {QUESTIONS}")],
-        "grid": [
-            Case(name, f"--encoder light --asked given --unseen {unseen} --method {method}")
-            for name, counts in UNSEEN.items()
-            for unseen in counts
-            for method in METHODS
-        ],
+        "grid": [case for name in args.sets for unseen in UNSEEN[name] for case in grid_row(name, unseen)],
     }
 
 
-def simulate(args: argparse.Namespace, case: Case, seed: int) -> list[dict[str, Any]]:
+def simulate(args: argparse.Namespace, case: Case, seed: int) -> Lines:
     """The first model's point, the last one's, and the outcome."""
     words = [word.lstrip("-") for word in shlex.split(case.flags) if "/" not in word]
     saved: Path = args.work / f"{'-'.join([case.set, args.split, *words, str(seed)])}.jsonl"
@@ -66,13 +74,20 @@ def simulate(args: argparse.Namespace, case: Case, seed: int) -> list[dict[str, 
     return [json.loads(line) for line in saved.read_text().splitlines()]
 
 
-def summarise(case: Case, runs: list[list[dict[str, Any]]]) -> None:
-    def mean(values: Iterable[float]) -> float:
-        return round(statistics.mean(values), 2)
+def mean_and_error(values: list[float]) -> tuple[float, float | None]:
+    error = round(statistics.stdev(values) / len(values) ** 0.5, 2) if len(values) > 1 else None
+    return round(statistics.mean(values), 2), error
 
+
+def summarise(case: Case, seeds: list[dict[Case, Future[Lines]]]) -> None:
+    runs = [seed[case].result() for seed in seeds]
     scores = [lines[-1]["f1"] for lines in runs]
-    error = round(statistics.stdev(scores) / len(scores) ** 0.5, 2) if len(scores) > 1 else None
-    figures = {"first_f1": mean(lines[0]["f1"] for lines in runs), "f1": mean(scores), "standard_error": error}
+    figures: dict[str, object] = {"first_f1": mean_and_error([lines[0]["f1"] for lines in runs])[0]}
+    figures["f1"], figures["standard_error"] = mean_and_error(scores)
+    if case.truth:
+        # Seed by seed, since the seed picks the unseen types.
+        gaps = [seed[case.truth].result()[-1]["f1"] - score for seed, score in zip(seeds, scores, strict=True)]
+        figures["gap"], figures["gap_error"] = mean_and_error(gaps)
     intervals = [lines[-1]["acceptance"] for lines in runs if "acceptance" in lines[-1]]
     report(set=case.set, flags=case.flags, seeds=len(runs), **figures, **{"acceptance": intervals} if intervals else {})
 
@@ -82,6 +97,7 @@ def main() -> None:
     add, measures = parser.add_argument, ["conll2003", "gmb", "fewnerd", "fewnerd-4", "bc5cdr", "grid"]
     add("data", type=existing)
     add("--measure", nargs="+", choices=measures, default=measures)
+    add("--sets", nargs="+", choices=UNSEEN, default=list(UNSEEN), help="for the grid")
     add("--seeds", type=positive, default=1, help="for the means and their standard errors")
     add("--split", choices=["dev", "test"], default="test")
     add("--list-model", type=Path, default=TARGET / "accuracy/table-bc5cdr", help="as accuracy.py trains it")
@@ -90,12 +106,16 @@ def main() -> None:
     add("--spanstream", type=Path, default=TARGET / "release/spanstream", help="the binary")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    chosen = [case for measure in args.measure for case in cases(args)[measure]]
+    chosen = dict.fromkeys(case for measure in args.measure for case in cases(args)[measure])
     with ThreadPoolExecutor(args.jobs) as pool:
         # A seed at a time, so that a run which is cut short leaves whole tables.
         started = [{case: pool.submit(simulate, args, case, seed) for case in chosen} for seed in range(args.seeds)]
-        for case in chosen:
-            summarise(case, [of_seed[case].result() for of_seed in started])
+        try:
+            for case in chosen:
+                summarise(case, started)
+        finally:
+            # Or a failure would show only after hours of further runs.
+            pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

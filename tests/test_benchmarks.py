@@ -1,5 +1,6 @@
 """The benchmarks that need no PyTorch run to their end, at a size too small to measure anything."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -45,6 +46,11 @@ def test_a_burst_is_timed_through_a_cascade(student):
     assert report["max_ms"] > 0 and report["share_of_teacher"]["before"] > 0
 
 
+def test_a_correction_is_timed():
+    report = through_kafka("correction", "--seconds", 1, SPANSTREAM__TRAINER__ENCODER="light")
+    assert report["answers"] > 0 and 0 < report["p50_ms"] <= report["max_ms"]
+
+
 def test_feedback_gives_means_over_seeds(tmp_path):
     (tmp_path / "gmb").mkdir()
     sentences = conll(range(108)).split("\n\n")
@@ -55,6 +61,20 @@ def test_feedback_gives_means_over_seeds(tmp_path):
     truth, default = benchmark("feedback.py", tmp_path, *arguments, SPANSTREAM__TRAINER__ENCODER="light")
     assert "--method truth" in truth["flags"] and "--method" not in default["flags"]
     assert truth["seeds"] == 2 and truth["f1"] > truth["first_f1"] and truth["standard_error"] >= 0
+    assert "gap" not in truth and default["gap"] == pytest.approx(truth["f1"] - default["f1"], abs=0.02)
+
+
+def test_the_grid_sets_each_method_beside_the_truth_of_its_row(tmp_path):
+    methods = ["truth", "combined", "partial", "dr", "ips", "shown", "imputation", "vanilla"]
+    # Kept runs, whose gaps to the truth of their row are `place` and `3 * place`.
+    for unseen, (place, method), seed in itertools.product([0, 2, 4], enumerate(methods), [0, 1]):
+        name = f"gmb-test-encoder-light-asked-given-unseen-{unseen}-method-{method}-{seed}.jsonl"
+        f1 = 80 - unseen + 10 * seed - place * (1 + 2 * seed)
+        (tmp_path / name).write_text(f'{{"f1": 20}}\n{{"f1": {f1}}}\n')
+    rows = benchmark("feedback.py", tmp_path, "--measure", "grid", "--sets", "gmb", "--seeds", 2, "--work", tmp_path)
+    assert [row["flags"].split()[-1] for row in rows] == methods * 3
+    expected = [(None, None), *((2 * place, place) for place in range(1, len(methods)))]
+    assert [(row.get("gap"), row.get("gap_error")) for row in rows] == expected * 3
 
 
 def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
