@@ -59,7 +59,7 @@ pub struct Args {
     model: Option<PathBuf>,
     #[command(flatten)]
     lists: ListFlags,
-    /// Points of the learning curve, after the first model's
+    /// Points of the learning curve, after the first model's; at most one for each round of answers
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     points: u16,
     /// At the end, estimate the model's acceptance this often, and count the intervals that hold the true rate
