@@ -66,6 +66,9 @@ class Deployment:
             sys.exit(f"spanstream has ended:\n{log}")
         return log
 
+    def windows_learned(self) -> int:
+        return self.log().count(" spans (")
+
     def megabytes(self, field: str) -> int:
         """`VmRSS` is the resident memory now, and `VmHWM` its peak."""
         found = re.search(rf"{field}:\s*(\d+) kB", self.status("status"))

@@ -4,7 +4,7 @@
 throughput  works off a backlog with the cache off, and sets the rate beside `spanstream bench` on the same texts
 latency     sends at even intervals with the cache off, and times each input until its result can be read
 burst       sends --times what the teacher of --model can tag, to a cascade, and times each input likewise
-correction  marks a name as none, and times that until the same text comes back without it; the trainer learns meanwhile
+correction  answers not_entity, and times that until the text comes back without the name; the trainer learns meanwhile
 memory      watches resident memory under a backlog of texts that all differ, so that the cache fills
 
 SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
@@ -156,7 +156,7 @@ def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) 
         first_quarter_p50_ms=round(statistics.median(delays[:quarter])),
         last_quarter_p50_ms=round(statistics.median(delays[-quarter:])),
         models_loaded=deployment.log().count("tagging with model"),
-        windows_learned=deployment.log().count(" spans ("),
+        windows_learned=deployment.windows_learned(),
     )
 
 
@@ -193,7 +193,7 @@ def correction(deployment: Deployment, texts: list[str], args: argparse.Namespac
         answers=len(delays) or sys.exit("no text has an entity to correct"),
         p50_ms=round(statistics.median(delays)),
         max_ms=round(max(delays)),
-        windows_learned=deployment.log().count(" spans ("),
+        windows_learned=deployment.windows_learned(),
     )
 
 
