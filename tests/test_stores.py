@@ -4,6 +4,7 @@ import json
 import random
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from harness import command, environment, wait_until
@@ -100,25 +101,37 @@ def test_a_file_larger_than_one_request_arrives_whole(pipeline, gate):
     )
 
 
-def test_pruning_keeps_the_pinned_version_and_a_fallback_that_can_be_loaded(anywhere, trained_model):
+def test_pruning_keeps_the_first_the_imported_the_pinned_and_a_fallback_that_can_be_loaded(anywhere, trained_model):
     pipeline = anywhere
     pipeline.settings["trainer"] |= {"keep_versions": 2, "window_seconds": 0.2, "publish_seconds": 0.2}
     pipeline.create("input")
-    for _ in range(5):
+    for _ in range(2):
         pipeline.import_model(trained_model)
-    oldest, fallback, corrupt, pinned, newest = versions(pipeline)
-    with pipeline.filesystem.open_output_stream(
-        f"{pipeline.root}/models/versions/{corrupt}/weights.safetensors"
-    ) as file:
-        file.write(b"damaged")
+    # A rollback's copy, unlike an import, is pruned as any other version is.
+    for _ in range(6):
+        pipeline.run("model", "rollback", "1")
+    first, imported, unneeded, fallback, corrupt, pinned, later, last_weeks = all_eight = versions(pipeline)
+
+    def replace(version, name, content):
+        with pipeline.filesystem.open_output_stream(f"{pipeline.root}/models/versions/{version}/{name}") as file:
+            file.write(content)
+
+    for version in all_eight:
+        card = json.loads(pipeline.content(f"models/versions/{version}/card.json"))
+        card["created"] = (datetime.now(UTC) - timedelta(days=7)).isoformat()
+        replace(version, "card.json", json.dumps(card).encode())
+    replace(corrupt, "weights.safetensors", b"damaged")
     pipeline.run("model", "pin", pinned)
     process = pipeline.start("tagger,trainer")
 
-    def is_pruned():
+    def has_pruned_one_of_its_own():
         pipeline.send_texts(16)
-        return newest not in versions(pipeline)
+        own = [int(version[:6]) for version in versions(pipeline) if version not in all_eight]
+        return own and len(own) < own[-1] - len(all_eight)
 
-    wait_until(is_pruned, "two more versions")
+    wait_until(has_pruned_one_of_its_own, "three more versions")
     process.stop()
-    assert versions(pipeline)[:-2] == [fallback, corrupt, pinned]
-    assert not pipeline.stored(f"models/versions/{oldest}")
+    kept = versions(pipeline)
+    assert kept[:6] == [first, imported, fallback, corrupt, pinned, last_weeks]
+    assert len(kept[6:]) in [2, 3], "the newest two, and one for the trail if five minutes have just begun"
+    assert not pipeline.stored(f"models/versions/{unneeded}") + pipeline.stored(f"models/versions/{later}")

@@ -209,30 +209,6 @@ impl ModelStore {
         self.publish(&snapshot)
     }
 
-    /// Removes all but the newest `keep` versions, the newest and the pinned one, and the fallback of each.
-    pub fn prune(&self, keep: usize) -> Result<()> {
-        let versions = self.newest_first()?;
-        let mut doomed = Vec::from_iter(versions.iter().skip(keep));
-        let pinned = self.pinned().or_else(|error| if error.is::<StoreFailure>() { Err(error) } else { Ok(None) })?;
-        for served in versions.first().into_iter().chain(&pinned) {
-            for version in versions.iter().skip_while(|&version| version != served) {
-                doomed.retain(|&other| other != version);
-                if doomed.is_empty() || (version != served && self.is_sound(version)?) {
-                    break;
-                }
-            }
-        }
-        let doomed = Vec::from_iter(doomed.into_iter().cloned());
-        // The room is worth more than the record.
-        self.remember(&doomed).unwrap_or_else(|error| tracing::warn!("{error:#}"));
-        doomed.iter().try_for_each(|version| self.remove(version))?;
-        self.remove_leftovers()
-    }
-
-    fn is_sound(&self, version: &str) -> Result<bool> {
-        Ok(open_servable(&self.fetch(version, false)?).is_ok())
-    }
-
     pub fn remove(&self, version: &str) -> Result<()> {
         if self.0.is_remote() {
             self.0.remove(&format!("{}/{CARD}", key_of(version)))?;
@@ -241,7 +217,7 @@ impl ModelStore {
     }
 
     /// What crashes left unfinished: drafts on a disk, and versions without a card in a bucket.
-    fn remove_leftovers(&self) -> Result<()> {
+    pub(super) fn remove_leftovers(&self) -> Result<()> {
         let mut is_abandoned = BTreeMap::new();
         for object in self.0.walk(VERSIONS)? {
             let Some((folder, file)) = object.name.split_once('/') else { continue };

@@ -2,6 +2,7 @@ use std::fs;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
+use chrono::{DateTime, TimeDelta, Utc};
 use rand::prelude::*;
 use tempfile::TempDir;
 
@@ -137,14 +138,20 @@ fn decoding_keeps_the_best_and_skips_what_overlaps_it() {
     assert_eq!(kept, [spans[3], spans[1], spans[2]]);
 }
 
+/// By then the trail has no version but the newest, whatever the time of day at which a test runs.
+fn next_year() -> DateTime<Utc> {
+    Utc::now() + TimeDelta::days(365)
+}
+
 #[test]
-fn a_store_serves_its_newest_version_and_prunes_the_oldest() -> Result<()> {
+fn a_store_serves_its_newest_version_and_prunes_older_ones() -> Result<()> {
     let (folder, other, snapshot) = (TempDir::new()?, TempDir::new()?, snapshot()?);
     let store = ModelStore::new(folder.path());
     assert!(format!("{:#}", load(folder.path(), &Options::default()).err().unwrap()).contains("holds no model"));
+    let first = store.publish(&snapshot)?;
     let versions = [store.publish(&snapshot)?, store.publish(&snapshot)?, store.publish(&snapshot)?];
-    store.prune(2)?;
-    assert_eq!(store.newest_first()?, [versions[2].clone(), versions[1].clone()]);
+    store.prune_at(2, next_year())?;
+    assert_eq!(store.newest_first()?, [versions[2].clone(), versions[1].clone(), first]);
     assert_eq!(load(&store.folder(&versions[1]), &Options::default())?.version(), versions[1]);
 
     let served = load(folder.path(), &Options::default())?;
@@ -154,6 +161,29 @@ fn a_store_serves_its_newest_version_and_prunes_the_oldest() -> Result<()> {
 
     let other = ModelStore::new(other.path());
     assert_eq!(other.card(&other.import(folder.path())?)?.imported_from.as_ref(), Some(&versions[2]));
+    Ok(())
+}
+
+#[test]
+fn pruning_keeps_imports_the_best_on_gold_and_damaged_cards_but_no_copy_or_estimate() -> Result<()> {
+    let (folder, snapshot) = (TempDir::new()?, snapshot()?);
+    let store = ModelStore::new(folder.path());
+    let publish = |evidence: &str, f1| {
+        let gate = Gate { evidence: Some(evidence.into()), f1: Some(f1), ..Gate::default() };
+        store.publish(&Snapshot { card: Card { gate: Some(gate), ..Card::default() }, ..snapshot.clone() })
+    };
+    let (first, best) = (publish("gold", 60.0)?, publish("gold", 80.0)?);
+    let (worse, estimated) = (publish("gold", 70.0)?, publish("estimate", 99.0)?);
+    let imported = store.import(&store.folder(&worse))?;
+    let copy = store.roll_back(Some(first.clone()))?;
+    let damaged = publish("gold", 10.0)?;
+    fs::write(store.folder(&damaged).join(CARD), "{")?;
+    let (fallback, newest) = (publish("gold", 20.0)?, publish("gold", 30.0)?);
+
+    store.prune_at(1, next_year())?;
+    assert_eq!(store.newest_first()?, [newest, fallback, damaged, imported, best, first]);
+    let remembered = Vec::from_iter(store.history()?.into_iter().map(|past| past.version));
+    assert!([worse, estimated, copy].iter().all(|pruned| remembered.contains(pruned)));
     Ok(())
 }
 
@@ -168,7 +198,7 @@ fn a_pin_outlasts_newer_versions_and_each_rollback_goes_one_further_back() -> Re
     let served_steps = || anyhow::Ok(store.card(&store.current()?.unwrap())?.steps);
     store.pin(&publish(1)?)?;
     (2..=5).try_for_each(|steps| publish(steps).map(drop))?;
-    store.prune(3)?;
+    store.prune_at(3, next_year())?;
     assert_eq!((served_steps()?, store.newest_first()?.len()), (1, 4));
     store.unpin()?;
     assert_eq!(served_steps()?, 5);
