@@ -140,6 +140,32 @@ def test_a_model_overrules_neither_a_pin_nor_a_block(folder, trained_model):
     assert typed("Ada,LOC,x\nflew,PER,x\nOslo,,,x\n") == {"Ada": "LOC", "flew": "PER"}
 
 
+def test_a_whole_file_is_pinned_by_a_flag_or_in_the_settings(folder, trained_model):
+    def tagged(*flags):
+        text = "Ada flew to Oslo today"
+        [result] = folder.records("tag", "--model", trained_model, *flags, stdin=text, TAGGER__LIST_WEIGHT="0")
+        return found(result), result["kb_version"]
+
+    watch = folder.write("watch.csv", "name,type,id,aliases,pinned,blocked\nA.,LOC,7,Ada,no,\nOslo,LOC,,,,x\n")
+    by_row = folder.write("by-row.csv", "name,type,id,aliases,pinned,blocked\nA.,LOC,7,Ada,x,\nOslo,LOC,,,,x\n")
+    other = folder.write("other.csv", "name,type\nflew,PER\n")
+    settings = folder.write("s.toml", f'[kb]\nfiles = ["{other}", {{ path = "{watch}", pinned = true }}]')
+
+    unpinned, plain_version = tagged("--kb", other, "--kb", watch)
+    assert [entity[:2] for entity in unpinned] == [("Ada", "PER")]
+    one, version = tagged("--kb", other, "--pinned=false", "--kb", watch, "--pinned")
+    assert one == [("Ada", "LOC", ["7"])] and version != plain_version
+    assert tagged("--config", settings) == tagged("--kb", other, "--kb", by_row) == (one, version)
+    assert tagged("--pinned", "--kb", other, "--kb", watch)[0] == [*one, ("flew", "PER", [])]
+
+
+@pytest.mark.parametrize("flags", ["--kb names.tsv --pinned --pinned", "--config s.toml --pinned"])
+def test_a_pin_that_fits_no_list_is_refused(folder, flags):
+    folder.write("s.toml", '[kb]\nfiles = ["names.tsv"]')
+    done = folder.run("tag", *flags.split(), stdin=b"Georgia")
+    assert (done.returncode, done.stdout) == (2, b"") and b"give --pinned once, or once for each list" in done.stderr
+
+
 def test_kb_check_reports_conflicts_everyday_words_and_duplicates(folder):
     folder.write("more.csv", "name,type,id\nWill,PER\nMalmö,LOC,se-1\nNA,ORG,008\nOslo,LOC\n")
     folder.write("sample.txt", "Will it rain in Oslo?\nIt will.\n")

@@ -16,17 +16,31 @@ pub struct ListFlags {
     /// The type of the names that have none: once for all lists, or once for each, in their order
     #[arg(long = "type", alias = "kb-type", value_name = "TYPE")]
     types: Vec<String>,
+    /// Pin every name that is not blocked, so that no model drops or retypes it: once for all lists, or once for each,
+    /// in their order, with --pinned=false for the others
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pinned: Vec<bool>,
 }
 
 impl ListFlags {
     pub fn files(&self) -> Result<Vec<ListFile>> {
-        let (lists, types) = (self.kb.len(), self.types.len());
-        ensure!(
-            types == 0 || types == lists || (types == 1 && lists > 0),
-            UsageError(format!("give --type once, or once for each list: there are {lists} lists and {types} types"))
-        );
+        let lists = self.kb.len();
+        for (flag, given, what) in [("--type", self.types.len(), "types"), ("--pinned", self.pinned.len(), "pins")] {
+            ensure!(
+                given == 0 || given == lists || (given == 1 && lists > 0),
+                UsageError(format!(
+                    "give {flag} once, or once for each list: there are {lists} lists and {given} {what}"
+                ))
+            );
+        }
         let mut types = self.types.iter().map(|name| name.trim().to_owned()).cycle();
-        Ok(self.kb.iter().map(|path| ListFile { path: path.clone(), r#type: types.next() }).collect())
+        let mut pinned = self.pinned.iter().copied().cycle();
+        let file = |path: &PathBuf| ListFile {
+            path: path.clone(),
+            r#type: types.next(),
+            pinned: pinned.next().unwrap_or(false),
+        };
+        Ok(self.kb.iter().map(file).collect())
     }
 
     /// These, or if there are none, those of the settings.

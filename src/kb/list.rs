@@ -74,6 +74,13 @@ impl List {
         Ok(())
     }
 
+    /// Every row that is not blocked.
+    pub fn pin(&mut self) {
+        for row in self.rows.iter_mut().filter(|row| row.standing == Standing::Listed) {
+            row.standing = Standing::Pinned;
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -171,6 +171,7 @@ mod tests {
             ("[archive]\nFlush-Seconds = 1", "archive.flush_seconds"),
             ("[trainer]\ntop_k = 1", "tagger.top_k"),
             ("[kb]\nfiles = [{ path = 'x', typ = 'PER' }]", "kb.files[0].type"),
+            ("[kb]\nfiles = [{ path = 'x', pined = true }]", "kb.files[0].pinned"),
             ("[kafka]\nguarantee = 'exactly-once'", "\"exactly_once\""),
             ("[kafka.properties]\nsasl_user = 'x'", "sasl.username"),
         ] {

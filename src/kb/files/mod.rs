@@ -27,11 +27,13 @@ pub struct ListFile {
     pub path: PathBuf,
     /// For the rows that name none. With it, a file may be one name a line.
     pub r#type: Option<String>,
+    /// Pins every row that is not blocked.
+    pub pinned: bool,
 }
 
 impl From<PathBuf> for ListFile {
     fn from(path: PathBuf) -> Self {
-        Self { path, r#type: None }
+        Self { path, r#type: None, pinned: false }
     }
 }
 
@@ -51,6 +53,14 @@ impl ListFile {
     }
 
     pub(super) fn parse(&self, content: Bytes) -> Result<Vec<List>> {
+        let mut lists = self.parse_as_written(content)?;
+        if self.pinned {
+            lists.iter_mut().for_each(List::pin);
+        }
+        Ok(lists)
+    }
+
+    fn parse_as_written(&self, content: Bytes) -> Result<Vec<List>> {
         let (name, given_type) = (&self.path.display().to_string(), self.r#type.as_deref());
         let text = match &content[..] {
             [b'P', b'K', 3, 4, ..] => return sheets::read(name, content, given_type),
@@ -95,7 +105,7 @@ fn read_names(name: &str, text: &str, r#type: &str) -> Result<List> {
     Ok(list)
 }
 
-/// A path, or a table with `path` and `type`.
+/// A path, or a table with `path`, `type` and `pinned`.
 impl<'de> Deserialize<'de> for ListFile {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -103,13 +113,15 @@ impl<'de> Deserialize<'de> for ListFile {
         struct Table {
             path: PathBuf,
             r#type: Option<String>,
+            #[serde(default)]
+            pinned: bool,
         }
         struct Either;
         impl<'de> Visitor<'de> for Either {
             type Value = ListFile;
 
             fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-                out.write_str("a path, or a table with `path` and `type`")
+                out.write_str("a path, or a table with `path`, `type` and `pinned`")
             }
 
             fn visit_str<E: de::Error>(self, path: &str) -> Result<ListFile, E> {
@@ -117,8 +129,8 @@ impl<'de> Deserialize<'de> for ListFile {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ListFile, A::Error> {
-                let Table { path, r#type } = Table::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(ListFile { path, r#type })
+                let Table { path, r#type, pinned } = Table::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(ListFile { path, r#type, pinned })
             }
         }
         deserializer.deserialize_any(Either)

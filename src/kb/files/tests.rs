@@ -5,7 +5,7 @@ use super::*;
 /// `file` is a name, and maybe a colon and the type given for it.
 fn rows(file: &str, content: &str) -> Result<Vec<String>> {
     let (path, r#type) = file.split_once(':').map_or((file, None), |(path, name)| (path, Some(name.into())));
-    let lists = ListFile { path: path.into(), r#type }.parse(content.to_owned().into())?;
+    let lists = ListFile { path: path.into(), r#type, pinned: false }.parse(content.to_owned().into())?;
     let show = |row: Row| match (row.ignore_case, row.standing) {
         (None, crate::kb::Standing::Listed) => [row.surface, row.r#type, row.id].join("|"),
         (case, standing) => format!("{}|{}|{}|{case:?}|{standing:?}", row.surface, row.r#type, row.id),
