@@ -8,14 +8,23 @@ const PLOTTED_VERSIONS = 120;
 const LISTED_VERSIONS = 15;
 const Z = 1.96;
 
-const point = (value, note) => (value == null ? null : { value, note });
+const point = (value) => (value == null ? null : { value });
 const figure = (value) => value?.toFixed(1) ?? "–";
-const COLUMNS = [
+// Only a gold file gives an F1. A fit is to the list's or a teacher's labels, so no two of these can be compared.
+const SCORES = [
+  { evidence: "gold", field: "f1", name: "F1 on the gold file" },
+  { evidence: "estimate", field: "fit", name: "List fit" },
+  { evidence: "teacher", field: "fit", name: "Teacher fit" },
+];
+const score = (gate, { evidence, field }) => (gate?.evidence === evidence ? gate[field] : null);
+const scoresOf = (models) => SCORES.filter((kind) => models.some(({ gate }) => score(gate, kind) != null));
+
+const columns = (models) => [
   ["Version", ({ version, served }) => [version, served ? element("span", { class: "served" }, "served") : null], "whole"],
   ["Published", ({ created }) => moment(created), "whole detail"],
   ["Texts", ({ texts }) => texts.toLocaleString(), "number detail"],
   ["Answers", ({ answers }) => answers.toLocaleString(), "number"],
-  ["F1", ({ gate }) => figure(gate?.f1), "number"],
+  ...scoresOf(models).map((kind) => [kind.name, ({ gate }) => figure(score(gate, kind)), "number"]),
   ["Expected acceptance", ({ gate }) => figure(gate?.acceptance?.doubly_robust.value), "number detail"],
   ["The gate's reason", ({ gate }) => gate?.reason ?? "imported", "prose detail"],
 ];
@@ -35,12 +44,10 @@ function acceptancePlot(rows, width) {
 }
 
 function historyPlot(models, width) {
-  const gates = models.map(({ gate }) => gate ?? {});
-  if (gates.every((gate) => gate.f1 == null)) return [empty("The gate has not scored a model yet.")];
-  const kinds = [...new Set(gates.flatMap((gate) => (gate.f1 == null ? [] : [gate.evidence])))].join(" or ");
+  if (scoresOf(models).length === 0) return [empty("The gate has not scored a model yet.")];
   return plot("The gate's figures by model", width, models.map(({ version }) => versionLabel(version)), [
-    { name: `F1, by ${kinds}`, points: gates.map((gate) => point(gate.f1, gate.evidence)) },
-    { name: "Recall of names it has not met", points: gates.map((gate) => point(gate.unseen_recall)) },
+    ...SCORES.map((kind) => ({ name: kind.name, points: models.map(({ gate }) => point(score(gate, kind))) })),
+    { name: "Recall of names it has not met", points: models.map(({ gate }) => point(gate?.unseen_recall)) },
   ]);
 }
 
@@ -51,5 +58,6 @@ export async function refresh() {
   if (!width || !hasChanged("learning", [models, acceptance, width])) return;
   byId("acceptance-plot").replaceChildren(...acceptancePlot(acceptance.slice(-PLOTTED_VERSIONS), width));
   byId("history-plot").replaceChildren(...historyPlot(models.slice(-PLOTTED_VERSIONS), width));
-  byId("versions").replaceChildren(models.length ? table(COLUMNS, models.slice(-LISTED_VERSIONS).reverse()) : "");
+  const listed = models.slice(-LISTED_VERSIONS).reverse();
+  byId("versions").replaceChildren(listed.length ? table(columns(listed), listed) : "");
 }

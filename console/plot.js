@@ -10,7 +10,8 @@ const svg = (tag, ...rest) => fill(document.createElementNS("http://www.w3.org/2
 
 /** Each series has a `name`, and for each label a point or null. A point has `value`, and maybe `low`, `high` and `note`. */
 export function plot(title, width, labels, allSeries) {
-  const series = allSeries.filter(({ points }) => points.some(Boolean));
+  // Numbered first, so that each keeps its colour whichever others are absent.
+  const series = allSeries.map((one, number) => ({ ...one, number })).filter(({ points }) => points.some(Boolean));
   const lows = series.flatMap(({ points }) => points.filter(Boolean).map(({ low, value }) => low ?? value));
   const floor = Math.min(80, 20 * Math.floor(Math.min(...lows) / 20));
   const x = (at) => LEFT + ((at + 0.5) * (width - LEFT)) / labels.length;
@@ -25,7 +26,7 @@ export function plot(title, width, labels, allSeries) {
   const axis = labels.map((label, at) =>
     (labels.length - 1 - at) % every ? null : svg("text", { x: x(at), y: BOTTOM + 22, "text-anchor": "middle" }, label),
   );
-  const draw = ({ name, points }, number) => {
+  const draw = ({ name, points, number }) => {
     const placed = points.flatMap((point, at) => (point ? [{ ...point, at }] : []));
     const line = svg("polyline", { points: placed.map(({ at, value }) => `${x(at)},${y(value)}`).join(" ") });
     const dots = placed.map(({ at, value, low, high, note }) => {
@@ -36,6 +37,6 @@ export function plot(title, width, labels, allSeries) {
     return svg("g", { class: `series-${number}` }, line, dots);
   };
   const frame = { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title };
-  const legend = series.map(({ name }, number) => element("li", { class: `series-${number}` }, name));
+  const legend = series.map(({ name, number }) => element("li", { class: `series-${number}` }, name));
   return [svg("svg", frame, grid, axis, series.map(draw)), element("ul", { class: "legend" }, legend)];
 }

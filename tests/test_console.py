@@ -299,10 +299,37 @@ def test_with_a_token_and_models_it_asks_the_drawn_list_and_plots_the_answers(pi
     share = f"v2: Accepted, 100.0% ({on_top_lists} of {on_top_lists})"
     expect(page.locator("#acceptance-plot circle")).to_have_text([share])
     [card] = trained_model.glob("versions/*/card.json")
-    f1 = json.loads(card.read_text())["gate"]["f1"]
-    points = page.locator("#history-plot .series-0 circle")
-    expect(points).to_have_text([re.compile(rf"^v{number}: F1.* {f1:.1f}%") for number in [1, 2]])
+    fit = json.loads(card.read_text())["gate"]["fit"]
+    points = page.locator("#history-plot .series-1 circle")
+    expect(points).to_have_text([f"v{number}: List fit, {fit:.1f}%" for number in [1, 2]])
+    assert "F1" not in page.locator("#history-plot").text_content() + page.locator("#versions").text_content()
     assert [row[0].endswith("served") for row in rows(page.locator("#versions"))] == [True, False]
+
+
+def test_an_f1_and_each_kind_of_fit_have_a_series_and_a_column_of_their_own(server, visit):
+    gates = [
+        {"evidence": "estimate", "fit": 97},
+        {"evidence": "gold", "f1": 23},
+        {"evidence": "teacher", "fit": 88},
+        {"evidence": "estimate", "fit": 96},
+        None,
+    ]
+    card = {"created": "2026-03-01T12:00:00Z", "served": False, "texts": 1, "answers": 0}
+    models = [card | {"version": f"{number:06}-0a1b2c3d", "gate": gate} for number, gate in enumerate(gates, 1)]
+    page = visit(server.origin)
+    page.route("**/v1/models", lambda route: route.fulfill(json={"models": models, "acceptance": []}))
+    page.get_by_role("link", name="Learning").click()
+
+    names = ["F1 on the gold file", "List fit", "Teacher fit"]
+    expect(page.locator("#history-plot .legend li")).to_have_text(names)
+    assert [line.locator("circle").all_text_contents() for line in page.locator("#history-plot g").all()] == [
+        ["v2: F1 on the gold file, 23.0%"],
+        ["v1: List fit, 97.0%", "v4: List fit, 96.0%"],
+        ["v3: Teacher fit, 88.0%"],
+    ]
+    assert page.locator("#versions th").all_text_contents()[4:7] == names
+    figures = [" ".join(row[4:7]) for row in rows(page.locator("#versions"))]
+    assert figures == ["– – –", "– 96.0 –", "– – 88.0", "23.0 – –", "– 97.0 –"]
 
 
 def test_a_page_from_another_origin_can_neither_post_nor_read(server, browser, tmp_path):

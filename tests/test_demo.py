@@ -71,6 +71,7 @@ def test_the_whole_loop_runs_from_an_empty_folder(demo, tmp_path):
     archive = tmp_path / "spanstream-demo" / "archive"
     assert f"The archive is in {archive}\n" in output
     assert "\x1b" not in output
+    assert re.search(r"model +fit +gain", output) and not re.search(r"\bF1\b|accura", output)
 
     messages = select(archive, "messages", "id, text, model_version")
     assert sorted(text for _, text, _ in messages) == sorted(sample("stream.txt"))

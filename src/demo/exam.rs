@@ -10,8 +10,8 @@ use crate::model::Scorer;
 use crate::text::ByteSpan;
 
 pub struct Marks {
-    /// Of exact spans and types, from 0 to 100.
-    pub f1: f64,
+    /// Agreement with the sample's exact spans and types, from 0 to 100. A model wrote those, so it is no accuracy.
+    pub fit: f64,
     pub names: usize,
     pub wrong: usize,
     /// How many of the names the lists do not match.
@@ -24,9 +24,9 @@ impl Marks {
     /// Of the lists with `model`, or alone.
     pub fn of(exam: &Exam, model: Option<Arc<dyn Scorer>>) -> Result<Self> {
         let (report, results) = exam.sit(model)?;
-        let (f1, counts) = (report.overall.f1, report.overall.counts);
+        let (fit, counts) = (report.overall.f1, report.overall.counts);
         let wrong = counts.predicted - counts.correct;
-        let mut marks = Self { f1, names: counts.gold, wrong, unlisted: 0, discoveries: Vec::new() };
+        let mut marks = Self { fit, names: counts.gold, wrong, unlisted: 0, discoveries: Vec::new() };
         for (Labelled { text, entities: names }, result) in exam.sentences.iter().zip(results) {
             let matches = exam.kb.find(text);
             let unlisted: Vec<_> =
@@ -86,10 +86,10 @@ mod tests {
         let exam = Exam { kb: Arc::new(KnowledgeBase::of(&[("Ada", "PER")])), options: Default::default(), sentences };
 
         let alone = Marks::of(&exam, None).unwrap();
-        assert_eq!((alone.f1, alone.unlisted, alone.discovered()), (40.0, 3, 0));
+        assert_eq!((alone.fit, alone.unlisted, alone.discovered()), (40.0, 3, 0));
 
         let marks = Marks::of(&exam, Some(Arc::new(Capitals(vec!["PER".into()])))).unwrap();
-        assert_eq!((marks.wrong, marks.f1), (3, 400.0 / 9.0));
+        assert_eq!((marks.wrong, marks.fit), (3, 400.0 / 9.0));
         assert_eq!(marks.discoveries, sample::parse("Ada met [Bo|PER] in Lima").unwrap());
     }
 }

@@ -57,10 +57,11 @@ impl Screen {
             "{streamed} sample sentences stream through an in-process Kafka broker. A model learns\n\
              from the starter lists, and from a simulated user who reads one result in {READS_ONE_IN}.\n\
              Each version is scored on {held_out} other sentences, which are never streamed.\n\
-             The lists lack {unlisted} of the {names} names in those. Text and labels are model-written.\n"
+             The lists lack {unlisted} of the {names} names in those. Text and labels are model-written,\n\
+             so the fit to them, from 0 to 100, shows learning and says nothing of other text.\n"
         ))?;
         self.print(format!("Watch it, and answer too, at {}\n", self.paint(BOLD, format!("http://{console}/"))))?;
-        self.print(self.paint(BOLD, " time  model              F1   gain  wrong  names found that the lists lack"))?;
+        self.print(self.paint(BOLD, " time  model             fit   gain  wrong  names found that the lists lack"))?;
         self.print(self.row(Duration::ZERO, "lists alone", &self.lists_alone))
     }
 
@@ -97,9 +98,9 @@ impl Screen {
     }
 
     fn row(&self, passed: Duration, name: &str, marks: &Marks) -> String {
-        let (f1, found, Marks { wrong, unlisted, .. }) = (marks.f1, marks.discovered(), marks);
-        let (seconds, gain) = (passed.as_secs(), f1 - self.lists_alone.f1);
-        let mut row = format!("{seconds:3} s  {name:15}  {f1:4.1}  {gain:+5.1}  {wrong:5}  {found:2} of {unlisted}");
+        let (fit, found, Marks { wrong, unlisted, .. }) = (marks.fit, marks.discovered(), marks);
+        let (seconds, gain) = (passed.as_secs(), fit - self.lists_alone.fit);
+        let mut row = format!("{seconds:3} s  {name:15}  {fit:4.1}  {gain:+5.1}  {wrong:5}  {found:2} of {unlisted}");
         if self.is_styled {
             let filled = GAUGE_CELLS * found / unlisted.max(&1);
             row.extend(["  ".into(), self.paint(FOUND, "━".repeat(filled))]);
