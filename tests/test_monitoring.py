@@ -127,6 +127,7 @@ def test_the_metrics_count_known_traffic(pipeline):
             f"lag_records{{role=archiver,topic={topics['feedback']}}}": 0,
             "trainer_active": 1,
             "windows_total": 0,
+            "rollbacks_total": 0,
             "answers_waiting": 0,
             "joins_missed_total": 1,
             "http_requests_total{status=200}": 2,

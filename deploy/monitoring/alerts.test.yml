@@ -12,6 +12,11 @@ tests:
       - {series: 'spanstream_trainer_active{job="a", instance="2"}', values: 1x60}
       - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0+9x60}
       - {series: 'spanstream_answers_total{job="a", outcome="rejected"}', values: 0+1x60}
+      - {series: 'spanstream_rollbacks_total{job="a"}', values: 2x60}
+      - {series: 'spanstream_users{job="a", trust="full"}', values: 5x60}
+      - {series: 'spanstream_users{job="a", trust="reduced"}', values: 1x60}
+      - {series: 'spanstream_users{job="a", trust="none"}', values: 0x60}
+      - {series: 'spanstream_users{job="a", trust="set_aside"}', values: 1x60}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
   - name: a sick one raises all but Down
@@ -28,8 +33,10 @@ tests:
       - {series: 'spanstream_joins_missed_total{job="a"}', values: 0+1x60}
       - {series: 'spanstream_answers_total{job="a", outcome="accepted"}', values: 0x60}
       - {series: 'spanstream_answers_total{job="a", outcome="rejected"}', values: 0+9x60}
+      - {series: 'spanstream_rollbacks_total{job="a"}', values: 0+1x60}
+      - {series: 'spanstream_users{job="a", trust="none"}', values: 1x60}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 10}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 12}]}
       - {expr: 'ALERTS{alertname="SpanstreamDown"}', eval_time: 60m, exp_samples: []}
   - name: silence raises Down
     interval: 1m
@@ -44,3 +51,21 @@ tests:
       - expr: 'count by (alertname, job) (ALERTS{alertstate="firing"})'
         eval_time: 30m
         exp_samples: [{labels: '{alertname="SpanstreamDown", job="b"}', value: 1}]
+  - name: one rollback is raised at once and for an hour, and a restart is none
+    interval: 1m
+    input_series:
+      - {series: 'spanstream_rollbacks_total{job="a"}', values: 0x9 1x70 0x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SpanstreamRolledBack"}', eval_time: 9m, exp_samples: []}
+      - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamRolledBack"})', eval_time: 10m, exp_samples: [{value: 1}]}
+      - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamRolledBack"})', eval_time: 65m, exp_samples: [{value: 1}]}
+      - {expr: 'ALERTS{alertname="SpanstreamRolledBack"}', eval_time: 90m, exp_samples: []}
+  - name: a user with no trust is raised until set aside, whatever a standby reports
+    interval: 1m
+    input_series:
+      - {series: 'spanstream_users{job="a", instance="1", trust="none"}', values: 0x40}
+      - {series: 'spanstream_users{job="a", instance="2", trust="none"}', values: 1x19 0x20}
+      - {series: 'spanstream_users{job="a", instance="2", trust="set_aside"}', values: 0x19 1x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamUserDistrusted"})', eval_time: 10m, exp_samples: [{value: 1}]}
+      - {expr: 'ALERTS{alertname="SpanstreamUserDistrusted"}', eval_time: 21m, exp_samples: []}

@@ -98,3 +98,16 @@ groups:
         annotations:
           summary: People reject most of what is tagged.
           description: Compare the models on the console's Learning page, and see `spanstream model rollback`.
+      - alert: SpanstreamRolledBack
+        expr: sum by (job) (increase(spanstream_rollbacks_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A served model proved worse, and the trainer went back to an earlier one.
+          description: Look at `spanstream model list` for the versions, and at `spanstream users list` for whose answers taught them.
+      - alert: SpanstreamUserDistrusted
+        expr: max by (job) (spanstream_users{trust="none"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Users whose answers are not trusted at all: {{ $value }}."
+          description: "`spanstream users list` names them. Look for a client that loops or a misunderstood type, or set them aside."
