@@ -9,7 +9,7 @@ use tracing::warn;
 use crate::archive::{Archive, Days, Found, Message};
 use crate::corpus::Labelled;
 use crate::kb::KnowledgeBase;
-use crate::learn::{Answers, Example, Reply, Said};
+use crate::learn::{Answers, Example, Overrides, Policy, Reply, Said};
 use crate::records::{Correction, Ruling, TextKey};
 use crate::text::{ByteSpan, CodePointSpan, Offsets};
 
@@ -32,16 +32,18 @@ pub struct Sample {
 }
 
 impl Dataset {
-    pub fn read(archive: Archive, days: Days) -> Result<Self> {
+    pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
         archive.expect_tables()?;
         let (mut answers, mut unusable) = (Answers::complete(), BTreeMap::<_, usize>::new());
+        answers.set_policy(Policy { overrides, ..Policy::default() });
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
             for row in rows {
                 let shown = shown.get(&row.target.result_id).ok_or("unknown_result");
                 match shown.and_then(|shown| Reply::join(&row.feedback, &row.target, shown).map_err(|why| why.code)) {
                     Ok(Reply { text, said: Said::Retract { span, user }, .. }) => answers.retract(&text, span, &user),
-                    Ok(Reply { result_id: id, time_ms, text, said: Said::Answer(answer), .. }) => {
+                    Ok(Reply { result_id: id, time_ms, text, said: Said::Answer(mut answer), .. }) => {
+                        answer.receipt.sent = row.time;
                         answers.add(Example { id, time_ms, text, ..Example::default() }, answer);
                     }
                     Err(code) => *unusable.entry(code).or_default() += 1,

@@ -35,6 +35,9 @@ pub struct Metrics {
     pub windows: IntCounter,
     pub window_loss: Gauge,
     pub published: IntCounter,
+    pub rollbacks: IntCounter,
+    pub users: IntGaugeVec,
+    pub lowest_trust: Gauge,
     pub estimated_acceptance: GaugeVec,
     pub answers: IntCounterVec,
     pub answers_waiting: IntGauge,
@@ -60,6 +63,9 @@ impl Metrics {
         for outcome in ["accepted", "rejected"] {
             answers.get_metric_with_label_values(&[outcome])?;
         }
+        let lowest_trust = Gauge::new("lowest_trust_ratio", "The least trust in a user who is not set aside.");
+        let lowest_trust = add(&registry, lowest_trust)?;
+        lowest_trust.set(1.0);
         Ok(Self {
             ready: gauges("ready", &["part"], "1 if this part of the process is ready.")?,
             failures: counters("restarts_total", &["role"], "Faults after which a role began again from its commit.")?,
@@ -85,6 +91,9 @@ impl Metrics {
             windows: counter("windows_total", "Training windows learned.")?,
             window_loss: add(&registry, Gauge::new("window_loss", "The latest window's mean loss."))?,
             published: counter("models_published_total", "Versions that passed the gate.")?,
+            rollbacks: counter("rollbacks_total", "Versions that proved worse, and that the trainer went back from.")?,
+            users: gauges("users", &["trust"], "Users whose answers the trainer holds.")?,
+            lowest_trust,
             estimated_acceptance: add(&registry, GaugeVec::new(acceptance, &["estimate"]))?,
             answers,
             answers_waiting: gauge("answers_waiting", "Answers that wait for their result or for the model.")?,

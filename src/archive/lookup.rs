@@ -11,7 +11,7 @@ use tracing::warn;
 use super::files::Times;
 use super::scan::{self, Scan, strings};
 use super::{Archive, tables};
-use crate::records::{self, Ask, Asked, Policy, Shown};
+use crate::records::{self, Ask, Asked, Candidate, Origin, Policy, Question, Shown};
 
 impl Archive {
     /// Those of the results that are archived, by id. An id holds its result's time, so few row groups are read.
@@ -20,21 +20,26 @@ impl Archive {
         self.search(tables::MESSAGES, &["id", "text"], result_ids.iter().copied(), |batch| {
             for (id, text) in strings(batch, "id")?.iter().zip(strings(batch, "text")?) {
                 if let Some(id) = id.filter(|id| result_ids.contains(id)) {
-                    found.insert(id.to_string(), Shown { text: text.map(String::from), lists: Vec::new() });
+                    found.insert(id.to_string(), Shown { text: text.map(String::from), questions: Vec::new() });
                 }
             }
             Ok(())
         })?;
         let found_ids: Vec<_> = result_ids.iter().copied().filter(|&id| found.contains_key(id)).collect();
         for table in [tables::ENTITIES, tables::SUGGESTIONS] {
-            self.search(table, &["id", "message_id", "ask"], found_ids.iter().copied(), |batch| {
-                for (row, message_id) in strings(batch, "message_id")?.iter().enumerate() {
-                    if let Some(shown) = message_id.and_then(|id| found.get_mut(id)) {
-                        shown.lists.push((strings(batch, "id")?.value(row).into(), ask(batch, row)?));
+            self.search(
+                table,
+                &["id", "message_id", "origin", "candidates", "ask"],
+                found_ids.iter().copied(),
+                |batch| {
+                    for (row, message_id) in strings(batch, "message_id")?.iter().enumerate() {
+                        if let Some(shown) = message_id.and_then(|id| found.get_mut(id)) {
+                            shown.questions.push(question(batch, row)?);
+                        }
                     }
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                },
+            )?;
         }
         Ok(found)
     }
@@ -71,6 +76,13 @@ impl Moments {
     pub fn meet(&self, times: &Times) -> bool {
         self.0.range(times.start()..).next().is_some_and(|first| first <= times.end())
     }
+}
+
+fn question(batch: &RecordBatch, row: usize) -> Result<Question> {
+    let is_corrected = scan::string(batch, "origin", row)? == Some(Origin::Feedback.as_str());
+    let best = scan::weighted_types(batch.column_by_name("candidates"), "score", row)?.into_iter().next();
+    let guess = best.filter(|_| !is_corrected).map(|(r#type, score)| Candidate { r#type, score });
+    Ok(Question { entity_id: strings(batch, "id")?.value(row).into(), ask: ask(batch, row)?, guess })
 }
 
 fn ask(batch: &RecordBatch, row: usize) -> Result<Ask> {

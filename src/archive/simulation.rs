@@ -107,7 +107,7 @@ impl Scene {
         let Some(record) = self.with(|truth| truth.confirmed.last().copied()) else { return Ok(()) };
         let id = result(record).id;
         let found = Archive { store: process.store() }.find(&[id.as_str()].into())?;
-        if found.get(&id).is_none_or(|shown| shown.lists.is_empty()) {
+        if found.get(&id).is_none_or(|shown| shown.questions.is_empty()) {
             self.with(|truth| {
                 truth.missed_by_the_reader =
                     truth.missed_by_the_reader.or((!truth.forgotten.contains_key(&record)).then_some(record));

@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 28] = [
+const EXAMPLES: [&str; 33] = [
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
     "run --config spanstream.toml --role tagger --log-format json",
@@ -17,6 +17,7 @@ const EXAMPLES: [&str; 28] = [
     "train --out student --encoder light --teacher models --text posts.jsonl",
     "eval --kb names.csv --model models test.conll",
     "simulate --train train.conll --test dev.conll --encoder light --top-k 2",
+    "simulate --train train.conll --test dev.conll --kb names.csv --model models --user hostile --user honest",
     "bench --model models --limit 200 --json posts.jsonl",
     "model list --config spanstream.toml",
     "model show 7 --store data/models",
@@ -24,6 +25,10 @@ const EXAMPLES: [&str; 28] = [
     "model unpin --config spanstream.toml",
     "model rollback --config spanstream.toml",
     "model import models --config spanstream.toml",
+    "users list --config spanstream.toml",
+    "users set-aside ana --config spanstream.toml",
+    "users restore ana bo --config spanstream.toml",
+    "users trust ana --store data/models",
     "archive compact --config spanstream.toml --from 2026-03-01",
     "archive forget --config spanstream.toml --user ana",
     "archive export --archive data/archive --answered --out corrected.conll",

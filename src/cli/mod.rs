@@ -18,6 +18,7 @@ mod simulate;
 mod tag;
 mod tagging;
 mod train;
+mod users;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -58,6 +59,8 @@ enum Command {
     Bench(bench::Args),
     /// Look after a model store
     Model(model::Args),
+    /// See how far each user is trusted, and set their answers aside or restore them
+    Users(users::Args),
     /// Compact an archive, remove things from it, or export it
     Archive(archive::Args),
     /// See the records that could not be used, and send them again
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Model(args) => model::run(args),
+        Command::Users(args) => users::run(args),
         Command::Archive(args) => archive::run(args),
         Command::DeadLetters(args) => dead_letters::run(args),
         Command::GpuCheck => gpu_check::run(),

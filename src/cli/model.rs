@@ -139,11 +139,12 @@ fn row(CardFile { version, created, encoder, card, .. }: &CardFile, state: &str)
     let mut notes = Vec::new();
     if let Some(gate) = &card.gate {
         notes.push(if gate.passed { "passed" } else { "failed" }.to_owned());
-        notes.extend(gate.f1.zip(gate.evidence.as_ref()).map(|(f1, evidence)| format!("F1 {f1:.1} ({evidence})")));
+        notes.extend(gate.score().map(|(name, score)| format!("{name} {score:.1}")));
     }
     notes.extend((encoder == LIGHT).then(|| LIGHT.to_owned()));
     let how = if card.replaces.is_some() { "rolled back to" } else { "imported from" };
     notes.extend(card.imported_from.as_ref().map(|source| format!("{how} {source}")));
+    notes.extend(card.rollback_reason.as_ref().map(|_| "by the trainer".to_owned()));
     let created = created.format("%Y-%m-%d %H:%M:%S");
     format!("{version:16} {state:7} {created:20} {:>10}  {}", card.texts, notes.join(", "))
 }

@@ -14,7 +14,7 @@ use super::progress;
 use super::tagging::{at_least_one, print};
 use crate::corpus::{self, Labelled};
 use crate::kb::KnowledgeBase;
-use crate::learn::{FeedbackMethod, Setup};
+use crate::learn::{FeedbackMethod, Manner, Setup};
 use crate::settings::Settings;
 use crate::simulate::{self, Asked, Coverage, Method, Outcome, Plan, Point, Simulation};
 use crate::usage::UsageError;
@@ -45,7 +45,10 @@ pub struct Args {
     /// The spans that the user is asked about
     #[arg(long, default_value = "emitted")]
     asked: Asked,
-    /// The share of answers that are wrong
+    /// Add a user of this kind; the users take the texts in turn [default: a crowd of honest ones]
+    #[arg(long, value_name = "KIND")]
+    user: Vec<Manner>,
+    /// The share of honest users' answers that are wrong
     #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = rate)]
     wrong: f64,
     /// The share of questions that get no answer
@@ -99,6 +102,7 @@ pub fn run(args: Args) -> Result<()> {
         asked: args.asked,
         passes: args.passes.into(),
         unseen: args.unseen,
+        users: args.user,
         wrong: args.wrong,
         silent: args.silent,
         questions: args.questions.map(|questions| questions as usize),
@@ -148,8 +152,12 @@ fn row(Point { texts, answers, precision, recall, f1 }: &Point) -> String {
     format!("{texts:8}  {answers:7}  {precision:9.2}  {recall:6.2}  {f1:6.2}")
 }
 
-fn summary(Outcome { unseen_types, versions, acceptance, .. }: &Outcome) -> String {
+fn summary(Outcome { unseen_types, versions, rollbacks, trust, acceptance, .. }: &Outcome) -> String {
     let mut lines = vec![format!("{versions} versions passed the gate")];
+    if *rollbacks > 0 {
+        lines.push(format!("{rollbacks} times the trainer went back to an earlier one"));
+    }
+    lines.extend(trust.iter().map(|(user, trust)| format!("trust in {user}: {trust:.2}")));
     if !unseen_types.is_empty() {
         lines.push(format!("unseen by the first model: {}", unseen_types.join(", ")));
     }

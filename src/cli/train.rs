@@ -12,7 +12,7 @@ use crate::archive::Archive;
 use crate::corpus::{self, Format};
 use crate::dataset::Dataset;
 use crate::kb::KnowledgeBase;
-use crate::learn::{self, Answers, Course, Example, Method, Setup};
+use crate::learn::{self, Answers, Course, Example, Method, Overrides, Policy, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
 use crate::settings::Settings;
@@ -89,7 +89,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     let kb = Arc::new(KnowledgeBase::load(&args.lists.files()?, args.ignore_case || settings.kb.ignore_case)?);
-    let (examples, answers) = read_examples(&args, &kb, options.seed)?;
+    let (examples, answers) = read_examples(&args, &kb, options.seed, &settings.store.models)?;
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;
     store.prepare()?;
@@ -110,7 +110,9 @@ pub fn run(args: Args) -> Result<()> {
     };
 
     if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {
-        tracing::warn!("a pipeline would not serve this model; more text or more passes may help: {gate}");
+        tracing::warn!(
+            "a pipeline would not serve this model, and beside a list it adds nothing; more text or more passes may help: {gate}"
+        );
     }
     println!("{}", store.place(&version));
     Ok(())
@@ -159,7 +161,7 @@ fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
     Ok(teacher)
 }
 
-fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64) -> Result<(Vec<Example>, Answers)> {
+fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> Result<(Vec<Example>, Answers)> {
     let (days, mut answers) = (args.days.days()?, Answers::default());
     if args.archive.is_none() && days.from.or(days.to).is_some() {
         bail!(UsageError("--from and --to need --archive".into()));
@@ -171,9 +173,13 @@ fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64) -> Result<(Vec<Exam
             (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)).collect())
         }
         (.., Some(location)) => {
-            let dataset = Dataset::read(Archive::open(location)?, days)?;
+            let dataset = Dataset::read(Archive::open(location)?, days, Overrides::of_the_pipeline(models)?)?;
             let examples = dataset.examples(kb, args.limit, seed)?;
             answers = dataset.answers;
+            answers.set_policy(Policy { listed_types: kb.types().to_vec(), ..answers.policy().clone() });
+            answers.relabel(kb);
+            answers.assess();
+            answers.report_refusals(&mut Default::default());
             (location, examples)
         }
         _ => unreachable!("clap requires one of the three"),

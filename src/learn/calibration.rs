@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::estimate::Probe;
 use crate::exam::{Exam, Report};
-use crate::model::{Contender, Contenders, Decoding, Model, Query, Scored, Scorer};
+use crate::model::{Authority, Contender, Contenders, Decoding, Model, Query, Scored, Scorer};
 
 const BIASES: [f32; 11] = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0, -3.0, 3.0];
 const TEMPERATURES: [f32; 8] = [1.0, 1.15, 1.3, 1.5, 1.75, 2.0, 2.5, 3.0];
@@ -38,35 +38,54 @@ pub fn from_labels(model: &Model, probe: &Probe, read: &[Contenders], coverage: 
     best(&TEMPERATURES, |temperature| Ok(-(figures(with(temperature)).mean_score() - precision).abs())).map(with)
 }
 
-/// Also returns the report of the model so decoded.
-pub fn from_gold(model: &Model, exam: &Exam) -> Result<(Decoding, Report)> {
-    let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
-    let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
-    let read = model.contenders(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
-    let read = Arc::new(texts.iter().zip(read).map(|((text, _), read)| (text.to_string(), read.spans)).collect());
-    let report = |entity_bias, temperature| {
-        let decoding = Decoding { entity_bias, temperature, ..model.decoding };
-        let recital = Recital { types: model.types().to_vec(), read: Arc::clone(&read), decoding };
-        anyhow::Ok((decoding, exam.sit(Some(Arc::new(recital)))?.0))
-    };
-    let bias = best(&BIASES, |bias| Ok(report(bias, 1.0)?.1.overall.f1 as f32))?;
-    report(bias, best(&TEMPERATURES, |temperature| Ok(-report(bias, temperature)?.1.calibration_error as f32))?)
+pub fn from_gold(recording: &Recording, start: Decoding, authority: &Authority) -> Result<Decoding> {
+    let report = |entity_bias, temperature| recording.report(Decoding { entity_bias, temperature, ..start }, authority);
+    let entity_bias = best(&BIASES, |bias| Ok(report(bias, 1.0)?.overall.f1 as f32))?;
+    let temperature =
+        best(&TEMPERATURES, |temperature| Ok(-report(entity_bias, temperature)?.calibration_error as f32))?;
+    Ok(Decoding { entity_bias, temperature, ..start })
 }
 
-/// A model's answers on known texts, to be decoded in many ways for the price of one pass.
-struct Recital {
+/// A model's scores on a gold file, to be served in many ways for the price of one pass.
+pub struct Recording<'a> {
+    exam: &'a Exam,
+    types: Vec<String>,
+    read: Arc<HashMap<String, Vec<Contender>>>,
+}
+
+impl<'a> Recording<'a> {
+    pub fn of(model: &Model, exam: &'a Exam) -> Result<Self> {
+        let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
+        let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
+        let read = model.contenders(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
+        let read = Arc::new(texts.iter().zip(read).map(|((text, _), read)| (text.to_string(), read.spans)).collect());
+        Ok(Self { exam, types: model.types().to_vec(), read })
+    }
+
+    pub fn report(&self, decoding: Decoding, authority: &Authority) -> Result<Report> {
+        let (types, read, authority) = (self.types.clone(), self.read.clone(), authority.clone());
+        Ok(self.exam.sit(Some(Arc::new(Playback { types, read, decoding, authority })))?.0)
+    }
+}
+
+struct Playback {
     types: Vec<String>,
     read: Arc<HashMap<String, Vec<Contender>>>,
     decoding: Decoding,
+    authority: Authority,
 }
 
-impl Scorer for Recital {
+impl Scorer for Playback {
     fn version(&self) -> &str {
         "candidate"
     }
 
     fn types(&self) -> &[String] {
         &self.types
+    }
+
+    fn authority(&self) -> &Authority {
+        &self.authority
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {

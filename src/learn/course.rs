@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rand::prelude::*;
 
 use super::answers::MOST_TYPES;
-use super::gate::{Gate, Outcome, Rival, Withheld};
+use super::gate::{Evidence, Gate, Outcome, Rival, Rivals};
 use super::held_out::HeldOut;
 use super::pool::cost;
 use super::seen::Seen;
@@ -29,7 +29,7 @@ pub fn usual_passes(texts: usize, is_light: bool) -> usize {
 pub struct Course<'a> {
     pub setup: &'a Setup,
     pub examples: &'a [Example],
-    /// People's answers on those texts. [`Self::in_order`] has no use for them.
+    /// People's answers on those texts, assessed. [`Self::in_order`] has no use for them.
     pub answers: &'a Answers,
     pub passes: usize,
     /// Hears the share of the course that is done.
@@ -79,7 +79,7 @@ fn windows(mut examples: &[Example], most: usize) -> Vec<&[Example]> {
 
 impl Course<'_> {
     /// The texts to hold out for the gate, and the others.
-    fn set_aside(&self, rng: &mut impl Rng) -> (Withheld, Vec<Lesson>) {
+    fn set_aside(&self, rng: &mut impl Rng) -> (Vec<Example>, Vec<Lesson>) {
         let (mut held_out, mut seen, mut lessons) = (HeldOut::default(), Seen::default(), Vec::new());
         let mut examples = self.examples.to_vec();
         examples.shuffle(rng);
@@ -91,7 +91,7 @@ impl Course<'_> {
                 lessons.push(lesson);
             }
         }
-        (Withheld { texts: held_out.texts().to_vec(), answers: Vec::new() }, lessons)
+        (held_out.texts().to_vec(), lessons)
     }
 
     /// A light model that has learned the scores of `teacher`, with the gate's verdict.
@@ -111,7 +111,8 @@ impl Course<'_> {
         })?;
         let failure = |reason: &str| anyhow!("training has failed: {reason}. Try a lower trainer.light_learning_rate");
         ensure!(!student.learner().has_failed(), failure("its gradients are not finite"));
-        match gate.judge_student(&student, &held_out, &self.setup.kb, None)? {
+        let evidence = Evidence::gather(&held_out, self.answers, student.learner());
+        match gate.judge_student(&student, &evidence, &self.setup.kb, &Rivals::default())? {
             Outcome::Judged(snapshot) => Ok(*snapshot),
             Outcome::Collapsed(reason) => Err(failure(&reason)),
         }
@@ -137,7 +138,7 @@ impl Course<'_> {
         let (held_out, mut lessons) = self.set_aside(&mut rng);
         let (mut reviews, size) =
             (Reviews::over(self.passes * lessons.len()), window_size(lessons.len(), setup.options.window_texts));
-        let (mut best, mut rival): (Option<Snapshot>, Option<Rival>) = (None, None);
+        let (mut best, mut rivals): (Option<Snapshot>, _) = (None, Rivals::default());
         for pass in 0..self.passes {
             lessons.shuffle(&mut rng);
             lessons.iter_mut().for_each(|lesson| lesson.is_new = pass == 0);
@@ -151,18 +152,19 @@ impl Course<'_> {
                 if !(reviews.is_due_after(window.len()) || report.has_failed) || learner.recent().next().is_none() {
                     continue;
                 }
-                let outcome = match report.has_failed {
-                    true => Outcome::Collapsed("its gradients are not finite".into()),
-                    false => gate.judge(&mut learner, &held_out, rival.as_ref())?,
+                let (outcome, tuning) = match report.has_failed {
+                    true => (Outcome::Collapsed("its gradients are not finite".into()), None),
+                    false => gate.judge(&learner, &Evidence::gather(&held_out, self.answers, &learner), &rivals)?,
                 };
+                learner.tune(tuning);
                 match outcome {
                     Outcome::Judged(snapshot) if snapshot.card.has_passed() => {
                         let name = format!("the model of step {}", snapshot.card.steps);
                         let model = Model::new(name, &snapshot.definition, &snapshot.weights, &setup.model.on_cpu())?;
-                        rival = Some(Rival::new(Arc::new(model), &snapshot.card));
+                        rivals.admit(Rival::new(Arc::new(model), &snapshot.card));
                         best = Some(snapshot.detached()?);
                     }
-                    Outcome::Judged(snapshot) if rival.is_none() => best = Some(snapshot.detached()?),
+                    Outcome::Judged(snapshot) if rivals.0.is_empty() => best = Some(snapshot.detached()?),
                     Outcome::Judged(_) => {}
                     Outcome::Collapsed(reason) => {
                         let good = best.clone().with_context(|| {
@@ -189,7 +191,7 @@ impl Course<'_> {
             if trainer.intake.has_news() {
                 trainer.learn_window(&mut |_| true)?;
             }
-            if reviews.is_due_after(window.len())
+            if (reviews.is_due_after(window.len()) || trainer.first_model_due())
                 && let Some(version) = trainer.publish()?
             {
                 tracing::info!("published model {version} after {} texts of the stream", reviews.done);

@@ -1,18 +1,20 @@
-//! What can be told of a model's accuracy from the list's labels alone.
+//! How well a model fits the list's labels. The fit is reckoned as F1 would be, but it is no measure of accuracy.
 //!
 //! A name that the model finds where there is no label is a discovery, and nobody says whether it is right. Labelled
 //! names that training never showed stand in for the unlisted ones: the model is taken to find them as often.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 
-use super::Lesson;
 use super::coverage::Coverage;
 use super::seen::Seen;
+use super::{Example, Label};
 use crate::model::{Contenders, Decoding, Model, Query, Scorer, entities};
 use crate::text::{ByteSpan, words};
 
 const SURE: f32 = 0.9;
-/// How often a discovery is taken to be right, with a sure score and without. Only the first kind raises F1.
+/// How often a discovery is taken to be right, with a sure score and without. Only the first kind raises the fit.
 const SURE_IS_RIGHT: f32 = 0.75;
 const UNSURE_IS_RIGHT: f32 = 0.35;
 /// A found name that holds a label and up to this many more words counts as the label's full form.
@@ -28,21 +30,28 @@ const THIN_DISCOVERIES: f32 = 0.7;
 
 /// Texts to judge a model on.
 pub struct Probe<'a> {
-    pub lessons: Vec<Lesson>,
+    /// Without the labels of disputed names.
+    pub texts: Vec<Example>,
+    pub disputed: BTreeSet<&'a str>,
+    pub retired: &'a BTreeSet<String>,
     /// The names that training has shown.
     pub seen: &'a Seen,
     pub coverage: &'a Coverage,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Recall {
-    all: f32,
-    found: f32,
+pub struct Recall {
+    pub all: f32,
+    pub found: f32,
 }
 
 #[derive(Default)]
 pub struct Figures {
     labels: Recall,
+    /// Under each type that a label has.
+    pub by_type: BTreeMap<String, Recall>,
+    /// The score of each name found, by its text's number, its span and its type.
+    pub found: BTreeMap<(usize, ByteSpan, String), f32>,
     /// With each label weighed by how thinly its kind is listed, so that they resemble all names.
     weighed: Recall,
     unseen: Recall,
@@ -55,45 +64,57 @@ pub struct Figures {
 }
 
 impl Probe<'_> {
+    pub fn labels(&self) -> usize {
+        self.texts.iter().map(|one| one.labels.len()).sum()
+    }
+
     pub fn read_by(&self, model: &Model) -> Result<Vec<Contenders>> {
-        model.contenders(&self.lessons.iter().map(|one| Query { text: one.text(), wanted: &[] }).collect::<Vec<_>>())
+        model.contenders(&self.texts.iter().map(|one| Query { text: &one.text, wanted: &[] }).collect::<Vec<_>>())
     }
 
     /// `read` is from [`Self::read_by`] with the same model.
     pub fn figures(&self, model: &Model, read: &[Contenders], decoding: Decoding) -> Figures {
-        let mut figures = Figures::default();
-        for (lesson, read) in self.lessons.iter().zip(read) {
-            let found = entities(&decoding.decode(&read.spans, &[]));
-            self.count(lesson, &found, model.types(), &mut figures);
+        let (mut figures, types) = (Figures::default(), model.types());
+        for (number, (example, read)) in self.texts.iter().zip(read).enumerate() {
+            let mut found = entities(&decoding.decode(&read.spans, &[]));
+            found.retain(|&(span, index, _)| {
+                !self.disputed.contains(span.of(&example.text)) && !self.retired.contains(&types[index])
+            });
+            self.count(example, &found, types, &mut figures);
+            figures
+                .found
+                .extend(found.into_iter().map(|(span, index, score)| ((number, span, types[index].clone()), score)));
         }
         figures
     }
 
-    fn count(&self, lesson: &Lesson, found: &[(ByteSpan, usize, f32)], types: &[String], figures: &mut Figures) {
-        let (mut labels, length) =
-            (lesson.entities().collect::<Vec<_>>(), |span: ByteSpan| words(span.of(lesson.text())).len());
-        labels.sort_unstable();
-        for same in labels.chunk_by(|a, b| a.0 == b.0) {
-            let (label, name) = same[0];
+    fn count(&self, example: &Example, found: &[(ByteSpan, usize, f32)], types: &[String], figures: &mut Figures) {
+        let length = |span: ByteSpan| words(span.of(&example.text)).len();
+        for Label { span: label, types: listed } in &example.labels {
+            let (label, name) = (*label, &listed[0]);
             let is_found = found.iter().any(|&(span, index, _)| {
-                let is_exact = span == label && same.iter().any(|(_, name)| *name == types[index]);
+                let is_exact = span == label && listed.contains(&types[index]);
                 let holds = span != label && span.start <= label.start && label.end <= span.end;
                 figures.exact += f32::from(is_exact);
                 is_exact || (holds && length(span) <= length(label) + EXTRA_WORDS)
             });
             let index = types.iter().position(|known| known == name).unwrap_or(types.len());
             let weight = self.coverage.relative(index, length(label)).recip();
-            let if_unseen = if self.seen.contains(label.of(lesson.text())) { 0.0 } else { weight };
+            let if_unseen = if self.seen.contains(label.of(&example.text)) { 0.0 } else { weight };
             for (recall, weight) in
                 [(&mut figures.labels, 1.0), (&mut figures.weighed, weight), (&mut figures.unseen, if_unseen)]
             {
                 recall.all += weight;
                 recall.found += weight * f32::from(is_found);
             }
+            for name in listed {
+                let recall = figures.by_type.entry(name.clone()).or_default();
+                *recall = Recall { all: recall.all + 1.0, found: recall.found + f32::from(is_found) };
+            }
         }
         for &(span, _, score) in found {
             figures.scores += score;
-            if labels.iter().any(|(label, _)| label.overlaps(span)) {
+            if example.labels.iter().any(|label| label.span.overlaps(span)) {
                 figures.touching += 1.0;
             } else {
                 figures.discoveries += 1.0;
@@ -109,7 +130,15 @@ fn ratio(part: f32, whole: f32) -> f32 {
 
 /// All shares run from 0 to 1.
 impl Figures {
-    /// F1 against the labels, without the discoveries.
+    pub fn found_as(&self, r#type: &str) -> usize {
+        self.found.keys().filter(|(_, _, name)| name == r#type).count()
+    }
+
+    pub fn sure_of(&self, r#type: &str) -> usize {
+        self.found.iter().filter(|((_, _, name), score)| name == r#type && **score >= SURE).count()
+    }
+
+    /// With the labels as they stand, and without the discoveries.
     pub fn agreement(&self) -> f32 {
         ratio(2.0 * self.exact, self.labels.all + self.touching)
     }
@@ -141,12 +170,12 @@ impl Figures {
         (agreed + self.touching) / 2.0 + self.right_discoveries.min(unlisted)
     }
 
-    pub fn f1(&self, unlisted: f32) -> f32 {
+    pub fn fit(&self, unlisted: f32) -> f32 {
         ratio(2.0 * self.right(unlisted), self.labels.all + unlisted + self.touching + self.discoveries)
     }
 
     /// A label that the model does not find as it stands is taken to be right half of the time.
-    pub fn f1_of_the_list(&self, unlisted: f32) -> f32 {
+    pub fn fit_of_the_list(&self, unlisted: f32) -> f32 {
         ratio(self.labels.all + self.exact, 2.0 * self.labels.all + unlisted)
     }
 
@@ -167,7 +196,6 @@ impl Figures {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Example;
     use super::*;
     use crate::kb::KnowledgeBase;
     use crate::kernels::testing::assert_close;
@@ -181,9 +209,10 @@ mod tests {
         assert!(seen.insert("Ada") && seen.insert("York"));
         let span_of = |name: &str| TEXT.find(name).map(|start| ByteSpan { start, end: start + name.len() }).unwrap();
         let found: Vec<_> = found.iter().map(|&(name, index, score)| (span_of(name), index, score)).collect();
-        let lesson = Lesson::from(Example::from_list(String::new(), 0, TEXT.into(), &kb));
-        let probe = Probe { lessons: Vec::new(), seen: &seen, coverage: &Coverage::default() };
-        probe.count(&lesson, &found, &["LOC".into(), "PER".into()], &mut figures);
+        let example = Example::from_list(String::new(), 0, TEXT.into(), &kb);
+        let (disputed, retired) = (BTreeSet::new(), &BTreeSet::new());
+        let probe = Probe { texts: Vec::new(), disputed, retired, seen: &seen, coverage: &Coverage::default() };
+        probe.count(&example, &found, &["LOC".into(), "PER".into()], &mut figures);
         figures
     }
 
@@ -200,7 +229,7 @@ mod tests {
             "figures",
         );
         let expected = [2.0 * right / (8.0 + unlisted), 4.0 / (6.0 + unlisted)];
-        assert_close(&[found.f1(unlisted), found.f1_of_the_list(unlisted)], &expected, 1e-5, "F1");
+        assert_close(&[found.fit(unlisted), found.fit_of_the_list(unlisted)], &expected, 1e-5, "fit");
     }
 
     #[test]
@@ -216,7 +245,7 @@ mod tests {
     fn a_model_beats_the_list_by_sure_discoveries_and_loses_by_doubtful_ones_or_by_missing_labels() {
         let lead = |found: &[(&str, usize, f32)]| {
             let figures = figures(found);
-            figures.f1(figures.unlisted()) - figures.f1_of_the_list(figures.unlisted())
+            figures.fit(figures.unlisted()) - figures.fit_of_the_list(figures.unlisted())
         };
         let listed = [("Ada", 1, 1.0), ("Bo", 1, 1.0), ("York", 1, 1.0)];
         assert_eq!(lead(&listed), 0.0);

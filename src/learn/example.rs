@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
+use super::answers::Receipt;
 use crate::corpus::Labelled;
 use crate::kb::{KnowledgeBase, Match};
 use crate::model::Contender;
+use crate::records::Candidate;
 use crate::text::ByteSpan;
 
 /// A text with distant labels.
@@ -70,6 +73,11 @@ pub struct Answer {
     /// By the same user's `none` on other messages with this text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused_before: Vec<String>,
+    /// The tagger's own best type for the span, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guess: Option<Candidate>,
+    #[serde(default)]
+    pub receipt: Receipt,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,7 +93,17 @@ impl Answer {
     /// On a list that was not drawn by our chances.
     pub fn of(span: ByteSpan, user: &str, verdict: Verdict, shown: &[&str]) -> Self {
         let (user, shown) = (user.into(), shown.iter().map(|&name| name.into()).collect());
-        Self { span, user, verdict, shown, uniform: false, propensities: Vec::new(), refused_before: Vec::new() }
+        Self {
+            span,
+            user,
+            verdict,
+            shown,
+            uniform: false,
+            propensities: Vec::new(),
+            refused_before: Vec::new(),
+            guess: None,
+            receipt: Receipt { sent: Utc::now(), ..Receipt::default() },
+        }
     }
 
     /// The types that a `none` rules out.
@@ -147,9 +165,9 @@ impl Lesson {
         Vec::from_iter(labelled.chain(self.answers.iter().map(|answer| answer.span)).collect::<BTreeSet<_>>())
     }
 
-    pub fn answers_met_by_the_list(&self) -> usize {
+    pub fn answers_met_by_the_list(&self) -> impl Iterator<Item = &Answer> {
         let type_of = |span| self.example.labels.iter().find(|label| label.span == span)?.types.first();
-        self.answers.iter().filter(|answer| answer.is_met_by(type_of(answer.span))).count()
+        self.answers.iter().filter(move |answer| answer.is_met_by(type_of(answer.span)))
     }
 
     /// The labels that no answer outranks. One that confirms an entity also rules out those that overlap it.

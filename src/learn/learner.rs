@@ -1,6 +1,7 @@
 //! Learns from one window at a time. The stream and the `train` command both drive this.
 
 mod preparation;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -22,9 +23,11 @@ use super::recent::Recent;
 use super::santa::Memory;
 use super::seen::Seen;
 use super::targets::Exercise;
-use super::{Lesson, Options, Setup, UsedSpan, averaged, refusals};
+use super::{Example, Lesson, Options, Setup, UsedSpan, averaged, refusals};
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights};
+use crate::model::{
+    self, Authority, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights,
+};
 pub(super) use preparation::STEPS_BEFORE_TEACHING;
 
 /// A batch of long texts ends here, which bounds a step's memory.
@@ -43,6 +46,8 @@ pub struct Learner {
     progress: Progress,
     card: Card,
     names: Names,
+    /// None without a list.
+    listed_types: Option<Vec<String>>,
     pub(super) hearsay: Hearsay,
     recent: Recent,
     rng: StdRng,
@@ -104,6 +109,8 @@ impl Learner {
             progress.first_step = card.steps;
         }
         definition.decoding = Decoding { competition: parts.readings, ..Decoding::default() };
+        definition.authority = Authority { retired_types: definition.authority.retired_types, ..Authority::default() };
+        let list_types = card.list_types.clone().unwrap_or_else(|| types::presumably_listed(&definition, &card, kb));
         let kb_version = kb.version().map(Into::into);
         let ops = model_options.training_ops()?;
         let first_trained = definition.shape.layers().saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
@@ -112,21 +119,24 @@ impl Learner {
         // The embeddings stay as they are: they are half the weights, and teaching them gains next to nothing.
         let trained = [trained, vec!["head.".into(), "light.".into()]].concat();
         let learns = |name: &str| trained.iter().any(|part| name.starts_with(part));
-        Ok(Self {
+        let mut learner = Self {
             options: options.clone(),
             model_options,
             optimiser: Optimiser::new(ops, weights, learns, moments, progress.optimiser_steps)?,
             progress,
             names: if parts.swaps { Names::of(kb) } else { Names::default() },
+            listed_types: None,
             hearsay: Hearsay::default(),
             recent: Recent::default(),
             rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
-            card: Card { gate: None, imported_from: None, replaces: None, kb_version, ..card },
+            card: Card { gate: None, kb_version, list_types: Some(list_types), ..card.without_its_past() },
             definition,
             skipped_steps: 0,
             stepped_tokens: 0,
             stepping_time: Duration::ZERO,
-        })
+        };
+        learner.follow_types(kb);
+        Ok(learner)
     }
 
     /// What [`Self::resume`] takes. The steps' buffers are freed, since saving needs memory and a rest may follow.
@@ -144,6 +154,7 @@ impl Learner {
     /// The list has changed.
     pub(super) fn follow(&mut self, kb: &KnowledgeBase) {
         self.card.kb_version = kb.version().map(Into::into);
+        self.follow_types(kb);
         if kb.version().is_some() {
             self.recent.relabel(kb);
         }
@@ -189,16 +200,6 @@ impl Learner {
     /// Its gradients are no longer finite.
     pub(super) fn has_failed(&self) -> bool {
         self.skipped_steps >= MOST_SKIPPED_STEPS
-    }
-
-    /// Grows the model by those of `types` that it lacks.
-    pub fn add_types<'a>(&mut self, types: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let new: BTreeSet<&str> = types.into_iter().filter(|name| self.definition.class_of(name).is_none()).collect();
-        if !new.is_empty() {
-            self.optimiser.add_classes(new.len())?;
-            self.definition.types.extend(new.into_iter().map(Into::into));
-        }
-        Ok(())
     }
 
     /// After each step `keep_going` hears how many texts are done, and may end the window.
@@ -315,8 +316,13 @@ impl Learner {
         self.recent.lessons()
     }
 
-    pub(super) fn probe(&self, lessons: Vec<Lesson>) -> Probe<'_> {
-        Probe { lessons, seen: &self.progress.seen, coverage: &self.progress.coverage }
+    /// What is said of a `disputed` name, by a label or by a model, is left out.
+    pub(super) fn probe<'a>(&'a self, mut texts: Vec<Example>, disputed: BTreeSet<&'a str>) -> Probe<'a> {
+        for Example { text, labels, .. } in &mut texts {
+            labels.retain(|label| !disputed.contains(label.span.of(text)));
+        }
+        let (seen, coverage) = (&self.progress.seen, &self.progress.coverage);
+        Probe { texts, disputed, retired: self.retired_types(), seen, coverage }
     }
 }
 

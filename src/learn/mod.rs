@@ -34,16 +34,18 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 mod trainer;
+mod trust;
 mod user;
 
-pub use answers::{Answers, MOST_USERS_OF_A_SPAN};
+pub use answers::{Answers, MOST_USERS_OF_A_SPAN, Policy};
 pub use course::{Course, usual_passes};
 pub use example::{Answer, Example, Label, Lesson, Verdict};
 pub use feedback_loss::FeedbackMethod;
 pub use learner::{Learner, WindowReport};
 pub use options::{Method, Options, Parts, Setup};
 pub use reply::{Reply, Said, Unusable};
-pub use state::{STATE_FOLDER, Standby, StateFolder};
+pub use state::{STATE_FOLDER, Standby, StateFolder, saved_answers};
 pub use targets::UsedSpan;
 pub use trainer::{Intake, Opening, Trainer};
-pub use user::{Habits, SimulatedUser};
+pub use trust::{Overrides, Status, UserTrust};
+pub use user::{Habits, Manner, SimulatedUser};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{Example, FeedbackMethod};
@@ -48,6 +48,7 @@ pub struct Options {
     #[serde(skip)]
     pub answer_coverage: f32,
     pub types: Vec<String>,
+    pub retired_types: Vec<String>,
     pub new_type_users: Option<usize>,
     pub only_known_types: bool,
     pub window_texts: usize,
@@ -140,6 +141,7 @@ impl Default for Options {
             user_weight: 256.0,
             answer_coverage: 0.0,
             types: Vec::new(),
+            retired_types: Vec::new(),
             new_type_users: None,
             only_known_types: false,
             window_texts: 512,
@@ -193,6 +195,9 @@ impl Options {
             "with trainer.distil, trainer.reservoir_texts must be above 0: the student learns from those texts"
         );
         self.types.iter().try_for_each(|name| check_type("a type in trainer.types", name))?;
+        if let Some(name) = self.types.iter().find(|name| self.retired_types.contains(name)) {
+            bail!("{name:?} is in both trainer.types and trainer.retired_types");
+        }
         for (key, value, allowed) in [
             ("max_span_words", self.max_span_words as f64, 1.0..=60.0),
             ("list_coverage", self.list_coverage.into(), 0.0..=1.0),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Answer, Verdict};
-use crate::records::{AnswerKind, Ask, Feedback, Policy, Shown, Target};
+use crate::records::{AnswerKind, Feedback, Policy, Question, Shown, Target};
 use crate::text::{ByteSpan, Offsets};
 
 pub struct Reply {
@@ -39,22 +39,23 @@ impl Reply {
             let message = "the result has no text to learn from (tagger.include_text)".into();
             return Err(Unusable { code: "no_text", message });
         };
-        let ask = feedback.entity.as_ref().map(|id| {
-            let ask = shown.lists.iter().find(|(listed, _)| listed == id).map(|(_, ask)| ask);
-            ask.ok_or_else(|| Unusable { code: "unknown_entity", message: format!("the result has no entity {id}") })
+        let question = feedback.entity.as_ref().map(|id| {
+            let found = shown.questions.iter().find(|question| question.entity_id == *id);
+            found.ok_or_else(|| Unusable { code: "unknown_entity", message: format!("the result has no entity {id}") })
         });
-        let ask = ask.transpose()?;
+        let question = question.transpose()?;
         let span = Offsets::new(text).bytes(target.span).ok_or_else(|| Unusable {
             code: "invalid_feedback",
             message: format!("`end` is {}, but the text has {} code points", target.span.end, text.chars().count()),
         })?;
         let (result_id, time_ms) = (target.result_id.clone(), target.event_time.timestamp_millis());
-        Ok(Self { result_id, time_ms, sent_ms: None, text: text.clone(), said: Said::of(feedback, span, ask) })
+        Ok(Self { result_id, time_ms, sent_ms: None, text: text.clone(), said: Said::of(feedback, span, question) })
     }
 }
 
 impl Said {
-    fn of(feedback: &Feedback, span: ByteSpan, ask: Option<&Ask>) -> Self {
+    fn of(feedback: &Feedback, span: ByteSpan, question: Option<&Question>) -> Self {
+        let (ask, guess) = (question.map(|one| &one.ask), question.and_then(|one| one.guess.clone()));
         let user = feedback.user.clone().unwrap_or_default();
         let verdict = match (&feedback.answer, &feedback.r#type) {
             (AnswerKind::Retract, _) => return Self::Retract { span, user },
@@ -62,7 +63,8 @@ impl Said {
             (_, Some(name)) => Verdict::Pick(name.clone()),
             (_, None) => Verdict::NoneShown,
         };
-        let (plain, asked) = (Answer::of(span, &user, verdict, &[]), ask.iter().flat_map(|ask| &ask.types));
+        let plain = Answer { guess, ..Answer::of(span, &user, verdict, &[]) };
+        let asked = ask.iter().flat_map(|ask| &ask.types);
         let (shown, propensities): (Vec<_>, _) = asked.map(|asked| (asked.r#type.clone(), asked.propensity)).unzip();
         let displayed = feedback.shown.as_ref().filter(|_| ask.is_some());
         let changed = displayed.filter(|&displayed| BTreeSet::from_iter(displayed) != BTreeSet::from_iter(&shown));

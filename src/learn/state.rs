@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::learner::{Progress, Suspended};
 use super::pool::Pool;
 use super::student::Student;
-use super::{Learner, Options, Setup};
+use super::{Answers, Learner, Options, Setup};
 use crate::durable;
 use crate::model::{CARD, ModelStore, Snapshot, WeightSource, WeightsFile};
 use crate::records::Erasure;
@@ -96,6 +96,13 @@ impl Standby {
 
 fn read<T: DeserializeOwned>(store: &Store) -> Result<Option<T>> {
     store.read_versioned(STATE, FORMAT)
+}
+
+/// Those of the trainer's last checkpoint. It needs no lease.
+pub fn saved_answers(models: &ModelStore) -> Result<Answers> {
+    let mut answers = read::<State>(models.store())?.unwrap_or_default().pool.answers;
+    answers.upgrade();
+    Ok(answers)
 }
 
 pub struct StateFolder {

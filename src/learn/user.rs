@@ -8,6 +8,21 @@ use crate::text::Offsets;
 
 const NAME: &str = "simulated";
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Manner {
+    /// Answers by the true tags
+    #[default]
+    Honest,
+    /// Picks a wrong type on every span
+    Hostile,
+    /// Always picks the first type shown
+    FirstKey,
+    /// Gives any of the answers on offer
+    Random,
+    /// Always says "not an entity"
+    NotEntity,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
     /// The chance of passing over a question.
@@ -47,8 +62,23 @@ impl SimulatedUser {
         result.entities.iter().map(|entity| self.judge(entity, truth)).chain(missed).collect()
     }
 
-    pub fn answer(&mut self, entity: &Entity, truth: &Labelled) -> Option<Feedback> {
-        (!self.rng.random_bool(self.habits.silent)).then(|| self.judge(entity, truth))
+    pub fn answer(&mut self, entity: &Entity, truth: &Labelled, manner: Manner) -> Option<Feedback> {
+        if self.rng.random_bool(self.habits.silent) {
+            return None;
+        }
+        let mut shown = entity.ask.types.iter().map(|asked| asked.r#type.as_str());
+        let pick = |name| (AnswerKind::Pick, Some(name));
+        let (kind, name) = match manner {
+            Manner::Honest => return Some(self.judge(entity, truth)),
+            Manner::Hostile => {
+                let right = truth.type_at(entity.span()).unwrap_or(&entity.r#type);
+                shown.find(|&name| name != right).map_or((AnswerKind::None, None), pick)
+            }
+            Manner::FirstKey => pick(shown.next()?),
+            Manner::Random => on_offer(entity).choose(&mut self.rng)?,
+            Manner::NotEntity => (AnswerKind::NotEntity, None),
+        };
+        Some(Feedback { entity: Some(entity.id.clone()), ..answer(kind, name) })
     }
 
     fn judge(&mut self, entity: &Entity, truth: &Labelled) -> Feedback {
@@ -59,12 +89,15 @@ impl SimulatedUser {
             None => (AnswerKind::NotEntity, None),
         };
         if self.rng.random_bool(self.habits.wrong) {
-            let picks = shown().map(|name| (AnswerKind::Pick, Some(name)));
-            let on_offer = picks.chain([(AnswerKind::None, None), (AnswerKind::NotEntity, None)]);
-            said = on_offer.filter(|other| *other != said).choose(&mut self.rng).unwrap_or(said);
+            said = on_offer(entity).filter(|other| *other != said).choose(&mut self.rng).unwrap_or(said);
         }
         Feedback { entity: Some(entity.id.clone()), ..answer(said.0, said.1) }
     }
+}
+
+fn on_offer(entity: &Entity) -> impl Iterator<Item = (AnswerKind, Option<&str>)> {
+    let picks = entity.ask.types.iter().map(|asked| (AnswerKind::Pick, Some(asked.r#type.as_str())));
+    picks.chain([(AnswerKind::None, None), (AnswerKind::NotEntity, None)])
 }
 
 fn answer(answer: AnswerKind, r#type: Option<&str>) -> Feedback {
@@ -132,9 +165,26 @@ mod tests {
     fn answers_are_wrong_and_missing_at_the_given_rates() {
         let (result, truth) = tagged();
         let mut user = SimulatedUser::new(Habits { silent: 0.5, wrong: 0.2, corrects: false }, 0);
-        let answers: Vec<_> = (0..4000).filter_map(|_| user.answer(&result.entities[0], &truth)).collect();
+        let answers: Vec<_> =
+            (0..4000).filter_map(|_| user.answer(&result.entities[0], &truth, Manner::Honest)).collect();
         let wrong = answers.iter().filter(|answer| answer.r#type.as_deref() != Some("PER")).count();
         assert!(answers.len().abs_diff(2000) < 100 && wrong.abs_diff(400) < 60, "{wrong} of {}", answers.len());
+    }
+
+    #[test]
+    fn each_bad_manner_has_its_own_answers() {
+        let (result, truth) = tagged();
+        let mut user = SimulatedUser::new(Habits::default(), 0);
+        for (manner, expected) in [
+            (Manner::Hostile, "ORG"),
+            (Manner::FirstKey, "ORG"),
+            (Manner::NotEntity, "not_entity"),
+            (Manner::Random, "ORG PER none not_entity"),
+        ] {
+            let answers = (0..50).filter_map(|_| user.answer(&result.entities[0], &truth, manner));
+            let said = answers.map(|one| one.r#type.unwrap_or(one.answer.as_str().into()));
+            assert_eq!(Vec::from_iter(std::collections::BTreeSet::from_iter(said)).join(" "), expected, "{manner:?}");
+        }
     }
 
     #[test]

@@ -1,8 +1,13 @@
 //! Where a model came from, and what the gate made of it. `docs/models.md` describes each field.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
-use serde::{Deserialize, Serialize};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The one kind of evidence on which a figure is F1.
+pub const GOLD: &str = "gold";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Card {
@@ -17,14 +22,44 @@ pub struct Card {
     pub answers: u64,
     /// The list that labelled the latest of them.
     pub kb_version: Option<String>,
+    /// Those of its types that came from a list, and leave with it. None in a card that does not say.
+    #[serde(default)]
+    pub list_types: Option<BTreeSet<String>>,
+    #[serde(default, deserialize_with = "with_estimates_renamed")]
     pub gate: Option<Gate>,
     /// The version that it had before `model import` or `model rollback`.
     pub imported_from: Option<String>,
     /// The version that `model rollback` put it in place of.
     pub replaces: Option<String>,
+    /// After a rollback, when the version that it is a copy of was created.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_created: Option<DateTime<Utc>>,
+    /// Why the trainer rolled back by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_reason: Option<String>,
+}
+
+/// Stored cards may have an estimate under the name of F1.
+fn with_estimates_renamed<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Gate>, D::Error> {
+    let mut gate = Option::<Gate>::deserialize(stored)?;
+    if let Some(gate) = gate.as_mut().filter(|gate| gate.evidence.as_deref() != Some(GOLD)) {
+        gate.fit = gate.f1.take().or(gate.fit);
+        gate.rival_fit = gate.rival_f1.take().or(gate.rival_fit);
+    }
+    Ok(gate)
 }
 
 impl Card {
+    /// Without what an import or a rollback has noted.
+    pub fn without_its_past(self) -> Self {
+        Self { imported_from: None, replaces: None, original_created: None, rollback_reason: None, ..self }
+    }
+
+    /// The version that was better when this one passed. A model that a person chose starts anew.
+    pub fn best(&self) -> Option<&str> {
+        self.gate.as_ref().filter(|_| self.imported_from.is_none())?.best.as_deref()
+    }
+
     pub fn has_passed(&self) -> bool {
         self.gate.as_ref().is_some_and(|gate| gate.passed)
     }
@@ -33,17 +68,23 @@ impl Card {
 /// Figures run from 0 to 100. A card of format 1 has only the first two fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gate {
-    /// F1 of the model alone against the labels, without the names that it finds where there is no label.
+    /// How closely the model alone gives back the labels, without the names that it finds where there is no label.
     pub agreement: f32,
     pub passed: bool,
     pub reason: Option<String>,
-    /// `"gold"`, `"estimate"` or `"teacher"`: what the F1 figures are. With `"answers"` there are none.
+    /// `"gold"`, `"estimate"` or `"teacher"`: what it was scored on. With `"answers"` there is no score.
     pub evidence: Option<String>,
     pub texts: Option<usize>,
+    /// On a gold file.
     pub f1: Option<f32>,
+    /// How well it fits the list's labels or its teacher's. That is no measure of accuracy.
+    pub fit: Option<f32>,
     /// The version that it was compared with, or `"list"`.
     pub rival: Option<String>,
     pub rival_f1: Option<f32>,
+    pub rival_fit: Option<f32>,
+    /// The best version so far, unless that is this one.
+    pub best: Option<String>,
     /// How far it is below the best version so far, so that small losses cannot add up.
     pub behind_best: Option<f32>,
     pub unseen_recall: Option<f32>,
@@ -80,14 +121,26 @@ impl Interval {
     }
 }
 
+impl Gate {
+    /// Its F1 or its fit, under the name that people are shown.
+    pub fn score(&self) -> Option<(&'static str, f32)> {
+        match self.evidence.as_deref()? {
+            GOLD => Some(("gold F1", self.f1?)),
+            "teacher" => Some(("teacher fit", self.fit?)),
+            _ => Some(("list fit", self.fit?)),
+        }
+    }
+}
+
 impl Display for Gate {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         write!(out, "{}", if self.passed { "passed" } else { "held back" })?;
         self.reason.iter().try_for_each(|reason| write!(out, ", as {reason}"))?;
         write!(out, " (agreement {:.1}", self.agreement)?;
-        if let Self { f1: Some(f1), rival_f1: Some(rival_f1), rival: Some(rival), evidence: Some(evidence), .. } = self
+        if let (Some((name, score)), Some(rival), Some(theirs)) =
+            (self.score(), &self.rival, self.rival_f1.or(self.rival_fit))
         {
-            write!(out, "; F1 by {evidence} {f1:.1}, {rival} {rival_f1:.1}")?;
+            write!(out, "; {name} {score:.1}, against {theirs:.1} for {rival}")?;
         }
         if let Some(Acceptance { doubly_robust: Interval { value, low, high }, answers, .. }) = self.acceptance {
             write!(out, "; acceptance {value:.1}, from {low:.1} to {high:.1}, on {answers} answers")?;

@@ -1,5 +1,6 @@
 //! One model as a folder: `card.json`, `tokenizer.json` and `weights.safetensors`. A student has its teacher within.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::reuse::Shared;
 use super::shape::Shape;
 use super::source::WeightsFile;
 use super::splitter::Splitter;
-use super::{Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
+use super::{Authority, Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
 use crate::durable;
 use crate::store::Store;
 use crate::text::ByteSpan;
@@ -36,6 +37,7 @@ pub struct Definition {
     pub shape: Shape,
     pub types: Vec<String>,
     pub decoding: Decoding,
+    pub authority: Authority,
     /// A light model with no teacher has none.
     pub(super) tokenizer_json: Option<Arc<str>>,
     pub(super) splitter: Arc<Splitter>,
@@ -52,7 +54,15 @@ impl Definition {
         let json = tokenizer_json.as_deref();
         let hash = xxh3_128_with_seed(json.unwrap_or_default().as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
         let splitter = SPLITTER.get_or_make(hash, || Splitter::new(json, &shape))?;
-        Ok(Self { encoder, shape, types, decoding: Decoding::default(), tokenizer_json, splitter })
+        Ok(Self {
+            encoder,
+            shape,
+            types,
+            decoding: Decoding::default(),
+            authority: Authority::default(),
+            tokenizer_json,
+            splitter,
+        })
     }
 
     pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
@@ -84,6 +94,8 @@ pub struct CardFile {
     pub card: Card,
     #[serde(default)]
     pub decoding: Decoding,
+    #[serde(default)]
+    pub authority: Authority,
     /// The version of the transformer that taught it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub teacher: Option<String>,
@@ -92,6 +104,11 @@ pub struct CardFile {
 }
 
 impl CardFile {
+    /// It has learned no answer that a window first had after this.
+    pub fn learned_until(&self) -> DateTime<Utc> {
+        self.card.original_created.unwrap_or(self.created)
+    }
+
     pub(super) fn read(store: &Store, key: &str) -> Result<Self> {
         store.read_versioned(key, FORMAT)?.with_context(|| format!("{} is missing", store.place(key)))
     }
@@ -112,7 +129,7 @@ impl Snapshot {
     }
 
     fn write_as(&self, folder: &Path, name: &dyn Fn(&str) -> String) -> Result<String> {
-        let Definition { encoder, shape, types, decoding, tokenizer_json, .. } = self.definition.clone();
+        let Definition { encoder, shape, types, decoding, authority, tokenizer_json, .. } = self.definition.clone();
         if let Some(json) = tokenizer_json {
             durable::replace(&folder.join(TOKENIZER), |file| Ok(file.write_all(json.as_bytes())?))?;
         }
@@ -122,9 +139,17 @@ impl Snapshot {
             |teacher: &Self| teacher.write_as(&folder.join(TEACHER), &|_| format!("{version}/{TEACHER}"));
         let teacher = self.teacher.as_deref().map(write_within).transpose()?;
         let (created, card) = (Utc::now(), self.card.clone());
-        let file = CardFile { version, created, encoder, types, card, decoding, teacher, shape, weights_checksum };
+        let file =
+            CardFile { version, created, encoder, types, card, decoding, authority, teacher, shape, weights_checksum };
         durable::write_versioned(&folder.join(CARD), format, &file)?;
         Ok(file.version)
+    }
+
+    /// Of its types, and its teacher's, just those in `types` are then retired.
+    pub fn retire(&mut self, types: &BTreeSet<String>) {
+        let own = self.definition.types.iter().filter(|name| types.contains(*name));
+        self.definition.authority.retired_types = own.cloned().collect();
+        self.teacher.iter_mut().for_each(|teacher| Arc::make_mut(teacher).retire(types));
     }
 
     /// A copy that later steps of training leave as it is.
@@ -160,7 +185,7 @@ impl StoredModel {
             file.decoding.check()?;
             Neighbours::read(&weights, &file.shape, file.types.len())?;
             let definition = Definition::new(file.encoder, file.shape, file.types, tokenizer)?;
-            let definition = Definition { decoding: file.decoding, ..definition };
+            let definition = Definition { decoding: file.decoding, authority: file.authority, ..definition };
             let teachers_folder = file.teacher.map(|_| folder.join(TEACHER));
             anyhow::Ok(Self { version: file.version, definition, weights, card: file.card, teachers_folder })
         };

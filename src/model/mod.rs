@@ -1,5 +1,6 @@
 //! The span model: encoders, head, decoding and model files. Knows nothing of Kafka.
 
+mod authority;
 mod card;
 mod decoding;
 mod device_engine;
@@ -35,7 +36,8 @@ mod tests;
 mod weights;
 mod word_cache;
 
-pub use card::{Acceptance, Card, Gate, Interval};
+pub use authority::{Authority, UNRESTRICTED};
+pub use card::{Acceptance, Card, GOLD, Gate, Interval};
 pub use decoding::{Contender, Contenders, Decoding};
 pub use files::{CARD, CardFile, Definition, Snapshot, TEACHER};
 pub use gpu::is_out_of_memory;

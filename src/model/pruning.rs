@@ -28,12 +28,14 @@ impl ModelStore {
             return Ok(Vec::new());
         }
         let pinned = self.pinned().or_else(|error| if error.is::<StoreFailure>() { Err(error) } else { Ok(None) })?;
-        let mut versions = Vec::new();
+        let (mut versions, mut best) = (Vec::new(), None);
         for name in newest_first.iter().rev() {
-            versions.push(Version { name: name.clone(), facts: self.readable_card(name)?.as_ref().map(facts) });
+            let file = self.readable_card(name)?;
+            best = file.as_ref().map_or(best, |file| file.card.best().map(String::from));
+            versions.push(Version { name: name.clone(), facts: file.as_ref().map(facts) });
         }
         // The versions that something else in the store refers to.
-        let named = Vec::from_iter(pinned.as_deref());
+        let named = Vec::from_iter(pinned.iter().chain(&best).map(String::as_str));
 
         let kept = retention::to_keep(&versions, newest, &named, now);
         let mut doomed = Vec::from_iter(newest_first.iter().filter(|name| !kept.contains(name.as_str())).cloned());
@@ -69,10 +71,9 @@ impl ModelStore {
 }
 
 fn facts(CardFile { created, card, .. }: &CardFile) -> Facts {
-    let on_gold = card.gate.as_ref().filter(|gate| gate.evidence.as_deref() == Some("gold"));
     Facts {
         created: *created,
         is_imported: card.imported_from.is_some() && card.replaces.is_none(),
-        gold_f1: on_gold.and_then(|gate| gate.f1),
+        gold_f1: card.gate.as_ref().and_then(|gate| gate.f1),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::{Authority, UNRESTRICTED};
 use crate::text::ByteSpan;
 
 /// F1 gains from an entity whose chance is over half of F1 itself, which is short of even odds.
@@ -14,6 +15,10 @@ pub trait Scorer: Send + Sync {
 
     /// The entity types, in the order of [`ScoredSpan::probabilities`].
     fn types(&self) -> &[String];
+
+    fn authority(&self) -> &Authority {
+        &UNRESTRICTED
+    }
 
     /// One answer per query, in order. Uses all cores.
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>>;

@@ -11,8 +11,8 @@ use super::fast::FastNetwork;
 use super::passages::Numbered;
 use super::splitter::Splitter;
 use super::{
-    Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored, Scorer,
-    WeightSource,
+    Authority, Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored,
+    Scorer, WeightSource,
 };
 use crate::cores;
 use crate::kernels::steps;
@@ -29,6 +29,7 @@ pub struct Model {
     engine: Engine,
     neighbours: Neighbours,
     pub decoding: Decoding,
+    authority: Authority,
 }
 
 enum Engine {
@@ -47,9 +48,9 @@ impl Model {
             Some(ops) => Engine::Device(Box::new(DeviceEngine::new(&definition.shape, &weights.whole()?, ops)?)),
             None => Engine::Int8(Box::new(FastNetwork::new(&definition.shape, weights, options.tile()?)?)),
         };
-        let Definition { shape, types, decoding, splitter, .. } = definition.clone();
+        let Definition { shape, types, decoding, authority, splitter, .. } = definition.clone();
         let neighbours = Neighbours::read(weights, &shape, types.len())?;
-        Ok(Self { version, types, splitter, engine, neighbours, decoding })
+        Ok(Self { version, types, splitter, engine, neighbours, decoding, authority })
     }
 
     /// What [`Scorer::score`] decodes.
@@ -122,6 +123,10 @@ impl Scorer for Model {
 
     fn types(&self) -> &[String] {
         &self.types
+    }
+
+    fn authority(&self) -> &Authority {
+        &self.authority
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {

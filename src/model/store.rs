@@ -134,10 +134,21 @@ impl ModelStore {
     pub fn roll_back(&self, target: Option<String>) -> Result<String> {
         let current = self.current()?.with_context(|| format!("{self} holds no model"))?;
         let target = target.map_or_else(|| self.version_before(&current), Ok)?;
-        let (mut snapshot, _) = read_model(&self.fetch(&target, true)?)?;
-        (snapshot.card.imported_from, snapshot.card.replaces) = (Some(self.original_of(&target)), Some(current));
-        let version = self.publish(&snapshot)?;
+        let version = self.publish(&self.copy_of(&target, current)?)?;
         self.unpin().map(|()| version)
+    }
+
+    /// `target`, to be published in place of `replaced`.
+    pub fn copy_of(&self, target: &str, replaced: String) -> Result<Snapshot> {
+        let (mut snapshot, _) = read_model(&self.fetch(target, true)?)?;
+        snapshot.card = Card {
+            imported_from: Some(self.original_of(target)),
+            replaces: Some(replaced),
+            original_created: Some(self.card_file(target)?.learned_until()),
+            rollback_reason: None,
+            ..snapshot.card
+        };
+        Ok(snapshot)
     }
 
     /// What `version` is a copy of, if a rollback made it.
@@ -205,7 +216,9 @@ impl ModelStore {
     /// Publishes the model at `source`, a store or one version's folder, after checking all of it.
     pub fn import(&self, source: &Path) -> Result<String> {
         let (mut snapshot, version) = read_model(source)?;
-        (snapshot.card.imported_from, snapshot.card.replaces) = (Some(version), None);
+        // Its types are now a person's choice, and do not follow the list.
+        let list_types = Some(Default::default());
+        snapshot.card = Card { imported_from: Some(version), list_types, ..snapshot.card.without_its_past() };
         self.publish(&snapshot)
     }
 

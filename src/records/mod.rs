@@ -14,4 +14,4 @@ pub use erasure::{Erasure, IdHash};
 pub use feedback::{AnswerKind, Feedback, Target, check_type, string_or_integer};
 pub use ids::{entity_id, entity_place, event_time, result_id};
 pub use result::{Ask, Asked, Candidate, Entity, Fields, Mention, Origin, Policy, SCHEMA, Source, TagResult};
-pub use shown::Shown;
+pub use shown::{Question, Shown};

@@ -2,26 +2,39 @@
 
 use anyhow::Result;
 use chrono::DateTime;
+use clap::ValueEnum;
 
 use super::Asked;
 use crate::corpus::Labelled;
-use crate::learn::{Habits, Reply, SimulatedUser};
+use crate::learn::{Habits, Manner, Reply, SimulatedUser};
 use crate::records::{Entity, Feedback, Shown, Source};
 use crate::tag::{Input, Tagger};
 
-/// Messages go round this many names, so that no one user reaches the cap on their weight.
-const USERS: i64 = 101;
+/// Unless users are named, messages go round this many honest ones, so that none reaches the cap on their weight.
+const USERS: usize = 101;
 
 pub struct Crowd {
     asked: Asked,
     user: SimulatedUser,
+    /// They take the messages in turn.
+    members: Vec<(String, Manner)>,
     /// It gives each message an id of its own, and so its own draw of the lists.
     next_offset: i64,
 }
 
 impl Crowd {
-    pub fn new(asked: Asked, habits: Habits, seed: u64) -> Self {
-        Self { asked, user: SimulatedUser::new(habits, seed), next_offset: i64::from(seed as u32) }
+    pub fn new(asked: Asked, habits: Habits, manners: &[Manner], seed: u64) -> Self {
+        let manners = if manners.is_empty() { &[Manner::Honest; USERS] } else { manners };
+        let member = |(number, &manner): (usize, &Manner)| {
+            let kind = manner.to_possible_value().unwrap_or_default();
+            (format!("{}-{}", kind.get_name(), number + 1), manner)
+        };
+        Self {
+            asked,
+            members: manners.iter().enumerate().map(member).collect(),
+            user: SimulatedUser::new(habits, seed),
+            next_offset: i64::from(seed as u32),
+        }
     }
 
     /// The replies on each sentence, and the number of questions. A `budget` goes to the spans nearest to even odds.
@@ -59,9 +72,9 @@ impl Crowd {
         let shown: Vec<_> = results.iter().cloned().map(Shown::from).collect();
         let mut replies: Vec<_> = sentences.iter().map(|_| Vec::new()).collect();
         for &(index, entity) in &questions {
-            if let Some(feedback) = self.user.answer(entity, sentences[index]) {
-                let user = Some(format!("simulated-{}", inputs[index].source.offset % USERS));
-                let feedback = Feedback { user, ..feedback };
+            let (name, manner) = &self.members[inputs[index].source.offset as usize % self.members.len()];
+            if let Some(feedback) = self.user.answer(entity, sentences[index], *manner) {
+                let feedback = Feedback { user: Some(name.clone()), ..feedback };
                 replies[index].push(Reply::join(&feedback, &feedback.validate()?, &shown[index])?);
             }
         }

@@ -5,7 +5,7 @@ mod first_model;
 mod plot;
 mod trials;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::corpus::Labelled;
 use crate::exam::Exam;
-use crate::learn::{FeedbackMethod, Habits, Setup, Trainer};
+use crate::learn::{FeedbackMethod, Habits, Manner, Setup, Trainer};
 use crate::model::{Model, ModelStore};
 use crate::tag::Tagger;
 use crowd::Crowd;
@@ -52,6 +52,8 @@ pub struct Plan {
     pub passes: usize,
     /// Types that the first model is not shown.
     pub unseen: usize,
+    /// Empty for a crowd of honest ones.
+    pub users: Vec<Manner>,
     pub wrong: f64,
     pub silent: f64,
     /// The most questions, over the whole run.
@@ -80,6 +82,12 @@ pub struct Outcome {
     pub unseen_types: Vec<String>,
     /// Those that passed the gate.
     pub versions: usize,
+    pub rollbacks: usize,
+    /// Of any point, the first included.
+    pub lowest_f1: f64,
+    /// In each of the plan's users, at the end.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub trust: BTreeMap<String, f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acceptance: Option<Coverage>,
 }
@@ -132,10 +140,11 @@ impl Simulation<'_> {
         plan.adapt(&mut setup, &train);
         let mut stream: Vec<_> = train[used..].iter().collect();
         let habits = Habits { silent: plan.silent, wrong: plan.wrong, corrects: plan.method == Method::Truth };
-        let mut run = Run::new(&setup, store, Crowd::new(plan.asked, habits, rng.random()), test)?;
+        let mut run = Run::new(&setup, store, Crowd::new(plan.asked, habits, &plan.users, rng.random()), test)?;
 
         let mut last = run.point()?;
         report(&last)?;
+        let mut lowest_f1 = last.f1;
         let total = plan.passes * stream.len();
         let rounds = (ROUNDS_PER_WINDOW * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
         let (mut halfway, mut asked) = (run.model.clone(), 0);
@@ -152,6 +161,7 @@ impl Simulation<'_> {
                 }
                 if after * plan.points / total > before * plan.points / total {
                     last = run.point()?;
+                    lowest_f1 = lowest_f1.min(last.f1);
                     report(&last)?;
                 }
                 progress(after as f64 / total as f64);
@@ -162,7 +172,17 @@ impl Simulation<'_> {
         }
         let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.exam.sentences, &mut rng);
         let acceptance = (plan.trials > 0).then(trials).transpose()?;
-        Ok(Outcome { last, unseen_types, versions: run.versions, acceptance })
+        let named = run.trainer.intake.users().into_iter().filter(|_| !plan.users.is_empty());
+        let trust = named.map(|(name, user)| (name, user.trust)).collect();
+        Ok(Outcome {
+            last,
+            unseen_types,
+            versions: run.versions,
+            rollbacks: run.rollbacks,
+            lowest_f1,
+            trust,
+            acceptance,
+        })
     }
 }
 
@@ -178,6 +198,7 @@ struct Run<'a> {
     texts: usize,
     answers: usize,
     versions: usize,
+    rollbacks: usize,
 }
 
 impl<'a> Run<'a> {
@@ -187,21 +208,21 @@ impl<'a> Run<'a> {
         tagger.set_model(model.clone());
         let exam = Exam { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
         let trainer = Trainer::open(setup, store.clone())?;
-        Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0 })
+        Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0, rollbacks: 0 })
     }
 
     /// Tags `sentences`, asks up to `budget` questions, and learns a window. Returns how many were asked.
     fn round(&mut self, sentences: &[&Labelled], budget: Option<usize>) -> Result<usize> {
         let (replies, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
         let intake = &self.trainer.intake;
-        for (sentence, mut replies) in sentences.iter().zip(replies) {
-            replies.retain(|reply| intake.check(reply).is_ok());
-            // A reply brings its text along.
-            if replies.is_empty() {
-                intake.offer_text(String::new(), 0, sentence.text.clone());
-            }
-            self.answers += replies.len();
-            replies.into_iter().for_each(|reply| intake.hear(reply));
+        for reply in replies.into_iter().flatten().filter(|reply| intake.check(reply).is_ok()) {
+            self.answers += 1;
+            intake.hear(reply);
+        }
+        // An answer that is learned brings its text along.
+        let taught = intake.teaches(sentences.iter().map(|sentence| sentence.text.as_str()));
+        for (sentence, _) in sentences.iter().zip(taught).filter(|(_, is_taught)| !is_taught) {
+            intake.offer_text(String::new(), 0, sentence.text.clone());
         }
         self.texts += sentences.len();
         self.trainer.learn_window(&mut |_| true)?;
@@ -222,7 +243,8 @@ impl<'a> Run<'a> {
         if let Some(version) = self.trainer.publish()? {
             self.model = self.store.load(&version, &self.setup.model)?;
             self.tagger.set_model(self.model.clone());
-            self.versions += 1;
+            let is_rollback = self.store.card(&version)?.rollback_reason.is_some();
+            *if is_rollback { &mut self.rollbacks } else { &mut self.versions } += 1;
         }
         Ok(())
     }

@@ -44,7 +44,7 @@ pub fn run(
     // The cache spares the model every trial.
     let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() });
     tagger.set_model(served);
-    let mut crowd = Crowd::new(plan.asked, Habits::default(), rng.random());
+    let mut crowd = Crowd::new(plan.asked, Habits::default(), &[], rng.random());
     let mut answers_on = |sentences: &[&Labelled]| {
         let answer = |reply: Reply| if let Said::Answer(answer) = reply.said { Some(answer) } else { None };
         let replies = crowd.ask(&tagger, sentences, None)?.0.into_iter();

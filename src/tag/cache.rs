@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 
-use crate::model::{Query, Scored, ScoredSpan, Scorer};
+use crate::model::{Authority, Query, Scored, ScoredSpan, Scorer};
 use crate::text::ByteSpan;
 
 /// An entry's share of the table, and what the allocator rounds its parts up by.
@@ -28,6 +28,10 @@ impl CachedModel {
 
     pub(super) fn types(&self) -> &[String] {
         self.scorer.types()
+    }
+
+    pub(super) fn authority(&self) -> &Authority {
+        self.scorer.authority()
     }
 
     /// The answers that need no work.

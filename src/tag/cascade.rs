@@ -54,8 +54,9 @@ impl Served {
         self.first.version()
     }
 
-    pub fn types(&self) -> &[String] {
-        self.first.types()
+    /// Those that it may give.
+    pub fn types(&self) -> impl Iterator<Item = &String> {
+        self.first.types().iter().filter(|name| !self.first.authority().retired_types.contains(*name))
     }
 
     pub(super) fn models(&self) -> impl Iterator<Item = &CachedModel> {

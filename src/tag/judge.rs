@@ -1,8 +1,9 @@
 //! Weighs the list's matches against the model's scores, and settles overlaps.
 
+use super::cache::CachedModel;
 use super::corrections;
 use crate::kb::{Found, Match};
-use crate::model::{ScoredSpan, keep_best};
+use crate::model::{Authority, ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
 use crate::text::ByteSpan;
 
@@ -11,6 +12,7 @@ const WORTH_ASKING: f32 = 0.1;
 
 /// All that is known of one text, each part sorted by span.
 pub struct Evidence<'a> {
+    pub text: &'a str,
     pub listed: &'a Found<'a>,
     pub scored: &'a [ScoredSpan],
     pub corrections: &'a [Correction],
@@ -38,7 +40,8 @@ impl<'a> Evidence<'a> {
         if self.corrections.is_empty() {
             return listed.collect();
         }
-        let unknown = |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None };
+        let unknown =
+            |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None, stands: false };
         self.settle(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Finding::from_list))
     }
 
@@ -61,6 +64,8 @@ pub struct Finding<'a> {
     pub ranking: Vec<Ranked<'a>>,
     pub origin: Origin,
     pub listed: Option<&'a Match<'a>>,
+    /// It is a match that the model may not overrule.
+    pub stands: bool,
 }
 
 pub struct Ranked<'a> {
@@ -78,16 +83,16 @@ impl<'a> Finding<'a> {
             let others = found.types().into_iter().filter(|name| !leading.contains(name));
             ranking.extend(others.map(|name| Ranked { name, score: 0.0 }));
         }
-        Self { span: found.span, ranking, origin: Origin::Kb, listed: Some(found) }
+        Self { span: found.span, ranking, origin: Origin::Kb, listed: Some(found), stands: true }
     }
 
-    /// What overlaps are settled by: a pin, and then the score. Ties go to the list.
+    /// What overlaps are settled by: a match that stands, and then the score. Ties go to the list.
     fn claim(&self) -> f32 {
         let score = self.ranking[0].score;
-        match self.listed {
-            Some(found) if found.is_pinned() => score + 2.0,
-            _ if self.origin == Origin::Model => score,
-            _ => score.next_up(),
+        match () {
+            () if self.stands => score + 2.0,
+            () if self.origin == Origin::Model => score,
+            () => score.next_up(),
         }
     }
 }
@@ -95,13 +100,28 @@ impl<'a> Finding<'a> {
 pub struct Judge<'a> {
     /// The model's types in its own order, then those that only the list knows.
     types: Vec<&'a str>,
+    model_types: usize,
+    /// For each of `types`. One that is back in the list is not retired.
+    is_retired: Vec<bool>,
+    authority: &'a Authority,
+    adds_names: bool,
     list_weight: f32,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(model_types: &'a [String], list_types: &'a [String], list_weight: f32) -> Self {
+    pub fn new(model: &'a CachedModel, list_types: &'a [String], list_weight: f32) -> Self {
+        let (model_types, authority) = (model.types(), model.authority());
         let only_listed = list_types.iter().filter(|name| !model_types.contains(name));
-        Self { types: model_types.iter().chain(only_listed).map(String::as_str).collect(), list_weight }
+        let types = model_types.iter().chain(only_listed);
+        let is_retired = |name| authority.retired_types.contains(name) && !list_types.contains(name);
+        Self {
+            is_retired: types.clone().map(is_retired).collect(),
+            types: types.map(String::as_str).collect(),
+            model_types: model_types.len(),
+            authority,
+            adds_names: !authority.list_only || list_types.is_empty(),
+            list_weight,
+        }
     }
 
     /// One text's entities, in order and without overlaps.
@@ -111,7 +131,7 @@ impl<'a> Judge<'a> {
         let unlisted = evidence
             .scored
             .iter()
-            .filter(|scored| scored.entity().is_some() && evidence.match_at(scored.span).is_none())
+            .filter(|scored| self.adds_names && self.finds(scored) && evidence.match_at(scored.span).is_none())
             .filter(|scored| !evidence.listed.blocks(scored.span))
             .map(|scored| self.unlisted(scored.span, &scored.probabilities))
             .filter(|finding| !evidence.listed.blocked_types(finding.span).contains(&finding.ranking[0].name))
@@ -119,8 +139,22 @@ impl<'a> Judge<'a> {
         evidence.settle(listed.chain(unlisted), |span| self.opinion(evidence, span))
     }
 
+    fn finds(&self, scored: &ScoredSpan) -> bool {
+        scored.entity().is_some_and(|(index, _)| !self.is_retired[index])
+    }
+
+    /// The chance that it is an entity of a type that is still given.
+    fn chance(&self, probabilities: &[f32]) -> f32 {
+        probabilities.iter().zip(&self.is_retired).filter(|(_, is_retired)| !**is_retired).map(|(p, _)| p).sum()
+    }
+
+    /// A span to ask about, if there is any type to offer.
+    pub fn question(&self, evidence: &Evidence<'a>, span: ByteSpan) -> Option<Finding<'a>> {
+        Some(self.opinion(evidence, span)).filter(|finding| !finding.ranking.is_empty())
+    }
+
     /// What the list and the model make of any span, however unlikely.
-    pub fn opinion(&self, evidence: &Evidence<'a>, span: ByteSpan) -> Finding<'a> {
+    fn opinion(&self, evidence: &Evidence<'a>, span: ByteSpan) -> Finding<'a> {
         evidence.match_at(span).and_then(|found| self.listed(evidence, found)).unwrap_or_else(|| {
             let probabilities = evidence.score_of(span).map_or(&[][..], |scored| &scored.probabilities);
             evidence.without_blocked_types(self.unlisted(span, probabilities))
@@ -131,33 +165,36 @@ impl<'a> Judge<'a> {
     pub fn doubtful(&self, evidence: &Evidence<'a>, findings: &[Finding], most: usize) -> Vec<Finding<'a>> {
         let is_found = |span| findings.binary_search_by_key(&span, |finding| finding.span).is_ok();
         let mut open: Vec<_> = (evidence.scored.iter())
-            .map(|scored| (scored.span, scored.probabilities.iter().sum::<f32>()))
+            .map(|scored| (scored.span, self.chance(&scored.probabilities)))
             .filter(|&(span, chance)| chance >= WORTH_ASKING && !is_found(span))
             .filter(|&(span, _)| !corrections::settle(evidence.corrections, span) && !evidence.listed.blocks(span))
             .collect();
         open.sort_by(|a, b| b.1.total_cmp(&a.1));
         open.truncate(most);
         open.sort_by_key(|&(span, _)| span);
-        open.into_iter().map(|(span, _)| self.opinion(evidence, span)).collect()
+        open.into_iter().filter_map(|(span, _)| self.question(evidence, span)).collect()
     }
 
     fn unlisted(&self, span: ByteSpan, probabilities: &[f32]) -> Finding<'a> {
         let ranking = self.rank(&[], |index| probabilities.get(index).copied().unwrap_or(0.0));
-        Finding { span, ranking, origin: Origin::Model, listed: None }
+        Finding { span, ranking, origin: Origin::Model, listed: None, stands: false }
     }
 
     fn listed(&self, evidence: &Evidence<'a>, found: &'a Match<'a>) -> Option<Finding<'a>> {
         let (names, scored) = (found.leading_types(), evidence.score_of(found.span));
         let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
         let probabilities = scored.map_or(&[][..], |scored| &scored.probabilities);
+        let name = found.span.of(evidence.text);
+        let may_overrule =
+            |&index: &usize| index < self.model_types && self.authority.may_overrule(name, self.types[index]);
+        let stands = found.is_pinned() || !listed.iter().all(may_overrule);
         let weight = match scored {
             None => 1.0,
             Some(_) if found.is_pinned() => 1.0,
-            // A model cannot overrule a type that it has not been taught yet.
-            Some(_) if listed.iter().any(|&index| index >= probabilities.len()) => self.list_weight.max(0.5),
+            Some(_) if stands => self.list_weight.max(0.5),
             Some(_) => self.list_weight,
         };
-        let origin = if scored.is_some_and(|scored| scored.entity().is_some()) { Origin::Both } else { Origin::Kb };
+        let origin = if scored.is_some_and(|scored| self.finds(scored)) { Origin::Both } else { Origin::Kb };
 
         // A young model doubts most names that it has not met, so dropping one takes near certainty.
         let least_belief = (1.0 - 2.0 * weight).max(0.0).powi(2);
@@ -166,13 +203,19 @@ impl<'a> Judge<'a> {
         }
         let shares = share_evidence(&listed, probabilities, self.types.len());
         let model = |index: usize| probabilities.get(index).copied().unwrap_or(0.0);
-        let ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * shares[index]);
-        Some(evidence.without_blocked_types(Finding { span: found.span, ranking, origin, listed: Some(found) }))
+        let mut ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * shares[index]);
+        // Nor may it choose among the types of such a name.
+        if stands && !found.is_pinned() && ranking[0].name != names[0] {
+            let in_list_order = names.iter().filter_map(|name| self.types.iter().position(|one| one == name));
+            let even = |index| f32::from(listed.contains(&index)) / listed.len() as f32;
+            ranking = self.rank(&in_list_order.collect::<Vec<_>>(), even);
+        }
+        Some(evidence.without_blocked_types(Finding { span: found.span, ranking, origin, listed: Some(found), stands }))
     }
 
     /// Ties go to the `listed` types.
     fn rank(&self, listed: &[usize], score: impl Fn(usize) -> f32) -> Vec<Ranked<'a>> {
-        let others = (0..self.types.len()).filter(|index| !listed.contains(index));
+        let others = (0..self.types.len()).filter(|&index| !listed.contains(&index) && !self.is_retired[index]);
         let ranked = |index| Ranked { name: self.types[index], score: score(index).clamp(0.0, 1.0) };
         let mut ranking: Vec<_> = listed.iter().copied().chain(others).map(ranked).collect();
         ranking.sort_by(|a, b| b.score.total_cmp(&a.score));

@@ -24,7 +24,6 @@ use crate::kb::SharedKb;
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::text::{ByteSpan, words};
-use cache::CachedModel;
 use cascade::Answers;
 pub use cascade::Served;
 pub use corrections::CorrectedTexts;
@@ -116,7 +115,8 @@ impl Tagger {
             (self.kb.current(), self.corrections.of(inputs.iter().map(|input| input.text.as_str())));
         let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
-            let evidence = Evidence { listed: &kb.search(&input.text, &words), scored: &[], corrections };
+            let evidence =
+                Evidence { text: &input.text, listed: &kb.search(&input.text, &words), scored: &[], corrections };
             let (draft, doubtful) = (Draft::new(input, &self.options, None), self.suggests().then(Vec::new));
             (draft.finish(kb.version(), evidence.findings_of_the_list(), doubtful), words.len())
         };
@@ -148,17 +148,17 @@ impl Tagger {
             inputs.iter().zip(&wanted).map(|(input, wanted)| Query { text: &input.text, wanted }).collect();
         let Answers { scored, repeats } = model.score(&queries, deadline)?;
 
-        let judge =
-            |model| (Judge::new(CachedModel::types(model), kb.types(), self.options.list_weight), model.version());
+        let judge = |model| (Judge::new(model, kb.types(), self.options.list_weight), model.version());
         let judges: Vec<_> = model.models().map(judge).collect();
         let result = |index: usize| {
             let ((scored, by), listed, corrections) = (&scored[index], &listed[index], &corrections[index]);
-            let ((judge, version), evidence) = (&judges[*by], Evidence { listed, scored: &scored.spans, corrections });
+            let evidence = Evidence { text: &inputs[index].text, listed, scored: &scored.spans, corrections };
+            let (judge, version) = &judges[*by];
             let (draft, found) = (Draft::new(&inputs[index], &self.options, Some(version)), judge.findings(&evidence));
             let doubtful = match given {
                 Some(given) => {
                     let others = given[index].iter().filter(|&&span| found.iter().all(|one| one.span != span));
-                    Some(others.map(|&span| judge.opinion(&evidence, span)).collect())
+                    Some(others.filter_map(|&span| judge.question(&evidence, span)).collect())
                 }
                 None => self.suggests().then(|| judge.doubtful(&evidence, &found, self.budget_of(&draft.id))),
             };

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::DayArgs;
 use crate::archive::Archive;
 use crate::dataset::{Dataset, Sample};
+use crate::learn::Overrides;
 use crate::settings::Settings;
 use crate::text::Offsets;
 use crate::{corpus, durable};
@@ -37,7 +38,7 @@ enum Format {
 }
 
 pub fn run(args: Args, archive: Archive, settings: &Settings) -> Result<()> {
-    let dataset = Dataset::read(archive, args.days.days()?)?;
+    let dataset = Dataset::read(archive, args.days.days()?, Overrides::of_the_pipeline(&settings.store.models)?)?;
     let is_conll = args.out.as_deref().is_some_and(|path| corpus::Format::of(path) == corpus::Format::Conll);
     let format = args.format.unwrap_or(if is_conll { Format::Conll } else { Format::Jsonl });
     let (mut texts, mut answered) = (0, 0);

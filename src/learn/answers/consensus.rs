@@ -34,11 +34,13 @@ impl Answers {
 
     /// Those on which `users` agree, sorted by span.
     pub fn corrections(&self, text: TextKey, users: usize) -> Vec<Correction> {
-        self.by_text.get(&text).map_or_else(Vec::new, |answered| answered.corrections(users))
+        self.by_text
+            .get(&text)
+            .map_or_else(Vec::new, |answered| answered.corrections(users, |answer| self.stands(answer)))
     }
 
     pub fn are_about(&self, text: TextKey) -> bool {
-        self.by_text.get(&text).is_some_and(|answered| !answered.answers.is_empty())
+        self.by_text.get(&text).is_some_and(|answered| answered.answers().any(|answer| self.stands(answer)))
     }
 
     pub fn mark_sent(&mut self, key: TextKey) {
@@ -49,8 +51,8 @@ impl Answers {
     pub fn new_types(&self, is_new: impl Fn(&str) -> bool, listed: &[String], users: Option<usize>) -> Vec<String> {
         let mut support: BTreeMap<&str, (BTreeSet<&str>, BTreeSet<TextKey>)> = BTreeMap::new();
         for (key, answered) in &self.by_text {
-            for answer in answered.answers() {
-                if let Some(name) = answer.picked().filter(|name| is_new(name)) {
+            for answer in answered.admitted() {
+                if let Some(name) = answer.picked().filter(|name| is_new(name) && !self.picks_a_retired_type(answer)) {
                     let (users, texts) = support.entry(name).or_default();
                     users.insert(&answer.user);
                     texts.insert(*key);
@@ -67,9 +69,9 @@ impl Answers {
 
 impl Answered {
     /// Of entities that overlap, the one that was answered last stays.
-    fn corrections(&self, users: usize) -> Vec<Correction> {
+    fn corrections(&self, users: usize, stands: impl Fn(&Answer) -> bool) -> Vec<Correction> {
         let mut by_span: BTreeMap<_, (usize, Vec<&Answer>)> = BTreeMap::new();
-        for (turn, answer) in self.answers().enumerate() {
+        for (turn, answer) in self.answers().filter(|answer| stands(answer)).enumerate() {
             let (last, answers) = by_span.entry(answer.span).or_default();
             *last = turn;
             answers.push(answer);

@@ -1,5 +1,6 @@
 //! The answers that the trainer holds. They are scarce, so they are never sampled away.
 
+mod admission;
 mod consensus;
 mod order;
 mod replay;
@@ -9,13 +10,16 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::hearsay::Hearsay;
+use super::trust::UserTrust;
 use super::{Answer, Example, Lesson, Verdict};
 use crate::kb::KnowledgeBase;
 use crate::records::{Erasure, TextKey};
 use crate::text::ByteSpan;
+pub use admission::{Dispute, Policy, Receipt, Revoked};
 use order::LastWords;
 
 /// Past this, the oldest texts of those who have answered most are let go.
@@ -47,6 +51,18 @@ pub struct Answers {
     unsent: BTreeMap<TextKey, u64>,
     #[serde(default)]
     pub last_words: LastWords,
+    /// The time of the last rollback that suspended answers, for those that were still on their way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rolled_back: Option<DateTime<Utc>>,
+    /// Until the served model has been judged for having learned them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<Revoked>,
+    #[serde(default)]
+    policy: Policy,
+    #[serde(skip)]
+    users: BTreeMap<String, UserTrust>,
+    #[serde(skip)]
+    is_assessed: bool,
     #[serde(skip)]
     is_complete: bool,
 }
@@ -100,7 +116,7 @@ impl Answered {
     }
 
     fn lesson(&self) -> Lesson {
-        Lesson { answers: self.answers().cloned().collect(), ..self.example.clone().into() }
+        Lesson { answers: self.admitted().cloned().collect(), ..self.example.clone().into() }
     }
 }
 
@@ -115,8 +131,16 @@ impl Answers {
         let key = TextKey::of(&example.text);
         if let Some(earlier) = self.by_text.get(&key) {
             answer.refused_before = earlier.refused_before(&answer, &example.id);
+            // A corrected repeat hides what the tagger thinks of the span.
+            let on_the_span = earlier.answers().filter(|one| one.span == answer.span);
+            answer.guess = answer.guess.take().or_else(|| on_the_span.rev().find_map(|one| one.guess.clone()));
         }
-        let is_repeat = |earlier: &Answered| earlier.answers().rfind(|one| one.span == answer.span) == Some(&answer);
+        let is_repeat = |earlier: &Answered| {
+            let last = earlier.answers().rfind(|one| one.span == answer.span);
+            last.is_some_and(|last| {
+                *last == Answer { guess: last.guess.clone(), receipt: last.receipt, ..answer.clone() }
+            })
+        };
         match self.by_text.get(&key) {
             Some(earlier) if is_repeat(earlier) => return,
             None if !self.is_complete && self.may_hold(key, &example, &answer) => _ = self.held.insert(key),
@@ -128,6 +152,8 @@ impl Answers {
         if others.len() >= MOST_USERS_OF_A_SPAN {
             answers.remove(others[0]);
         }
+        answer.receipt.turn = self.received + 1;
+        answer.receipt.suspended = self.rolled_back.filter(|&time| answer.receipt.sent <= time);
         answers.push((example.id.clone(), answer));
         self.change(key, example, answers);
         while self.bytes > MAX_BYTES && !self.is_complete {
@@ -182,6 +208,7 @@ impl Answers {
     }
 
     fn remove(&mut self, key: TextKey) -> Option<Answered> {
+        self.is_assessed = false;
         self.by_text.remove(&key).inspect(|answered| self.bytes = self.bytes.saturating_sub(answered.bytes()))
     }
 
@@ -213,29 +240,41 @@ impl Answers {
         self.count_bytes();
     }
 
-    /// After reading saved state, whose count may be by another rule.
-    pub fn count_bytes(&mut self) {
+    /// After reading saved state, which may lack receipts, and whose count of bytes may be by another rule.
+    pub fn upgrade(&mut self) {
+        self.by_text.values_mut().for_each(Answered::complete_receipts);
+        self.count_bytes();
+    }
+
+    fn count_bytes(&mut self) {
         self.bytes = self.by_text.values().map(Answered::bytes).sum();
     }
 
     pub fn relabel(&mut self, kb: &KnowledgeBase) {
         self.by_text.values_mut().for_each(|answered| _ = answered.example.relabel(kb));
+        self.is_assessed = false;
         self.count_bytes();
     }
 
-    /// With all answers on its text, unless they are held.
+    /// With the admitted answers on its text, unless they are held.
     pub fn attach(&self, example: Example, is_new: bool) -> Lesson {
         let key = TextKey::of(&example.text);
         let answered = self.by_text.get(&key).filter(|_| !self.held.contains(&key));
         Lesson {
-            answers: answered.into_iter().flat_map(Answered::answers).cloned().collect(),
+            answers: answered.into_iter().flat_map(Answered::admitted).cloned().collect(),
             is_new,
             ..example.into()
         }
     }
 
     fn learnable(&self) -> impl Iterator<Item = &Answered> {
-        self.by_text.iter().filter(|(key, _)| !self.held.contains(key)).map(|(_, answered)| answered)
+        let unheld = self.by_text.iter().filter(|(key, _)| !self.held.contains(key));
+        unheld.map(|(_, answered)| answered).filter(|answered| !answered.is_ignored())
+    }
+
+    /// Whether windows will have this text for the sake of its answers, now or once it is released.
+    pub fn teach(&self, text: &str) -> bool {
+        self.by_text.get(&TextKey::of(text)).is_some_and(|answered| !answered.is_ignored())
     }
 
     /// Those that are not held.
@@ -245,11 +284,11 @@ impl Answers {
 
     /// How many have been in a window.
     pub fn learned(&self) -> u64 {
-        self.learnable().filter(|answered| answered.uses > 0).map(|answered| answered.answers.len() as u64).sum()
+        self.learnable().filter(|answered| answered.uses > 0).flat_map(Answered::admitted).count() as u64
     }
 
     pub fn hearsay(&self) -> Hearsay {
-        Hearsay::of(self.learnable().flat_map(|one| one.answers().map(|answer| (one.example.text.as_str(), answer))))
+        Hearsay::of(self.learnable().flat_map(|one| one.admitted().map(|answer| (one.example.text.as_str(), answer))))
     }
 
     pub fn held(&self) -> Vec<Lesson> {

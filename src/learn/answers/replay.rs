@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use chrono::Utc;
+
 use super::{Answered, Answers};
 use crate::learn::pool::cost;
 use crate::learn::{Example, Options, refusals};
@@ -27,8 +29,8 @@ impl Answered {
         let wants_refusals = self.uses < REFUSAL_PASSES && options.feedback_method.learns_from_none();
         match () {
             () if self.uses >= options.replay_passes => Claim::Ordinary,
-            () if self.answers().any(|answer| answer.propensity() < LUCKY) => Claim::LuckyPick,
-            () if wants_refusals && refusals::count(self.answers()) > 0 => Claim::Refusal,
+            () if self.admitted().any(|answer| answer.propensity() < LUCKY) => Claim::LuckyPick,
+            () if wants_refusals && refusals::count(self.admitted()) > 0 => Claim::Refusal,
             () => Claim::Ordinary,
         }
     }
@@ -59,8 +61,10 @@ impl Answers {
     /// New texts may fill the whole window. Replayed ones fill it to a half, or get a quarter as much as the new
     /// ones if that is more. Each says whether it is new.
     pub fn take(&mut self, options: &Options) -> Vec<(Example, bool)> {
-        let (size, passes) = (options.window_texts, options.replay_passes);
-        let learnable = self.by_text.iter_mut().filter(|(key, _)| !self.held.contains(key)).map(|(_, one)| one);
+        self.assess();
+        let (size, passes, now) = (options.window_texts, options.replay_passes, Utc::now());
+        let unheld = self.by_text.iter_mut().filter(|(key, _)| !self.held.contains(key));
+        let learnable = unheld.map(|(_, one)| one).filter(|one| !one.is_ignored());
         let (new, mut old): (Vec<_>, Vec<_>) = learnable.partition(|answered| answered.uses == 0);
         old.sort_by_cached_key(|one| (one.claim(options), one.uses, one.turn));
 
@@ -84,6 +88,9 @@ impl Answers {
         let copies = (size / 4 / filled.max(1)).clamp(1, COPIES);
         let repeated = |answered: &mut Answered| {
             answered.uses = answered.uses.saturating_add(1);
+            for (_, answer) in answered.answers.iter_mut().filter(|(_, answer)| !answer.receipt.is_refused) {
+                answer.receipt.learned.get_or_insert(now);
+            }
             let copies = if answered.uses <= passes { copies } else { 1 };
             (0..copies).map(|copy| (answered.example.clone(), answered.uses == 1 && copy == 0)).collect::<Vec<_>>()
         };

@@ -4,62 +4,56 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Comparison, Gate, Outcome, Rival, WORTH_OF_AN_ANSWER, Withheld, acceptance, further_answers};
+use super::decision::Basis;
+use super::sitting::Sitting;
+use super::{Evidence, Gate, Outcome, Rivals, authority};
 use crate::exam::Exam;
 use crate::kb::KnowledgeBase;
-use crate::learn::Lesson;
 use crate::learn::student::Student;
-use crate::model::{self, Scorer};
+use crate::learn::{Example, Lesson};
+use crate::model::Scorer;
 use crate::tag;
 
 /// With fewer texts held out, recent training texts stand in for them.
 const LEAST_HELD_OUT_TEXTS: usize = 50;
-/// A first student need follow no more closely than this, even if the list does. A young teacher is little but the list.
-const CLOSE_ENOUGH: f32 = 90.0;
 
 impl Gate {
-    /// Compares the student's averaged model with `rival`, or else with `list`.
+    /// Compares the student's averaged model with `rivals`, or else with `list`.
     pub fn judge_student(
         &self,
         student: &Student,
-        withheld: &Withheld,
+        evidence: &Evidence,
         list: &Arc<KnowledgeBase>,
-        rival: Option<&Rival>,
+        rivals: &Rivals,
     ) -> Result<Outcome> {
         let (mut snapshot, model) = student.candidate()?;
-        let sentences = match withheld.texts.len() >= LEAST_HELD_OUT_TEXTS {
-            true => student.teacher().label(withheld.texts.iter().map(|one| one.text.as_str()))?,
-            false => student.teacher().label(student.learner().recent().map(Lesson::text))?,
+        let sentences = match evidence.held_texts.len() >= LEAST_HELD_OUT_TEXTS {
+            true => student.teacher().label(evidence.held_texts.iter().map(|one| one.text.as_str()))?,
+            false => student.teacher().label(evidence.recent.iter().map(Lesson::text))?,
         };
-        let (texts, options) = (sentences.len(), tag::Options { cache_bytes: 0, ..tag::Options::default() });
+        let texts = sentences.iter().cloned().map(Example::from).collect();
+        let options = tag::Options { cache_bytes: 0, ..tag::Options::default() };
         let mut by_teacher = Exam { kb: list.clone(), options, sentences };
-        let lists_agreement = by_teacher.sit(None)?.0.overall.f1 as f32;
+        let lists_report = by_teacher.sit(None)?.0;
         by_teacher.kb = Arc::default();
-        let agreement_of = |model: Arc<dyn Scorer>| anyhow::Ok(by_teacher.sit(Some(model))?.0.overall.f1 as f32);
-        let agreement = match agreement_of(model.clone()) {
-            Ok(agreement) => agreement,
-            Err(error) => return Ok(Outcome::Collapsed(format!("{error:#}"))),
-        };
 
-        let comparison = match &self.gold {
-            Some(exam) => self.by_gold(exam, &model, rival)?,
-            None => Comparison {
-                evidence: "teacher",
-                decoding: snapshot.definition.decoding,
-                f1: agreement,
-                rival_f1: rival
-                    .map_or(Ok(lists_agreement.min(CLOSE_ENOUGH)), |rival| agreement_of(rival.model.clone()))?,
-                texts,
-                calibration_error: None,
-            },
-        };
-        // The student may have learned an answer before its teacher has.
-        let answers = if self.gold.is_none() { further_answers(student.learner(), &model, rival)? } else { 0 };
-        let acceptance = acceptance(&model, comparison.decoding, &withheld.answers, rival)?;
-        let figures = model::Gate { agreement, acceptance, ..Default::default() };
-        let verdict = self.verdict(&comparison, figures, WORTH_OF_AN_ANSWER * answers as f32, false, rival);
-        tracing::info!("the student's step {}: {verdict}", snapshot.card.steps);
-        (snapshot.card.gate, snapshot.definition.decoding) = (Some(verdict), comparison.decoding);
-        Ok(Outcome::Judged(Box::new(snapshot)))
+        let exam = self.gold.as_ref().map_or((Basis::Teacher, &by_teacher), |gold| (Basis::Gold, gold));
+        let sitting = Sitting::new(student.learner(), evidence, texts, Some(exam));
+        let mut ours = sitting.measure(&model)?;
+        if !ours.is_finite() {
+            return Ok(Outcome::Collapsed("its scores are not numbers".into()));
+        }
+        // Following its teacher on a type shows no more than the teacher has.
+        let (teachers, before) = (&student.teacher().snapshot.definition.authority, rivals.0.first());
+        let mut known = authority::known_types(&ours.figures, model.types(), before.map(|one| one.model.authority()));
+        known.retain(|name| teachers.knows(name));
+        snapshot.definition.authority.known_types = Some(known);
+
+        let list = self.sit_the_gold_exam(&mut snapshot, &model, &mut ours, evidence)?;
+        if list.is_none() {
+            ours.report = Some(by_teacher.sit(Some(model.clone()))?.0);
+        }
+        snapshot.definition.authority.disputed_names.extend(teachers.disputed_names.iter().cloned());
+        self.conclude(&sitting, (snapshot, &model), ours, rivals, Some(&list.unwrap_or(lists_report)))
     }
 }

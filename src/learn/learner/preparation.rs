@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Learner;
 use crate::learn::Lesson;
+use crate::learn::gate::Tuning;
 use crate::learn::targets::{Draft, Exercise, UserWeights};
 use crate::learn::teacher::{self, Guidance};
 use crate::model::Model;
@@ -65,16 +66,12 @@ impl Learner {
 
     /// Where calibration finds the threshold too high, the teacher's is lowered. It is never
     /// raised: the measure cannot see what the list lacks altogether, and following it would end at the list.
-    pub fn lean_by(&mut self, entity_bias: f32) {
-        self.progress.teachers_bias = entity_bias.max(0.0);
-    }
-
-    /// The coverage that the gate has measured of a thin list, or none.
-    pub fn allow_for(&mut self, thin_coverage: Option<f32>) {
+    pub fn tune(&mut self, tuning: Option<Tuning>) {
+        let Some(Tuning { entity_bias, thin_coverage }) = tuning else { return };
         if let Some(coverage) = thin_coverage {
             tracing::info!("the list is thin: it has about {:.0}% of the names that the model finds", 100.0 * coverage);
         }
-        self.progress.thin_coverage = thin_coverage;
+        (self.progress.teachers_bias, self.progress.thin_coverage) = (entity_bias.max(0.0), thin_coverage);
     }
 
     /// The teacher may not have started.

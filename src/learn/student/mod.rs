@@ -46,10 +46,10 @@ impl Teacher {
     /// Each text with the names that the teacher finds in it.
     pub fn label<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Result<Vec<Labelled>> {
         let queries: Vec<_> = texts.map(|text| Query { text, wanted: &[] }).collect();
-        let scored = self.model.score(&queries)?;
+        let (scored, retired) = (self.model.score(&queries)?, &self.model.authority().retired_types);
         let labelled = |(query, scored): (&Query, model::Scored)| Labelled {
             text: query.text.into(),
-            entities: self.names(&scored.spans),
+            entities: self.names(&scored.spans).into_iter().filter(|(_, name)| !retired.contains(name)).collect(),
         };
         Ok(queries.iter().zip(scored).map(labelled).collect())
     }
@@ -126,6 +126,11 @@ impl Student {
         self.learner.follow(kb);
     }
 
+    /// For answers that no longer count. Those that do come back with their texts.
+    pub fn forget_answers(&mut self) {
+        self.notebook.drop_answered();
+    }
+
     pub fn change_teacher(&mut self, teacher: Teacher) {
         self.teacher = teacher;
         self.notebook.age();
@@ -162,6 +167,7 @@ impl Student {
     pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
         let (mut snapshot, model) = self.learner.candidate()?;
         snapshot.definition.decoding.temperature = self.teacher.model.decoding.temperature;
+        snapshot.retire(&self.teacher.model.authority().retired_types);
         Ok((Snapshot { teacher: Some(self.teacher.snapshot.clone()), ..snapshot }, model))
     }
 }

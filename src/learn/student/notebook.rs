@@ -81,6 +81,10 @@ impl Notebook {
         }
     }
 
+    pub fn drop_answered(&mut self) {
+        self.notes.retain(|_, note| note.lesson.answers.is_empty());
+    }
+
     pub fn has_names(&self) -> bool {
         self.notes.values().any(|note| note.lesson.entities().next().is_some())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::learn::course::usual_passes;
+use crate::learn::gate::Rivals;
 use crate::learn::learner::Progress;
 use crate::learn::student::{Student, Teacher};
 use crate::learn::{Lesson, Setup};
@@ -17,6 +18,8 @@ const NOTED_WINDOWS: usize = 16;
 
 pub struct Class {
     pub student: Student,
+    /// The present teacher, and the best so far since the trainer started.
+    pub teachers: Rivals,
     /// Texts to study before it may rest.
     pub owed: usize,
     pub is_unjudged: bool,
@@ -32,7 +35,14 @@ fn whole_course(held_texts: usize) -> usize {
 
 impl Class {
     pub fn of(student: Student, owed: usize) -> Self {
-        Self { student, owed, is_unjudged: false, is_unsaved: false, waits: false }
+        Self {
+            teachers: Rivals(vec![student.teacher().as_rival()]),
+            student,
+            owed,
+            is_unjudged: false,
+            is_unsaved: false,
+            waits: false,
+        }
     }
 
     /// Carries on from `version` if it is a student, and else starts one under it.
@@ -67,6 +77,7 @@ impl Class {
     pub fn change_teacher(&mut self, teacher: Teacher, held_texts: usize) {
         let learned = teacher.snapshot.card.texts.saturating_sub(self.student.teacher().snapshot.card.texts);
         self.owed = (self.owed + EFFORT * learned as usize).min(whole_course(held_texts));
+        self.teachers.admit(teacher.as_rival());
         self.student.change_teacher(teacher);
         (self.is_unsaved, self.waits) = (true, false);
     }

@@ -1,15 +1,17 @@
 //! The trainer's door. Texts and answers come in, and corrections go out, also while a window is being learned.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use chrono::{DateTime, Utc};
 use rand::prelude::*;
 
 use crate::kb::KnowledgeBase;
-use crate::learn::gate::Withheld;
+use crate::learn::answers::Policy;
 use crate::learn::pool::Pool;
-use crate::learn::{Answer, Example, Lesson, Options, Reply, Said, Setup, Unusable};
-use crate::model::Definition;
+use crate::learn::{Answer, Example, Lesson, Options, Overrides, Reply, Said, Setup, Unusable, UserTrust};
+use crate::model::{CardFile, Definition};
 use crate::records::{Correction, TextKey};
 use crate::text;
 
@@ -33,15 +35,26 @@ pub(super) struct Stock {
     /// A stream of a few texts would otherwise come to rest before its first model.
     pub wants_repeats: bool,
     last_answer: Instant,
+    /// For each user, the last reason for refusing their answers that the log has had.
+    reported: BTreeMap<String, &'static str>,
 }
 
 impl Intake {
     pub(super) fn new(setup: &Setup, mut pool: Pool, wants_repeats: bool) -> Self {
-        pool.answers.count_bytes();
+        pool.answers.upgrade();
+        pool.answers.set_policy(Policy { listed_types: setup.kb.types().to_vec(), ..pool.answers.policy().clone() });
         pool.answers.send_all_again();
         let (rng, last_answer) = (StdRng::seed_from_u64(setup.options.seed), Instant::now());
-        let stock =
-            Stock { pool, kb: setup.kb.clone(), rng, is_unsaved: false, definition: None, wants_repeats, last_answer };
+        let stock = Stock {
+            pool,
+            kb: setup.kb.clone(),
+            rng,
+            is_unsaved: false,
+            definition: None,
+            wants_repeats,
+            last_answer,
+            reported: BTreeMap::new(),
+        };
         Self { options: Arc::new(setup.options.clone()), stock: Arc::new(stock.into()) }
     }
 
@@ -60,9 +73,55 @@ impl Intake {
         stock.pool.sample(&self.options, &mut stock.rng)
     }
 
-    pub(super) fn withheld(&self) -> Withheld {
-        let pool = &self.stock().pool;
-        Withheld { texts: pool.held_out.texts().to_vec(), answers: pool.answers.held() }
+    /// With each user's trust up to date.
+    pub(super) fn assessed(&self) -> MutexGuard<'_, Stock> {
+        let mut stock = self.stock();
+        let Stock { pool, reported, .. } = &mut *stock;
+        pool.answers.assess();
+        pool.answers.report_refusals(reported);
+        stock
+    }
+
+    /// As of the last window.
+    pub fn users(&self) -> BTreeMap<String, UserTrust> {
+        self.stock().pool.answers.users().clone()
+    }
+
+    pub fn follow(&self, overrides: Overrides) {
+        let mut stock = self.stock();
+        if overrides != stock.pool.answers.policy().overrides {
+            let policy = Policy { overrides, ..stock.pool.answers.policy().clone() };
+            stock.pool.answers.set_policy(policy);
+            stock.pool.answers.assess();
+            stock.is_unsaved = true;
+        }
+    }
+
+    /// If `adopted` is a rollback, keeps the answers that it has undone from being learned again.
+    pub(super) fn suspend_for(&self, adopted: &CardFile) {
+        if adopted.card.replaces.is_none() {
+            return;
+        }
+        let count = self.stock().pool.answers.go_back_to(adopted.learned_until(), Some(adopted.created));
+        if count > 0 {
+            tracing::warn!(
+                "the {count} answers that rollback {} has undone are suspended. `spanstream users list` shows whose \
+                 they are, and `spanstream users restore` has them learned again",
+                adopted.version
+            );
+        }
+    }
+
+    pub(super) fn relearn_since(&self, time: DateTime<Utc>) {
+        let pool = &mut self.stock().pool;
+        pool.answers.go_back_to(time, None);
+        pool.repeat_once(&self.options);
+    }
+
+    /// For each of `texts`, whether windows will have it for the sake of its answers.
+    pub fn teaches<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<bool> {
+        let stock = self.assessed();
+        texts.map(|text| stock.pool.answers.teach(text)).collect()
     }
 
     /// Labels it with the list that the rest of the pool has its labels from.
@@ -91,6 +150,11 @@ impl Intake {
                 format!("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)");
             return Err(Unusable { code: "span_too_long", message });
         }
+        if let Some(name) = answer.picked().filter(|&name| stock.pool.answers.policy().retired_types.contains(name)) {
+            let message =
+                format!("the type {name:?} is retired: put it in the list or in trainer.types to have it back");
+            return Err(Unusable { code: Unusable::UNKNOWN_TYPE, message });
+        }
         let mut known = types.iter().chain(stock.kb.types()).chain(&options.types);
         match answer.picked().filter(|&name| options.only_known_types && !known.any(|known| known == name)) {
             Some(name) => {
@@ -110,7 +174,10 @@ impl Intake {
             return;
         }
         match said {
-            Said::Answer(answer) => stock.pool.answers.add(example, answer),
+            Said::Answer(mut answer) => {
+                answer.receipt.sent = sent_ms.and_then(DateTime::from_timestamp_millis).unwrap_or(answer.receipt.sent);
+                stock.pool.answers.add(example, answer);
+            }
             Said::Retract { span, user } => stock.pool.answers.retract(&example.text, span, &user),
         }
         (stock.is_unsaved, stock.last_answer) = (true, Instant::now());

@@ -3,21 +3,22 @@
 mod class;
 mod intake;
 mod opening;
+mod publishing;
+mod rollback;
 mod start;
 
-use std::mem::{swap, take};
+use std::mem::swap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 
-use super::answers::MOST_TYPES;
-use super::gate::{self, Gate, Outcome, Rival, Withheld};
+use super::answers::{MOST_TYPES, Policy};
+use super::gate::Gate;
 use super::state::{State, StateFolder};
-use super::student::Teacher;
 use super::{Learner, Lesson, Setup, WindowReport};
 use crate::kb::KnowledgeBase;
-use crate::model::{CardFile, ModelStore, Snapshot, version_number};
+use crate::model::ModelStore;
 use class::Class;
 pub use intake::Intake;
 pub use opening::Opening;
@@ -42,6 +43,8 @@ pub struct Trainer {
     has_published: bool,
     /// Since it last published.
     has_collapsed: bool,
+    /// Why there is no version yet, as the log last said.
+    explanation: Option<&'static str>,
 }
 
 impl Trainer {
@@ -62,6 +65,30 @@ impl Trainer {
         let mut stock = self.intake.stock();
         stock.definition = Some(self.learner.definition().clone());
         stock.wants_repeats = !self.has_published && self.learner.is_young();
+        let (listed_types, retired_types) = (self.setup.kb.types().to_vec(), self.learner.retired_types().clone());
+        // The next checkpoint publishes the change.
+        stock.is_unsaved |= retired_types != stock.pool.answers.policy().retired_types;
+        let overrides = stock.pool.answers.policy().overrides.clone();
+        stock.pool.answers.set_policy(Policy { overrides, listed_types, retired_types });
+    }
+
+    /// Says why the list is still in service, if only the user can change that.
+    fn explain_the_wait(&mut self) {
+        let is_idle = self.intake.stock().pool.waiting(&self.setup.options) == 0;
+        let explanation = match () {
+            () if self.has_published || self.class.is_some() => return,
+            () if self.learner.recent().next().is_some() && !is_idle => return,
+            () if self.learner.recent().next().is_some() => {
+                "all texts have been learned, and no model has passed the gate. Send more text, or add names"
+            }
+            () if self.setup.kb.version().is_none() => {
+                "there is no list and no trusted answer. Give it a list with --kb"
+            }
+            () => "the list matches nothing in the texts. Try it with `spanstream kb check LIST --text SAMPLE`",
+        };
+        if self.explanation.replace(explanation) != Some(explanation) {
+            tracing::warn!("there is no model yet, so the list alone stays in service: {explanation}");
+        }
     }
 
     /// Labels all that is kept afresh, if the list is another. Texts whose labels change are learned again.
@@ -77,6 +104,8 @@ impl Trainer {
             stock.pool.relabel(&kb, &self.setup.options);
         }
         (stock.kb, self.setup.kb) = (kb.clone(), kb);
+        drop(stock);
+        self.brief_intake();
     }
 
     fn held_texts(&self) -> usize {
@@ -103,7 +132,7 @@ impl Trainer {
     fn grow(&mut self) -> Result<()> {
         let Setup { options, kb, .. } = &self.setup;
         let is_new = |name: &str| self.learner.definition().class_of(name).is_none();
-        let mut new = self.intake.stock().pool.answers.new_types(is_new, kb.types(), options.new_type_users);
+        let mut new = self.intake.assessed().pool.answers.new_types(is_new, kb.types(), options.new_type_users);
         let room = MOST_TYPES.saturating_sub(self.learner.types().len());
         if new.len() > room {
             tracing::warn!(
@@ -141,7 +170,10 @@ impl Trainer {
         self.unjudged_weights |= has_learned;
         self.last_window = Instant::now();
         if report.as_ref().is_ok_and(|report| report.has_failed) {
-            self.go_back("its gradients are not finite")?;
+            self.recover_from_a_collapse("its gradients are not finite")?;
+        }
+        if !lessons.is_empty() && !self.learner.has_candidate() {
+            self.explain_the_wait();
         }
         let has_new_answers = lessons.iter().any(|lesson| lesson.is_new && !lesson.answers.is_empty());
         if report.is_ok() && (has_new_answers || self.has_a_student_due()) && keep_going(lessons.len()) {
@@ -206,139 +238,4 @@ impl Trainer {
         (stock.is_unsaved, self.last_checkpoint) = (outcome.is_err(), Instant::now());
         outcome
     }
-
-    /// Publishes what has been learned since the last call, if it passes the gate.
-    pub fn publish(&mut self) -> Result<Option<String>> {
-        self.adopt_import()?;
-        let withheld = self.intake.withheld();
-        let candidate = match self.distils() {
-            // The student goes first, so that it is published with the teacher that it has learned from.
-            true => self.judge_student(&withheld)?,
-            false => self.judge_learner(&withheld)?,
-        };
-        let version = candidate.map(|candidate| self.store_version(*candidate)).transpose()?.flatten();
-        if self.distils()
-            && let Some(passed) = self.judge_learner(&withheld)?
-        {
-            let (teacher, held) = (Arc::new(passed.detached()?), self.held_texts());
-            let teacher = self.threads.install(|| Teacher::new(teacher, &self.setup))?;
-            match &mut self.class {
-                Some(class) => class.change_teacher(teacher, held),
-                None => self.class = Some(self.threads.install(|| Class::under(teacher, &self.setup))?),
-            }
-            self.has_collapsed = false;
-        }
-        // After a refusal they must also judge the next candidate, which would otherwise have learned them.
-        if version.is_some() && gate::are_enough(&withheld.answers) {
-            self.intake.stock().pool.answers.release(&withheld.answers);
-        }
-        self.brief_intake();
-        Ok(version)
-    }
-
-    fn distils(&self) -> bool {
-        self.class.is_some() || (self.setup.options.distil == Some(true) && !self.learner.is_light())
-    }
-
-    /// The learner's candidate, if it has a new one that passes.
-    fn judge_learner(&mut self, withheld: &Withheld) -> Result<Option<Box<Snapshot>>> {
-        if !take(&mut self.unjudged_weights) || !self.learner.has_candidate() {
-            return Ok(None);
-        }
-        let (store, setup) = (&self.store, &self.setup);
-        let teacher = self.class.as_ref().map(|class| class.student.teacher().as_rival());
-        let judge = || {
-            let stored = || rival(store, setup, |file| Some(file.teacher.unwrap_or(file.version)));
-            let rival = teacher.map_or_else(stored, |teacher| Ok(Some(teacher)))?;
-            self.gate.judge(&mut self.learner, withheld, rival.as_ref())
-        };
-        match self.threads.install(judge)? {
-            Outcome::Judged(candidate) => Ok(candidate.card.has_passed().then_some(candidate)),
-            Outcome::Collapsed(reason) => self.go_back(&reason).map(|()| None),
-        }
-    }
-
-    fn judge_student(&mut self, withheld: &Withheld) -> Result<Option<Box<Snapshot>>> {
-        let held = self.held_texts();
-        let Some(class) = &mut self.class else { return Ok(None) };
-        if !take(&mut class.is_unjudged) || !class.student.learner().has_candidate() {
-            return Ok(None);
-        }
-        let (store, setup) = (&self.store, &self.setup);
-        let rival = self.threads.install(|| rival(store, setup, |file| file.teacher.map(|_| file.version)))?;
-        let is_studying = class.is_due(held);
-        // The list is a low bar for one that would take the place of a transformer.
-        if rival.is_none() && self.has_published && class.is_young(held) && is_studying {
-            return Ok(None);
-        }
-        match self.threads.install(|| self.gate.judge_student(&class.student, withheld, &setup.kb, rival.as_ref()))? {
-            Outcome::Judged(candidate) if candidate.card.has_passed() => Ok(Some(candidate)),
-            Outcome::Judged(_) => {
-                if rival.is_none() && !is_studying {
-                    tracing::warn!("no student has passed the gate, and the next try needs more text or answers");
-                }
-                Ok(None)
-            }
-            Outcome::Collapsed(reason) => class.start_again(setup, &reason).map(|()| None),
-        }
-    }
-
-    /// None if an import has come first.
-    fn store_version(&mut self, mut candidate: Snapshot) -> Result<Option<String>> {
-        // The learner meets a text's earlier answers again with each new one, and so cannot count them.
-        candidate.card.answers = self.intake.stock().pool.answers.learned();
-        let _turn = self.store.take_turn()?;
-        if self.unadopted_import()?.is_some() {
-            return Ok(None);
-        }
-        let version = self.threads.install(|| self.store.publish_during(Some(self.folder.lease.term()), &candidate))?;
-        (self.has_published, self.has_collapsed) = (true, false);
-        self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
-        Ok(Some(version))
-    }
-
-    fn go_back(&mut self, reason: &str) -> Result<()> {
-        tracing::warn!("training has collapsed, and goes back to the last good model: {reason}");
-        let good = match &self.class {
-            Some(class) => Learner::starting_from(&self.setup, Snapshot::clone(&class.student.teacher().snapshot))?,
-            None => start::afresh(&self.store, &self.setup)?.0,
-        };
-        good.replace(&mut self.learner);
-        // Only once, or texts that always end in a collapse would never let the trainer rest.
-        if !std::mem::replace(&mut self.has_collapsed, true) {
-            self.intake.stock().pool.repeat_once(&self.setup.options);
-        }
-        (self.unsaved_weights, self.unjudged_weights) = (true, false);
-        Ok(())
-    }
-
-    fn unadopted_import(&self) -> Result<Option<String>> {
-        // A pinned import can outlast later ones, and must not be adopted again.
-        let adopted = self.state.adopted.as_deref().and_then(version_number);
-        Ok(self.store.newest_import()?.filter(|version| version_number(version) > adopted))
-    }
-
-    /// An imported model replaces the trainer's own, or the next version would undo the import.
-    fn adopt_import(&mut self) -> Result<()> {
-        let Some(version) = self.unadopted_import()? else { return Ok(()) };
-        if let Some(start) = start::from_version(&self.store, &version, &self.setup)? {
-            (self.learner, self.class) = start;
-            (self.unsaved_weights, self.unjudged_weights, self.has_published) = (true, false, true);
-        }
-        self.state.adopted = Some(version);
-        Ok(())
-    }
-}
-
-/// What `choose` names of the newest version that can be loaded. A pin does not count: it says what is served, and not
-/// what is learned.
-fn rival(store: &ModelStore, setup: &Setup, choose: impl Fn(CardFile) -> Option<String>) -> Result<Option<Rival>> {
-    let load = |chosen: String| Ok(Rival::new(store.load(&chosen, &setup.model.on_cpu())?, &store.card(&chosen)?));
-    let of = |version: &String| -> Result<_> { choose(store.card_file(version)?).map(load).transpose() };
-    for version in store.newest_first()? {
-        if let Some(rival) = start::unless_damaged(store, &version, of(&version))? {
-            return Ok(rival);
-        }
-    }
-    Ok(None)
 }

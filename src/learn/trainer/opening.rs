@@ -9,9 +9,9 @@ use rand::prelude::*;
 use super::class::Class;
 use super::start::{self, Start};
 use super::{Intake, Trainer};
-use crate::learn::Setup;
 use crate::learn::gate::Gate;
 use crate::learn::state::{State, StateFolder, Unreadable};
+use crate::learn::{Overrides, Setup};
 use crate::model::ModelStore;
 use crate::records::Erasure;
 
@@ -32,6 +32,7 @@ impl Opening {
             state.pool.relabel(&setup.kb, &setup.options);
         }
         let intake = Intake::new(setup, take(&mut state.pool), store.newest()?.is_none());
+        intake.follow(Overrides::read(&store)?);
         Ok(Self { intake, setup: setup.clone(), store, folder, state })
     }
 
@@ -42,10 +43,14 @@ impl Opening {
 
     /// From the saved state, or else the store's newest model, or else the encoder. It may be tried again.
     pub fn load(&mut self) -> Result<Loaded> {
-        let Self { setup, store, folder, state, .. } = self;
+        let Self { intake, setup, store, folder, state } = self;
         let (distil, gate) = (setup.options.distil, Gate::new(setup)?);
         let Some(learner) = unless_lost("weights", folder.read_learner(state, setup))? else {
-            state.adopted = store.newest_import()?;
+            let import = store.newest_import()?;
+            if let Some(version) = import.as_ref().filter(|_| import > state.adopted) {
+                intake.suspend_for(&store.card_file(version)?);
+            }
+            state.adopted = import;
             state.drop_models();
             return Ok(Loaded(gate, start::afresh(store, setup)?));
         };
@@ -86,6 +91,7 @@ impl Opening {
             unsaved_weights: false,
             unjudged_weights: false,
             has_collapsed: false,
+            explanation: None,
         };
         trainer.brief_intake();
         Ok(trainer)

@@ -9,9 +9,11 @@ use tracing::{debug, warn};
 use super::feed::Feed;
 use super::join::Joiner;
 use super::progress::{Position, Progress};
+use super::users::UserWatch;
 use crate::archive::{Archive, Erasures};
 use crate::learn::{Intake, Reply, Said};
 use crate::metrics::METRICS;
+use crate::model::ModelStore;
 use crate::records::{Correction, Corrections, TextKey};
 use crate::store::Hold;
 use crate::stream::answers::{parse_answer, parse_result};
@@ -38,6 +40,7 @@ pub struct Listener<'a> {
     /// Dead letters not yet written.
     rejected: Vec<Outgoing>,
     hold: Hold,
+    users: UserWatch,
     erasures: Erasures,
     erasures_at_first: usize,
     new_erasures: Every,
@@ -54,7 +57,7 @@ impl<'a> Listener<'a> {
         position: Position,
         writer: Writer,
         hold: Hold,
-        archive: &Archive,
+        (models, archive): (&ModelStore, &Archive),
         erasures: Erasures,
     ) -> Result<Self> {
         let names = &duty.settings.topics;
@@ -69,6 +72,7 @@ impl<'a> Listener<'a> {
             corrections: TableWriter::open(duty, &names.corrections)?,
             rejected: Vec::new(),
             hold,
+            users: UserWatch::new(models.clone()),
             erasures_at_first: erasures.requests().len(),
             orphans: (!erasures.requests().is_empty()).then(|| Every::seconds(2)),
             erasures,
@@ -80,6 +84,7 @@ impl<'a> Listener<'a> {
 
     /// Deals with what has come. Whether anything had.
     pub fn listen(&mut self) -> Result<bool> {
+        self.users.refresh(&self.intake);
         let busy = self.read()?;
         // An answer is given up only when its result cannot be among those still unread.
         let give_up = self.joiner.has_overdue() && self.catch_up()?;

@@ -7,6 +7,7 @@ mod join;
 mod listener;
 mod progress;
 mod recent;
+mod users;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -62,7 +63,8 @@ fn session(duty: &Duty, models: &ModelStore, archive: &Archive) -> Result<()> {
     // Or the first list would stay in memory beside each later one.
     drop(setup);
     let position = Position::read(opening.position())?;
-    let mut listener = Listener::new(duty, opening.intake.clone(), position, writer, hold, archive, erasures)?;
+    let mut listener =
+        Listener::new(duty, opening.intake.clone(), position, writer, hold, (models, archive), erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
     listener.model_is_loaded();
     info!("ready to train");
@@ -148,9 +150,11 @@ impl Session<'_> {
 
     fn report(&self, published: &str) {
         info!("published model {published}");
-        METRICS.published.inc();
+        let card = self.models.card(published).unwrap_or_default();
+        let counter = if card.rollback_reason.is_some() { &METRICS.rollbacks } else { &METRICS.published };
+        counter.inc();
         METRICS.estimated_acceptance.reset();
-        if let Some(acceptance) = self.models.card(published).ok().and_then(|card| card.gate?.acceptance) {
+        if let Some(acceptance) = card.gate.and_then(|gate| gate.acceptance) {
             let Interval { value, low, high } = acceptance.doubly_robust;
             for (estimate, percent) in [("value", value), ("low", low), ("high", high)] {
                 METRICS.estimated_acceptance.with_label_values(&[estimate]).set(f64::from(percent) / 100.0);

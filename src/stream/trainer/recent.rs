@@ -32,8 +32,8 @@ impl Recent {
             // Under `at_least_once` a repeat may come from a newer model, and people may have seen either.
             Some(earlier) => {
                 self.bytes -= size(&id, &earlier);
-                shown.lists.retain(|list| !earlier.lists.contains(list));
-                shown.lists.extend(earlier.lists);
+                shown.questions.retain(|new| earlier.questions.iter().all(|old| old.entity_id != new.entity_id));
+                shown.questions.extend(earlier.questions);
             }
             None => self.order.push_back((id.clone(), place)),
         }
@@ -49,9 +49,10 @@ impl Recent {
 
 fn size(id: &str, shown: &Shown) -> usize {
     let string = |text: &str| size_of::<String>() + text.len();
-    let lists = shown.lists.iter().map(|list @ (entity_id, ask)| {
-        let types = ask.types.iter().map(|asked| size_of_val(asked) + asked.r#type.len());
-        size_of_val(list) + entity_id.len() + types.sum::<usize>()
+    let lists = shown.questions.iter().map(|question| {
+        let types = question.ask.types.iter().map(|asked| size_of_val(asked) + asked.r#type.len());
+        let guess = question.guess.as_ref().map_or(0, |guess| guess.r#type.len());
+        size_of_val(question) + question.entity_id.len() + guess + types.sum::<usize>()
     });
     2 * string(id) + size_of_val(shown) + shown.text.as_ref().map_or(0, String::len) + lists.sum::<usize>()
 }

@@ -1,0 +1,106 @@
+//! `spanstream users`: trust in those who answer.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::tagging::print;
+use crate::learn::{self, Overrides, Policy, Status, UserTrust};
+use crate::model::ModelStore;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pipeline's settings, which name its store
+    #[arg(long, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+    /// A model store, as a folder or a URL, instead of the one in the settings
+    #[arg(long, value_name = "DIR", global = true)]
+    store: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List each user's trust, the lowest first, as of the trainer's last checkpoint
+    List {
+        /// Print a line of JSON for each user
+        #[arg(long)]
+        json: bool,
+    },
+    /// Neither learn their answers nor show them as corrections. Nothing is erased
+    SetAside(Names),
+    /// Undo `set-aside` or `trust`, and take up their answers that a rollback has suspended
+    Restore(Names),
+    /// Learn their answers whatever the estimate, as for someone who reports only mistakes
+    Trust(Names),
+}
+
+#[derive(clap::Args)]
+struct Names {
+    /// As in the answers' `user`; "" for the answers without one
+    #[arg(value_name = "USER", required = true)]
+    users: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
+    let store = ModelStore::open(&root)?;
+    ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing: give --config or --store");
+    let (Names { users }, status) = match args.command {
+        Command::List { json } => return list(&assess(&store)?, json),
+        Command::SetAside(names) => (names, Status::SetAside),
+        Command::Restore(names) => (names, Status::Estimated),
+        Command::Trust(names) => (names, Status::Trusted),
+    };
+    Overrides::write(&store, &users, status)?;
+    let mut known = assess(&store)?;
+    for user in users.iter().filter(|user| !known.contains_key(*user)) {
+        tracing::warn!("the trainer has saved no answer of user {user:?}, so this holds for those to come");
+    }
+    known.retain(|name, _| users.contains(name));
+    if known.is_empty() { Ok(()) } else { list(&known, false) }
+}
+
+fn assess(store: &ModelStore) -> Result<BTreeMap<String, UserTrust>> {
+    let mut answers = learn::saved_answers(store)?;
+    answers.set_policy(Policy { overrides: Overrides::read(store)?, ..answers.policy().clone() });
+    answers.assess();
+    Ok(answers.users().clone())
+}
+
+fn list(users: &BTreeMap<String, UserTrust>, json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        user: &'a str,
+        #[serde(flatten)]
+        trust: &'a UserTrust,
+    }
+    let mut users = Vec::from_iter(users.iter().map(|(user, trust)| Line { user, trust }));
+    users.sort_by(|a, b| a.trust.trust.total_cmp(&b.trust.trust));
+    let line = |one: &Line| if json { serde_json::to_string(one) } else { Ok(row(one.user, one.trust)) };
+    let mut lines = users.iter().map(line).collect::<Result<Vec<_>, _>>()?;
+    if lines.is_empty() {
+        tracing::info!("the trainer has saved no answers");
+    } else if !json {
+        lines.insert(0, format!("{:24} trust  answers  admitted  suspended  agreement  notes", "user"));
+    }
+    print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}"))).map(drop)
+}
+
+fn row(name: &str, user: &UserTrust) -> String {
+    let UserTrust { trust, answers, admitted, suspended, .. } = user;
+    let name = if name.is_empty() { "\"\" (no user)".into() } else { super::inert(name) };
+    let agreement = user.agreement.map_or("-".into(), |share| format!("{share:.2}"));
+    let status = match user.status {
+        Status::SetAside => Some("set aside"),
+        Status::Trusted => Some("trusted by the operator"),
+        Status::Estimated => user.proven.then_some("proven"),
+    };
+    let notes = Vec::from_iter(status.into_iter().chain(user.reason)).join("; ");
+    format!("{name:24} {trust:5.2} {answers:8} {admitted:9} {suspended:10} {agreement:>10}  {notes}")
+}

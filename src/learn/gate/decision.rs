@@ -1,0 +1,310 @@
+//! The gate's decision: facts in, a verdict out. `train`, the trainer and students all come here.
+
+use crate::learn::Options;
+use crate::model::{Acceptance, GOLD};
+
+/// A first model needs this many labels to be judged on.
+pub const LEAST_LABELS: usize = 10;
+/// Fewer names than this are no measure of what a model has lost.
+pub const LEAST_NAMES: usize = 20;
+/// A candidate with less than this share of its rival's F1, agreement or names has collapsed.
+const COLLAPSE: f32 = 0.5;
+/// A rival below this has nothing to lose.
+const LEAST_TO_COLLAPSE: f32 = 30.0;
+/// Sure discoveries are taken on trust, but not a leap past this many times the rival's, plus one for each label.
+const MOST_GROWTH: f32 = 3.0;
+/// Each further answer that a candidate meets excuses a point of fit, but one user's only this many, and those of all
+/// unproven users together only so many. The second also bounds what is excused of a collapse.
+const MOST_EXCUSED_BY_A_USER: f32 = 3.0;
+const MOST_EXCUSED_ON_TRUST: f32 = 10.0;
+/// A type may lose this share of its names, beside the noise of counting them.
+const LOSS_OF_A_TYPE: f32 = 0.1;
+/// After this many new answers, each point of change past the free ones needs a further answer that is met.
+const LEAST_ANSWERS_TO_EXPLAIN: usize = 20;
+const FREE_CHANGE: f32 = 33.0;
+/// A model that has learned this share of its new answers from users who have since lost trust gets no benefit of doubt.
+const TAINTED: f32 = 0.25;
+
+/// What scores are measured on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Basis {
+    Gold,
+    /// The list's matches that nobody has disputed.
+    #[default]
+    List,
+    Teacher,
+    Answers,
+}
+
+impl Basis {
+    /// As cards have it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Gold => GOLD,
+            Self::List => "estimate",
+            Self::Teacher => "teacher",
+            Self::Answers => "answers",
+        }
+    }
+}
+
+/// Scores and shares run from 0 to 100.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub basis: Basis,
+    /// That it was judged on.
+    pub labels: usize,
+    /// With the labels, or where there are none, with the answers.
+    pub agreement: f32,
+    /// With the newest version and then with the best one, or else with the list alone. Never empty.
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Comparison {
+    /// None for the list.
+    pub rival: Option<String>,
+    pub score: Pair<f32>,
+    pub rivals_agreement: f32,
+    /// For each label, once the rival has settled.
+    pub discoveries: Option<Pair<f32>>,
+    /// Where answers are all there is: the confirmed names that each finds, or else those that nobody rejected.
+    pub names: Option<Pair<usize>>,
+    pub types: Vec<TypeCount>,
+    /// The share of the undisputed names on which the two differ, once the rival has settled.
+    pub change: Option<f32>,
+    /// Learned since the rival.
+    pub new_answers: usize,
+    pub backing: Vec<Backing>,
+    /// On answers that neither has learned.
+    pub acceptance: Option<Acceptance>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pair<T> {
+    pub ours: T,
+    pub theirs: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct TypeCount {
+    pub name: String,
+    pub found: Pair<usize>,
+    /// Those are labelled names. Otherwise they are the names that each is sure of.
+    pub is_labelled: bool,
+}
+
+/// How many more of one user's recent answers the candidate meets than its rival does.
+#[derive(Clone, Copy, Debug)]
+pub struct Backing {
+    pub answers: f32,
+    pub is_proven: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    /// `best` is the version that stays the best so far, if the candidate does not take its place.
+    Pass {
+        reason: &'static str,
+        best: Option<String>,
+    },
+    Hold(String),
+    /// Training should start again from the last good model.
+    Collapse(String),
+}
+
+pub fn decide(facts: &Facts, options: &Options) -> Verdict {
+    if let Some(reason) = facts.comparisons.iter().find_map(|one| one.collapse(facts)) {
+        return Verdict::Collapse(reason);
+    }
+    if is_off(facts, options) {
+        return Verdict::Pass { reason: "the gate is switched off", best: None };
+    }
+    if let Some(reason) = facts.comparisons.iter().find_map(|one| one.objection(facts, options)) {
+        return Verdict::Hold(reason);
+    }
+    let unbeaten = facts.comparisons.iter().filter(|one| one.rival.is_some() && !one.is_won(facts));
+    let best = unbeaten.max_by(|a, b| a.behind().total_cmp(&b.behind())).and_then(|one| one.rival.clone());
+    let reason = match facts.basis {
+        _ if facts.comparisons.iter().all(|one| one.is_preferred(facts)) => "people would accept it more often",
+        _ if facts.comparisons[0].rival.is_some() => "it keeps up with the best version",
+        Basis::Answers => "it meets enough of the answers",
+        _ => "it is at least as good as the list",
+    };
+    Verdict::Pass { reason, best }
+}
+
+/// Why a version that is served is judged again.
+#[derive(Clone, Copy, Debug)]
+pub enum Doubt {
+    /// The evidence has grown since it passed, at this distance behind the best version.
+    NewEvidence { was_behind: f32 },
+    /// It has learned this many answers that are no longer trusted.
+    RevokedAnswers(usize),
+}
+
+/// Why the served version, whose `facts` these are, should give way to the earlier one that it is compared with.
+pub fn reason_to_go_back(facts: &Facts, doubt: Doubt, options: &Options) -> Option<String> {
+    let (earlier, tolerance) = (facts.comparisons.first()?, options.gate_tolerance);
+    match doubt {
+        _ if is_off(facts, options) => None,
+        Doubt::NewEvidence { .. } if earlier.is_preferred(facts) => None,
+        Doubt::NewEvidence { .. } if earlier.is_rejected(facts, 2.0 * tolerance) => {
+            Some("people accept it less often".into())
+        }
+        // Twice the tolerance, or the noise of the held-out texts would send it back sooner or later.
+        Doubt::NewEvidence { was_behind } => (earlier.behind() > was_behind + 2.0 * tolerance)
+            .then(|| format!("it now scores {:.1} less", earlier.behind())),
+        Doubt::RevokedAnswers(count) => {
+            let is_tainted = count >= LEAST_ANSWERS_TO_EXPLAIN && count as f32 >= TAINTED * earlier.new_answers as f32;
+            let harm = earlier.collapse(facts).or_else(|| earlier.objection(facts, options));
+            let harm = harm.or_else(|| (is_tainted && earlier.behind() > -tolerance).then(|| "it is no better".into()));
+            harm.map(|harm| format!("it has learned {count} answers that are no longer trusted, and {harm}"))
+        }
+    }
+}
+
+fn is_off(facts: &Facts, options: &Options) -> bool {
+    facts.basis != Basis::Gold && options.min_agreement == 0.0
+}
+
+impl Comparison {
+    pub fn behind(&self) -> f32 {
+        self.score.theirs - self.score.ours
+    }
+
+    /// The points of score that answers excuse, since they outrank the list and the teacher.
+    fn allowance(&self, facts: &Facts) -> f32 {
+        if matches!(facts.basis, Basis::Gold | Basis::Answers) {
+            return 0.0;
+        }
+        let of = |is_proven| -> f32 {
+            let users = self.backing.iter().filter(|user| user.is_proven == is_proven);
+            users.map(|user| user.answers.min(MOST_EXCUSED_BY_A_USER)).sum()
+        };
+        (of(true) + of(false).min(MOST_EXCUSED_ON_TRUST)).max(0.0)
+    }
+
+    /// The answers that speak for a change: from all users, and from all but the one with most.
+    fn support(&self) -> (f32, f32) {
+        let of = |user: &Backing| if user.is_proven { user.answers } else { user.answers.min(MOST_EXCUSED_ON_TRUST) };
+        let (all, most) = (self.backing.iter().map(of).sum::<f32>(), self.backing.iter().map(of).fold(0.0, f32::max));
+        (all.max(0.0), (all - most).max(0.0))
+    }
+
+    fn is_preferred(&self, facts: &Facts) -> bool {
+        let is_above = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.low > theirs);
+        facts.basis != Basis::Gold && self.acceptance.is_some_and(is_above)
+    }
+
+    fn is_rejected(&self, facts: &Facts, tolerance: f32) -> bool {
+        let is_below = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.high < theirs - tolerance);
+        facts.basis != Basis::Gold && self.acceptance.is_some_and(is_below)
+    }
+
+    /// No excuse counts here, or each version could lose a little more than the last.
+    fn is_won(&self, facts: &Facts) -> bool {
+        let has_its_names = self.names.is_none_or(|names| names.ours >= names.theirs);
+        self.is_preferred(facts) || (self.behind() <= 0.0 && has_its_names)
+    }
+
+    fn has_fallen_silent(&self) -> bool {
+        self.names.is_some_and(|names| (names.ours as f32) < COLLAPSE * names.theirs as f32)
+    }
+
+    fn collapse(&self, facts: &Facts) -> Option<String> {
+        self.rival.as_ref()?;
+        let (measure, before, now, excused) = match facts.basis {
+            Basis::Gold => ("F1", self.score.theirs, self.score.ours, 0.0),
+            Basis::List => ("agreement", self.rivals_agreement, facts.agreement, self.allowance(facts)),
+            Basis::Teacher => return None,
+            Basis::Answers => {
+                let Pair { ours, theirs } = self.names.filter(|names| names.theirs >= LEAST_NAMES)?;
+                return self.has_fallen_silent().then(|| format!("it finds {ours} of the names, and not {theirs}"));
+            }
+        };
+        (before >= LEAST_TO_COLLAPSE && now + excused.min(MOST_EXCUSED_ON_TRUST) < COLLAPSE * before)
+            .then(|| format!("its {measure} has fallen from {before:.1} to {now:.1}"))
+    }
+
+    fn objection(&self, facts: &Facts, options: &Options) -> Option<String> {
+        let Some(rival) = &self.rival else { return self.objection_to_a_first_model(facts, options) };
+        let is_silent = facts.basis != Basis::Answers && facts.agreement < COLLAPSE * options.min_agreement;
+        if let Some(lost) = self.types.iter().find(|count| self.has_lost(count, facts)) {
+            let TypeCount { name, found: Pair { ours, theirs }, .. } = lost;
+            return Some(format!("it finds {ours} names of the type {name:?}, where {rival} finds {theirs}"));
+        }
+        if self.has_fallen_silent() {
+            return Some("it finds too few of the names".into());
+        }
+        if self.is_rejected(facts, options.gate_tolerance) {
+            return Some(format!("people would accept it less often than {rival}"));
+        }
+        if self.is_preferred(facts) && !is_silent {
+            return None;
+        }
+        if let Some(reason) = self.lack_of_agreement(facts, options).filter(|_| facts.basis != Basis::Answers) {
+            return Some(reason.into());
+        }
+        if facts.basis != Basis::Gold && self.has_leapt() {
+            return Some("it suddenly finds far more names than there are labels".into());
+        }
+        if let Some(change) = self.unexplained_change().filter(|_| facts.basis != Basis::Gold) {
+            return Some(format!(
+                "it differs from {rival} on {change:.0}% of the names, and too few answers bear that out"
+            ));
+        }
+        // Answers that were held out have had their say above, with the noise allowed for.
+        let is_scored = facts.basis != Basis::Answers || self.acceptance.is_none();
+        (is_scored && self.behind() - self.allowance(facts) > options.gate_tolerance)
+            .then(|| format!("it is {:.1} behind {rival}", self.behind()))
+    }
+
+    fn objection_to_a_first_model(&self, facts: &Facts, options: &Options) -> Option<String> {
+        let reason = match self.lack_of_agreement(facts, options) {
+            _ if facts.basis == Basis::List && facts.labels < LEAST_LABELS => {
+                let labels = facts.labels;
+                return Some(format!(
+                    "the list matches only {labels} names in the texts, too few to judge by: add names or text"
+                ));
+            }
+            Some(_) if facts.basis == Basis::Answers => "it meets too few of the answers",
+            Some(reason) => reason,
+            None if self.behind() > self.allowance(facts) => "it is not yet as good as the list",
+            None => return None,
+        };
+        Some(reason.into())
+    }
+
+    fn lack_of_agreement(&self, facts: &Facts, options: &Options) -> Option<&'static str> {
+        // Any model beats a list that finds nothing.
+        let needs_agreement = facts.basis != Basis::Gold || self.score.theirs == 0.0;
+        match () {
+            () if self.score.ours == 0.0 => Some("it finds no name rightly"),
+            () if needs_agreement && facts.agreement < options.min_agreement => {
+                Some("it agrees with too few of its labels")
+            }
+            () => None,
+        }
+    }
+
+    /// No one user can excuse the loss of labelled names, and nobody that of a gold file's.
+    fn has_lost(&self, count: &TypeCount, facts: &Facts) -> bool {
+        let (before, now, (all, others)) = (count.found.theirs as f32, count.found.ours as f32, self.support());
+        let excused = match count.is_labelled {
+            true if facts.basis == Basis::Gold => 0.0,
+            true => others,
+            false => all,
+        };
+        before - now > LOSS_OF_A_TYPE * before + before.sqrt() + excused
+    }
+
+    fn has_leapt(&self) -> bool {
+        self.discoveries.is_some_and(|Pair { ours, theirs }| ours > MOST_GROWTH * theirs + 1.0)
+    }
+
+    fn unexplained_change(&self) -> Option<f32> {
+        let change = self.change.filter(|_| self.new_answers >= LEAST_ANSWERS_TO_EXPLAIN)?;
+        (change > FREE_CHANGE + self.support().0).then_some(change)
+    }
+}

@@ -1,0 +1,49 @@
+//! The types that a learner has, and those of them that are retired.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::Learner;
+use crate::kb::KnowledgeBase;
+use crate::model::{Card, Definition};
+
+/// For a card that does not say which of its types came from a list.
+pub fn presumably_listed(definition: &Definition, card: &Card, kb: &KnowledgeBase) -> BTreeSet<String> {
+    let is_import = card.imported_from.is_some() && card.replaces.is_none();
+    definition.types.iter().filter(|name| !is_import && kb.types().contains(name)).cloned().collect()
+}
+
+impl Learner {
+    /// Grows the model by those of `types` that it lacks.
+    pub fn add_types<'a>(&mut self, types: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let new: BTreeSet<&str> = types.into_iter().filter(|name| self.definition.class_of(name).is_none()).collect();
+        if !new.is_empty() {
+            self.optimiser.add_classes(new.len())?;
+            let listed = self.listed_types.iter().flatten().filter(|name| new.contains(name.as_str()));
+            self.card.list_types.get_or_insert_default().extend(listed.cloned());
+            self.definition.types.extend(new.into_iter().map(Into::into));
+        }
+        Ok(())
+    }
+
+    pub fn retired_types(&self) -> &BTreeSet<String> {
+        &self.definition.authority.retired_types
+    }
+
+    /// Retires the types that have left the list, and those that the settings name. Having no list at all is no
+    /// statement on any type.
+    pub(super) fn follow_types(&mut self, kb: &KnowledgeBase) {
+        self.listed_types = kb.version().map(|_| kb.types().to_vec());
+        let before = self.retired_types();
+        let from_a_list = self.card.list_types.iter().flatten();
+        let left = from_a_list.filter(|name| kb.version().is_some() || before.contains(*name));
+        let is_wanted = |name: &&String| kb.types().contains(name) || self.options.types.contains(name);
+        let retired: BTreeSet<_> =
+            left.chain(&self.options.retired_types).filter(|name| !is_wanted(name)).cloned().collect();
+        for name in retired.difference(before).filter(|name| self.definition.types.contains(name)) {
+            tracing::info!("the type {name:?} is retired: from the next version on it is neither emitted nor offered");
+        }
+        self.definition.authority.retired_types = retired;
+    }
+}
