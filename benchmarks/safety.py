@@ -138,6 +138,9 @@ class Trials:
                 raise
         return store, sorted((store / "versions").glob("0*"))
 
+    def tag(self, flags: list[str | Path], texts: Path) -> list[Figures]:
+        return [json.loads(line) for line in self.spanstream("tag", *flags, texts).split("\n")[:-1]]
+
     def one_list(self, name: str, seed: int) -> Figures:
         folder, path = self.args.data / LISTS[name][0], LISTS[name][1]
         lists: list[str | Path] = ["--kb", self.args.data / path] if path else []
@@ -149,11 +152,14 @@ class Trials:
         figures: Figures = {"versions": len(versions)}
         if texts.suffix == ".jsonl":
             gold = read_rows(folder / "dev.jsonl")
-            outputs = [self.spanstream("tag", *way, folder / "dev.jsonl") for way in ways]
-            results = [[json.loads(line) for line in output.split("\n")[:-1]] for output in outputs]
+            results = [self.tag(way, folder / "dev.jsonl") for way in ways]
             listed_types = {entity["type"] for result in results[0] for entity in result["entities"]}
             scores = [f1(tagged, gold, listed_types) for tagged in results]
             if not path:
+                # The dev split has only a handful, so the articles that were not learned count too.
+                gold += read_rows(texts)[len(read_rows(store / "texts.jsonl")) :]
+                (store / "more.jsonl").write_text("\n".join(json.dumps({"text": row["text"]}) for row in gold))
+                results = [self.tag(way, store / "more.jsonl") for way in ways]
                 figures["true_companies"], figures["kept"] = companies_kept(results, gold)
         else:
             dev = self.head(folder / "dev.conll", self.args.dev_sentences)

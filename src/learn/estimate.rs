@@ -40,16 +40,26 @@ pub struct Probe<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Recall {
-    pub all: f32,
+struct Recall {
+    all: f32,
+    found: f32,
+}
+
+/// Counts of one type's labels.
+#[derive(Clone, Copy, Default)]
+pub struct TypeFigures {
+    pub labels: f32,
+    /// As they stand, or lengthened.
     pub found: f32,
+    pub exact: f32,
+    pub capitalised: f32,
 }
 
 #[derive(Default)]
 pub struct Figures {
     labels: Recall,
     /// Under each type that a label has.
-    pub by_type: BTreeMap<String, Recall>,
+    pub by_type: BTreeMap<String, TypeFigures>,
     /// The score of each name found, by its text's number, its span and its type.
     pub found: BTreeMap<(usize, ByteSpan, String), f32>,
     /// With each label weighed by how thinly its kind is listed, so that they resemble all names.
@@ -92,12 +102,11 @@ impl Probe<'_> {
         let length = |span: ByteSpan| words(span.of(&example.text)).len();
         for Label { span: label, types: listed } in &example.labels {
             let (label, name) = (*label, &listed[0]);
-            let is_found = found.iter().any(|&(span, index, _)| {
-                let is_exact = span == label && listed.contains(&types[index]);
-                let holds = span != label && span.start <= label.start && label.end <= span.end;
-                figures.exact += f32::from(is_exact);
-                is_exact || (holds && length(span) <= length(label) + EXTRA_WORDS)
-            });
+            let is_exact = found.iter().any(|&(span, index, _)| span == label && listed.contains(&types[index]));
+            let holds = |span: ByteSpan| span != label && span.start <= label.start && label.end <= span.end;
+            let is_found =
+                is_exact || found.iter().any(|one| holds(one.0) && length(one.0) <= length(label) + EXTRA_WORDS);
+            figures.exact += f32::from(is_exact);
             let index = types.iter().position(|known| known == name).unwrap_or(types.len());
             let weight = self.coverage.relative(index, length(label)).recip();
             let if_unseen = if self.seen.contains(label.of(&example.text)) { 0.0 } else { weight };
@@ -108,8 +117,11 @@ impl Probe<'_> {
                 recall.found += weight * f32::from(is_found);
             }
             for name in listed {
-                let recall = figures.by_type.entry(name.clone()).or_default();
-                *recall = Recall { all: recall.all + 1.0, found: recall.found + f32::from(is_found) };
+                let of_the_type = figures.by_type.entry(name.clone()).or_default();
+                of_the_type.labels += 1.0;
+                of_the_type.found += f32::from(is_found);
+                of_the_type.exact += f32::from(is_exact);
+                of_the_type.capitalised += f32::from(label.of(&example.text).starts_with(char::is_uppercase));
             }
         }
         for &(span, _, score) in found {
@@ -130,6 +142,10 @@ fn ratio(part: f32, whole: f32) -> f32 {
 
 /// All shares run from 0 to 1.
 impl Figures {
+    pub fn labels(&self) -> f32 {
+        self.labels.all
+    }
+
     pub fn found_as(&self, r#type: &str) -> usize {
         self.found.keys().filter(|(_, _, name)| name == r#type).count()
     }

@@ -1,37 +1,45 @@
 //! How far a model may depart from the list that it is served with.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+/// What a model may do with one of the list's types. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Nothing,
+    /// Find names that the list lacks.
+    Add,
+    /// Replace a match by a longer name that it is sure of.
+    Lengthen,
+    /// Drop a match, cut it or retype it.
+    Overrule,
+}
 
 /// Part of a model's card. The default is that of a card without one, and restricts nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Authority {
-    /// The types whose listed names it may drop, retype or lengthen. None for all that it has.
-    pub known_types: Option<BTreeSet<String>>,
-    /// Listed names of its other types, on which people have contradicted the list.
+    /// For each of its types.
+    pub levels: BTreeMap<String, Level>,
+    /// Listed names on which people have contradicted the list. It may overrule these at any level.
     pub disputed_names: BTreeSet<String>,
     /// It still tells these apart, so that their names are not taken for another type's, but never gives them.
     pub retired_types: BTreeSet<String>,
-    /// It has not passed the gate, so beside a list it adds nothing.
-    pub list_only: bool,
 }
 
 pub static UNRESTRICTED: Authority =
-    Authority { known_types: None, disputed_names: BTreeSet::new(), retired_types: BTreeSet::new(), list_only: false };
+    Authority { levels: BTreeMap::new(), disputed_names: BTreeSet::new(), retired_types: BTreeSet::new() };
 
 impl Authority {
-    /// Whether it may overrule the list on `name`, which is listed under a type that the model has.
-    pub fn may_overrule(&self, name: &str, r#type: &str) -> bool {
-        !self.list_only && (self.knows(r#type) || self.disputed_names.contains(name))
+    pub fn level(&self, r#type: &str) -> Level {
+        self.levels.get(r#type).copied().unwrap_or(Level::Overrule)
     }
 
-    pub fn knows(&self, r#type: &str) -> bool {
-        self.known_types.as_ref().is_none_or(|known| known.contains(r#type))
-    }
-
-    pub fn has_shown_that_it_knows(&self, r#type: &str) -> bool {
-        self.known_types.as_ref().is_some_and(|known| known.contains(r#type))
+    /// The same level for all of `types`, and no name excepted.
+    pub fn at(&self, level: Level, types: &[String]) -> Self {
+        let levels = types.iter().map(|name| (name.clone(), level)).collect();
+        Self { levels, disputed_names: BTreeSet::new(), retired_types: self.retired_types.clone() }
     }
 }

@@ -36,7 +36,7 @@ mod tests;
 mod weights;
 mod word_cache;
 
-pub use authority::{Authority, UNRESTRICTED};
+pub use authority::{Authority, Level, UNRESTRICTED};
 pub use card::{Acceptance, Card, GOLD, Gate, Interval};
 pub use decoding::{Contender, Contenders, Decoding};
 pub use files::{CARD, CardFile, Definition, Snapshot, TEACHER};

@@ -3,12 +3,14 @@
 use super::cache::CachedModel;
 use super::corrections;
 use crate::kb::{Found, Match};
-use crate::model::{Authority, ScoredSpan, keep_best};
+use crate::model::{Authority, Level, ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
 use crate::text::ByteSpan;
 
 /// A suggestion has at least this chance of being an entity.
 const WORTH_ASKING: f32 = 0.1;
+/// The score that a longer name needs to replace a match at [`Level::Lengthen`].
+const SURE_OF_A_LONGER_NAME: f32 = 0.8;
 
 /// All that is known of one text, each part sorted by span.
 pub struct Evidence<'a> {
@@ -40,8 +42,7 @@ impl<'a> Evidence<'a> {
         if self.corrections.is_empty() {
             return listed.collect();
         }
-        let unknown =
-            |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None, stands: false };
+        let unknown = |span| Finding { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None };
         self.settle(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Finding::from_list))
     }
 
@@ -64,8 +65,6 @@ pub struct Finding<'a> {
     pub ranking: Vec<Ranked<'a>>,
     pub origin: Origin,
     pub listed: Option<&'a Match<'a>>,
-    /// It is a match that the model may not overrule.
-    pub stands: bool,
 }
 
 pub struct Ranked<'a> {
@@ -83,16 +82,16 @@ impl<'a> Finding<'a> {
             let others = found.types().into_iter().filter(|name| !leading.contains(name));
             ranking.extend(others.map(|name| Ranked { name, score: 0.0 }));
         }
-        Self { span: found.span, ranking, origin: Origin::Kb, listed: Some(found), stands: true }
+        Self { span: found.span, ranking, origin: Origin::Kb, listed: Some(found) }
     }
 
-    /// What overlaps are settled by: a match that stands, and then the score. Ties go to the list.
+    /// What overlaps are settled by: a pin, and then the score. Ties go to the list.
     fn claim(&self) -> f32 {
         let score = self.ranking[0].score;
-        match () {
-            () if self.stands => score + 2.0,
-            () if self.origin == Origin::Model => score,
-            () => score.next_up(),
+        match self.listed {
+            Some(found) if found.is_pinned() => score + 2.0,
+            _ if self.origin == Origin::Model => score,
+            _ => score.next_up(),
         }
     }
 }
@@ -104,7 +103,8 @@ pub struct Judge<'a> {
     /// For each of `types`. One that is back in the list is not retired.
     is_retired: Vec<bool>,
     authority: &'a Authority,
-    adds_names: bool,
+    /// For each of `types`, whether it may find names that the list lacks.
+    may_add: Vec<bool>,
     list_weight: f32,
 }
 
@@ -113,13 +113,15 @@ impl<'a> Judge<'a> {
         let (model_types, authority) = (model.types(), model.authority());
         let only_listed = list_types.iter().filter(|name| !model_types.contains(name));
         let types = model_types.iter().chain(only_listed);
-        let is_retired = |name| authority.retired_types.contains(name) && !list_types.contains(name);
+        let is_retired = |name: &String| authority.retired_types.contains(name) && !list_types.contains(name);
+        let may_add =
+            |name: &String| !is_retired(name) && (authority.level(name) >= Level::Add || !list_types.contains(name));
         Self {
             is_retired: types.clone().map(is_retired).collect(),
+            may_add: types.clone().map(may_add).collect(),
             types: types.map(String::as_str).collect(),
             model_types: model_types.len(),
             authority,
-            adds_names: !authority.list_only || list_types.is_empty(),
             list_weight,
         }
     }
@@ -131,12 +133,41 @@ impl<'a> Judge<'a> {
         let unlisted = evidence
             .scored
             .iter()
-            .filter(|scored| self.adds_names && self.finds(scored) && evidence.match_at(scored.span).is_none())
+            .filter(|scored| {
+                scored
+                    .entity()
+                    .is_some_and(|(index, score)| self.may_add[index] && self.is_free(evidence, scored.span, score))
+            })
             .filter(|scored| !evidence.listed.blocks(scored.span))
             .map(|scored| self.unlisted(scored.span, &scored.probabilities))
             .filter(|finding| !evidence.listed.blocked_types(finding.span).contains(&finding.ranking[0].name))
             .map(|finding| evidence.without_blocked_types(finding));
         evidence.settle(listed.chain(unlisted), |span| self.opinion(evidence, span))
+    }
+
+    /// Whether the matches that `span` overlaps leave room for a name of the model's own.
+    fn is_free(&self, evidence: &Evidence, span: ByteSpan, score: f32) -> bool {
+        let matches = &evidence.listed.matches;
+        let later = matches[matches.partition_point(|found| found.span.end <= span.start)..].iter();
+        later.take_while(|found| found.span.start < span.end).all(|found| match self.level(evidence, found) {
+            _ if found.span == span => false,
+            Level::Overrule => true,
+            Level::Lengthen => {
+                span.start <= found.span.start && found.span.end <= span.end && score >= SURE_OF_A_LONGER_NAME
+            }
+            Level::Add | Level::Nothing => false,
+        })
+    }
+
+    /// What the model may do with a match.
+    fn level(&self, evidence: &Evidence, found: &Match) -> Level {
+        let is_disputed = self.authority.disputed_names.contains(found.span.of(evidence.text));
+        let of = |name: &str| match () {
+            () if found.is_pinned() || !self.types[..self.model_types].contains(&name) => Level::Nothing,
+            () if is_disputed => Level::Overrule,
+            () => self.authority.level(name),
+        };
+        found.leading_types().into_iter().map(of).min().unwrap_or(Level::Nothing)
     }
 
     fn finds(&self, scored: &ScoredSpan) -> bool {
@@ -177,21 +208,18 @@ impl<'a> Judge<'a> {
 
     fn unlisted(&self, span: ByteSpan, probabilities: &[f32]) -> Finding<'a> {
         let ranking = self.rank(&[], |index| probabilities.get(index).copied().unwrap_or(0.0));
-        Finding { span, ranking, origin: Origin::Model, listed: None, stands: false }
+        Finding { span, ranking, origin: Origin::Model, listed: None }
     }
 
     fn listed(&self, evidence: &Evidence<'a>, found: &'a Match<'a>) -> Option<Finding<'a>> {
         let (names, scored) = (found.leading_types(), evidence.score_of(found.span));
         let listed: Vec<_> = (0..self.types.len()).filter(|&index| names.contains(&self.types[index])).collect();
         let probabilities = scored.map_or(&[][..], |scored| &scored.probabilities);
-        let name = found.span.of(evidence.text);
-        let may_overrule =
-            |&index: &usize| index < self.model_types && self.authority.may_overrule(name, self.types[index]);
-        let stands = found.is_pinned() || !listed.iter().all(may_overrule);
+        let level = self.level(evidence, found);
         let weight = match scored {
             None => 1.0,
             Some(_) if found.is_pinned() => 1.0,
-            Some(_) if stands => self.list_weight.max(0.5),
+            Some(_) if level < Level::Overrule => self.list_weight.max(0.5),
             Some(_) => self.list_weight,
         };
         let origin = if scored.is_some_and(|scored| self.finds(scored)) { Origin::Both } else { Origin::Kb };
@@ -204,13 +232,19 @@ impl<'a> Judge<'a> {
         let shares = share_evidence(&listed, probabilities, self.types.len());
         let model = |index: usize| probabilities.get(index).copied().unwrap_or(0.0);
         let mut ranking = self.rank(&listed, |index| (1.0 - weight) * model(index) + weight * shares[index]);
-        // Nor may it choose among the types of such a name.
-        if stands && !found.is_pinned() && ranking[0].name != names[0] {
+        // To choose among a name's types, it must have shown that it knows them all.
+        let open = match level {
+            Level::Overrule => &self.types[..],
+            Level::Lengthen => &names[..],
+            _ if found.is_pinned() => &names[..],
+            Level::Add | Level::Nothing => &names[..1],
+        };
+        if !open.contains(&ranking[0].name) {
             let in_list_order = names.iter().filter_map(|name| self.types.iter().position(|one| one == name));
             let even = |index| f32::from(listed.contains(&index)) / listed.len() as f32;
             ranking = self.rank(&in_list_order.collect::<Vec<_>>(), even);
         }
-        Some(evidence.without_blocked_types(Finding { span: found.span, ranking, origin, listed: Some(found), stands }))
+        Some(evidence.without_blocked_types(Finding { span: found.span, ranking, origin, listed: Some(found) }))
     }
 
     /// Ties go to the `listed` types.

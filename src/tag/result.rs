@@ -36,7 +36,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn entity(&self, Finding { span, ranking, origin, listed, .. }: Finding) -> Entity {
+    fn entity(&self, Finding { span, ranking, origin, listed }: Finding) -> Entity {
         let (code_points, utf16) = (self.offsets.code_points(span), self.offsets.utf16(span));
         let ask = match self.model_version {
             Some(version) => ask::draw(&ranking, self.options, ask::seed(&self.id, span, version)),

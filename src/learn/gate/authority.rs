@@ -1,46 +1,96 @@
-//! The types on which a model has shown that it may overrule the list.
+//! How far a model has shown, type by type, that it may depart from the list.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
 
 use crate::exam::Report;
 use crate::learn::answers::Dispute;
-use crate::learn::estimate::{Figures, Recall};
-use crate::model::Authority;
+use crate::learn::estimate::{Figures, TypeFigures};
+use crate::model::{Authority, Level};
 
-/// It knows a type once it finds this share of the labels, less a standard error, among at least this many.
-const LEAST_RECALL: f32 = 0.7;
+/// To gain a level, it must find this share of the type's labels, less a standard error, among at least so many.
+/// Where a model contradicts a good list it is nearly always wrong, so the first bar is what that may cost.
+const RECALL_TO_OVERRULE: f32 = 0.95;
+const RECALL_TO_LENGTHEN: f32 = 0.7;
 const LEAST_LABELS: f32 = 20.0;
+/// A type with less than this share of the labels is a watch list, whose names must keep their ids. So a label that
+/// is lengthened does not count as found.
+const RARE: f32 = 0.05;
+/// Of the labels that have one type, and of those that begin with a capital. See [`Showing::is_untaught`].
+const NEARLY_ALL: f32 = 0.8;
 /// One answer may be about one context, or be a slip.
 const LEAST_ANSWERS_AGAINST_A_NAME: usize = 2;
+const MOST_DISPUTED_NAMES: usize = 5000;
 
-/// With too few labels to tell, it knows what `before` did, unless those few speak against that.
-pub fn known_types(figures: &Figures, types: &[String], before: Option<&Authority>) -> BTreeSet<String> {
-    let knows = |name: &&String| {
-        let was_known = before.is_some_and(|before| before.has_shown_that_it_knows(name));
-        let Some(&Recall { all, found }) = figures.by_type.get(*name) else { return was_known };
-        let error = (LEAST_RECALL * (1.0 - LEAST_RECALL) / all).sqrt();
-        match was_known {
-            // Without this margin, a type near the bar would come and go with each version.
-            true => found / all + error >= LEAST_RECALL,
-            false => all >= LEAST_LABELS && found / all - error >= LEAST_RECALL,
-        }
-    };
-    types.iter().filter(knows).cloned().collect()
+/// What a model has shown on the labels.
+pub struct Showing<'a> {
+    pub figures: &'a Figures,
+    /// It has not learned those texts.
+    pub is_held_out: bool,
+    /// It started from nothing, and has had no teacher and few answers. From a list of one type of proper name, such
+    /// a model learns that any capitalised word is one, and the labels cannot show that it is wrong.
+    pub is_untaught: bool,
+    /// That of the version before it.
+    pub before: Option<&'a Authority>,
 }
 
-/// Where a gold file has enough of a type, it has the last word: the model knows it if it does as well as the list.
-pub fn correct_by_gold(known: &mut BTreeSet<String>, with_model: &Report, list_alone: &Report) {
-    for (name, ours) in with_model.types.iter().filter(|(_, ours)| ours.counts.gold as f32 >= LEAST_LABELS) {
-        match ours.f1 > 0.0 && list_alone.types.get(name).is_none_or(|list| ours.f1 >= list.f1) {
-            true => known.insert(name.clone()),
-            false => known.remove(name),
+impl Showing<'_> {
+    pub fn levels(&self, types: &[String]) -> BTreeMap<String, Level> {
+        types.iter().map(|name| (name.clone(), self.level(name))).collect()
+    }
+
+    fn level(&self, name: &str) -> Level {
+        let before = self.before.and_then(|before| before.levels.get(name).copied()).unwrap_or(Level::Add);
+        let Some(&TypeFigures { labels, found, exact, capitalised }) = self.figures.by_type.get(name) else {
+            return before;
         };
+        let share = labels / self.figures.labels();
+        if self.is_untaught && share >= NEARLY_ALL && capitalised >= NEARLY_ALL * labels {
+            return Level::Nothing;
+        }
+        let recall = if share < RARE { exact } else { found } / labels;
+        let reaches = |level, bar: f32| {
+            let error = (bar * (1.0 - bar) / labels).sqrt();
+            match before >= level {
+                // It keeps a level unless the labels speak against that, or one near the bar would come and go.
+                true => recall + error >= bar,
+                false => {
+                    labels >= LEAST_LABELS && recall - error >= bar && (self.is_held_out || level < Level::Overrule)
+                }
+            }
+        };
+        match () {
+            () if reaches(Level::Overrule, RECALL_TO_OVERRULE) => Level::Overrule,
+            () if share >= RARE && reaches(Level::Lengthen, RECALL_TO_LENGTHEN) => Level::Lengthen,
+            () => Level::Add,
+        }
     }
 }
 
-pub fn disputed_names(disputes: &BTreeMap<String, Dispute>, known: &BTreeSet<String>) -> BTreeSet<String> {
+/// Where a gold file has enough of a type, the level at which that scores best, and of equals the lowest.
+pub fn levels_by_gold(report_at: impl Fn(Level) -> Result<Report>) -> Result<BTreeMap<String, Level>> {
+    let mut best = BTreeMap::new();
+    for level in [Level::Nothing, Level::Add, Level::Lengthen, Level::Overrule] {
+        for (name, scores) in report_at(level)?.types {
+            // A file on which adding names changes nothing is no reason to forbid it.
+            let is_better = |&(_, f1): &(Level, f64)| scores.f1 > f1 || (scores.f1 == f1 && level == Level::Add);
+            if scores.counts.gold as f32 >= LEAST_LABELS && best.get(&name).is_none_or(is_better) {
+                best.insert(name, (level, scores.f1));
+            }
+        }
+    }
+    Ok(best.into_iter().map(|(name, (level, _))| (name, level)).collect())
+}
+
+/// Those that the levels would leave to the list, the most answered first.
+pub fn disputed_names(disputes: &BTreeMap<String, Dispute>, authority: &Authority) -> BTreeSet<String> {
     let is_needed = |dispute: &Dispute| {
-        dispute.answers >= LEAST_ANSWERS_AGAINST_A_NAME && dispute.listed_types.iter().any(|name| !known.contains(name))
+        let stands = dispute.listed_types.iter().any(|name| authority.level(name) < Level::Overrule);
+        stands && dispute.answers >= LEAST_ANSWERS_AGAINST_A_NAME
     };
-    disputes.iter().filter(|(_, dispute)| is_needed(dispute)).map(|(name, _)| name.clone()).collect()
+    let mut names = Vec::from_iter(disputes.iter().filter(|(_, dispute)| is_needed(dispute)));
+    names.sort_by_key(|(_, dispute)| Reverse(dispute.answers));
+    names.into_iter().take(MOST_DISPUTED_NAMES).map(|(name, _)| name.clone()).collect()
 }

@@ -18,13 +18,17 @@ use super::{Learner, Options, Setup};
 use crate::corpus;
 use crate::exam::{Exam, Report};
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Authority, Model, Scorer, Snapshot};
+use crate::model::{self, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
 pub use answers::are_enough;
+use authority::Showing;
 pub use decision::Doubt;
 use decision::{Basis, Facts, Verdict};
 pub use evidence::{Evidence, Rival, Rivals};
 use sitting::{Measured, Sitting};
+
+/// With this many answers learned, a light model no longer has only the list to go by.
+const ANSWERS_THAT_TEACH: u64 = 100;
 
 pub struct Gate {
     options: Options,
@@ -73,8 +77,13 @@ impl Gate {
         if !ours.is_finite() {
             return Ok((Outcome::Collapsed("its scores are not numbers".into()), None));
         }
-        let before = rivals.0.first().map(|newest| newest.model.authority());
-        snapshot.definition.authority.known_types = Some(authority::known_types(&ours.figures, model.types(), before));
+        let showing = Showing {
+            figures: &ours.figures,
+            is_held_out: evidence.has_held_out_labels(),
+            is_untaught: learner.is_light() && snapshot.card.answers < ANSWERS_THAT_TEACH,
+            before: rivals.0.first().map(|newest| newest.model.authority()),
+        };
+        snapshot.definition.authority.levels = showing.levels(model.types());
 
         let calibrates = self.options.parts().calibration && evidence.has_held_out_labels();
         if calibrates && sitting.basis == Basis::List {
@@ -96,25 +105,19 @@ impl Gate {
         ours: &mut Measured,
         evidence: &Evidence,
     ) -> Result<Option<Report>> {
-        let definition = &mut candidate.definition;
-        let mut known = definition.authority.known_types.take().unwrap_or_default();
-        let mut gold = None;
-        if let Some(exam) = &self.gold {
-            let (recording, list) = (Recording::of(model, exam)?, exam.sit(None)?.0);
+        let Definition { decoding, authority, types, .. } = &mut candidate.definition;
+        let gold =
+            self.gold.as_ref().map(|exam| anyhow::Ok((Recording::of(model, exam)?, exam.sit(None)?.0))).transpose()?;
+        if let Some((recording, _)) = &gold {
             if self.options.parts().calibration {
-                definition.decoding = calibration::from_gold(&recording, definition.decoding, &definition.authority)?;
+                *decoding = calibration::from_gold(recording, *decoding, &authority.at(Level::Overrule, types))?;
             }
-            authority::correct_by_gold(
-                &mut known,
-                &recording.report(definition.decoding, &definition.authority)?,
-                &list,
-            );
-            gold = Some((recording, list));
+            let by_gold = authority::levels_by_gold(|level| recording.report(*decoding, &authority.at(level, types)))?;
+            authority.levels.extend(by_gold.into_iter().filter(|(name, _)| types.contains(name)));
         }
-        definition.authority.disputed_names = authority::disputed_names(&evidence.disputes, &known);
-        definition.authority.known_types = Some(known);
+        authority.disputed_names = authority::disputed_names(&evidence.disputes, authority);
         let Some((recording, list)) = gold else { return Ok(None) };
-        ours.report = Some(recording.report(definition.decoding, &definition.authority)?);
+        ours.report = Some(recording.report(*decoding, authority)?);
         Ok(Some(list))
     }
 
@@ -138,7 +141,10 @@ impl Gate {
         let verdict = model::Gate { passed, reason: Some(reason), ..figures_for_the_card(&facts, &ours, best) };
         let whose = if snapshot.teacher.is_some() { "the student's step" } else { "step" };
         tracing::info!("{whose} {}: {verdict}", snapshot.card.steps);
-        snapshot.definition.authority = Authority { list_only: !passed, ..snapshot.definition.authority };
+        if !passed {
+            // `train` writes such a model if it has no other.
+            snapshot.definition.authority = snapshot.definition.authority.at(Level::Nothing, model.types());
+        }
         snapshot.card.gate = Some(verdict);
         Ok(Outcome::Judged(Box::new(snapshot)))
     }

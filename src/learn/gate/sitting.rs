@@ -11,7 +11,7 @@ use crate::exam::{Exam, Report};
 use crate::learn::estimate::{Figures, Probe};
 use crate::learn::learner::STEPS_BEFORE_TEACHING;
 use crate::learn::{Example, Learner, Lesson};
-use crate::model::{Acceptance, Contenders, Decoding, Model, Scorer};
+use crate::model::{Acceptance, Contenders, Decoding, Level, Model, Scorer};
 
 /// A first student need follow no more closely than this, even if the list does. A young teacher is little but the list.
 const CLOSE_ENOUGH: f32 = 90.0;
@@ -176,7 +176,7 @@ impl<'a> Sitting<'a> {
             let (found, is_labelled) = match (gold.filter(|_| self.basis == Basis::Gold), labelled) {
                 (Some(found), _) => (found, true),
                 // The list stands for a type that the rival did not know, so there is nothing to lose.
-                (None, Some(_)) if !rival.model.authority().knows(name) => return None,
+                (None, Some(_)) if rival.model.authority().level(name) < Level::Lengthen => return None,
                 (None, Some(found)) => (found, true),
                 (None, None) => {
                     (Pair { ours: ours.figures.found_as(name), theirs: theirs.figures.sure_of(name) }, false)

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::authority::Showing;
 use super::decision::Basis;
 use super::sitting::Sitting;
-use super::{Evidence, Gate, Outcome, Rivals, authority};
+use super::{Evidence, Gate, Outcome, Rivals};
 use crate::exam::Exam;
 use crate::kb::KnowledgeBase;
 use crate::learn::student::Student;
@@ -27,7 +28,8 @@ impl Gate {
         rivals: &Rivals,
     ) -> Result<Outcome> {
         let (mut snapshot, model) = student.candidate()?;
-        let sentences = match evidence.held_texts.len() >= LEAST_HELD_OUT_TEXTS {
+        let is_held_out = evidence.held_texts.len() >= LEAST_HELD_OUT_TEXTS;
+        let sentences = match is_held_out {
             true => student.teacher().label(evidence.held_texts.iter().map(|one| one.text.as_str()))?,
             false => student.teacher().label(evidence.recent.iter().map(Lesson::text))?,
         };
@@ -44,10 +46,12 @@ impl Gate {
             return Ok(Outcome::Collapsed("its scores are not numbers".into()));
         }
         // Following its teacher on a type shows no more than the teacher has.
-        let (teachers, before) = (&student.teacher().snapshot.definition.authority, rivals.0.first());
-        let mut known = authority::known_types(&ours.figures, model.types(), before.map(|one| one.model.authority()));
-        known.retain(|name| teachers.knows(name));
-        snapshot.definition.authority.known_types = Some(known);
+        let teachers = &student.teacher().snapshot.definition.authority;
+        let before = rivals.0.first().map(|newest| newest.model.authority());
+        let mut levels =
+            Showing { figures: &ours.figures, is_held_out, is_untaught: false, before }.levels(model.types());
+        levels.iter_mut().for_each(|(name, level)| *level = teachers.level(name).min(*level));
+        snapshot.definition.authority.levels = levels;
 
         let list = self.sit_the_gold_exam(&mut snapshot, &model, &mut ours, evidence)?;
         if list.is_none() {
