@@ -98,7 +98,11 @@ class Trials:
 
     def bad_user(self, trial: str, seed: int) -> Figures:
         outcome = self.with_the_list(seed, BAD_USERS[trial], "--points", EVERY_ROUND)
-        return {"first_f1": outcome["first_f1"], "f1": outcome["f1"], "fall": outcome["first_f1"] - outcome["lowest_f1"]}
+        return {
+            "first_f1": outcome["first_f1"],
+            "f1": outcome["f1"],
+            "fall": outcome["first_f1"] - outcome["lowest_f1"],
+        }
 
     def honest_user(self, seed: int) -> Figures:
         flags = ["--wrong", "0.1", "--points", "1"]
@@ -111,7 +115,9 @@ class Trials:
         return figures
 
     def unseen_types(self, name: str, top_k: int, unseen: int, seed: int) -> Figures:
-        flags = f"--encoder {self.args.encoder} --asked given --top-k {top_k} --unseen {unseen} --points 1 --seed {seed}"
+        flags = (
+            f"--encoder {self.args.encoder} --asked given --top-k {top_k} --unseen {unseen} --points 1 --seed {seed}"
+        )
         figures = {"f1": self.simulate(name, *flags.split())["f1"]}
         if self.args.before:
             figures["f1_before"] = self.simulate(name, *flags.split(), binary=self.args.before)["f1"]
@@ -146,7 +152,9 @@ class Trials:
         lists: list[str | Path] = ["--kb", self.args.data / path] if path else []
         for part, listed_type in {} if path else WATCH_LIST.items():
             lists += ["--kb", self.args.data / part, "--type", listed_type]
-        texts = next(filter(Path.exists, map(folder.joinpath, ["train.jsonl", "train.distant.conll", "train.gold.conll"])))
+        texts = next(
+            filter(Path.exists, map(folder.joinpath, ["train.jsonl", "train.distant.conll", "train.gold.conll"]))
+        )
         store, versions = self.stream(name, seed, texts, lists)
         ways = [lists, *([*lists, "--model", version] for version in versions)]
         figures: Figures = {"versions": len(versions)}
@@ -176,7 +184,12 @@ def f1(results: list[Figures], gold: list[Figures], listed_types: set[str]) -> f
     """On the types that both the list and the gold labels have."""
     types = listed_types & {entity["type"] for row in gold for entity in row["entities"]}
     ours, true = (
-        {(n, e["start"], e["end"], e["type"]) for n, row in enumerate(rows) for e in row["entities"] if e["type"] in types}
+        {
+            (n, e["start"], e["end"], e["type"])
+            for n, row in enumerate(rows)
+            for e in row["entities"]
+            if e["type"] in types
+        }
         for rows in [results, gold]
     )
     return 200 * len(ours & true) / (len(ours) + len(true))
@@ -191,7 +204,10 @@ def companies_kept(results: list[list[Figures]], gold: list[Figures]) -> tuple[i
             for number, (result, row) in enumerate(zip(tagged, gold, strict=True))
             for entity in result["entities"]
             if entity["type"] == "COMPANY"
-            and any(o["type"] == "ORG" and o["start"] < entity["end"] and entity["start"] < o["end"] for o in row["entities"])
+            and any(
+                o["type"] == "ORG" and o["start"] < entity["end"] and entity["start"] < o["end"]
+                for o in row["entities"]
+            )
         }
 
     listed = true_companies(results[0])

@@ -144,7 +144,7 @@ fn row(CardFile { version, created, encoder, card, .. }: &CardFile, state: &str)
     notes.extend((encoder == LIGHT).then(|| LIGHT.to_owned()));
     let how = if card.replaces.is_some() { "rolled back to" } else { "imported from" };
     notes.extend(card.imported_from.as_ref().map(|source| format!("{how} {source}")));
-    notes.extend(card.rollback_reason.as_ref().map(|_| "by the trainer".to_owned()));
+    notes.extend(card.rollback.as_ref().map(|_| "by the trainer".to_owned()));
     let created = created.format("%Y-%m-%d %H:%M:%S");
     format!("{version:16} {state:7} {created:20} {:>10}  {}", card.texts, notes.join(", "))
 }

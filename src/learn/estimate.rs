@@ -142,6 +142,11 @@ fn ratio(part: f32, whole: f32) -> f32 {
 
 /// All shares run from 0 to 1.
 impl Figures {
+    #[cfg(test)]
+    pub fn of_one_type(name: &str, counts: TypeFigures, all: f32) -> Self {
+        Self { by_type: [(name.into(), counts)].into(), labels: Recall { all, found: 0.0 }, ..Self::default() }
+    }
+
     pub fn labels(&self) -> f32 {
         self.labels.all
     }

@@ -269,7 +269,8 @@ mod tests {
     #[test]
     fn no_answer_is_sampled_away_and_each_is_replayed() {
         let (mut pool, options, mut rng) = pool_of(50_000);
-        (0..250).for_each(|n| pool.answers.add(example(100_000 + n), answer("ann", Verdict::NotEntity)));
+        let on_a_name_of_its_own = Answer { span: ByteSpan { start: 5, end: 11 }, ..answer("ann", Verdict::NotEntity) };
+        (0..250).for_each(|n| pool.answers.add(example(100_000 + n), on_a_name_of_its_own.clone()));
         let mut uses = HashMap::new();
         while pool.waiting(&options) > 0 {
             let answered = pool.take_window(&options, &mut rng).into_iter().filter(|lesson| !lesson.answers.is_empty());

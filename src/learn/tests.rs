@@ -3,6 +3,7 @@
 mod feedback;
 mod gpu;
 mod guards;
+mod safety;
 mod students;
 
 use std::sync::Arc;

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Nothing,
-    /// Find names that the list lacks.
+    /// Find names that the list lacks, where it is sure of them.
+    AddSure,
+    /// The same at any score.
     Add,
     /// Replace a match by a longer name that it is sure of.
     Lengthen,

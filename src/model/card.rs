@@ -34,9 +34,16 @@ pub struct Card {
     /// After a rollback, when the version that it is a copy of was created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original_created: Option<DateTime<Utc>>,
-    /// Why the trainer rolled back by itself.
+    /// If the trainer rolled back by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rollback_reason: Option<String>,
+    pub rollback: Option<Rollback>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rollback {
+    pub reason: String,
+    /// Otherwise the answers at fault are not known, and all that it undoes are suspended.
+    pub undoes_revoked_answers: bool,
 }
 
 /// Stored cards may have an estimate under the name of F1.
@@ -52,7 +59,7 @@ fn with_estimates_renamed<'de, D: Deserializer<'de>>(stored: D) -> Result<Option
 impl Card {
     /// Without what an import or a rollback has noted.
     pub fn without_its_past(self) -> Self {
-        Self { imported_from: None, replaces: None, original_created: None, rollback_reason: None, ..self }
+        Self { imported_from: None, replaces: None, original_created: None, rollback: None, ..self }
     }
 
     /// The version that was better when this one passed. A model that a person chose starts anew.

@@ -37,7 +37,7 @@ mod weights;
 mod word_cache;
 
 pub use authority::{Authority, Level, UNRESTRICTED};
-pub use card::{Acceptance, Card, GOLD, Gate, Interval};
+pub use card::{Acceptance, Card, GOLD, Gate, Interval, Rollback};
 pub use decoding::{Contender, Contenders, Decoding};
 pub use files::{CARD, CardFile, Definition, Snapshot, TEACHER};
 pub use gpu::is_out_of_memory;

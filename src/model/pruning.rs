@@ -28,14 +28,16 @@ impl ModelStore {
             return Ok(Vec::new());
         }
         let pinned = self.pinned().or_else(|error| if error.is::<StoreFailure>() { Err(error) } else { Ok(None) })?;
-        let (mut versions, mut best) = (Vec::new(), None);
+        let (mut versions, mut best, mut rollback) = (Vec::new(), None, None);
         for name in newest_first.iter().rev() {
             let file = self.readable_card(name)?;
             best = file.as_ref().map_or(best, |file| file.card.best().map(String::from));
+            // It marks the versions before it as given up, so that the trainer does not go back to one.
+            rollback = file.as_ref().and_then(|file| file.card.replaces.as_ref()).map(|_| name).or(rollback);
             versions.push(Version { name: name.clone(), facts: file.as_ref().map(facts) });
         }
         // The versions that something else in the store refers to.
-        let named = Vec::from_iter(pinned.iter().chain(&best).map(String::as_str));
+        let named = Vec::from_iter(pinned.iter().chain(&best).chain(rollback).map(String::as_str));
 
         let kept = retention::to_keep(&versions, newest, &named, now);
         let mut doomed = Vec::from_iter(newest_first.iter().filter(|name| !kept.contains(name.as_str())).cloned());

@@ -145,7 +145,7 @@ impl ModelStore {
             imported_from: Some(self.original_of(target)),
             replaces: Some(replaced),
             original_created: Some(self.card_file(target)?.learned_until()),
-            rollback_reason: None,
+            rollback: None,
             ..snapshot.card
         };
         Ok(snapshot)

@@ -243,7 +243,7 @@ impl<'a> Run<'a> {
         if let Some(version) = self.trainer.publish()? {
             self.model = self.store.load(&version, &self.setup.model)?;
             self.tagger.set_model(self.model.clone());
-            let is_rollback = self.store.card(&version)?.rollback_reason.is_some();
+            let is_rollback = self.store.card(&version)?.rollback.is_some();
             *if is_rollback { &mut self.rollbacks } else { &mut self.versions } += 1;
         }
         Ok(())

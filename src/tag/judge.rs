@@ -11,6 +11,8 @@ use crate::text::ByteSpan;
 const WORTH_ASKING: f32 = 0.1;
 /// The score that a longer name needs to replace a match at [`Level::Lengthen`].
 const SURE_OF_A_LONGER_NAME: f32 = 0.8;
+/// And that which any name needs at [`Level::AddSure`].
+const SURE_OF_A_NAME: f32 = 0.9;
 
 /// All that is known of one text, each part sorted by span.
 pub struct Evidence<'a> {
@@ -103,8 +105,8 @@ pub struct Judge<'a> {
     /// For each of `types`. One that is back in the list is not retired.
     is_retired: Vec<bool>,
     authority: &'a Authority,
-    /// For each of `types`, whether it may find names that the list lacks.
-    may_add: Vec<bool>,
+    /// For each of `types`, the score from which it may add a name that the list lacks.
+    least_to_add: Vec<f32>,
     list_weight: f32,
 }
 
@@ -114,11 +116,15 @@ impl<'a> Judge<'a> {
         let only_listed = list_types.iter().filter(|name| !model_types.contains(name));
         let types = model_types.iter().chain(only_listed);
         let is_retired = |name: &String| authority.retired_types.contains(name) && !list_types.contains(name);
-        let may_add =
-            |name: &String| !is_retired(name) && (authority.level(name) >= Level::Add || !list_types.contains(name));
+        let least_to_add = |name: &String| match authority.level(name) {
+            _ if is_retired(name) => f32::INFINITY,
+            Level::Nothing if list_types.contains(name) => f32::INFINITY,
+            Level::AddSure if list_types.contains(name) => SURE_OF_A_NAME,
+            _ => 0.0,
+        };
         Self {
             is_retired: types.clone().map(is_retired).collect(),
-            may_add: types.clone().map(may_add).collect(),
+            least_to_add: types.clone().map(least_to_add).collect(),
             types: types.map(String::as_str).collect(),
             model_types: model_types.len(),
             authority,
@@ -134,9 +140,9 @@ impl<'a> Judge<'a> {
             .scored
             .iter()
             .filter(|scored| {
-                scored
-                    .entity()
-                    .is_some_and(|(index, score)| self.may_add[index] && self.is_free(evidence, scored.span, score))
+                scored.entity().is_some_and(|(index, score)| {
+                    score >= self.least_to_add[index] && self.is_free(evidence, scored.span, score)
+                })
             })
             .filter(|scored| !evidence.listed.blocks(scored.span))
             .map(|scored| self.unlisted(scored.span, &scored.probabilities))
@@ -155,7 +161,7 @@ impl<'a> Judge<'a> {
             Level::Lengthen => {
                 span.start <= found.span.start && found.span.end <= span.end && score >= SURE_OF_A_LONGER_NAME
             }
-            Level::Add | Level::Nothing => false,
+            Level::Add | Level::AddSure | Level::Nothing => false,
         })
     }
 
@@ -237,7 +243,7 @@ impl<'a> Judge<'a> {
             Level::Overrule => &self.types[..],
             Level::Lengthen => &names[..],
             _ if found.is_pinned() => &names[..],
-            Level::Add | Level::Nothing => &names[..1],
+            Level::Add | Level::AddSure | Level::Nothing => &names[..1],
         };
         if !open.contains(&ranking[0].name) {
             let in_list_order = names.iter().filter_map(|name| self.types.iter().position(|one| one == name));

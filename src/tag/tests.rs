@@ -1,5 +1,6 @@
 mod cascade;
 mod feedback;
+mod floor;
 
 use std::collections::BTreeMap;
 use std::sync::{Barrier, LazyLock};

@@ -35,12 +35,21 @@ pub struct Policy {
     pub retired_types: BTreeSet<String>,
 }
 
-/// Answers that the model has learned, and that are no longer admitted.
+/// Answers that the model has learned, and that are no longer admitted or have been retracted.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Revoked {
     pub answers: usize,
     /// When the first of them was learned.
     pub since: DateTime<Utc>,
+}
+
+impl Revoked {
+    pub(super) fn add(all: &mut Option<Self>, receipt: &Receipt) {
+        if let Some(since) = receipt.learned {
+            let revoked = all.get_or_insert(Self { answers: 0, since });
+            *revoked = Self { answers: revoked.answers + 1, since: revoked.since.min(since) };
+        }
+    }
 }
 
 /// A name on which most admitted answers contradict the list or the model.
@@ -65,7 +74,8 @@ impl Answered {
     pub(super) fn complete_receipts(&mut self) {
         let sent = DateTime::from_timestamp_millis(self.example.time_ms).unwrap_or_default().min(Utc::now());
         for (_, answer) in self.answers.iter_mut().filter(|(_, answer)| answer.receipt.turn == 0) {
-            let learned = (self.uses > 0).then_some(sent);
+            // No stored version is known to have learned it, so a rollback to any of them suspends it.
+            let learned = (self.uses > 0).then(Utc::now);
             answer.receipt = Receipt { turn: self.turn, sent, learned, ..Receipt::default() };
         }
     }
@@ -133,9 +143,8 @@ impl Answers {
             if std::mem::replace(&mut receipt.is_refused, !is_admitted) != is_admitted {
                 continue;
             }
-            if let Some(since) = receipt.learned.filter(|_| !is_admitted) {
-                let revoked = self.revoked.get_or_insert(Revoked { answers: 0, since });
-                *revoked = Revoked { answers: revoked.answers + 1, since: revoked.since.min(since) };
+            if !is_admitted {
+                Revoked::add(&mut self.revoked, receipt);
             }
             if is_admitted || receipt.learned.is_some() {
                 answered.uses = 0;
@@ -160,7 +169,8 @@ impl Answers {
                 }
             }
         }
-        (self.rolled_back, self.revoked, self.is_assessed) = (self.rolled_back.max(suspend), None, false);
+        self.revoked = self.revoked.filter(|revoked| revoked.since <= time);
+        (self.rolled_back, self.is_assessed) = (self.rolled_back.max(suspend), false);
         self.assess();
         suspended
     }
@@ -170,6 +180,15 @@ impl Answers {
         let receipts = self.by_text.values().flat_map(Answered::answers).map(|answer| answer.receipt);
         let later = receipts.filter(|receipt| receipt.learned > Some(time));
         (later.clone().count(), later.filter(|receipt| receipt.is_refused).count())
+    }
+
+    /// Those that were picked, but in no answer that is admitted.
+    pub fn untrusted_types(&self) -> BTreeSet<String> {
+        let picked = |is_refused| {
+            let answers = self.by_text.values().flat_map(Answered::answers);
+            BTreeSet::from_iter(answers.filter(|one| one.receipt.is_refused == is_refused).filter_map(Answer::picked))
+        };
+        picked(true).difference(&picked(false)).map(|&name| name.into()).collect()
     }
 
     pub fn disputes(&self) -> BTreeMap<String, Dispute> {

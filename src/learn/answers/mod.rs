@@ -174,7 +174,9 @@ impl Answers {
         if self.by_text.get(&key).is_some_and(|answered| answered.answers().any(is_it))
             && let Some(Answered { example, mut answers, .. }) = self.remove(key)
         {
-            answers.retain(|(_, answer)| !is_it(answer));
+            for (_, retracted) in answers.extract_if(.., |(_, answer)| is_it(answer)) {
+                Revoked::add(&mut self.revoked, &retracted.receipt);
+            }
             // It stays even with no answer left, so that the next windows teach the list's labels again.
             self.change(key, example, answers);
         }

@@ -54,6 +54,18 @@ impl<'a> Hearing<'a> {
     pub fn acceptance(&self) -> Option<Acceptance> {
         acceptance::estimate(self.by_text(), self.types)
     }
+
+    /// Without the user who has given most of the answers.
+    pub fn acceptance_by_others(&self) -> Option<Acceptance> {
+        let counts = lead_by_user(self.guessed().map(|(answer, _)| answer), std::iter::empty());
+        let (most_active, _) = counts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let mut texts: Vec<(Vec<_>, Vec<_>)> = Vec::new();
+        for (answers, guesses) in self.by_text() {
+            let others = answers.iter().zip(guesses).filter(|(answer, _)| answer.user != most_active);
+            texts.push(others.map(|(answer, guess)| (answer.clone(), guess.clone())).unzip());
+        }
+        acceptance::estimate(texts.iter().map(|(answers, guesses)| (&answers[..], &guesses[..])), self.types)
+    }
 }
 
 /// Whether `held` has answers enough for an estimate.

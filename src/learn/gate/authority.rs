@@ -42,18 +42,22 @@ impl Showing<'_> {
     }
 
     fn level(&self, name: &str) -> Level {
-        let before = self.before.and_then(|before| before.levels.get(name).copied()).unwrap_or(Level::Add);
+        let before = self.before.map(|before| before.levels.get(name).copied().unwrap_or(Level::Add));
         let Some(&TypeFigures { labels, found, exact, capitalised }) = self.figures.by_type.get(name) else {
-            return before;
+            return before.unwrap_or(Level::AddSure);
         };
         let share = labels / self.figures.labels();
         if self.is_untaught && share >= NEARLY_ALL && capitalised >= NEARLY_ALL * labels {
             return Level::Nothing;
         }
+        // It knows its own texts by heart, and may take any new word for a name.
+        if self.is_untaught && !self.is_held_out && before < Some(Level::Add) {
+            return Level::AddSure;
+        }
         let recall = if share < RARE { exact } else { found } / labels;
         let reaches = |level, bar: f32| {
             let error = (bar * (1.0 - bar) / labels).sqrt();
-            match before >= level {
+            match before >= Some(level) {
                 // It keeps a level unless the labels speak against that, or one near the bar would come and go.
                 true => recall + error >= bar,
                 false => {
@@ -63,7 +67,8 @@ impl Showing<'_> {
         };
         match () {
             () if reaches(Level::Overrule, RECALL_TO_OVERRULE) => Level::Overrule,
-            () if share >= RARE && reaches(Level::Lengthen, RECALL_TO_LENGTHEN) => Level::Lengthen,
+            () if share < RARE => Level::AddSure,
+            () if reaches(Level::Lengthen, RECALL_TO_LENGTHEN) => Level::Lengthen,
             () => Level::Add,
         }
     }
@@ -72,10 +77,10 @@ impl Showing<'_> {
 /// Where a gold file has enough of a type, the level at which that scores best, and of equals the lowest.
 pub fn levels_by_gold(report_at: impl Fn(Level) -> Result<Report>) -> Result<BTreeMap<String, Level>> {
     let mut best = BTreeMap::new();
-    for level in [Level::Nothing, Level::Add, Level::Lengthen, Level::Overrule] {
+    for level in [Level::Nothing, Level::AddSure, Level::Add, Level::Lengthen, Level::Overrule] {
         for (name, scores) in report_at(level)?.types {
             // A file on which adding names changes nothing is no reason to forbid it.
-            let is_better = |&(_, f1): &(Level, f64)| scores.f1 > f1 || (scores.f1 == f1 && level == Level::Add);
+            let is_better = |&(_, f1): &(Level, f64)| scores.f1 > f1 || (scores.f1 == f1 && level <= Level::Add);
             if scores.counts.gold as f32 >= LEAST_LABELS && best.get(&name).is_none_or(is_better) {
                 best.insert(name, (level, scores.f1));
             }

@@ -22,7 +22,7 @@ const LOSS_OF_A_TYPE: f32 = 0.1;
 /// After this many new answers, each point of change past the free ones needs a further answer that is met.
 const LEAST_ANSWERS_TO_EXPLAIN: usize = 20;
 const FREE_CHANGE: f32 = 33.0;
-/// A model that has learned this share of its new answers from users who have since lost trust gets no benefit of doubt.
+/// A served model is judged again once this share of the answers that it learned since an earlier one has lost trust.
 const TAINTED: f32 = 0.25;
 
 /// What scores are measured on.
@@ -78,6 +78,8 @@ pub struct Comparison {
     pub backing: Vec<Backing>,
     /// On answers that neither has learned.
     pub acceptance: Option<Acceptance>,
+    /// The same without the user who has given most of them, so that nobody's teaching is its own proof.
+    pub acceptance_by_others: Option<Acceptance>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -149,16 +151,20 @@ pub fn reason_to_go_back(facts: &Facts, doubt: Doubt, options: &Options) -> Opti
     match doubt {
         _ if is_off(facts, options) => None,
         Doubt::NewEvidence { .. } if earlier.is_preferred(facts) => None,
-        Doubt::NewEvidence { .. } if earlier.is_rejected(facts, 2.0 * tolerance) => {
+        Doubt::NewEvidence { .. } if is_rejected(earlier.acceptance_by_others, facts, 2.0 * tolerance) => {
             Some("people accept it less often".into())
         }
         // Twice the tolerance, or the noise of the held-out texts would send it back sooner or later.
         Doubt::NewEvidence { was_behind } => (earlier.behind() > was_behind + 2.0 * tolerance)
             .then(|| format!("it now scores {:.1} less", earlier.behind())),
+        // Any difference is then more likely the work of the others.
+        Doubt::RevokedAnswers(count) if (count as f32) < TAINTED * earlier.new_answers as f32 => None,
         Doubt::RevokedAnswers(count) => {
-            let is_tainted = count >= LEAST_ANSWERS_TO_EXPLAIN && count as f32 >= TAINTED * earlier.new_answers as f32;
-            let harm = earlier.collapse(facts).or_else(|| earlier.objection(facts, options));
-            let harm = harm.or_else(|| (is_tainted && earlier.behind() > -tolerance).then(|| "it is no better".into()));
+            let is_worse = earlier.behind() - earlier.allowance(facts) > tolerance;
+            let is_no_better = count >= LEAST_ANSWERS_TO_EXPLAIN && earlier.behind() > -tolerance;
+            let harm = earlier.collapse(facts).or_else(|| earlier.lost_type(facts));
+            let harm = harm.or_else(|| is_worse.then(|| format!("it scores {:.1} less", earlier.behind())));
+            let harm = harm.or_else(|| is_no_better.then(|| "it is no better".into()));
             harm.map(|harm| format!("it has learned {count} answers that are no longer trusted, and {harm}"))
         }
     }
@@ -166,6 +172,11 @@ pub fn reason_to_go_back(facts: &Facts, doubt: Doubt, options: &Options) -> Opti
 
 fn is_off(facts: &Facts, options: &Options) -> bool {
     facts.basis != Basis::Gold && options.min_agreement == 0.0
+}
+
+fn is_rejected(acceptance: Option<Acceptance>, facts: &Facts, tolerance: f32) -> bool {
+    let is_below = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.high < theirs - tolerance);
+    facts.basis != Basis::Gold && acceptance.is_some_and(is_below)
 }
 
 impl Comparison {
@@ -194,12 +205,8 @@ impl Comparison {
 
     fn is_preferred(&self, facts: &Facts) -> bool {
         let is_above = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.low > theirs);
-        facts.basis != Basis::Gold && self.acceptance.is_some_and(is_above)
-    }
-
-    fn is_rejected(&self, facts: &Facts, tolerance: f32) -> bool {
-        let is_below = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.high < theirs - tolerance);
-        facts.basis != Basis::Gold && self.acceptance.is_some_and(is_below)
+        facts.basis != Basis::Gold
+            && [self.acceptance, self.acceptance_by_others].iter().all(|one| one.is_some_and(is_above))
     }
 
     /// No excuse counts here, or each version could lose a little more than the last.
@@ -230,14 +237,13 @@ impl Comparison {
     fn objection(&self, facts: &Facts, options: &Options) -> Option<String> {
         let Some(rival) = &self.rival else { return self.objection_to_a_first_model(facts, options) };
         let is_silent = facts.basis != Basis::Answers && facts.agreement < COLLAPSE * options.min_agreement;
-        if let Some(lost) = self.types.iter().find(|count| self.has_lost(count, facts)) {
-            let TypeCount { name, found: Pair { ours, theirs }, .. } = lost;
-            return Some(format!("it finds {ours} names of the type {name:?}, where {rival} finds {theirs}"));
+        if let Some(reason) = self.lost_type(facts) {
+            return Some(reason);
         }
         if self.has_fallen_silent() {
             return Some("it finds too few of the names".into());
         }
-        if self.is_rejected(facts, options.gate_tolerance) {
+        if is_rejected(self.acceptance, facts, options.gate_tolerance) {
             return Some(format!("people would accept it less often than {rival}"));
         }
         if self.is_preferred(facts) && !is_silent {
@@ -286,6 +292,12 @@ impl Comparison {
             }
             () => None,
         }
+    }
+
+    fn lost_type(&self, facts: &Facts) -> Option<String> {
+        let TypeCount { name, found, .. } = self.types.iter().find(|count| self.has_lost(count, facts))?;
+        let (Pair { ours, theirs }, rival) = (found, self.rival.as_ref()?);
+        Some(format!("it finds {ours} names of the type {name:?}, where {rival} finds {theirs}"))
     }
 
     /// No one user can excuse the loss of labelled names, and nobody that of a gold file's.

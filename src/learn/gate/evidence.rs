@@ -17,6 +17,8 @@ pub struct Evidence {
     pub recent: Vec<Lesson>,
     pub disputes: BTreeMap<String, Dispute>,
     pub proven_users: BTreeSet<String>,
+    pub untrusted_types: BTreeSet<String>,
+    pub admitted_answers: usize,
 }
 
 impl Evidence {
@@ -30,6 +32,8 @@ impl Evidence {
             held_answers: answers.held(),
             recent: recent.map(|lesson| answers.attach(lesson.example.clone(), false)).collect(),
             disputes: answers.disputes(),
+            untrusted_types: answers.untrusted_types(),
+            admitted_answers: answers.users().values().map(|user| user.admitted).sum(),
             proven_users: proven.map(|(name, _)| name.clone()).collect(),
         }
     }

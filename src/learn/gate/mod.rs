@@ -27,8 +27,8 @@ use decision::{Basis, Facts, Verdict};
 pub use evidence::{Evidence, Rival, Rivals};
 use sitting::{Measured, Sitting};
 
-/// With this many answers learned, a light model no longer has only the list to go by.
-const ANSWERS_THAT_TEACH: u64 = 100;
+/// With this many answers admitted, a light model no longer has only the list to go by.
+const ANSWERS_THAT_TEACH: usize = 100;
 
 pub struct Gate {
     options: Options,
@@ -80,7 +80,7 @@ impl Gate {
         let showing = Showing {
             figures: &ours.figures,
             is_held_out: evidence.has_held_out_labels(),
-            is_untaught: learner.is_light() && snapshot.card.answers < ANSWERS_THAT_TEACH,
+            is_untaught: learner.is_light() && evidence.admitted_answers < ANSWERS_THAT_TEACH,
             before: rivals.0.first().map(|newest| newest.model.authority()),
         };
         snapshot.definition.authority.levels = showing.levels(model.types());

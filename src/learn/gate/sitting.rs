@@ -1,7 +1,5 @@
 //! Measures models on one body of evidence, and sets the results side by side as the decision's facts.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 
 use super::answers::{Hearing, are_enough, lead_by_user};
@@ -12,6 +10,7 @@ use crate::learn::estimate::{Figures, Probe};
 use crate::learn::learner::STEPS_BEFORE_TEACHING;
 use crate::learn::{Example, Learner, Lesson};
 use crate::model::{Acceptance, Contenders, Decoding, Level, Model, Scorer};
+use crate::text::ByteSpan;
 
 /// A first student need follow no more closely than this, even if the list does. A young teacher is little but the list.
 const CLOSE_ENOUGH: f32 = 90.0;
@@ -47,7 +46,7 @@ impl Measured<'_> {
         self.held.as_ref().unwrap_or(&self.recent)
     }
 
-    pub fn acceptance(&self) -> Option<Acceptance> {
+    fn acceptance(&self) -> Option<Acceptance> {
         self.held.as_ref()?.acceptance()
     }
 }
@@ -150,7 +149,10 @@ impl<'a> Sitting<'a> {
             None => 100.0 * one.figures.fit(unlisted),
         });
         let is_settled = rival.card.steps >= STEPS_BEFORE_TEACHING;
-        let rivals_acceptance = theirs.acceptance().map(|theirs| theirs.doubly_robust.value);
+        let acceptance = |estimate: &dyn Fn(&Hearing) -> Option<Acceptance>| {
+            let rival = Some(estimate(theirs.held.as_ref()?)?.doubly_robust.value);
+            Some(Acceptance { rival, ..estimate(ours.held.as_ref()?)? })
+        };
         Comparison {
             rival: Some(rival.model.version().into()),
             score,
@@ -160,10 +162,11 @@ impl<'a> Sitting<'a> {
             names: (self.basis == Basis::Answers)
                 .then(|| Pair { ours: ours.hearing().names_kept(), theirs: theirs.hearing().names_kept() }),
             types: self.count_types(ours, rival, theirs),
-            change: change(&ours.figures, &theirs.figures).filter(|_| is_settled),
+            change: self.change(&ours.figures, rival, &theirs.figures).filter(|_| is_settled),
             new_answers: rival.new_answers,
             backing: self.backing(lead_by_user(ours.recent.met(), theirs.recent.met())),
-            acceptance: ours.acceptance().map(|ours| Acceptance { rival: rivals_acceptance, ..ours }),
+            acceptance: acceptance(&|held| held.acceptance()),
+            acceptance_by_others: acceptance(&|held| held.acceptance_by_others()),
         }
     }
 
@@ -178,6 +181,7 @@ impl<'a> Sitting<'a> {
                 // The list stands for a type that the rival did not know, so there is nothing to lose.
                 (None, Some(_)) if rival.model.authority().level(name) < Level::Lengthen => return None,
                 (None, Some(found)) => (found, true),
+                (None, None) if self.evidence.untrusted_types.contains(name) => return None,
                 (None, None) => {
                     (Pair { ours: ours.figures.found_as(name), theirs: theirs.figures.sure_of(name) }, false)
                 }
@@ -186,11 +190,17 @@ impl<'a> Sitting<'a> {
         };
         rival.model.types().iter().filter(|name| !self.probe.retired.contains(*name)).filter_map(count).collect()
     }
-}
 
-/// The share of their names that only one of two models finds, unless the earlier finds too few to tell.
-fn change(ours: &Figures, theirs: &Figures) -> Option<f32> {
-    let [ours, theirs] = [ours, theirs].map(|figures| figures.found.keys().collect::<BTreeSet<_>>());
-    let differing = ours.symmetric_difference(&theirs).count() as f32;
-    (theirs.len() >= LEAST_NAMES).then(|| 100.0 * differing / (ours.len() + theirs.len()) as f32)
+    /// The share of their names that only one of two models finds, unless the rival finds too few to tell. A new
+    /// type or a label is reason enough to find one.
+    fn change(&self, ours: &Figures, rival: &Rival, theirs: &Figures) -> Option<f32> {
+        let is_explained = |(text, span, name): &&(usize, ByteSpan, String)| {
+            let is_labelled = self.probe.texts[*text].labels.iter().any(|label| label.span == *span);
+            is_labelled || !rival.model.types().contains(name)
+        };
+        let gained = ours.found.keys().filter(|name| !theirs.found.contains_key(name) && !is_explained(name)).count();
+        let lost = theirs.found.keys().filter(|name| !ours.found.contains_key(name)).count();
+        let all = ours.found.len() + theirs.found.len();
+        (theirs.found.len() >= LEAST_NAMES).then(|| 100.0 * (gained + lost) as f32 / all as f32)
+    }
 }

@@ -11,7 +11,7 @@ impl World {
     }
 
     /// Words with the suffix `/TYPE` are names.
-    fn set_gold(&mut self, sentences: &[&str]) -> Result<()> {
+    pub(super) fn set_gold(&mut self, sentences: &[&str]) -> Result<()> {
         let row = |word: &str| {
             word.split_once('/').map_or(format!("{word} O\n"), |(name, kind)| format!("{name} B-{kind}\n"))
         };
@@ -43,13 +43,13 @@ fn a_card_says_what_was_learned_and_why_it_was_published() -> Result<()> {
     assert_eq!((card.new_texts, card.steps, card.kb_version.as_deref()), (96, STEPS, world.setup.kb.version()));
     let gate = card.gate.unwrap();
     assert_eq!((gate.passed, gate.rival.as_deref(), gate.evidence.as_deref()), (true, Some("list"), Some("estimate")));
-    assert!(gate.f1 >= gate.rival_f1 && gate.agreement > 99.0, "{gate:?}");
+    assert!(gate.f1.is_none() && gate.fit.unwrap() >= gate.rival_fit.unwrap() && gate.agreement > 99.0, "{gate:?}");
     Ok(())
 }
 
 #[test]
 fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_served() -> Result<()> {
-    // The labels call Rome a person, against the list that serves and against the gold file.
+    // The labels call Rome and the bus people, against the list that serves and against the gold file.
     let mislabelled = |world: &World| {
         let mut examples = world.examples();
         for Example { text, labels, .. } in &mut examples {
@@ -57,6 +57,8 @@ fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_se
                 .iter_mut()
                 .filter(|label| label.span.of(text) == "Rome")
                 .for_each(|label| label.types = vec!["PER".into()]);
+            let bus = text.find("bus").map(|start| ByteSpan { start, end: start + 3 });
+            labels.extend(bus.map(|span| Label { span, types: vec!["PER".into()] }));
         }
         examples
     };

@@ -69,7 +69,7 @@ impl Intake {
     }
 
     pub(super) fn sample(&self) -> Vec<Lesson> {
-        let stock = &mut *self.stock();
+        let stock = &mut *self.assessed();
         stock.pool.sample(&self.options, &mut stock.rng)
     }
 
@@ -97,10 +97,14 @@ impl Intake {
         }
     }
 
-    /// If `adopted` is a rollback, keeps the answers that it has undone from being learned again.
-    pub(super) fn suspend_for(&self, adopted: &CardFile) {
+    /// If `adopted` is a rollback, keeps the answers that it has undone from being learned again. Where those at
+    /// fault are known, the others are learned again instead.
+    pub(super) fn go_back_to(&self, adopted: &CardFile) {
         if adopted.card.replaces.is_none() {
             return;
+        }
+        if adopted.card.rollback.as_ref().is_some_and(|rollback| rollback.undoes_revoked_answers) {
+            return self.relearn_since(adopted.learned_until());
         }
         let count = self.stock().pool.answers.go_back_to(adopted.learned_until(), Some(adopted.created));
         if count > 0 {
@@ -175,7 +179,9 @@ impl Intake {
         }
         match said {
             Said::Answer(mut answer) => {
-                answer.receipt.sent = sent_ms.and_then(DateTime::from_timestamp_millis).unwrap_or(answer.receipt.sent);
+                // A producer's clock may run ahead.
+                let sent = sent_ms.and_then(DateTime::from_timestamp_millis);
+                answer.receipt.sent = sent.map_or(answer.receipt.sent, |sent| sent.min(answer.receipt.sent));
                 stock.pool.answers.add(example, answer);
             }
             Said::Retract { span, user } => stock.pool.answers.retract(&example.text, span, &user),

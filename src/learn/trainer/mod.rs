@@ -43,6 +43,8 @@ pub struct Trainer {
     has_published: bool,
     /// Since it last published.
     has_collapsed: bool,
+    /// For answers that had lost trust, since it last published.
+    has_restarted: bool,
     /// Why there is no version yet, as the log last said.
     explanation: Option<&'static str>,
 }
@@ -162,7 +164,7 @@ impl Trainer {
         self.adopt_import()?;
         self.grow()?;
         let (lessons, steps) = (self.intake.take_window(), self.learner.steps());
-        self.learner.hearsay = self.intake.stock().pool.answers.hearsay();
+        self.learner.hearsay = self.intake.assessed().pool.answers.hearsay();
         let report = self.threads.install(|| self.learner.learn(&lessons, keep_going));
         let has_learned = self.learner.steps() > steps;
         self.brief_intake();

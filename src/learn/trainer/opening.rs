@@ -48,7 +48,7 @@ impl Opening {
         let Some(learner) = unless_lost("weights", folder.read_learner(state, setup))? else {
             let import = store.newest_import()?;
             if let Some(version) = import.as_ref().filter(|_| import > state.adopted) {
-                intake.suspend_for(&store.card_file(version)?);
+                intake.go_back_to(&store.card_file(version)?);
             }
             state.adopted = import;
             state.drop_models();
@@ -91,6 +91,7 @@ impl Opening {
             unsaved_weights: false,
             unjudged_weights: false,
             has_collapsed: false,
+            has_restarted: false,
             explanation: None,
         };
         trainer.brief_intake();

@@ -175,7 +175,7 @@ impl Trainer {
             return Ok(None);
         }
         let version = self.threads.install(|| self.store.publish_during(Some(self.folder.lease.term()), &snapshot))?;
-        self.has_published = true;
+        (self.has_published, self.has_restarted) = (true, false);
         self.store.prune(self.setup.options.keep_versions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Ok(Some(version))
     }
@@ -193,6 +193,8 @@ impl Trainer {
         let Some(mut snapshot) = start::unless_damaged(&self.store, &newest, self.store.read(&newest))? else {
             return Ok(None);
         };
+        let best = snapshot.card.best().map(String::from);
+        snapshot.card.gate.iter_mut().for_each(|gate| gate.best.clone_from(&best));
         snapshot.card = Card { original_created: Some(file.learned_until()), ..snapshot.card.without_its_past() };
         self.store_version(snapshot)
     }

@@ -11,6 +11,8 @@ const LIKELY: f32 = 0.4;
 /// Beside a match of the list, which counts 1. A young model is often sure and wrong.
 const WEIGHT_OF_SURE: f32 = 0.5;
 const WEIGHT_OF_LIKELY: f32 = 0.25;
+/// The list could not have named it, and a new type often takes over part of a listed one.
+const WEIGHT_AGAINST_A_NEW_TYPE: f32 = 0.25;
 const WEIGHT_OF_WITNESSES: f32 = 0.5;
 /// For each name, which bounds the work.
 const MOST_WITNESSES: usize = 8;
@@ -35,7 +37,7 @@ pub fn against_the_tagger<'a>(observations: &[Observation<'a>], listed_types: &'
         let is_new_type = answer.picked().is_some_and(|name| !established.contains(name));
         checks.push(match &answer.guess {
             _ if !listed.is_empty() => Some(Check {
-                weight: 1.0,
+                weight: if is_new_type { WEIGHT_AGAINST_A_NEW_TYPE } else { 1.0 },
                 agrees: listed.iter().any(|name| answer.is_met_by(Some(name))),
                 r#type: (!is_new_type).then_some(&listed[0]).map(String::as_str),
             }),

@@ -20,8 +20,12 @@ use record::Record;
 const RUN: usize = 100;
 /// Of one user's answers on one name, beside those that confirm it. More would only be a loop.
 const MOST_ON_A_NAME: usize = 32;
-/// Nothing checks a report of a missed name, so a user who is not proven may add only this many to the list's types.
-const MOST_UNPROVEN_NAMES: usize = 100;
+/// Nothing checks a report of a missed name, so a user may add only this many to the list's types, and so many more
+/// for each of their agreements.
+const FREE_MISSED_NAMES: usize = 100;
+const MISSED_NAMES_PER_AGREEMENT: f32 = 2.0;
+/// Trust must fall by this much before what has been learned is taken back, since it wavers with each answer.
+const HYSTERESIS: f32 = 0.15;
 
 /// An answer with its text.
 pub struct Observation<'a> {
@@ -103,10 +107,11 @@ impl Assessor<'_, '_> {
     /// Marks those of one user's answers that are to be learned.
     fn admit(&self, own: &[usize], status: Status, admitted: &mut [bool]) -> UserTrust {
         let record = Record::of(own, self.observations, self.checks);
+        let is_anonymous = self.observations[own[0]].user().is_empty();
         let mut user = UserTrust {
             trust: f32::from(status != Status::SetAside),
             status,
-            proven: status == Status::Trusted || (status == Status::Estimated && record.is_proven()),
+            proven: status == Status::Trusted || (status == Status::Estimated && !is_anonymous && record.is_proven()),
             answers: own.len(),
             admitted: 0,
             suspended: own.iter().filter(|&&index| self.observations[index].is_suspended).count(),
@@ -114,7 +119,9 @@ impl Assessor<'_, '_> {
             consistency: record.consistency.value(),
             reason: None,
         };
-        let (overall, mut limits) = (record.trust(), Limits::default());
+        let earned = (MISSED_NAMES_PER_AGREEMENT * record.agreements()) as usize;
+        let most_missed = if status == Status::Trusted { usize::MAX } else { FREE_MISSED_NAMES + earned };
+        let (overall, mut limits) = (record.trust(), Limits { most_missed, ..Limits::default() });
         for (number, run) in own.chunks(RUN).enumerate() {
             if status == Status::Estimated {
                 // The last run is made up to a whole one from the answers before it.
@@ -133,7 +140,7 @@ impl Assessor<'_, '_> {
                 let refusal = match disputed.and_then(|check| check.r#type) {
                     Some(name) if draw >= record.trust_against(name) => Some("they contradict most names of one type"),
                     _ if check.is_some_and(|check| check.agrees) => None,
-                    _ => limits.count(observation, !user.proven && self.adds_to_a_listed_type(observation.answer)),
+                    _ => limits.count(observation, self.adds_to_a_listed_type(observation.answer)),
                 };
                 admitted[index] = refusal.is_none();
                 user.admitted += usize::from(refusal.is_none());
@@ -152,25 +159,27 @@ impl Assessor<'_, '_> {
 /// From 0 to under 1, and always the same for one user and name. So trust is the share of names that they teach.
 fn draw(observation: &Observation) -> f32 {
     let hash = xxh3_64_with_seed(observation.name().as_bytes(), xxh3_64(observation.user().as_bytes()));
-    (hash >> 40) as f32 / (1 << 24) as f32
+    let (draw, receipt) = ((hash >> 40) as f32 / (1 << 24) as f32, observation.answer.receipt);
+    if receipt.learned.is_some() && !receipt.is_refused { (draw - HYSTERESIS).max(0.0) } else { draw }
 }
 
 /// What one user has had admitted that nothing confirms.
 #[derive(Default)]
 struct Limits<'a> {
     on_a_name: HashMap<&'a str, usize>,
-    unproven_names: HashSet<&'a str>,
+    missed_names: HashSet<&'a str>,
+    most_missed: usize,
 }
 
 impl<'a> Limits<'a> {
     /// Which limit `observation` is past, if any.
-    fn count(&mut self, observation: &Observation<'a>, is_unproven: bool) -> Option<&'static str> {
+    fn count(&mut self, observation: &Observation<'a>, is_missed: bool) -> Option<&'static str> {
         let name = observation.name();
-        if is_unproven && !self.unproven_names.contains(name) {
-            if self.unproven_names.len() >= MOST_UNPROVEN_NAMES {
+        if is_missed && !self.missed_names.contains(name) {
+            if self.missed_names.len() >= self.most_missed {
                 return Some("they add many names, and too few of their answers can be checked");
             }
-            self.unproven_names.insert(name);
+            self.missed_names.insert(name);
         }
         let count = self.on_a_name.entry(name).or_default();
         *count += 1;

@@ -98,13 +98,11 @@ impl<'a> Record<'a> {
             r#type.into_iter().for_each(|name| self.by_type.entry(name).or_default().add(agreed, weight));
         }
         let answer = observation.answer;
-        if let (Some(guess), Some(first)) = (&answer.guess, answer.shown.first()) {
+        // The list's matches are left to agreement, which allows for those who only confirm or only correct.
+        if let (Some(guess), Some(first), []) = (&answer.guess, answer.shown.first(), observation.listed_types()) {
             let doubt = if guess.r#type == *first { 1.0 - guess.score } else { guess.score };
             self.other_keys.add((answer.picked() != Some(first)).into(), doubt);
-            // The list's own matches are left to agreement, which allows for those who report only mistakes.
-            if observation.listed_types().is_empty() {
-                self.entities.add((answer.verdict != Verdict::NotEntity).into(), guess.score);
-            }
+            self.entities.add((answer.verdict != Verdict::NotEntity).into(), guess.score);
         }
     }
 
@@ -126,6 +124,10 @@ impl<'a> Record<'a> {
     /// For their answers against this type. A user who is right about all else may still have misunderstood one.
     pub fn trust_against(&self, r#type: &str) -> f32 {
         self.by_type.get(r#type).map_or(1.0, |share| ramp(share.with_prior(self.free_agreements), AGREEMENT_ON_A_TYPE))
+    }
+
+    pub fn agreements(&self) -> f32 {
+        self.agreement.part
     }
 
     /// Their trust rests on evidence, and not on the lack of it.

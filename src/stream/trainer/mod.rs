@@ -151,7 +151,7 @@ impl Session<'_> {
     fn report(&self, published: &str) {
         info!("published model {published}");
         let card = self.models.card(published).unwrap_or_default();
-        let counter = if card.rollback_reason.is_some() { &METRICS.rollbacks } else { &METRICS.published };
+        let counter = if card.rollback.is_some() { &METRICS.rollbacks } else { &METRICS.published };
         counter.inc();
         METRICS.estimated_acceptance.reset();
         if let Some(acceptance) = card.gate.and_then(|gate| gate.acceptance) {
