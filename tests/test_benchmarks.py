@@ -91,7 +91,20 @@ def test_accuracy_gives_every_measure(tmp_path, tiny_encoder):
     rows, modes = rows[:-8], rows[-8:]
     assert [row["mode"] for row in modes] == ["transformer", "cascade", "student", "light alone"] * 2
     assert all(row["f1"] > 50 and row["messages_per_s"] > 0 for row in modes)
-    assert [row["measure"] for row in rows] == ["table"] * 2 + ["ablation"] * 2 + ["curve"] * 2 + ["shift"]
+    curve = ["curve"] * (1 + len(list(tmp_path.glob("curve-*/versions/0*"))))
+    assert len(curve) > 1 and [row["measure"] for row in rows] == ["table"] * 2 + ["ablation"] * 2 + curve + ["shift"]
     assert rows[0]["f1"] == rows[0]["f1_as_typed"] == rows[1]["f1_with_list"] == rows[-1]["conll2003_after"] == 100
     for chart in ["curve.svg", "modes.svg"]:
         assert ElementTree.parse(tmp_path / chart).getroot().tag.endswith("svg")
+
+
+def test_safety_gives_the_worst_fall_for_users_and_lists(tmp_path):
+    (tmp_path / "bc5cdr").mkdir()
+    write_names(tmp_path)
+    (tmp_path / "names.tsv").rename(tmp_path / "bc5cdr/kb.tsv")
+    for name in ["train.gold.conll", "dev.conll"]:
+        (tmp_path / "bc5cdr" / name).write_text(conll(range(108)), encoding="utf-8")
+    arguments = ["--measure", "users", "lists", "--only", "hostile", "bc5cdr", "--seeds", 1, "--work", tmp_path]
+    hostile, listed = benchmark("safety.py", tmp_path, *arguments)
+    assert (hostile["first_f1"], hostile["fall"]) == (100, 0)
+    assert (listed["list_f1"], listed["fall"]) == (100, 0) and listed["versions"] > 0

@@ -1,5 +1,6 @@
 //! Learns from one window at a time. The stream and the `train` command both drive this.
 
+mod anchoring;
 mod preparation;
 mod types;
 

@@ -118,7 +118,7 @@ impl Draft<'_> {
         let exercise = |passage: Passage| {
             let mut exercise = Exercise { is_unlabelled: example.is_unlabelled, ..Exercise::new(passage) };
             for (original, label) in &labels {
-                if exercise.add(label.span, || Target::Matched(classes(&label.types))) {
+                if exercise.add(label.span, || Target::Matched(classes(&label.types))) && !example.is_unlabelled {
                     let share = 1.0 / label.types.len() as f32;
                     exercise.used.extend(label.types.iter().map(|name| used(original.span, Some(name), "kb", share)));
                 }

@@ -64,6 +64,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
+        // A failed test then shows the gate's verdicts.
+        tracing_subscriber::fmt().with_test_writer().with_ansi(false).try_init().ok();
         let encoder = tiny_encoder("bert", &[PEOPLE, PLACES, VERBS, ["by", "bus", "today", "and"]].concat());
         let options = Options {
             encoder: encoder.path().to_str().unwrap().into(),

@@ -165,7 +165,23 @@ fn a_store_serves_its_newest_version_and_prunes_older_ones() -> Result<()> {
 }
 
 #[test]
-fn pruning_keeps_imports_the_best_on_gold_and_damaged_cards_but_no_copy_or_estimate() -> Result<()> {
+fn pruning_keeps_the_version_that_the_newest_names_as_the_best() -> Result<()> {
+    let (folder, snapshot) = (TempDir::new()?, snapshot()?);
+    let store = ModelStore::new(folder.path());
+    let versions = (0..5).map(|_| store.publish(&snapshot)).collect::<Result<Vec<_>>>()?;
+    let gate = Some(Gate { best: Some(versions[1].clone()), ..Gate::default() });
+    store.publish(&Snapshot { card: Card { gate, ..Card::default() }, ..snapshot })?;
+    store.prune_at(1, next_year())?;
+    let kept = store.newest_first()?;
+    assert_eq!(
+        versions.iter().map(|version| kept.contains(version)).collect::<Vec<_>>(),
+        [true, true, false, false, true]
+    );
+    Ok(())
+}
+
+#[test]
+fn pruning_keeps_imports_the_best_on_gold_and_damaged_cards_but_no_older_copy_or_estimate() -> Result<()> {
     let (folder, snapshot) = (TempDir::new()?, snapshot()?);
     let store = ModelStore::new(folder.path());
     let publish = |evidence: &str, f1| {
@@ -176,12 +192,13 @@ fn pruning_keeps_imports_the_best_on_gold_and_damaged_cards_but_no_copy_or_estim
     let (worse, estimated) = (publish("gold", 70.0)?, publish("estimate", 99.0)?);
     let imported = store.import(&store.folder(&worse))?;
     let copy = store.roll_back(Some(first.clone()))?;
+    let latest_copy = store.roll_back(Some(first.clone()))?;
     let damaged = publish("gold", 10.0)?;
     fs::write(store.folder(&damaged).join(CARD), "{")?;
     let (fallback, newest) = (publish("gold", 20.0)?, publish("gold", 30.0)?);
 
     store.prune_at(1, next_year())?;
-    assert_eq!(store.newest_first()?, [newest, fallback, damaged, imported, best, first]);
+    assert_eq!(store.newest_first()?, [newest, fallback, damaged, latest_copy, imported, best, first]);
     let remembered = Vec::from_iter(store.history()?.into_iter().map(|past| past.version));
     assert!([worse, estimated, copy].iter().all(|pruned| remembered.contains(pruned)));
     Ok(())

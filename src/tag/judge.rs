@@ -118,6 +118,7 @@ impl<'a> Judge<'a> {
         let is_retired = |name: &String| authority.retired_types.contains(name) && !list_types.contains(name);
         let least_to_add = |name: &String| match authority.level(name) {
             _ if is_retired(name) => f32::INFINITY,
+            _ if list_weight == 0.0 => 0.0,
             Level::Nothing if list_types.contains(name) => f32::INFINITY,
             Level::AddSure if list_types.contains(name) => SURE_OF_A_NAME,
             _ => 0.0,
@@ -170,7 +171,8 @@ impl<'a> Judge<'a> {
         let is_disputed = self.authority.disputed_names.contains(found.span.of(evidence.text));
         let of = |name: &str| match () {
             () if found.is_pinned() || !self.types[..self.model_types].contains(&name) => Level::Nothing,
-            () if is_disputed => Level::Overrule,
+            // With no weight for the list, the user has asked for the model alone.
+            () if is_disputed || self.list_weight == 0.0 => Level::Overrule,
             () => self.authority.level(name),
         };
         found.leading_types().into_iter().map(of).min().unwrap_or(Level::Nothing)

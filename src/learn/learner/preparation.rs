@@ -17,6 +17,8 @@ const FEWEST_STEPS_BEFORE_TEACHING: u64 = 130;
 impl Learner {
     /// None if the trainer may rest.
     pub(super) fn prepare(&mut self, lessons: &[Lesson]) -> Result<Vec<Exercise>> {
+        let anchored = self.anchored(lessons)?;
+        let lessons = anchored.as_deref().unwrap_or(lessons);
         let names = self.names.and(self.hearsay.confirmed());
         let shown: Vec<_> = lessons.iter().map(|lesson| names.swap(lesson, &mut self.rng)).collect();
         // The teacher mends the list's gaps, and has nothing to add to answers.
@@ -42,7 +44,7 @@ impl Learner {
             exercises.extend(draft.exercises(&self.definition, &self.options, &mut self.rng)?);
             shown.entities().for_each(|(span, _)| _ = self.progress.seen.insert(span.of(shown.text())));
             // A swap draws every name of the list alike, which says nothing of how much of the text the list covers.
-            for label in original.standing_labels() {
+            for label in original.standing_labels().filter(|_| !original.example.is_unlabelled) {
                 let types: Vec<_> =
                     label.types.iter().filter_map(|name| Some(self.definition.class_of(name)? - 1)).collect();
                 self.progress.coverage.observe(self.definition.words(label.span.of(original.text())).len(), &types);

@@ -68,7 +68,8 @@ fn with_no_list_unanswered_texts_teach_nothing_and_answers_teach_alone() -> Resu
     }
     let version = settle(&mut trainer)?.unwrap();
     assert_eq!(world.store().card(&version)?.gate.unwrap().evidence.as_deref(), Some("answers"));
-    assert!(world.tag("Di toured Lima by bus")?.contains(&"bus/BUS".into()));
+    let found = world.tag("Di toured Lima by bus")?;
+    assert!(["Di/PER", "Lima/LOC", "bus/BUS"].iter().all(|name| found.contains(&(*name).into())), "{found:?}");
     Ok(())
 }
 

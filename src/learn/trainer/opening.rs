@@ -95,6 +95,8 @@ impl Opening {
             explanation: None,
         };
         trainer.brief_intake();
+        // So that the log and the metrics have each user's trust before the first window.
+        drop(trainer.intake.assessed());
         Ok(trainer)
     }
 }
