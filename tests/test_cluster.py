@@ -30,6 +30,28 @@ def test_the_broker_is_killed_and_later_is_down_at_a_shutdown_and_at_a_start(iso
     check_each_once(isolated, second)
 
 
+def test_processes_that_cannot_drain_exit_without_a_crash(isolated, broker):
+    """Their clients' threads are still reconnecting as the process ends. One alone often gets away with it."""
+    isolated.settings["kafka"]["drain_seconds"] = 3
+    isolated.create("input", 2)
+    isolated.send_texts(50)
+    processes = []
+    for number in range(8):
+        own = {
+            "KAFKA__GROUP": f"{isolated.group}-{number}",
+            "STORE__MODELS": f"m{number}",
+            "STORE__ARCHIVE": f"a{number}",
+        }
+        processes.append(isolated.start(**{f"SPANSTREAM__{key}": value for key, value in own.items()}))
+    for process in processes:
+        process.wait_for_log("ready to train")
+        process.wait_for_log("taking up", times=2)
+    broker.kill()
+    for process in processes:
+        process.popen.send_signal(signal.SIGTERM)
+    assert [process.popen.wait(TIMEOUT) for process in processes] == [0] * 8
+
+
 def test_partitions_are_added_to_every_topic(pipeline):
     pipeline.settings["kafka.properties"]["topic.metadata.refresh.interval.ms"] = 500
     pipeline.settings["trainer"] |= {"window_texts": 100_000, "window_seconds": 3600}

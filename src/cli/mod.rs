@@ -77,6 +77,8 @@ fn command() -> clap::Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    // Before librdkafka does, since this way OpenSSL is not torn down at exit under threads that still use it.
+    openssl_sys::init();
     crate::cores::size_pools();
     let command = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()).command;
     match command {
