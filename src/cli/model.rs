@@ -140,6 +140,8 @@ fn row(CardFile { version, created, encoder, card, .. }: &CardFile, state: &str)
     if let Some(gate) = &card.gate {
         notes.push(if gate.passed { "passed" } else { "failed" }.to_owned());
         notes.extend(gate.score().map(|(name, score)| format!("{name} {score:.1}")));
+        // Each version is scored on other texts, so only this figure can be set beside its own.
+        notes.extend(gate.rival_f1.or(gate.rival_fit).map(|theirs| format!("its rival {theirs:.1}")));
     }
     notes.extend((encoder == LIGHT).then(|| LIGHT.to_owned()));
     let how = if card.replaces.is_some() { "rolled back to" } else { "imported from" };

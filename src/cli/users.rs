@@ -50,7 +50,7 @@ struct Names {
 pub fn run(args: Args) -> Result<()> {
     let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
     let store = ModelStore::open(&root)?;
-    ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing: give --config or --store");
+    ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing, so it is no pipeline's model store");
     let (Names { users }, status) = match args.command {
         Command::List { json } => return list(&assess(&store)?, json),
         Command::SetAside(names) => (names, Status::SetAside),

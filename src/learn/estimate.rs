@@ -33,7 +33,8 @@ pub struct Probe<'a> {
     /// Without the labels of disputed names.
     pub texts: Vec<Example>,
     pub disputed: BTreeSet<&'a str>,
-    pub retired: &'a BTreeSet<String>,
+    /// Types whose names are not counted.
+    pub ignored_types: BTreeSet<String>,
     /// The names that training has shown.
     pub seen: &'a Seen,
     pub coverage: &'a Coverage,
@@ -88,7 +89,7 @@ impl Probe<'_> {
         for (number, (example, read)) in self.texts.iter().zip(read).enumerate() {
             let mut found = entities(&decoding.decode(&read.spans, &[]));
             found.retain(|&(span, index, _)| {
-                !self.disputed.contains(span.of(&example.text)) && !self.retired.contains(&types[index])
+                !self.disputed.contains(span.of(&example.text)) && !self.ignored_types.contains(&types[index])
             });
             self.count(example, &found, types, &mut figures);
             figures
@@ -231,8 +232,8 @@ mod tests {
         let span_of = |name: &str| TEXT.find(name).map(|start| ByteSpan { start, end: start + name.len() }).unwrap();
         let found: Vec<_> = found.iter().map(|&(name, index, score)| (span_of(name), index, score)).collect();
         let example = Example::from_list(String::new(), 0, TEXT.into(), &kb);
-        let (disputed, retired) = (BTreeSet::new(), &BTreeSet::new());
-        let probe = Probe { texts: Vec::new(), disputed, retired, seen: &seen, coverage: &Coverage::default() };
+        let (disputed, ignored_types) = (BTreeSet::new(), BTreeSet::new());
+        let probe = Probe { texts: Vec::new(), disputed, ignored_types, seen: &seen, coverage: &Coverage::default() };
         probe.count(&example, &found, &["LOC".into(), "PER".into()], &mut figures);
         figures
     }

@@ -323,7 +323,7 @@ impl Learner {
             labels.retain(|label| !disputed.contains(label.span.of(text)));
         }
         let (seen, coverage) = (&self.progress.seen, &self.progress.coverage);
-        Probe { texts, disputed, retired: self.retired_types(), seen, coverage }
+        Probe { texts, disputed, ignored_types: self.retired_types().clone(), seen, coverage }
     }
 }
 

@@ -120,7 +120,7 @@ impl<'a> Judge<'a> {
             _ if is_retired(name) => f32::INFINITY,
             _ if list_weight == 0.0 => 0.0,
             Level::Nothing if list_types.contains(name) => f32::INFINITY,
-            Level::AddSure if list_types.contains(name) => SURE_OF_A_NAME,
+            Level::AddSure if !list_types.is_empty() => SURE_OF_A_NAME,
             _ => 0.0,
         };
         Self {

@@ -19,12 +19,18 @@ pub struct Receipt {
     /// When a window first had it, unless the model has since gone back to before then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub learned: Option<DateTime<Utc>>,
+    /// From when to when it was learned before the model last went back. The versions between still have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned_before: Option<[DateTime<Utc>; 2]>,
     /// When a rollback suspended it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspended: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_refused: bool,
 }
+
+/// For each user, what the log has last said: why answers are refused, and whether trust is nil.
+pub type Reported = BTreeMap<String, (&'static str, bool)>;
 
 /// What admission depends on, beside the answers.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -109,12 +115,15 @@ impl Answers {
     }
 
     /// Tells the log of each user whose answers are refused for another reason than `reported` has.
-    pub fn report_refusals(&self, reported: &mut BTreeMap<String, &'static str>) {
+    pub fn report_refusals(&self, reported: &mut Reported) {
         reported.retain(|name, _| self.users.contains_key(name));
-        for (name, UserTrust { answers, admitted, reason, .. }) in &self.users {
-            if let Some(reason) = reason.filter(|&reason| reported.insert(name.clone(), reason) != Some(reason)) {
+        for (name, UserTrust { trust, answers, admitted, reason, .. }) in &self.users {
+            let news = reason.map(|reason| (reason, *trust == 0.0));
+            if let Some((reason, _)) = news.filter(|&news| reported.insert(name.clone(), news) != Some(news)) {
                 let refused = answers - admitted;
-                tracing::warn!("{refused} of the {answers} answers of user {name:?} are not learned, as {reason}");
+                tracing::warn!(
+                    "{refused} of the {answers} answers of user {name:?} are not learned, as {reason} (trust {trust:.2})"
+                );
             }
         }
     }
@@ -154,7 +163,7 @@ impl Answers {
     }
 
     /// The model has gone back to what it was at `time`, so what it learned later is due again. With `suspend`, the
-    /// time of the rollback, the answers sent until then are suspended instead. Returns how many.
+    /// time of the rollback, the answers sent until then are suspended instead. Returns how many were admitted.
     pub fn go_back_to(&mut self, time: DateTime<Utc>, suspend: Option<DateTime<Utc>>) -> usize {
         let mut suspended = 0;
         for answered in self.by_text.values_mut() {
@@ -162,10 +171,16 @@ impl Answers {
                 if receipt.learned.is_some_and(|learned| learned <= time) {
                     continue;
                 }
+                if let Some([first, _]) = receipt.learned_before.filter(|&[first, last]| (first..last).contains(&time))
+                {
+                    (receipt.learned, receipt.suspended) = (Some(first), None);
+                    continue;
+                }
+                receipt.learned_before = receipt.learned.map(|first| [first, Utc::now()]).or(receipt.learned_before);
                 (receipt.learned, answered.uses) = (None, 0);
                 if suspend.is_some_and(|until| receipt.sent <= until) {
                     receipt.suspended = suspend;
-                    suspended += 1;
+                    suspended += usize::from(!receipt.is_refused);
                 }
             }
         }

@@ -19,7 +19,7 @@ use super::{Answer, Example, Lesson, Verdict};
 use crate::kb::KnowledgeBase;
 use crate::records::{Erasure, TextKey};
 use crate::text::ByteSpan;
-pub use admission::{Dispute, Policy, Receipt, Revoked};
+pub use admission::{Dispute, Policy, Receipt, Reported, Revoked};
 use order::LastWords;
 
 /// Past this, the oldest texts of those who have answered most are let go.

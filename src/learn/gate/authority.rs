@@ -32,6 +32,8 @@ pub struct Showing<'a> {
     /// It started from nothing, and has had no teacher and few answers. From a list of one type of proper name, such
     /// a model learns that any capitalised word is one, and the labels cannot show that it is wrong.
     pub is_untaught: bool,
+    /// Those of its types that the list lacks.
+    pub unlisted_types: &'a [String],
     /// That of the version before it.
     pub before: Option<&'a Authority>,
 }
@@ -42,6 +44,11 @@ impl Showing<'_> {
     }
 
     fn level(&self, name: &str) -> Level {
+        // A type that is still being taught is given, doubtfully, to all sorts of words.
+        if self.unlisted_types.iter().any(|unlisted| unlisted == name) {
+            let is_settled = 2 * self.figures.sure_of(name) >= self.figures.found_as(name);
+            return if is_settled { Level::Add } else { Level::AddSure };
+        }
         let before = self.before.map(|before| before.levels.get(name).copied().unwrap_or(Level::Add));
         let Some(&TypeFigures { labels, found, exact, capitalised }) = self.figures.by_type.get(name) else {
             return before.unwrap_or(Level::AddSure);

@@ -81,6 +81,7 @@ impl Gate {
             figures: &ours.figures,
             is_held_out: evidence.has_held_out_labels(),
             is_untaught: learner.is_light() && evidence.admitted_answers < ANSWERS_THAT_TEACH,
+            unlisted_types: &learner.unlisted_types(),
             before: rivals.0.first().map(|newest| newest.model.authority()),
         };
         snapshot.definition.authority.levels = showing.levels(model.types());

@@ -59,7 +59,10 @@ impl<'a> Sitting<'a> {
         exam: Option<(Basis, &'a Exam)>,
     ) -> Self {
         let is_unlabelled = texts.iter().all(|text| text.is_unlabelled);
-        let probe = learner.probe(texts, evidence.disputes.keys().map(String::as_str).collect());
+        let mut probe = learner.probe(texts, evidence.disputes.keys().map(String::as_str).collect());
+        // Or unlearning what a distrusted user has taught would count as a loss.
+        let unlisted = learner.unlisted_types().into_iter();
+        probe.ignored_types.extend(unlisted.filter(|name| evidence.untrusted_types.contains(name)));
         let answered: Vec<_> = evidence.recent.iter().filter(|lesson| !lesson.answers.is_empty()).cloned().collect();
         let answers: usize = answered.iter().map(|lesson| lesson.answers.len()).sum();
         let lacks_labels = is_unlabelled || probe.labels() < LEAST_LABELS.min(answers);
@@ -181,14 +184,13 @@ impl<'a> Sitting<'a> {
                 // The list stands for a type that the rival did not know, so there is nothing to lose.
                 (None, Some(_)) if rival.model.authority().level(name) < Level::Lengthen => return None,
                 (None, Some(found)) => (found, true),
-                (None, None) if self.evidence.untrusted_types.contains(name) => return None,
                 (None, None) => {
                     (Pair { ours: ours.figures.found_as(name), theirs: theirs.figures.sure_of(name) }, false)
                 }
             };
             Some(TypeCount { name: name.clone(), found, is_labelled })
         };
-        rival.model.types().iter().filter(|name| !self.probe.retired.contains(*name)).filter_map(count).collect()
+        rival.model.types().iter().filter(|name| !self.probe.ignored_types.contains(*name)).filter_map(count).collect()
     }
 
     /// The share of their names that only one of two models finds, unless the rival finds too few to tell. A new

@@ -49,7 +49,8 @@ impl Gate {
         let teachers = &student.teacher().snapshot.definition.authority;
         let before = rivals.0.first().map(|newest| newest.model.authority());
         let mut levels =
-            Showing { figures: &ours.figures, is_held_out, is_untaught: false, before }.levels(model.types());
+            Showing { figures: &ours.figures, is_held_out, is_untaught: false, unlisted_types: &[], before }
+                .levels(model.types());
         levels.iter_mut().for_each(|(name, level)| *level = teachers.level(name).min(*level));
         snapshot.definition.authority.levels = levels;
 

@@ -140,7 +140,8 @@ fn a_level_is_gained_on_enough_labels_and_kept_until_they_speak_against_it() {
     let level = |[labels, found, exact]: [f32; 3], all: f32, is_held_out, is_untaught, before| {
         let figures = Figures::of_one_type("X", TypeFigures { labels, found, exact, capitalised: labels }, all);
         let before = UNRESTRICTED.at(before, &types);
-        Showing { figures: &figures, is_held_out, is_untaught, before: Some(&before) }.levels(&types)["X"]
+        Showing { figures: &figures, is_held_out, is_untaught, unlisted_types: &[], before: Some(&before) }
+            .levels(&types)["X"]
     };
     assert_eq!(level([100.0, 98.0, 80.0], 200.0, true, false, Add), Overrule);
     assert_eq!(level([100.0, 98.0, 80.0], 200.0, false, false, Add), Lengthen, "on texts that it has learned");
@@ -151,4 +152,18 @@ fn a_level_is_gained_on_enough_labels_and_kept_until_they_speak_against_it() {
     assert_eq!(level([19.0, 19.0, 19.0], 200.0, true, false, Add), Add);
     assert_eq!(level([100.0, 100.0, 100.0], 110.0, true, true, Add), Nothing);
     assert_eq!([AddSure, Add].map(|before| level([100.0; 3], 200.0, false, true, before)), [AddSure, Lengthen]);
+}
+
+#[test]
+fn a_type_that_the_list_lacks_is_given_only_where_sure_while_most_of_its_names_are_not() {
+    let types = ["X".to_owned()];
+    let level = |scores: &[f32]| {
+        let mut figures = Figures::default();
+        let span = crate::text::ByteSpan { start: 0, end: 1 };
+        figures.found.extend(scores.iter().enumerate().map(|(text, &score)| ((text, span, "X".into()), score)));
+        let showing =
+            Showing { figures: &figures, is_held_out: true, is_untaught: false, unlisted_types: &types, before: None };
+        showing.levels(&types)["X"]
+    };
+    assert_eq!([level(&[0.95, 0.6, 0.6]), level(&[0.95, 0.95, 0.6])], [Level::AddSure, Level::Add]);
 }

@@ -27,6 +27,12 @@ impl Learner {
         Ok(())
     }
 
+    /// Empty without a list.
+    pub fn unlisted_types(&self) -> Vec<String> {
+        let is_unlisted = |name: &&String| self.listed_types.as_ref().is_some_and(|listed| !listed.contains(name));
+        self.definition.types.iter().filter(is_unlisted).cloned().collect()
+    }
+
     pub fn retired_types(&self) -> &BTreeSet<String> {
         &self.definition.authority.retired_types
     }

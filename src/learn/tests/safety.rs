@@ -48,11 +48,12 @@ impl World {
 #[test]
 fn a_rollback_lasts_across_a_restart_until_the_user_is_restored() -> Result<()> {
     let mut world = World::new();
-    world.setup.options.rest = false;
+    (world.setup.options.rest, world.setup.options.keep_versions) = (false, 99);
     let mut trainer = world.trained()?;
     world.teach(&mut trainer, "Rome", "PER")?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/PER", "one reviewer mends a list entry");
 
+    let taught = world.newest()?.version;
     world.store().roll_back(None)?;
     for _ in 0..2 {
         assert!(world.learn_more(&mut trainer)?.is_some());
@@ -66,6 +67,10 @@ fn a_rollback_lasts_across_a_restart_until_the_user_is_restored() -> Result<()> 
     world.decide(&trainer, Status::Estimated)?;
     settle(&mut trainer)?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/PER");
+
+    world.store().roll_back(Some(taught))?;
+    world.learn_more(&mut trainer)?;
+    assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/PER", "that version had learned them");
     Ok(())
 }
 

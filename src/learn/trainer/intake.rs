@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use rand::prelude::*;
 
 use crate::kb::KnowledgeBase;
-use crate::learn::answers::Policy;
+use crate::learn::answers::{Policy, Reported};
 use crate::learn::pool::Pool;
 use crate::learn::{Answer, Example, Lesson, Options, Overrides, Reply, Said, Setup, Unusable, UserTrust};
 use crate::model::{CardFile, Definition};
@@ -35,8 +35,7 @@ pub(super) struct Stock {
     /// A stream of a few texts would otherwise come to rest before its first model.
     pub wants_repeats: bool,
     last_answer: Instant,
-    /// For each user, the last reason for refusing their answers that the log has had.
-    reported: BTreeMap<String, &'static str>,
+    reported: Reported,
 }
 
 impl Intake {
@@ -155,8 +154,7 @@ impl Intake {
             return Err(Unusable { code: "span_too_long", message });
         }
         if let Some(name) = answer.picked().filter(|&name| stock.pool.answers.policy().retired_types.contains(name)) {
-            let message =
-                format!("the type {name:?} is retired: put it in the list or in trainer.types to have it back");
+            let message = format!("the type {name:?} is retired: it has left the list, or is in trainer.retired_types");
             return Err(Unusable { code: Unusable::UNKNOWN_TYPE, message });
         }
         let mut known = types.iter().chain(stock.kb.types()).chain(&options.types);

@@ -147,7 +147,7 @@ impl Assessor<'_, '_> {
                 user.reason = user.reason.or(refusal);
             }
         }
-        user.reason = user.reason.filter(|_| user.admitted + user.suspended < user.answers);
+        user.reason = user.reason.filter(|_| user.trust < 1.0 || user.admitted + user.suspended < user.answers);
         user
     }
 
