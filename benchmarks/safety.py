@@ -43,6 +43,7 @@ LISTS = {
 }
 EVERY_ROUND = 1000
 Figures = dict[str, Any]
+Flags = list[str | Path | int]
 
 
 @dataclass
@@ -87,12 +88,12 @@ class Trials:
         store: Path = self.args.work / f"list-model-{seed}"
         if not (store / "versions").exists():
             folder, passes = self.args.data / "bc5cdr", 4 if self.is_light() else 2
-            flags = ["--kb", folder / "kb.tsv", "--text", folder / "train.gold.conll", "--epochs", passes]
+            flags: Flags = ["--kb", folder / "kb.tsv", "--text", folder / "train.gold.conll", "--epochs", passes]
             self.spanstream("train", "--out", store, "--encoder", self.args.encoder, "--seed", seed, *flags)
         return store
 
     def with_the_list(self, seed: int, users: list[str], *flags: str | int, binary: Path | None = None) -> Figures:
-        start = ["--model", self.list_model(seed), "--kb", self.args.data / "bc5cdr/kb.tsv", "--seed", seed]
+        start: Flags = ["--model", self.list_model(seed), "--kb", self.args.data / "bc5cdr/kb.tsv", "--seed", seed]
         named = [part for user in users for part in ["--user", user]]
         return self.simulate("bc5cdr", *start, *named, *flags, binary=binary)
 
@@ -133,7 +134,7 @@ class Trials:
             if (size := size + len(text.encode())) <= 1000 * self.args.kilobytes:
                 lines.append(json.dumps({"text": text}))
         (store / "texts.jsonl").write_text("\n".join(lines))
-        flags = ["--text", store / "texts.jsonl", "--encoder", self.args.encoder, "--seed", seed, "--out", store]
+        flags: Flags = ["--text", store / "texts.jsonl", "--encoder", self.args.encoder, "--seed", seed, "--out", store]
         passes = 8 if self.is_light() else 2
         try:
             self.spanstream(

@@ -12,14 +12,27 @@ use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+pub struct StoreFlags {
     /// The pipeline's settings, which name its store
     #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
     /// A model store, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR", global = true)]
     store: Option<PathBuf>,
-    #[command(subcommand)]
-    command: Command,
+}
+
+impl StoreFlags {
+    pub fn open(self) -> Result<ModelStore> {
+        let root = self.store.map_or_else(|| Settings::load(self.config.as_deref()).map(|all| all.store.models), Ok)?;
+        ModelStore::open(&root)
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -59,8 +72,7 @@ enum Command {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
-    let store = ModelStore::open(&root)?;
+    let store = args.store.open()?;
     let served = || store.current()?.with_context(|| format!("{store} holds no model"));
     let named = |version: Option<String>| version.map_or_else(served, |version| store.find(&version));
     let _turn = match args.command {

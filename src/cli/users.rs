@@ -2,24 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::model::StoreFlags;
 use super::tagging::print;
 use crate::learn::{self, Overrides, Policy, Status, UserTrust};
 use crate::model::ModelStore;
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The pipeline's settings, which name its store
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
-    /// A model store, as a folder or a URL, instead of the one in the settings
-    #[arg(long, value_name = "DIR", global = true)]
-    store: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreFlags,
     #[command(subcommand)]
     command: Command,
 }
@@ -48,8 +43,7 @@ struct Names {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let root = args.store.map_or_else(|| Settings::load(args.config.as_deref()).map(|all| all.store.models), Ok)?;
-    let store = ModelStore::open(&root)?;
+    let store = args.store.open()?;
     ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing, so it is no pipeline's model store");
     let (Names { users }, status) = match args.command {
         Command::List { json } => return list(&assess(&store)?, json),

@@ -15,6 +15,7 @@ pub struct Reply {
     pub said: Said,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every reply is an answer")]
 pub enum Said {
     Answer(Answer),
     Retract { span: ByteSpan, user: String },
