@@ -78,7 +78,7 @@ class Trials:
 
     def simulate(self, name: str, *flags: str | Path | int, binary: Path | None = None) -> Figures:
         folder = self.args.data / name
-        files = ["--train", self.head(folder / "train.gold.conll", self.args.sentences)]
+        files: Flags = ["--train", self.head(folder / "train.gold.conll", self.args.sentences)]
         files += ["--test", self.head(folder / "dev.conll", self.args.dev_sentences)]
         lines = self.spanstream("simulate", "--json", *files, *flags, binary=binary).splitlines()
         return {"first_f1": json.loads(lines[0])["f1"], **json.loads(lines[-1])}
