@@ -6,9 +6,9 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 
 use super::{AnswerRow, Archive, Rows};
-use crate::durable;
 use crate::records::{Erasure, IdHash};
 use crate::store::Series;
+use crate::store::durable;
 
 const FOLDER: &str = "_forgotten";
 const FORMAT: u32 = 1;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Mark;
-use crate::durable;
+use crate::store::durable;
 use crate::store::{Series, Store};
 
 const FORMAT: u32 = 1;

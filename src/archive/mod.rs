@@ -2,6 +2,7 @@
 //! Knows nothing of models, and of Kafka only that a partition has offsets.
 
 mod compact;
+pub mod dataset;
 mod erasures;
 mod files;
 mod forget;
@@ -9,11 +10,12 @@ mod history;
 mod journal;
 mod lookup;
 mod mentions;
+mod partition_writer;
 mod resume;
 mod scan;
-mod shelf;
 #[cfg(test)]
 mod simulation;
+pub mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -26,9 +28,9 @@ use anyhow::Result;
 pub use erasures::Erasures;
 pub use history::{Found, Message};
 pub use mentions::{MentionRow, Period};
+pub use partition_writer::{Batch, PartitionWriter};
 pub use resume::{LastRecord, Log, Mark, Resume};
 pub use scan::Days;
-pub use shelf::{Batch, Shelf};
 pub use tables::{AnswerRow, Rows, TrainingRow};
 pub use upkeep::Finisher;
 
@@ -48,7 +50,7 @@ impl Archive {
     /// Fails if nothing has ever been archived here, as is the case when the location is misspelt.
     pub fn expect_tables(&self) -> Result<()> {
         let folders = self.store.folders("")?;
-        let is_ours = |name: &String| name == shelf::JOURNALS || tables::ALL.contains(&name.as_str());
+        let is_ours = |name: &String| name == partition_writer::JOURNALS || tables::ALL.contains(&name.as_str());
         anyhow::ensure!(folders.iter().any(is_ours), "{} holds no archive", self.store);
         Ok(())
     }
@@ -70,7 +72,7 @@ pub mod fixtures {
 
     /// Archives `rows` as the next flush of one partition.
     pub fn add(archive: &super::Archive, rows: super::Rows) {
-        let mut shelf = super::Shelf::open(archive, "entities", 0).unwrap();
+        let mut shelf = super::PartitionWriter::open(archive, "entities", 0).unwrap();
         let mark = super::Mark { offset: shelf.last().map_or(0, |last| last.offset + 1), hash: 0 };
         *shelf.take(mark, 0, std::time::Instant::now()) = rows;
         shelf.flush(&mut super::Erasures::read(archive).unwrap(), &[]).unwrap();

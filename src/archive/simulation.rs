@@ -55,7 +55,7 @@ impl Scene {
     /// One session, which lasts for so many polls.
     fn archiver(&self, process: &Process, polls: usize) -> Result<()> {
         let archive = Archive { store: process.store() };
-        let (mut erasures, mut shelf) = (Erasures::read(&archive)?, Shelf::open(&archive, "entities", 0)?);
+        let (mut erasures, mut shelf) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
         let (life, mut next) = self.with(|truth| {
             let (topic, first_offset) = (truth.topics.last().unwrap(), truth.first_offset);
             let found = shelf

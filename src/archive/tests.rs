@@ -41,7 +41,7 @@ fn holds_just(archive: &Archive, offsets: impl IntoIterator<Item = i64>) -> Resu
 #[test]
 fn an_owner_that_slept_until_its_number_was_pruned_commits_nothing() -> Result<()> {
     let (_folder, archive) = archive_of(0);
-    let mut asleep = Shelf::open(&archive, "entities", 0)?;
+    let mut asleep = PartitionWriter::open(&archive, "entities", 0)?;
     (0..20).for_each(|offset| add(&archive, rows(offset..offset + 1)));
     *asleep.take(Mark { offset: 4, hash: 0 }, 0, Instant::now()) = rows(0..5);
     let refusal = asleep.flush(&mut Erasures::read(&archive)?, &[]).unwrap_err();
@@ -56,7 +56,7 @@ fn deleting_old_days_does_not_bring_them_back() -> Result<()> {
     for table in ["messages", "entities"] {
         fs::remove_dir_all(folder.path().join(table).join("date=1970-01-01"))?;
     }
-    assert!(Shelf::open(&archive, "entities", 0)?.last().is_some() && holds_just(&archive, [1, 3])?);
+    assert!(PartitionWriter::open(&archive, "entities", 0)?.last().is_some() && holds_just(&archive, [1, 3])?);
     Ok(())
 }
 
@@ -66,7 +66,7 @@ fn a_manifest_that_is_of_a_later_format_or_reaches_outside_is_refused() -> Resul
     for (manifest, complaint) in [(r#"{"format": 2}"#, "it has format 2"), (outside, "damaged")] {
         let (_folder, archive) = archive_of(0);
         archive.store.write("_journal/entities/0/00000000000000000000.json", manifest.as_bytes())?;
-        assert!(format!("{:#}", Shelf::open(&archive, "entities", 0).err().unwrap()).contains(complaint));
+        assert!(format!("{:#}", PartitionWriter::open(&archive, "entities", 0).err().unwrap()).contains(complaint));
     }
     Ok(())
 }
@@ -109,7 +109,7 @@ fn compaction_fills_files_up_to_the_target_and_leaves_a_damaged_one() -> Result<
 fn what_is_forgotten_leaves_the_files_and_is_not_archived_later() -> Result<()> {
     let (_folder, archive) = archive_of(3);
     archive.compact(Days { from: None, to: "1970-01-01".parse().ok() }, 1 << 20)?;
-    let (mut erasures, mut shelf) = (Erasures::read(&archive)?, Shelf::open(&archive, "entities", 0)?);
+    let (mut erasures, mut shelf) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
     *shelf.take(Mark { offset: 9, hash: 0 }, 0, Instant::now()) = rows(6..9);
 
     let (results, users) = ([2, 3, 7].map(|offset| result(offset).id).into(), BTreeSet::new());

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
-use crate::corpus::{Format, Texts};
 use crate::tag::{Input, Tagger};
+use crate::text::corpus::{Format, Texts};
 
 /// Enough to start the threads and touch every weight.
 const WARM_UP_TEXTS: usize = 64;

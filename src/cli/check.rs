@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::run::PipelineFlags;
 use super::tagging::print;
-use crate::preflight::{self, Finding, Status};
+use crate::cli::preflight::{self, Finding, Status};
 
 #[derive(clap::Args)]
 pub struct Args {

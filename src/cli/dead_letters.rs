@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::inert;
 use super::tagging::print;
+use crate::pipeline::dead_letters::{DeadLetters, Letter, Place};
 use crate::settings::Settings;
-use crate::stream::dead_letters::{DeadLetters, Letter, Place};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
-use crate::corpus::{self, Text};
-use crate::exam::{Report, Scores, Tally};
+use crate::eval::{Report, Scores, Tally};
+use crate::text::corpus::{self, Text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,13 +11,13 @@ use super::inert;
 use super::lists::ListFlags;
 use super::tagging::print;
 use crate::archive::Archive;
-use crate::corpus::{self, Format};
+use crate::archive::survey::{Suggestion, Survey};
 use crate::kb::review::{self, Kind, Remark};
 use crate::kb::{KnowledgeBase, List, ListFile};
+use crate::pipeline::probe::Probe;
+use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::stream::probe::Probe;
-use crate::survey::{Suggestion, Survey};
-use crate::usage::UsageError;
+use crate::text::corpus::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::kb::ListFile;
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
 
 #[derive(clap::Args)]
 #[group(skip)]

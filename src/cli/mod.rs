@@ -12,6 +12,7 @@ mod kb;
 mod lists;
 mod logging;
 mod model;
+mod preflight;
 mod progress;
 mod run;
 mod simulate;
@@ -27,8 +28,8 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::runtime::UsageError;
 use crate::settings::LogFormat;
-use crate::usage::UsageError;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -79,7 +80,7 @@ fn command() -> clap::Command {
 pub fn main() -> ExitCode {
     // Before librdkafka does, since this way OpenSSL is not torn down at exit under threads that still use it.
     openssl_sys::init();
-    crate::cores::size_pools();
+    crate::kernels::environment::size_thread_pools();
     let command = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()).command;
     match command {
         // Its settings say how.
@@ -103,7 +104,7 @@ pub fn main() -> ExitCode {
         Command::Users(args) => users::run(args),
         Command::Archive(args) => archive::run(args),
         Command::DeadLetters(args) => dead_letters::run(args),
-        Command::GpuCheck => gpu_check::run(),
+        Command::GpuCheck => gpu_check::command::run(),
         Command::Completions { shell } => completions(shell),
     };
     match outcome {

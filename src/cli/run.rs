@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::lists::ListFlags;
 use super::logging;
 use crate::http::{self, Server};
+use crate::pipeline::{Pipeline, Role};
 use crate::settings::{LogFormat, Settings};
-use crate::stream::{Pipeline, Role};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,12 +12,12 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use super::lists::ListFlags;
 use super::progress;
 use super::tagging::{at_least_one, print};
-use crate::corpus::{self, Labelled};
 use crate::kb::KnowledgeBase;
 use crate::learn::{FeedbackMethod, Manner, Setup};
+use crate::runtime::UsageError;
 use crate::settings::Settings;
 use crate::simulate::{self, Asked, Coverage, Method, Outcome, Plan, Point, Simulation};
-use crate::usage::UsageError;
+use crate::text::corpus::{self, Labelled};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,9 +10,9 @@ use indicatif::ProgressBar;
 
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
-use crate::corpus::{Format, Texts};
 use crate::tag::Input;
 use crate::text::Lines;
+use crate::text::corpus::{Format, Texts};
 
 /// How long a text waits for others to share its batch.
 const LINGER: Duration = Duration::from_millis(5);

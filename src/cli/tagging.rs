@@ -10,12 +10,12 @@ use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 
 use super::lists::ListFlags;
-use crate::corpus::Text;
 use crate::kb::KnowledgeBase;
 use crate::records::{Source, TagResult};
+use crate::runtime::UsageError;
 use crate::settings::Settings;
 use crate::tag::{Input, Options, Tagger};
-use crate::usage::UsageError;
+use crate::text::corpus::Text;
 
 /// Texts handed to the tagger at once: enough to fill every core, or to keep a GPU busy while more are tokenised.
 pub const BATCH_TEXTS: usize = if cfg!(feature = "cuda") { 8192 } else { 512 };

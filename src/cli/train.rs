@@ -9,14 +9,14 @@ use super::archive::DayArgs;
 use super::lists::ListFlags;
 use super::progress;
 use crate::archive::Archive;
-use crate::corpus::{self, Format};
-use crate::dataset::Dataset;
+use crate::archive::dataset::Dataset;
 use crate::kb::KnowledgeBase;
 use crate::learn::{self, Answers, Course, Example, Method, Overrides, Policy, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
+use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::usage::UsageError;
+use crate::text::corpus::{self, Format};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels", "archive"]))]

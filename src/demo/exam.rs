@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::corpus::Labelled;
-use crate::exam::Exam;
+use crate::eval::Evaluator;
 use crate::model::Scorer;
 use crate::text::ByteSpan;
+use crate::text::corpus::Labelled;
 
 pub struct Marks {
     /// Agreement with the sample's exact spans and types, from 0 to 100. A model wrote those, so it is no accuracy.
@@ -22,8 +22,8 @@ pub struct Marks {
 
 impl Marks {
     /// Of the lists with `model`, or alone.
-    pub fn of(exam: &Exam, model: Option<Arc<dyn Scorer>>) -> Result<Self> {
-        let (report, results) = exam.sit(model)?;
+    pub fn of(exam: &Evaluator, model: Option<Arc<dyn Scorer>>) -> Result<Self> {
+        let (report, results) = exam.evaluate(model)?;
         let (fit, counts) = (report.overall.f1, report.overall.counts);
         let wrong = counts.predicted - counts.correct;
         let mut marks = Self { fit, names: counts.gold, wrong, unlisted: 0, discoveries: Vec::new() };
@@ -83,7 +83,8 @@ mod tests {
     #[test]
     fn a_discovery_is_an_unlisted_name_with_the_right_span_and_type() {
         let sentences = sample::parse("[Ada|PER] met [Bo|PER] in [Lima|LOC]\nask [Cy Dunn|PER]").unwrap();
-        let exam = Exam { kb: Arc::new(KnowledgeBase::of(&[("Ada", "PER")])), options: Default::default(), sentences };
+        let exam =
+            Evaluator { kb: Arc::new(KnowledgeBase::of(&[("Ada", "PER")])), options: Default::default(), sentences };
 
         let alone = Marks::of(&exam, None).unwrap();
         assert_eq!((alone.fit, alone.unlisted, alone.discovered()), (40.0, 3, 0));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::sample;
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
 
 /// An empty file that marks the folder as a demo's, and that a running demo holds a lock on.
 const MARK: &str = ".spanstream-demo-1";

@@ -16,13 +16,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
-use crate::exam::Exam;
+use crate::eval::Evaluator;
 use crate::http::{self, Server};
 use crate::kb::KnowledgeBase;
 use crate::learn;
 use crate::model::{self, LIGHT, ModelStore};
+use crate::pipeline::{Pipeline, Role};
 use crate::settings::{Http, Kb, Settings, Store};
-use crate::stream::{Pipeline, Role};
 use broker::Broker;
 use exam::Marks;
 use folder::Folder;
@@ -73,7 +73,7 @@ impl Demo {
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
         let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
-        let exam = Exam { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
+        let exam = Evaluator { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
         let screen = Screen::new(length, Marks::of(&exam, None)?);
         if let Some(error) = hub_error {
             screen.explain_the_light_encoder(&error)?;
@@ -127,7 +127,7 @@ fn keep_only_the_last_model(store: &ModelStore) -> Result<()> {
 
 struct Show<'a> {
     world: World<'a>,
-    exam: Exam,
+    exam: Evaluator,
     screen: Screen,
     store: ModelStore,
     model_options: model::Options,

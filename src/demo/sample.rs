@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::corpus::Labelled;
 use crate::text::ByteSpan;
+use crate::text::corpus::Labelled;
 
 pub const LISTS: [(&str, &str); 4] = [
     ("people.tsv", include_str!("../../kb/people.tsv")),

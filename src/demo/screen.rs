@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::exam::Marks;
 use super::folder::Folder;
 use super::world::{READS_ONE_IN, Traffic};
-use crate::corpus::Labelled;
+use crate::text::corpus::Labelled;
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::broker::Broker;
-use crate::corpus::Labelled;
 use crate::learn::{Habits, SimulatedUser};
+use crate::text::corpus::Labelled;
 
 /// The user reads one result in this many.
 pub const READS_ONE_IN: u32 = 3;

@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Refusal, in_background};
-use crate::corpus::Text;
 use crate::kb;
+use crate::pipeline::{Handle, LARGEST_ANSWER};
 use crate::records::{Feedback, Source, TagResult};
-use crate::stream::{Handle, LARGEST_ANSWER};
 use crate::tag::Input;
+use crate::text::corpus::Text;
 
 /// Starts the ids of a result that is not recorded, so that no answer on it is taken for valid.
 const UNRECORDED: &str = "unrecorded-";

@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 
 use super::Refusal;
 use super::limiter::Limiter;
-use crate::metrics::METRICS;
+use crate::runtime::metrics::METRICS;
 use crate::settings;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);

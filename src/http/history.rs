@@ -1,6 +1,6 @@
 //! The routes that read the two stores, and so say the same in every process.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,14 +8,15 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Refusal, in_background};
 use crate::archive::Archive;
+use crate::archive::survey::Survey;
 use crate::model::ModelStore;
-use crate::stream::Handle;
-use crate::survey::Survey;
+use crate::pipeline::Handle;
 
 /// Of the latest files of entities, which is about a million rows.
 const SURVEYED_BYTES: u64 = 32 << 20;
@@ -94,7 +95,7 @@ type Outcome<T> = Result<Arc<T>, String>;
 
 impl<T> Kept<T> {
     fn get(&self, read: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let (mut kept, began) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (mut kept, began) = (self.0.lock(), Instant::now());
         kept.take_if(|(until, _)| *until <= began);
         let (_, outcome) = kept.get_or_insert_with(|| {
             let outcome = read().map(Arc::new).map_err(|error| format!("{error:#}"));

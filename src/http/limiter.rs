@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 /// A bucket holds this many seconds of requests, so that a page can load at once.
 const BURST_SECONDS: f64 = 2.0;
@@ -21,7 +22,7 @@ impl Limiter {
     }
 
     pub fn admits(&self, client: IpAddr, now: Instant) -> bool {
-        let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buckets = self.buckets.lock();
         if buckets.len() >= MOST_CLIENTS && !buckets.contains_key(&client) {
             // A bucket that has filled up again is as good as none.
             buckets.retain(|_, (_, when)| now.duration_since(*when).as_secs_f64() < BURST_SECONDS);

@@ -20,9 +20,9 @@ use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
 use tracing::{info, warn};
 
-use crate::metrics::METRICS;
-use crate::stream::{Handle, Pipeline};
-use crate::usage::UsageError;
+use crate::pipeline::{Handle, Pipeline};
+use crate::runtime::UsageError;
+use crate::runtime::metrics::METRICS;
 use guard::Guard;
 pub use guard::is_shut;
 

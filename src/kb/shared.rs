@@ -1,6 +1,8 @@
 //! A knowledge base that can be replaced while it is in use.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use super::KnowledgeBase;
 
@@ -10,11 +12,11 @@ pub struct SharedKb(Arc<RwLock<Arc<KnowledgeBase>>>);
 
 impl SharedKb {
     pub fn current(&self) -> Arc<KnowledgeBase> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 
     pub fn replace(&self, kb: KnowledgeBase) {
-        let previous = std::mem::replace(&mut *self.0.write().unwrap_or_else(PoisonError::into_inner), kb.into());
+        let previous = std::mem::replace(&mut *self.0.write(), kb.into());
         // Freeing a large list takes a while, so it happens after the lock is released.
         drop(previous);
     }

@@ -4,7 +4,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::steps::sum_of;
-use crate::cores;
+use crate::runtime::cores;
 
 pub const MOMENTUM: f32 = 0.9;
 pub const SQUARE_MOMENTUM: f32 = 0.999;

@@ -14,7 +14,7 @@ use super::float::{self, Matrix};
 use super::patch::Patch;
 use super::strip::{BLOCK, Strip, prefetch};
 use super::tile::{Cell, MAX_COLUMNS, ROWS, Tile};
-use crate::cores;
+use crate::runtime::cores;
 
 const LEFT_ROWS: usize = 8 * ROWS;
 

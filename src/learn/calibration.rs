@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::estimate::Probe;
-use crate::exam::{Exam, Report};
+use crate::eval::{Evaluator, Report};
 use crate::model::{Authority, Contender, Contenders, Decoding, Model, Query, Scored, Scorer};
 
 const BIASES: [f32; 11] = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0, -3.0, 3.0];
@@ -48,13 +48,13 @@ pub fn from_gold(recording: &Recording, start: Decoding, authority: &Authority) 
 
 /// A model's scores on a gold file, to be served in many ways for the price of one pass.
 pub struct Recording<'a> {
-    exam: &'a Exam,
+    exam: &'a Evaluator,
     types: Vec<String>,
     read: Arc<HashMap<String, Vec<Contender>>>,
 }
 
 impl<'a> Recording<'a> {
-    pub fn of(model: &Model, exam: &'a Exam) -> Result<Self> {
+    pub fn of(model: &Model, exam: &'a Evaluator) -> Result<Self> {
         let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
         let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
         let read = model.contenders(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
@@ -64,7 +64,7 @@ impl<'a> Recording<'a> {
 
     pub fn report(&self, decoding: Decoding, authority: &Authority) -> Result<Report> {
         let (types, read, authority) = (self.types.clone(), self.read.clone(), authority.clone());
-        Ok(self.exam.sit(Some(Arc::new(Playback { types, read, decoding, authority })))?.0)
+        Ok(self.exam.evaluate(Some(Arc::new(Playback { types, read, decoding, authority })))?.0)
     }
 }
 

@@ -6,11 +6,11 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
 use super::answers::Receipt;
-use crate::corpus::Labelled;
 use crate::kb::{KnowledgeBase, Match};
 use crate::model::Contender;
 use crate::records::Candidate;
 use crate::text::ByteSpan;
+use crate::text::corpus::Labelled;
 
 /// A text with distant labels.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -275,7 +275,7 @@ impl Learner {
                 .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
                     objective.loss(exercises, states, classifier, &mut self.rng)
                 })?;
-        crate::cores::give_way();
+        crate::runtime::cores::give_way();
         if !self.optimiser.step(&learned.idle, &self.options, average_steps)? {
             tracing::warn!("a training step was skipped, because its gradient was not finite");
             self.skipped_steps += 1;

@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::{Example, FeedbackMethod};
 use crate::kb::KnowledgeBase;
+use crate::model;
 use crate::records::check_type;
-use crate::{model, tag};
+use crate::tag;
 
 /// All that training is told.
 #[derive(Clone, Default)]
@@ -122,7 +123,7 @@ impl Default for Parts {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            encoder: "distilbert/distilroberta-base".into(),
+            encoder: crate::model::DEFAULT_ENCODER.into(),
             distil: None,
             method: Method::Santa,
             parts: Parts::default(),

@@ -11,9 +11,9 @@ use super::learner::{Progress, Suspended};
 use super::pool::Pool;
 use super::student::Student;
 use super::{Answers, Learner, Options, Setup};
-use crate::durable;
 use crate::model::{CARD, ModelStore, Snapshot, WeightSource, WeightsFile};
 use crate::records::Erasure;
+use crate::store::durable;
 use crate::store::{Claim, Lease, Store};
 
 const FORMAT: u32 = 1;

@@ -2,9 +2,9 @@
 
 use rand::prelude::*;
 
-use crate::corpus::Labelled;
 use crate::records::{AnswerKind, Entity, Feedback, TagResult};
 use crate::text::Offsets;
+use crate::text::corpus::Labelled;
 
 const NAME: &str = "simulated";
 

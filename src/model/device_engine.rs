@@ -1,17 +1,17 @@
 //! Serves the network itself: on a GPU, or in `f32` on the CPU.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use candle_core::Tensor;
+use parking_lot::Mutex;
 
 use super::decoding::HOPELESS;
 use super::passages::Numbered;
 use super::shape::Shape;
 use super::splitter::Splitter;
 use super::{Batch, Contender, Contenders, NO_ENTITY, Neighbours, Network, Ops, Query, Weights};
-use crate::cores;
+use crate::runtime::cores;
 
 /// Tokens in a batch, with padding.
 const GPU_BUDGET: usize = 16_384;
@@ -80,7 +80,7 @@ impl DeviceEngine {
         let tokens = |(_, passage): &Numbered| passage.tokens();
         while !passages.is_empty() {
             cores::give_way();
-            let _turn = self.ops.device().is_cuda().then(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let _turn = self.ops.device().is_cuda().then(|| self.turn.lock());
             let budget = self.budget.load(Ordering::Relaxed);
             let (batch, rest) = passages.split_at(self.ops.fitting(passages.iter().map(tokens), budget));
             match self.score_batch(batch, neighbours, queries) {

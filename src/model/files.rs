@@ -15,8 +15,8 @@ use super::shape::Shape;
 use super::source::WeightsFile;
 use super::splitter::Splitter;
 use super::{Authority, Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
-use crate::durable;
 use crate::store::Store;
+use crate::store::durable;
 use crate::text::ByteSpan;
 
 /// Format 1 lacks `decoding` and `natural_spelling`, whose defaults are what it meant.

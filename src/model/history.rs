@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Card, CardFile, ModelStore, version_number};
-use crate::durable;
+use crate::store::durable;
 
 const HISTORY: &str = "history.json";
 const FORMAT: u32 = 1;

@@ -1,13 +1,30 @@
 //! Finds a pretrained encoder's files, in a folder or on the Hugging Face hub.
+//!
+//! The cache has the layout of the hub's own clients, and is shared with them. No crate for it has a timeout.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::env;
 
 use anyhow::{Context, Result, bail, ensure};
-use hf_hub::HFClientSync;
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use reqwest::blocking::{Client, Response};
+use reqwest::{Method, redirect};
+use ring::digest;
 
+use super::source::read_header;
+use crate::store::durable;
+
+pub const DEFAULT_ENCODER: &str = "distilbert/distilroberta-base";
+/// The defaults were measured on this commit, and a new upload must not change them.
+const DEFAULT_REVISION: &str = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b";
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
+/// For an answer, and for each read of a download.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MOST_REDIRECTS: usize = 10;
 
 /// The paths of the configuration, the tokenizer and the weights. Downloads those that the hub's cache lacks.
 pub fn fetch_encoder(name: &str) -> Result<[PathBuf; 3]> {
@@ -18,57 +35,162 @@ pub fn fetch_encoder(name: &str) -> Result<[PathBuf; 3]> {
         }
         return Ok(paths);
     }
-    if !is_hub_name(name) {
-        bail!("the encoder {name:?} is neither a folder nor a hub name such as distilbert/distilroberta-base");
-    }
-    let (owner, model) = hf_hub::split_id(name);
-    let repository = HFClientSync::new()?.model(owner, model);
-    let fetch = |file: &'static str| {
-        let cached = repository.download_file().filename(file).local_files_only(true).send();
-        let download = |_| {
-            tracing::info!("downloading {file} of {name}");
-            repository.download_file().filename(file).progress(Download::new(file)).send()
-        };
-        cached
-            .or_else(download)
-            .with_context(|| format!("the encoder {name} is no folder, and its {file} cannot be downloaded"))
+    let repository = Repository::parse(name)?;
+    let hub = Hub::from_environment()?;
+    let fetch = |file| {
+        let fetched = hub.fetch(&repository, file);
+        fetched.with_context(|| format!("the encoder {name} is no folder, and its {file} cannot be downloaded"))
     };
     Ok([fetch(FILES[0])?, fetch(FILES[1])?, fetch(FILES[2])?])
 }
 
-fn is_hub_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    name.split('/').count() <= 2 && name.split('/').all(is_part)
+struct Repository<'a> {
+    name: &'a str,
+    /// A branch, a tag or a commit.
+    revision: &'a str,
 }
 
-struct Download(ProgressBar);
-
-impl Download {
-    fn new(file: &'static str) -> Self {
-        let style = ProgressStyle::with_template("downloading {prefix} {wide_bar} {bytes}/{total_bytes}");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self(bar.with_prefix(file).with_finish(ProgressFinish::AndClear))
-    }
-
-    fn show(&self, done: u64, total: u64) {
-        self.0.set_length(total);
-        self.0.set_position(done);
-    }
-}
-
-impl ProgressHandler for Download {
-    fn on_progress(&self, event: &ProgressEvent) {
-        match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().for_each(|file| self.show(file.bytes_completed, file.total_bytes));
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
-                self.show(*bytes_completed, *total_bytes);
-            }
-            _ => {}
+impl<'a> Repository<'a> {
+    /// From `owner/model`, or `owner/model@revision`.
+    fn parse(encoder: &'a str) -> Result<Self> {
+        let usual = if encoder == DEFAULT_ENCODER { DEFAULT_REVISION } else { "main" };
+        let (name, revision) = encoder.split_once('@').unwrap_or((encoder, usual));
+        if name.split('/').count() > 2 || !name.split('/').chain([revision]).all(is_file_name) {
+            bail!("the encoder {encoder:?} is neither a folder nor a hub name such as {DEFAULT_ENCODER}");
         }
+        Ok(Self { name, revision })
     }
+}
+
+/// Names from the user and from the server become parts of paths.
+fn is_file_name(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+struct Hub {
+    endpoint: String,
+    cache: PathBuf,
+    token: Option<String>,
+    is_offline: bool,
+    timeout: Duration,
+}
+
+impl Hub {
+    fn from_environment() -> Result<Self> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let is_on = |name| variable(name).is_some_and(|value| ["1", "on", "true", "yes"].contains(&&*value.to_lowercase()));
+
+        let user_cache = path("XDG_CACHE_HOME").unwrap_or(env::home_dir().unwrap_or(env::temp_dir()).join(".cache"));
+        let home = path("HF_HOME").unwrap_or(user_cache.join("huggingface"));
+        let saved_token = fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
+        let token = variable("HF_TOKEN").or(saved_token).map(|token| token.trim().to_owned());
+        let timeout = match variable("HF_HUB_DOWNLOAD_TIMEOUT") {
+            Some(seconds) => seconds.parse::<u32>().context("HF_HUB_DOWNLOAD_TIMEOUT is no number of seconds")?.into(),
+            None => TIMEOUT.as_secs(),
+        };
+        Ok(Self {
+            endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
+            cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
+            token: token.filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+            is_offline: is_on("HF_HUB_OFFLINE"),
+            timeout: Duration::from_secs(timeout),
+        })
+    }
+
+    fn fetch(&self, repository: &Repository, file: &str) -> Result<PathBuf> {
+        let folder = self.cache.join(format!("models--{}", repository.name.replace('/', "--")));
+        let reference = folder.join("refs").join(repository.revision);
+        // Once a branch has led to a commit, all files come from that commit.
+        let known = fs::read_to_string(&reference).ok().filter(|commit| is_file_name(commit.trim()));
+        let revision = known.as_deref().map_or(repository.revision, str::trim);
+        let cached = folder.join("snapshots").join(revision).join(file);
+        if check_contents(file, &cached).is_ok() {
+            return Ok(cached);
+        }
+        ensure!(!self.is_offline, "HF_HUB_OFFLINE is set, and {} has no usable copy", self.cache.display());
+
+        tracing::info!("downloading {file} of {}", repository.name);
+        let url = format!("{}/{}/resolve/{revision}/{file}", self.endpoint.trim_end_matches('/'), repository.name);
+        let (commit, etag) = self.identify(&url)?;
+        self.download(&url, file, &folder.join("blobs"), &etag)?;
+        let snapshot = folder.join("snapshots").join(&commit);
+        link(&Path::new("../../blobs").join(&etag), &snapshot, file)?;
+        if commit != revision {
+            fs::create_dir_all(folder.join("refs"))?;
+            durable::replace(&reference, |file| Ok(file.write_all(commit.as_bytes())?))?;
+        }
+        Ok(snapshot.join(file))
+    }
+
+    /// The file's commit and its name among the blobs. Only the hub tells them, and not the host that it sends us to.
+    fn identify(&self, url: &str) -> Result<(String, String)> {
+        let within_the_hub = redirect::Policy::custom(|attempt| {
+            let is_same_host = attempt.url().origin() == attempt.previous()[0].origin();
+            if is_same_host && attempt.previous().len() < MOST_REDIRECTS { attempt.follow() } else { attempt.stop() }
+        });
+        let response = self.send(Method::HEAD, url, within_the_hub)?;
+        let header = |name| {
+            let value = response.headers().get(name)?.to_str().ok()?.trim_start_matches("W/").trim_matches('"');
+            is_file_name(value).then(|| value.to_owned())
+        };
+        let identity = header("x-repo-commit").zip(header("x-linked-etag").or_else(|| header("etag")));
+        identity.context("the answer is not the hub's: a proxy or a login page may be in the way")
+    }
+
+    fn download(&self, url: &str, file: &str, blobs: &Path, etag: &str) -> Result<()> {
+        let response = self.send(Method::GET, url, redirect::Policy::limited(MOST_REDIRECTS))?;
+        let style = ProgressStyle::with_template("downloading {prefix} {wide_bar} {bytes}/{total_bytes}")?;
+        let bar = ProgressBar::new(response.content_length().unwrap_or(0)).with_style(style);
+        let bar = bar.with_prefix(file.to_owned()).with_finish(ProgressFinish::AndClear);
+
+        fs::create_dir_all(blobs).with_context(|| format!("cannot create {}", blobs.display()))?;
+        let staging = tempfile::tempdir_in(blobs)?;
+        let partial = staging.path().join(file);
+        let mut out = File::create(&partial)?;
+        io::copy(&mut bar.wrap_read(response), &mut out).context("the download broke off")?;
+        out.sync_all()?;
+        check_contents(file, &partial).context("the server sent something else")?;
+        // A large file is named by its SHA-256.
+        ensure!(etag.len() != 64 || sha256(&partial)? == etag, "what the server sent fails its checksum");
+        Ok(fs::rename(partial, blobs.join(etag))?)
+    }
+
+    fn send(&self, method: Method, url: &str, redirects: redirect::Policy) -> Result<Response> {
+        let client = Client::builder().timeout(self.timeout).redirect(redirects).build()?;
+        let mut request = client.request(method, url);
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        // The address of a download is signed, so it stays out of messages.
+        Ok(request.send().and_then(Response::error_for_status).map_err(reqwest::Error::without_url)?)
+    }
+}
+
+/// Cached files are checked too, since another client may have stored an error page.
+fn check_contents(file: &str, path: &Path) -> Result<()> {
+    if file.ends_with(".json") {
+        serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?)?;
+    } else {
+        read_header(&mut File::open(path)?)?;
+    }
+    Ok(())
+}
+
+fn sha256(path: &Path) -> Result<String> {
+    let (mut file, mut buffer) = (File::open(path)?, vec![0; 1 << 20]);
+    let mut hash = digest::Context::new(&digest::SHA256);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..count]);
+    }
+    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// By a rename, so that it replaces a bad file, and two processes can do it at once.
+fn link(target: &Path, folder: &Path, file: &str) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let staging = tempfile::tempdir_in(folder)?;
+    symlink(target, staging.path().join(file))?;
+    Ok(fs::rename(staging.path().join(file), folder.join(file))?)
 }

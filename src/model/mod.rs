@@ -41,7 +41,7 @@ pub use card::{Acceptance, Card, GOLD, Gate, Interval, Rollback};
 pub use decoding::{Contender, Contenders, Decoding};
 pub use files::{CARD, CardFile, Definition, Snapshot, TEACHER};
 pub use gpu::is_out_of_memory;
-pub use hub::fetch_encoder;
+pub use hub::{DEFAULT_ENCODER, fetch_encoder};
 pub use light::{LIGHT, light_encoder};
 pub use loading::{load, load_with_teacher, read_model};
 pub use neighbours::{MOST_NEIGHBOURS, Neighbours};

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{Ops, Shape, gpu};
 use crate::kernels::{ByteTile, Kernels, Products};
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,9 +1,10 @@
 //! Lets a model share a part with the one before it. Versions of one model have the same tokenizer and embeddings,
 //! which are most of its memory, and both are alive during a swap.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 /// The parts that models still hold. A student and its teacher each have their own.
 pub struct Shared<T>(Mutex<Vec<(u128, Weak<T>)>>);
@@ -15,7 +16,7 @@ impl<T> Shared<T> {
 
     /// `hash` covers all that `make` reads.
     pub fn get_or_make(&self, hash: u128, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let parts = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let parts = || self.0.lock();
         parts().retain(|(_, part)| part.strong_count() > 0);
         if let Some(part) = parts().iter().find(|(known, _)| *known == hash).and_then(|(_, part)| part.upgrade()) {
             return Ok(part);

@@ -14,8 +14,8 @@ use super::{
     Authority, Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored,
     Scorer, WeightSource,
 };
-use crate::cores;
 use crate::kernels::steps;
+use crate::runtime::cores;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
 const CORE_BUDGET: usize = 288;

@@ -1,7 +1,7 @@
 //! Weights that are read a piece at a time, so that serving never holds a whole model in `f32`.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -84,13 +84,7 @@ impl WeightsFile {
             }
             ensure!(checksum_text(checksum.digest()) == expected_checksum, "it is damaged: the checksum differs");
 
-            let (size, mut prefix, mut json) = (file.stream_position()?, [0; 8], Vec::new());
-            file.rewind()?;
-            file.read_exact(&mut prefix).context("it has no header")?;
-            (&file).take(u64::from_le_bytes(prefix)).read_to_end(&mut json)?;
-            let header: Metadata = serde_json::from_slice(&json).context("its header is wrong")?;
-            let data_start = file.stream_position()?;
-            ensure!(size.checked_sub(data_start) == Some(header.data_len() as u64), "its header does not fit its size");
+            let (header, data_start) = read_header(&mut file)?;
             Ok(Self { path: path.to_owned(), file, header, data_start })
         };
         open().with_context(|| format!("cannot read {}", path.display()))
@@ -101,6 +95,18 @@ impl WeightsFile {
         ensure!(info.dtype == Dtype::F32, "the tensor {name} is {}, but should be F32", info.dtype);
         Ok(info)
     }
+}
+
+/// A safetensors file's header and where its data starts, if the file is as long as the header says.
+pub fn read_header(file: &mut File) -> Result<(Metadata, u64)> {
+    let (size, mut prefix) = (file.metadata()?.len(), [0; 8]);
+    file.rewind()?;
+    file.read_exact(&mut prefix).context("it has no header")?;
+    let json = BufReader::new(file.by_ref().take(u64::from_le_bytes(prefix)));
+    let header: Metadata = serde_json::from_reader(json).context("its header is wrong")?;
+    let data_start = file.stream_position()?;
+    ensure!(size.checked_sub(data_start) == Some(header.data_len() as u64), "its header does not fit its size");
+    Ok((header, data_start))
 }
 
 impl WeightSource for WeightsFile {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{CARD, CardFile, TEACHER};
 use super::loading::{load, open_servable, read_model};
 use super::{Card, Model, Options, Snapshot};
-use crate::durable;
+use crate::store::durable;
 use crate::store::{Claim, Lease, LocalFolder, Store, StoreFailure, Term};
 
 const VERSIONS: &str = "versions";

@@ -10,7 +10,8 @@ use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Storage, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo, View};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{cores, durable};
+use crate::runtime::cores;
+use crate::store::durable;
 
 const WRITE_BYTES: usize = 4 << 20;
 

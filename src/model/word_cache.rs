@@ -1,9 +1,9 @@
 //! What has been worked out for recent words.
 
 use std::collections::HashMap;
-use std::sync::{PoisonError, RwLock};
 
 use anyhow::Result;
+use parking_lot::RwLock;
 
 const MOST_WORDS: usize = 1 << 16;
 
@@ -15,11 +15,11 @@ impl<T: Clone> WordCache<T> {
     }
 
     pub fn get_or_make(&self, word: &str, make: impl FnOnce() -> Result<T>) -> Result<T> {
-        if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(word) {
+        if let Some(known) = self.0.read().get(word) {
             return Ok(known.clone());
         }
         let made = make()?;
-        let mut cache = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = self.0.write();
         if cache.len() >= MOST_WORDS {
             cache.clear();
         }

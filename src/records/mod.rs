@@ -2,6 +2,7 @@
 //!
 //! Readers accept fields and enumeration values that they do not know.
 
+pub mod avro;
 mod correction;
 mod erasure;
 mod feedback;

@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Deserialize;
 
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
 pub use formats::{Input, InputFormat, Output, OutputFormat, Registry, pointer_steps};
 use properties::Properties;
 use secret::Secret;

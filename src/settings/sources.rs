@@ -5,8 +5,8 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::{Settings, nearest, properties};
+use crate::runtime::UsageError;
 use crate::text::Lines;
-use crate::usage::UsageError;
 
 const PREFIX: &str = "SPANSTREAM__";
 

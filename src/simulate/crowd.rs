@@ -5,10 +5,10 @@ use chrono::DateTime;
 use clap::ValueEnum;
 
 use super::Asked;
-use crate::corpus::Labelled;
 use crate::learn::{Habits, Manner, Reply, SimulatedUser};
 use crate::records::{Entity, Feedback, Shown, Source};
 use crate::tag::{Input, Tagger};
+use crate::text::corpus::Labelled;
 
 /// Unless users are named, messages go round this many honest ones, so that none reaches the cap on their weight.
 const USERS: usize = 101;

@@ -7,10 +7,10 @@ use anyhow::{Result, bail, ensure};
 use rand::prelude::*;
 
 use super::Plan;
-use crate::corpus::Labelled;
 use crate::learn::{Course, Example, Setup, usual_passes};
 use crate::model::ModelStore;
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
+use crate::text::corpus::Labelled;
 
 /// It learns from one sentence in this many, or from ten of a small file.
 const ONE_IN: usize = 100;

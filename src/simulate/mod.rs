@@ -13,11 +13,11 @@ use anyhow::{Context, Result};
 use rand::prelude::*;
 use serde::Serialize;
 
-use crate::corpus::Labelled;
-use crate::exam::Exam;
+use crate::eval::Evaluator;
 use crate::learn::{FeedbackMethod, Habits, Manner, Setup, Trainer};
 use crate::model::{Model, ModelStore};
 use crate::tag::Tagger;
+use crate::text::corpus::Labelled;
 use crowd::Crowd;
 pub use plot::plot;
 pub use trials::Coverage;
@@ -194,7 +194,7 @@ struct Run<'a> {
     /// The one that is served.
     model: Arc<Model>,
     crowd: Crowd,
-    exam: Exam,
+    exam: Evaluator,
     texts: usize,
     answers: usize,
     versions: usize,
@@ -206,7 +206,7 @@ impl<'a> Run<'a> {
         let model = store.load(&store.newest()?.context("there is no first model")?, &setup.model)?;
         let tagger = Tagger::new(setup.kb.clone(), setup.tagger.clone());
         tagger.set_model(model.clone());
-        let exam = Exam { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
+        let exam = Evaluator { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
         let trainer = Trainer::open(setup, store.clone())?;
         Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0, rollbacks: 0 })
     }
@@ -250,7 +250,7 @@ impl<'a> Run<'a> {
     }
 
     fn point(&self) -> Result<Point> {
-        let scores = self.exam.sit(Some(self.model.clone()))?.0.overall;
+        let scores = self.exam.evaluate(Some(self.model.clone()))?.0.overall;
         let (texts, answers) = (self.texts, self.answers);
         Ok(Point { texts, answers, precision: scores.precision, recall: scores.recall, f1: scores.f1 })
     }

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::Plan;
 use super::crowd::Crowd;
-use crate::corpus::Labelled;
 use crate::learn::{Answer, Example, Habits, Lesson, Reply, Said, Setup, acceptance};
 use crate::model::{Interval, Model, Scorer};
 use crate::tag::{self, Tagger};
+use crate::text::corpus::Labelled;
 
 /// In each trial: what the gate has after a thousand more have come.
 const ANSWERS: usize = 200;

@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
 use super::{Backend, Entry};
-use crate::usage::UsageError;
+use crate::runtime::UsageError;
 
 /// Larger objects travel in parts of this size, so that no request outlasts its timeout.
 pub const PART_BYTES: u64 = 16 << 20;

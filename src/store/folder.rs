@@ -10,7 +10,7 @@ use anyhow::Result;
 use bytes::Bytes;
 
 use super::{Backend, Entry};
-use crate::durable;
+use crate::store::durable;
 
 pub struct Folder(pub PathBuf);
 

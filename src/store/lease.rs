@@ -9,17 +9,18 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Series, Store};
-use crate::durable;
+use crate::store::durable;
 
 const FORMAT: u32 = 1;
 const RENEWALS_PER_LEASE: u32 = 5;
@@ -185,13 +186,13 @@ pub struct Hold {
 impl Hold {
     /// Like [`Term::check`], but the store is asked only when the last answer has aged, as it has after a pause.
     pub fn check(&self) -> Result<()> {
-        let age = self.confirmed.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+        let age = self.confirmed.lock().elapsed();
         if age < self.term.length / 2 { Ok(()) } else { self.confirm() }
     }
 
     fn confirm(&self) -> Result<()> {
         let asked = Instant::now();
-        self.term.check().map(|()| *self.confirmed.lock().unwrap_or_else(PoisonError::into_inner) = asked)
+        self.term.check().map(|()| *self.confirmed.lock() = asked)
     }
 }
 

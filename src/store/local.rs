@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::bucket::PART_BYTES;
 use super::{Store, Term};
-use crate::durable::{self, UNFINISHED_PREFIX};
+use crate::store::durable::{self, UNFINISHED_PREFIX};
 
 /// A store's folder on this machine: itself, or a copy that is removed with this value.
 pub enum LocalFolder {

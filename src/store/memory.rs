@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::Read;
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rand::prelude::*;
 
 use super::{Backend, Entry, Store};
@@ -86,11 +87,12 @@ impl World {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
-    fn wait_for_turn<'a>(&self, state: MutexGuard<'a, State>, id: usize) -> MutexGuard<'a, State> {
-        self.turn_changed.wait_while(state, |state| state.running != id).unwrap_or_else(PoisonError::into_inner)
+    fn wait_for_turn<'a>(&self, mut state: MutexGuard<'a, State>, id: usize) -> MutexGuard<'a, State> {
+        self.turn_changed.wait_while(&mut state, |state| state.running != id);
+        state
     }
 
     fn pass_turn(&self, state: &mut State) {

@@ -4,6 +4,7 @@
 //! written, and that of several writers who create one name only one succeeds.
 
 mod bucket;
+pub mod durable;
 mod folder;
 mod lease;
 mod local;
@@ -24,7 +25,6 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::durable;
 use bucket::{Address, Bucket};
 use folder::Folder;
 pub use lease::{Claim, Hold, Lease, Term};

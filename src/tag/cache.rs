@@ -1,9 +1,10 @@
 //! A model together with its scores for recent texts, so that the two are replaced as one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::{Authority, Query, Scored, ScoredSpan, Scorer};
 use crate::text::ByteSpan;
@@ -75,7 +76,7 @@ impl CachedModel {
 }
 
 fn lock(cache: &Mutex<Cache>) -> MutexGuard<'_, Cache> {
-    cache.lock().unwrap_or_else(PoisonError::into_inner)
+    cache.lock()
 }
 
 /// The whole query and not a hash of it, so that no two can be taken for one another.
@@ -153,7 +154,7 @@ mod tests {
         }
 
         fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
-            self.0.lock().unwrap().extend(queries.iter().map(|query| query.text.into()));
+            self.0.lock().extend(queries.iter().map(|query| query.text.into()));
             let score = |query: &Query| {
                 let probability = if query.text == "broken" { f32::NAN } else { 0.5 };
                 let spans = query.wanted.iter().map(|&span| ScoredSpan { span, probabilities: vec![probability] });
@@ -183,14 +184,14 @@ mod tests {
         let (model, diary) = model(1 << 20);
         assert_eq!(score(&model, &["a", "bb", "a"]), 1);
         assert_eq!(score(&model, &["ccc", "bb", "ccc", "a", "A"]), 3);
-        assert_eq!(*diary.0.lock().unwrap(), ["a", "bb", "ccc", "A"]);
+        assert_eq!(*diary.0.lock(), ["a", "bb", "ccc", "A"]);
     }
 
     #[test]
     fn without_bytes_nothing_is_spared() {
         let (model, diary) = model(0);
         assert_eq!(score(&model, &["a", "a"]) + score(&model, &["a"]), 0);
-        assert_eq!(diary.0.lock().unwrap().len(), 3);
+        assert_eq!(diary.0.lock().len(), 3);
     }
 
     #[test]
@@ -223,6 +224,6 @@ mod tests {
         for _ in 0..2 {
             assert!(model.score(&[Query { text: "broken", wanted: FIRST_LETTER }]).is_err());
         }
-        assert_eq!(diary.0.lock().unwrap().len(), 2);
+        assert_eq!(diary.0.lock().len(), 2);
     }
 }

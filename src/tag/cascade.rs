@@ -3,11 +3,12 @@
 mod threshold;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 
 use super::Options;
 use super::cache::CachedModel;
@@ -85,7 +86,7 @@ impl Teacher {
             words: one.tokens,
         };
         let texts: Vec<_> = first.iter().zip(&better).map(unsure).collect();
-        let passed = self.threshold.lock().unwrap_or_else(PoisonError::into_inner).pass_on(&texts);
+        let passed = self.threshold.lock().pass_on(&texts);
         let mut left = &passed[..];
         loop {
             let slice = self.next_slice(&mut left, &texts, deadline);

@@ -1,7 +1,9 @@
 //! People's corrections, which outrank the list and the model on the very text that they were made on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use super::judge::{Finding, Ranked};
 use crate::records::{Correction, Origin, Ruling, TextKey};
@@ -14,7 +16,7 @@ impl CorrectedTexts {
     /// Replaces all those of one text.
     pub fn set(&self, text: TextKey, mut corrections: Vec<Correction>) {
         corrections.sort_by_key(Correction::span);
-        let mut texts = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut texts = self.0.write();
         match corrections.is_empty() {
             true => texts.remove(&text),
             false => texts.insert(text, corrections.into()),
@@ -22,13 +24,12 @@ impl CorrectedTexts {
     }
 
     pub fn replace(&self, all: Self) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
-            all.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        *self.0.write() = all.0.into_inner();
     }
 
     /// For each text, sorted by span.
     pub(super) fn of<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Correction>> {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let known = self.0.read();
         let of = |text: &str| {
             let found = (!known.is_empty()).then(|| known.get(&TextKey::of(text))).flatten();
             // Anybody with the right to may have written the record.

@@ -12,17 +12,18 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
+use parking_lot::RwLock;
 use rayon::prelude::*;
 
-use crate::cores;
 use crate::kb::SharedKb;
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
+use crate::runtime::cores;
 use crate::text::{ByteSpan, words};
 use cascade::Answers;
 pub use cascade::Served;
@@ -82,13 +83,13 @@ impl Tagger {
     /// Takes effect with the next batch. One in progress finishes on the models it began with.
     fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
         let model = Arc::new(Served::new(first, teacher, &self.options));
-        let previous = self.model.write().unwrap_or_else(PoisonError::into_inner).replace(model);
+        let previous = self.model.write().replace(model);
         // Freeing the weights takes a while, so it happens after the lock is released.
         drop(previous);
     }
 
     pub fn model(&self) -> Option<Arc<Served>> {
-        self.model.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.model.read().clone()
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {

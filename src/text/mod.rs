@@ -1,5 +1,6 @@
 //! Lines, words, folding and offset units. Knows nothing of the rest of the crate.
 
+pub mod corpus;
 mod fold;
 mod lines;
 mod offsets;

@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::DayArgs;
 use crate::archive::Archive;
-use crate::dataset::{Dataset, Sample};
+use crate::archive::dataset::{Dataset, Sample};
 use crate::learn::Overrides;
 use crate::settings::Settings;
+use crate::store::durable;
 use crate::text::Offsets;
-use crate::{corpus, durable};
+use crate::text::corpus;
 
 #[derive(clap::Args)]
 pub struct Args {

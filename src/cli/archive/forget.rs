@@ -14,9 +14,9 @@ use crate::archive::{Archive, Erasures};
 use crate::learn::{STATE_FOLDER, Standby};
 use crate::model::ModelStore;
 use crate::records::{self, Erasure};
+use crate::runtime::UsageError;
 use crate::settings::Settings;
 use crate::text::Lines;
-use crate::usage::UsageError;
 
 const TRAINER_POLL: Duration = Duration::from_secs(1);
 

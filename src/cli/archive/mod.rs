@@ -11,8 +11,8 @@ use chrono::NaiveDate;
 
 use super::tagging::print;
 use crate::archive::{Archive, Days};
+use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::usage::UsageError;
 
 #[derive(clap::Args)]
 pub struct Args {

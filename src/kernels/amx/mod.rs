@@ -15,7 +15,7 @@ use super::float::Matrix;
 use super::patch::Patch;
 use super::proven;
 use super::strip::prefetch;
-use crate::cores;
+use crate::runtime::cores;
 use squares::{Lines, PANEL, STEP, Square};
 use unit::{Sums, Unit};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::exam::Report;
+use crate::eval::Report;
 use crate::learn::answers::Dispute;
 use crate::learn::estimate::{Figures, TypeFigures};
 use crate::model::{Authority, Level};

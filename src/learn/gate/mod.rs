@@ -15,11 +15,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::calibration::{self, Recording};
 use super::{Learner, Options, Setup};
-use crate::corpus;
-use crate::exam::{Exam, Report};
+use crate::eval::{Evaluator, Report};
 use crate::kb::KnowledgeBase;
 use crate::model::{self, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
+use crate::text::corpus;
 pub use answers::are_enough;
 use authority::Showing;
 pub use decision::Doubt;
@@ -32,7 +32,7 @@ const ANSWERS_THAT_TEACH: usize = 100;
 
 pub struct Gate {
     options: Options,
-    gold: Option<Exam>,
+    gold: Option<Evaluator>,
 }
 
 pub enum Outcome {
@@ -55,7 +55,7 @@ impl Gate {
         let exam = |path: &std::path::PathBuf| {
             let sentences = corpus::read_labelled(path)?;
             ensure!(sentences.iter().any(|one| !one.entities.is_empty()), "{} has no tagged entity", path.display());
-            Ok(Exam { kb: kb.clone(), options: tag::Options { cache_bytes: 0, ..tagger.clone() }, sentences })
+            Ok(Evaluator { kb: kb.clone(), options: tag::Options { cache_bytes: 0, ..tagger.clone() }, sentences })
         };
         let gold = options.gold.as_ref().map(exam).transpose().context("cannot use trainer.gold")?;
         Ok(Self { options: options.clone(), gold })
@@ -107,8 +107,11 @@ impl Gate {
         evidence: &Evidence,
     ) -> Result<Option<Report>> {
         let Definition { decoding, authority, types, .. } = &mut candidate.definition;
-        let gold =
-            self.gold.as_ref().map(|exam| anyhow::Ok((Recording::of(model, exam)?, exam.sit(None)?.0))).transpose()?;
+        let gold = self
+            .gold
+            .as_ref()
+            .map(|exam| anyhow::Ok((Recording::of(model, exam)?, exam.evaluate(None)?.0)))
+            .transpose()?;
         if let Some((recording, _)) = &gold {
             if self.options.parts().calibration {
                 *decoding = calibration::from_gold(recording, *decoding, &authority.at(Level::Overrule, types))?;

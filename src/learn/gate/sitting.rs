@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::answers::{Hearing, are_enough, lead_by_user};
 use super::decision::{Backing, Basis, Comparison, Facts, LEAST_LABELS, LEAST_NAMES, Pair, TypeCount};
 use super::evidence::{Evidence, Rival};
-use crate::exam::{Exam, Report};
+use crate::eval::{Evaluator, Report};
 use crate::learn::estimate::{Figures, Probe};
 use crate::learn::learner::STEPS_BEFORE_TEACHING;
 use crate::learn::{Example, Learner, Lesson};
@@ -22,7 +22,7 @@ pub struct Sitting<'a> {
     /// The recent texts that have answers.
     answered: Vec<Lesson>,
     /// The gold file, or the teacher's names.
-    exam: Option<&'a Exam>,
+    exam: Option<&'a Evaluator>,
     /// It has too few labels for them to say more than the answers do.
     lacks_labels: bool,
 }
@@ -56,7 +56,7 @@ impl<'a> Sitting<'a> {
         learner: &'a Learner,
         evidence: &'a Evidence,
         texts: Vec<Example>,
-        exam: Option<(Basis, &'a Exam)>,
+        exam: Option<(Basis, &'a Evaluator)>,
     ) -> Self {
         let is_unlabelled = texts.iter().all(|text| text.is_unlabelled);
         let mut probe = learner.probe(texts, evidence.disputes.keys().map(String::as_str).collect());
@@ -93,7 +93,7 @@ impl<'a> Sitting<'a> {
         let mut measured = self.measure(&stored.model)?;
         self.hear_held_answers(&mut measured, &stored.model, stored.model.decoding)?;
         measured.report =
-            self.exam.map(|exam| exam.sit(Some(stored.model.clone()))).transpose()?.map(|(report, _)| report);
+            self.exam.map(|exam| exam.evaluate(Some(stored.model.clone()))).transpose()?.map(|(report, _)| report);
         Ok(measured)
     }
 

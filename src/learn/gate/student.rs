@@ -8,7 +8,7 @@ use super::authority::Showing;
 use super::decision::Basis;
 use super::sitting::Sitting;
 use super::{Evidence, Gate, Outcome, Rivals};
-use crate::exam::Exam;
+use crate::eval::Evaluator;
 use crate::kb::KnowledgeBase;
 use crate::learn::student::Student;
 use crate::learn::{Example, Lesson};
@@ -35,8 +35,8 @@ impl Gate {
         };
         let texts = sentences.iter().cloned().map(Example::from).collect();
         let options = tag::Options { cache_bytes: 0, ..tag::Options::default() };
-        let mut by_teacher = Exam { kb: list.clone(), options, sentences };
-        let lists_report = by_teacher.sit(None)?.0;
+        let mut by_teacher = Evaluator { kb: list.clone(), options, sentences };
+        let lists_report = by_teacher.evaluate(None)?.0;
         by_teacher.kb = Arc::default();
 
         let exam = self.gold.as_ref().map_or((Basis::Teacher, &by_teacher), |gold| (Basis::Gold, gold));
@@ -56,7 +56,7 @@ impl Gate {
 
         let list = self.sit_the_gold_exam(&mut snapshot, &model, &mut ours, evidence)?;
         if list.is_none() {
-            ours.report = Some(by_teacher.sit(Some(model.clone()))?.0);
+            ours.report = Some(by_teacher.evaluate(Some(model.clone()))?.0);
         }
         snapshot.definition.authority.disputed_names.extend(teachers.disputed_names.iter().cloned());
         self.conclude(&sitting, (snapshot, &model), ours, rivals, Some(&list.unwrap_or(lists_report)))

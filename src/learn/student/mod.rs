@@ -11,9 +11,9 @@ use super::gate::Rival;
 use super::learner::{Progress, Suspended};
 use super::targets::UNSCORED;
 use super::{Example, Label, Learner, Lesson, Method, Options, Parts, Setup};
-use crate::corpus::Labelled;
 use crate::kb::KnowledgeBase;
 use crate::model::{self, Card, Contender, Model, Query, Scorer, Snapshot, Weights, entities};
+use crate::text::corpus::Labelled;
 use notebook::Notebook;
 
 pub struct Student {

@@ -1,10 +1,11 @@
 //! The trainer's door. Texts and answers come in, and corrections go out, also while a window is being learned.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
+use parking_lot::{Mutex, MutexGuard};
 use rand::prelude::*;
 
 use crate::kb::KnowledgeBase;
@@ -58,7 +59,7 @@ impl Intake {
     }
 
     pub(super) fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+        self.stock.lock()
     }
 
     pub(super) fn take_window(&self) -> Vec<Lesson> {

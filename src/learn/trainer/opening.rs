@@ -82,7 +82,7 @@ impl Opening {
             state,
             threads: rayon::ThreadPoolBuilder::new()
                 .thread_name(|n| format!("trainer-{n}"))
-                .start_handler(|_| crate::cores::work_in_background())
+                .start_handler(|_| crate::runtime::cores::work_in_background())
                 .build()?,
             learner,
             class,

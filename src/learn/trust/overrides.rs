@@ -6,9 +6,9 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::durable;
 use crate::model::ModelStore;
 use crate::records::IdHash;
+use crate::store::durable;
 
 const FILE: &str = "users.json";
 const FORMAT: u32 = 1;

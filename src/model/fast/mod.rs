@@ -15,8 +15,8 @@ use super::light::FastLight;
 use super::reuse::Shared;
 use super::shape::{Encoder, Shape};
 use super::{Batch, WeightSource};
-use crate::cores;
 use crate::kernels::{ByteTile, InputProfile, Int8Linear, Int8Rows};
+use crate::runtime::cores;
 use head::FastHead;
 use transformer::FastTransformer;
 

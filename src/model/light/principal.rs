@@ -4,8 +4,8 @@ use anyhow::Result;
 use candle_core::{Device, Tensor};
 use rand::Rng;
 
-use crate::cores;
 use crate::kernels::steps::sum_of;
+use crate::runtime::cores;
 
 /// Enough to find the directions on.
 const SAMPLED_ROWS: usize = 16_384;

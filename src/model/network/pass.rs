@@ -8,11 +8,11 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::Network;
-use crate::cores;
 use crate::kernels::dropout::Mask;
 use crate::model::Weights;
 use crate::model::ops::{Affine, Operations};
 use crate::model::shape::Shape;
+use crate::runtime::cores;
 
 /// The source of the masks that drop values.
 pub struct Dropout(RefCell<SmallRng>);

@@ -1,7 +1,9 @@
 //! Matrices whose memory is used again. Fresh memory costs a page fault and a clearing for every page.
 
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::kernels::Matrix;
 
@@ -18,7 +20,7 @@ pub struct Buffer {
 
 impl Pool {
     fn free(&self) -> MutexGuard<'_, Vec<Vec<f32>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// It holds whatever its last user left.

@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use candle_core::{DType, Device, Result, Tensor, bail};
+use parking_lot::Mutex;
 
 use super::padded::{Attended, Padded};
 use super::{AddNorm, Affine, Operations};
@@ -36,7 +36,7 @@ impl Composed {
     }
 
     pub(super) fn factors(&self, mask: Mask, (rows, width): (usize, usize)) -> Result<Tensor> {
-        let (mut tables, count) = (self.factors.lock().unwrap_or_else(PoisonError::into_inner), rows * width);
+        let (mut tables, count) = (self.factors.lock(), rows * width);
         tables.retain(|(share, table)| *share != mask.share || table.elem_count() >= dropout::PLACES + count);
         let table = match tables.iter().find(|(share, _)| *share == mask.share) {
             Some((_, table)) => table.clone(),

@@ -7,12 +7,12 @@ use rayon::prelude::*;
 
 use super::buffers::{Buffer, Pool};
 use super::{AddNorm, Affine, Operations};
-use crate::cores;
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;
 use crate::kernels::steps::{self, Norm};
 use crate::kernels::{Matrix, Products};
 use crate::model::{read_values, write_values};
+use crate::runtime::cores;
 
 /// Rows that one thread takes at a time.
 const BAND: usize = 32;

@@ -1,0 +1,180 @@
+//! Compares the GPU with the CPU on a random model, and measures its speed. Both go through the product's own code.
+
+pub mod command;
+mod outcome;
+
+use std::io::Write;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rand::prelude::*;
+
+use self::outcome::Outcome;
+use crate::learn::{self, Example, Label, Learner, Lesson};
+use crate::model::{
+    self, DeviceChoice, Encoder, Model, Precision, Query, Scorer, Shape, Snapshot, Transformer, random_model,
+};
+use crate::text::words;
+
+const TYPES: [&str; 4] = ["LOC", "MISC", "ORG", "PER"];
+const WORDS_IN_A_TEXT: RangeInclusive<usize> = 8..=52;
+
+pub struct Check {
+    device: DeviceChoice,
+    shape: Shape,
+    /// In a call to the model, and in a window of training.
+    timed_texts: usize,
+    /// For each figure.
+    timed_for: Duration,
+}
+
+/// A random model, and random texts for it.
+struct Subject {
+    model: Snapshot,
+    /// Of many lengths.
+    lessons: Vec<Lesson>,
+    /// Of one length, so that every device takes them in the same order.
+    even_lessons: Vec<Lesson>,
+}
+
+impl Check {
+    /// The encoder has the sizes of BERT-base.
+    pub fn base_size(device: DeviceChoice) -> Self {
+        let sizes = Transformer { positions: 512, layers: 12, heads: 12, inner_width: 3072, norm_epsilon: 1e-12 };
+        let encoder = Encoder::Transformer(sizes);
+        let shape = Shape {
+            vocabulary: 4000,
+            width: 768,
+            encoder,
+            span_width: 256,
+            max_span_words: 10,
+            natural_spelling: true,
+        };
+        Self { device, shape, timed_texts: 4096, timed_for: Duration::from_secs(3) }
+    }
+
+    /// Fails if the devices disagree.
+    pub fn run(&self, out: &mut impl Write) -> Result<()> {
+        let [exact, fast] = [Precision::F32, Precision::Int8].map(|precision| self.options(precision));
+        // Before the slow part, in case there is no GPU.
+        let names = [exact.training_ops()?.name(), fast.training_ops()?.name()];
+        let (subject, mut disagreements) = (self.subject()?, 0);
+        let expected = Outcome::on_cpu(&subject)?;
+        for (name, options) in names.iter().zip([&exact, &fast]) {
+            writeln!(out, "{name}, against the CPU in f32")?;
+            disagreements += Outcome::on_gpu(&subject, options)?.compare(&expected, out)?;
+        }
+        writeln!(out, "{}, {} layers of width {}", names[1], self.shape.layers(), self.shape.width)?;
+        writeln!(out, "  {:<32}{:>10.0} tokens/s", "inference", self.inference_speed(&subject, &fast)?)?;
+        for batch_texts in [learn::Options::default().batch_texts, 256] {
+            let speed = self.training_speed(&subject, &fast, batch_texts)?;
+            writeln!(out, "  {:<32}{speed:>10.0} tokens/s", format!("training, {batch_texts} texts a step"))?;
+        }
+        ensure!(disagreements == 0, "the GPU disagrees with the CPU in {disagreements} comparisons");
+        Ok(writeln!(out, "The GPU agrees with the CPU.")?)
+    }
+
+    fn options(&self, precision: Precision) -> model::Options {
+        model::Options { device: self.device, precision, ..model::Options::default() }
+    }
+
+    fn subject(&self) -> Result<Subject> {
+        let mut rng = StdRng::seed_from_u64(0);
+        let (model, known) = random_model(self.shape.clone(), TYPES.map(String::from).into(), &mut rng)?;
+        let mut lesson = |lengths: RangeInclusive<usize>| {
+            let count = rng.random_range(lengths);
+            let text = known.choose_multiple(&mut rng, count).cloned().collect::<Vec<_>>().join(" ");
+            let label = |span| Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] };
+            let labels = words(&text).into_iter().step_by(10).map(label).collect();
+            Lesson::from(Example { text, labels, ..Example::default() })
+        };
+        let lessons = (0..self.timed_texts).map(|_| lesson(WORDS_IN_A_TEXT)).collect();
+        Ok(Subject { model, lessons, even_lessons: (0..8).map(|_| lesson(20..=20)).collect() })
+    }
+
+    /// From raw text to scored spans.
+    fn inference_speed(&self, subject: &Subject, options: &model::Options) -> Result<f64> {
+        let Snapshot { definition, weights, .. } = &subject.model;
+        // An untrained model takes every span for an entity, and a trained one few.
+        let (mut weights, mut bias) = (weights.clone(), [0.0_f32; TYPES.len() + 1]);
+        bias[model::NO_ENTITY] = 5.0;
+        weights.insert("head.classes.bias", candle_core::Tensor::new(&bias, &candle_core::Device::Cpu)?);
+        let model = Model::new(String::new(), definition, &weights, options)?;
+        let queries: Vec<_> =
+            subject.lessons.iter().map(|one| Query { text: &one.example.text, wanted: &[] }).collect();
+        model.score(&queries)?;
+        let (began, mut tokens) = (Instant::now(), 0);
+        while tokens == 0 || began.elapsed() < self.timed_for {
+            tokens += model.score(&queries)?.iter().map(|scored| scored.tokens).sum::<usize>();
+        }
+        Ok(tokens as f64 / began.elapsed().as_secs_f64())
+    }
+
+    fn training_speed(&self, subject: &Subject, options: &model::Options, batch_texts: usize) -> Result<f64> {
+        let learn_options = learn::Options { batch_texts, rest: false, ..learn::Options::default() };
+        let setup = learn::Setup { options: learn_options, model: options.clone(), ..learn::Setup::default() };
+        let mut learner = Learner::starting_from(&setup, subject.model.clone())?;
+        learner.learn(&subject.lessons, &mut |_| false)?;
+        learner.take_tokens_per_second();
+        // Steps go from short texts to long ones and start again, so whole windows are timed.
+        let (began, window) = (Instant::now(), &subject.lessons[..subject.lessons.len().min(8 * batch_texts)]);
+        loop {
+            learner.learn(window, &mut |_| true)?;
+            if began.elapsed() >= self.timed_for {
+                return Ok(learner.take_tokens_per_second());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn small() -> Check {
+        let check = Check::base_size(DeviceChoice::StandIn(usize::MAX));
+        let sizes = Transformer { positions: 512, layers: 2, heads: 4, inner_width: 48, norm_epsilon: 1e-12 };
+        let shape =
+            Shape { vocabulary: 99, width: 32, encoder: Encoder::Transformer(sizes), span_width: 32, ..check.shape };
+        Check { shape, timed_texts: 8, timed_for: Duration::ZERO, ..check }
+    }
+
+    #[test]
+    fn the_check_passes_with_the_cpu_standing_in_for_the_gpu() -> Result<()> {
+        let mut report = Vec::new();
+        let verdict = small().run(&mut report);
+        let report = String::from_utf8(report)?;
+        assert!(verdict.is_ok(), "{report}");
+        assert_eq!((report.matches(" ok\n").count(), report.matches("tokens/s").count()), (6, 3), "{report}");
+        assert!(report.contains("GPU f32") && report.contains("GPU bf16"), "{report}");
+        Ok(())
+    }
+
+    #[test]
+    fn a_device_that_computes_wrongly_fails_every_comparison() -> Result<()> {
+        let (check, subject) = (small(), small().subject()?);
+        let expected = Outcome::on_cpu(&subject)?;
+        for factor in [-4.0, f64::NAN] {
+            let (mut faulty, name) = (check.subject()?, "layers.1.down.weight");
+            faulty.model.weights.insert(name, (subject.model.weights.get(name)? * factor)?);
+            let outcome = Outcome::on_gpu(&faulty, &check.options(Precision::Int8))?;
+            assert_eq!(outcome.compare(&expected, &mut Vec::new())?, 3, "{factor}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "takes minutes; shows how much of each limit rounding alone takes up"]
+    fn the_limits_allow_for_rounding_at_base_size() -> Result<()> {
+        let check = Check::base_size(DeviceChoice::StandIn(usize::MAX));
+        Check { timed_texts: 8, timed_for: Duration::ZERO, ..check }.run(&mut std::io::stdout())
+    }
+
+    #[test]
+    #[cfg(not(feature = "cuda"))]
+    fn without_a_gpu_the_check_says_so_and_does_not_fall_back() {
+        let error = Check::base_size(DeviceChoice::Cuda).run(&mut Vec::new()).unwrap_err();
+        assert!(error.to_string().contains("no GPU can be used"), "{error:#}");
+    }
+}

@@ -1,0 +1,141 @@
+//! All but Kafka: lists, stores, the model, the schema registry and the HTTP address.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Report;
+use crate::http;
+use crate::kb::KnowledgeBase;
+use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
+use crate::pipeline::Role;
+use crate::records::avro::Registry;
+use crate::records::avro::results::RESULT_SCHEMA;
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::store::durable;
+use crate::text::corpus;
+
+pub fn check(settings: &Settings, roles: &[Role], report: &mut Report) {
+    let (trains, tags) = (roles.contains(&Role::Trainer), roles.contains(&Role::Tagger));
+    if tags || trains {
+        lists(settings, report);
+        if store("store.models", &settings.store.models, trains, report) {
+            served_model(settings, trains, report);
+        }
+    }
+    if trains || roles.contains(&Role::Archiver) {
+        store("store.archive", &settings.store.archive, true, report);
+    }
+    if let Some(gold) = settings.trainer.gold.as_ref().filter(|_| trains) {
+        let read = corpus::read_labelled(gold).map(|sentences| format!("{} sentences", sentences.len()));
+        report.note("trainer.gold", read, "give CoNLL columns, with the token first and its tag last");
+    }
+    if tags && settings.uses_avro() {
+        let ask = Registry::new(&settings.registry)
+            .and_then(|registry| registry.find(&settings.topics.entities, RESULT_SCHEMA));
+        let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
+        report.note("registry", ask.map(|_| format!("{} answers", settings.registry.url)), mend);
+    }
+}
+
+fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
+    if kb.files.is_empty() {
+        return report.warn(
+            "lists",
+            "kb.files is empty",
+            "name a list there or with --kb, or write rows to the kb topic",
+        );
+    }
+    for file in &kb.files {
+        let loaded = KnowledgeBase::load(std::slice::from_ref(file), kb.ignore_case);
+        let summary =
+            |kb: KnowledgeBase| format!("{}: {} names of {} types", file.path.display(), kb.names(), kb.types().len());
+        report.note(
+            "list",
+            loaded.map(summary),
+            "mend the file or its path in kb.files; `spanstream kb check` looks closer",
+        );
+    }
+}
+
+/// Whether it serves.
+fn store(key: &str, location: &Path, writes: bool, report: &mut Report) -> bool {
+    let mut mend =
+        "check that the bucket exists, and that the AWS_ variables give its address and a key with the rights"
+            .to_owned();
+    let tried = Store::open(location).and_then(|store| {
+        let folder = store.path("");
+        if folder.is_some() {
+            mend = format!("set {key} to a folder that this user may {}", if writes { "write" } else { "read" });
+        }
+        store.list("")?;
+        if writes {
+            // A folder that `check` made could belong to another user than the pipeline's.
+            try_writing(&folder.map_or(store.clone(), |folder| Store::folder(nearest_existing(&folder))))?;
+        }
+        Ok(format!("{store} can be {}", if writes { "read and written" } else { "read" }))
+    });
+    let serves = tried.is_ok();
+    report.note(key, tried, mend);
+    serves
+}
+
+fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|above| above.exists()).unwrap_or(Path::new("."))
+}
+
+fn try_writing(store: &Store) -> Result<()> {
+    let name = format!("{}{}", durable::UNFINISHED_PREFIX, store.token());
+    let created = store.create(&name, b"first").and_then(|_| store.create(&name, b"second"));
+    let removed = store.remove(&name);
+    ensure!(!created?, "{store} lets two writers create one name, so rows could be doubled");
+    removed
+}
+
+fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
+    let Ok(store) = ModelStore::open(&settings.store.models) else { return };
+    let tried = store.current().and_then(|version| {
+        let Some(version) = version else { return Ok(None) };
+        let model = store.load(&version, &settings.model).with_context(|| format!("cannot load {version}"))?;
+        model.score(&[Query { text: "It works in Paris.", wanted: &[] }]).map(|_| Some(version))
+    });
+    match tried {
+        Ok(Some(version)) => return report.ok("model", format!("{version} loads and tags")),
+        Ok(None) => report.ok("model", "none yet, so results come from the lists alone"),
+        Err(error) => {
+            return report.fail(
+                "model",
+                error,
+                "go back a version with `spanstream model rollback`, or bring a sound one with `model import`",
+            );
+        }
+    }
+    let encoder = &settings.trainer.encoder;
+    if trains && encoder != LIGHT {
+        let mend =
+            "set trainer.encoder to an encoder's folder, to \"light\", or to a model that huggingface.co serves here";
+        report.note("encoder", model::fetch_encoder(encoder).map(|_| format!("{encoder} is at hand")), mend);
+    }
+}
+
+/// Whether the console would be served.
+pub fn address(Settings { http, .. }: &Settings, report: &mut Report) -> bool {
+    if http.listen.is_empty() {
+        return false;
+    }
+    match http::bind(&http.listen) {
+        Ok(Some(listener)) if listener.local_addr().is_ok_and(|address| http::is_shut(http, address)) => {
+            let message = format!("{} serves only health and metrics", http.listen);
+            report.warn("http", message, "set http.token or http.token_file to open the console and the API");
+            return false;
+        }
+        Ok(Some(_)) => report.ok("http", format!("{} is free", http.listen)),
+        Ok(None) => {
+            let message = format!("cannot listen on {}, which is taken", http.listen);
+            report.warn("http", message, "choose another http.listen, unless this pipeline is what holds it");
+        }
+        Err(error) => report.fail("http", error, "give http.listen an address of this machine, such as 127.0.0.1:8080"),
+    }
+    true
+}
