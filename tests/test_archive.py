@@ -164,7 +164,7 @@ def test_the_manuals_ways_to_backfill_work(pipeline, trained_model):
     pipeline.import_model(trained_model)
     pipeline.write_settings().rename(pipeline.folder / "spanstream.toml")
     variables = environment(PATH=f"{os.path.dirname(command()[0])}:{os.environ['PATH']}")
-    from_kafka, from_the_archive = [block for block in blocks("sh", "docs/upkeep.md") if "backfill" in block]
+    from_kafka, from_the_archive = [block for block in blocks("sh", "docs/archive.md") if "backfill" in block]
 
     script = from_kafka.replace("backfill", pipeline.group + "-backfill").replace(
         "spanstream run", "exec spanstream run"

@@ -233,7 +233,7 @@ def test_any_process_follows_all_results_but_only_a_tagger_tags(pipeline):
 
 
 def test_the_manuals_examples_run_as_written(server):
-    [script] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "console.md").read_text(encoding="utf-8"), re.DOTALL)
+    [script] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8"), re.DOTALL)
     replies = []
     for line in script.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}").splitlines():
         assert server.origin in line

@@ -122,7 +122,7 @@ def test_an_unusable_list_is_refused_with_its_place_and_cause(folder, name):
 
 
 def test_the_manuals_rows_have_aliases_and_rules(folder):
-    [rows] = blocks("csv", "docs/knowledge-base.md")
+    [rows] = blocks("csv", "docs/lists.md")
     others = folder.write("others.csv", "name,type\nMay,PER\nDC Comics,ORG\n")
     result = tag(
         folder, "--kb", folder.write("rows.csv", rows), "--kb", others, text="In May, NASA met DC Comics, not dc"

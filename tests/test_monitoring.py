@@ -73,7 +73,7 @@ def watch(pipeline, roles=None):
 
 def documented():
     """Each metric's labels."""
-    table = (ROOT / "docs/operations.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/metrics.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE)
     return {name: set(re.findall(r"\w+", labels)) for name, labels in rows}
 

@@ -1,4 +1,4 @@
-"""Three processes with all roles, under mixed faults. `docs/guarantees.md` says how to run it at full length."""
+"""Three processes with all roles, under mixed faults. `docs/results.md` says how to run it at full length."""
 
 import json
 import os
