@@ -1,11 +1,15 @@
 """The manual's examples, run as they are written but for addresses and topics."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import urllib.request
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -13,6 +17,8 @@ from folders import found
 from harness import ROOT, TIMEOUT, Process, blocks, command, environment, validator, wait_until
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+OTHER_PAGES = [str(path.relative_to(ROOT)) for path in ROOT.glob("*.md") if path.name != "README.md"]
+OTHER_PAGES += ["kb/README.md", "sample/README.md", "tests/fixtures/README.md"]
 
 
 def examples(page):
@@ -20,6 +26,13 @@ def examples(page):
     lines = "".join(blocks("sh", page)).splitlines()
     calls = [re.search(r"(?:^|\| |=\w+ )spanstream ([^>#]*)", line) for line in lines]
     return [shlex.split(call[1]) for call in calls if call]
+
+
+def own_topics(pipeline, encoder):
+    """Variables that keep a command with default settings apart from other tests, and offline."""
+    variables = {f"SPANSTREAM__TOPICS__{key.upper()}": name for key, name in pipeline.topics.items() if key != "input"}
+    variables |= {"SPANSTREAM__KAFKA__GROUP": pipeline.group, "SPANSTREAM__TRAINER__ENCODER": str(encoder)}
+    return variables | {"SPANSTREAM__HTTP__LISTEN": "127.0.0.1:0"}
 
 
 def test_the_readme_gets_from_a_spreadsheet_to_results_and_answers(pipeline, tiny_encoder):
@@ -32,23 +45,68 @@ def test_the_readme_gets_from_a_spreadsheet_to_results_and_answers(pipeline, tin
     pipeline.flush()
 
     ours = {"localhost:9092": pipeline.brokers, "articles": pipeline.topics["input"]}
-    variables = {f"SPANSTREAM__TOPICS__{key.upper()}": name for key, name in pipeline.topics.items() if key != "input"}
-    variables |= {"SPANSTREAM__KAFKA__GROUP": pipeline.group, "SPANSTREAM__TRAINER__ENCODER": str(tiny_encoder)}
-    variables |= {"SPANSTREAM__HTTP__LISTEN": "127.0.0.1:0"}
-    _, *checks, run = [command(*(ours.get(word, word) for word in words)) for words in examples("README.md")]
+    variables = own_topics(pipeline, tiny_encoder)
+    *checks, run = [command(*(ours.get(word, word) for word in words)) for words in examples("README.md")]
     for check in checks:
         subprocess.run(check, cwd=pipeline.folder, env=environment(**variables), check=True, timeout=TIMEOUT)
     pipeline.processes.append(Process(run, pipeline.folder, variables))
     [result] = pipeline.results(1)
     assert found(result) == [("Jordan", "LOC", [])]
 
-    [consumer] = blocks("python", "docs/records.md")
+    [consumer] = blocks("python", "docs/kafka.md")
     consumer = consumer.replace("localhost:9092", pipeline.brokers).replace("spanstream.", f"{pipeline.group}.")
     consumer = consumer.replace('"group.id": "example"', f'"group.id": "{pipeline.group}"')
     pipeline.processes.append(Process([sys.executable, "-c", consumer], pipeline.folder, {}))
     validator("feedback").validate(json.loads(pipeline.wait_for("feedback", 1)[0].value()))
     pipeline.sent = 1
     wait_until(lambda: found(pipeline.tag(result["text"]))[0][1] == "PER", "the correction")
+
+
+def test_the_tour_runs(pipeline, tiny_encoder):
+    """The tests' own broker and Python stand in for those that the tour sets up."""
+    folder = pipeline.folder
+    for name in ["kb", "sample"]:
+        shutil.copytree(ROOT / name, folder / name)
+    variables = own_topics(pipeline, tiny_encoder)
+    variables["PATH"] = f"{Path(command()[0]).parent}:{os.environ['PATH']}"
+    ours = {"localhost:9092": pipeline.brokers, "articles": pipeline.topics["input"]}
+    ours |= {"data/venv/bin/python": sys.executable, "spanstream run": "exec spanstream run"}
+    tour = "".join(blocks("sh", "docs/tour.md"))
+    tour = re.sub(r"^(deploy/local-kafka (start|stop)|python3 -m venv .*)\n", "", tour, flags=re.MULTILINE)
+    for theirs, replacement in ours.items():
+        tour = tour.replace(theirs, replacement)
+    before, run, after = re.split(r"^(exec spanstream run.*)$", tour, flags=re.MULTILINE)
+
+    def shell(script):
+        env = environment(**variables)
+        return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=env, text=True, timeout=3 * TIMEOUT)
+
+    def results(name):
+        return [json.loads(line) for line in (folder / "data" / name).read_text().splitlines()]
+
+    shell(before)
+    texts = (folder / "data/texts.txt").read_text().splitlines()
+    listed, learned = results("listed.jsonl"), results("learned.jsonl")
+    assert [result["text"] for result in listed] == [result["text"] for result in learned] == texts
+    assert "Mombasa" in texts[0] and found(listed[0]) == [("Nairobi", "LOC", ["place:nairobi"])]
+    assert not any("|" in text for text in texts)
+
+    process = Process(["bash", "-c", run], folder, variables)
+    pipeline.processes.append(process)
+    assert pipeline.results(len(texts))[0]["model_version"] == learned[0]["model_version"] is not None
+    origin = re.search(r"listening on (http://\S+:\d+)", process.log)[1]
+
+    def console(path, body=None):
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(origin + path, data, {"Content-Type": "application/json"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=TIMEOUT) as reply:
+            return json.load(reply)
+
+    shown = wait_until(lambda: [one for one in console("/v1/results")["results"] if one["entities"]], "Review")[0]
+    console("/v1/feedback", {"entity": shown["entities"][0]["id"], "answer": "pick", "type": "EVENT"})
+    wait_until(lambda: console("/v1/tag", {"text": shown["text"]})["entities"][0]["origin"] == "feedback", "Try")
+    process.stop(signal.SIGINT)
+    assert learned[0]["model_version"] in shell(after)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
@@ -78,13 +136,26 @@ def test_the_file_commands_run(folder, trained_model):
     assert (scores["f1"], speed["messages"]) == (100, 1)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + sorted(OTHER_PAGES))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], path
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == PAGES[1:]
+
+
+def test_pages_that_the_code_names_exist():
+    folders = ["src", "deploy", "schemas", "console", "benchmarks", "scripts", "tests"]
+    for path in (path for name in folders for path in (ROOT / name).rglob("*")):
+        if path.is_file() and path.suffix != ".pyc":
+            for page in re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes()):
+                assert page.decode() in PAGES, path
 
 
 def test_bash_completes_commands_and_flags(folder):
