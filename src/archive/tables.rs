@@ -1,4 +1,4 @@
-//! The tables' columns. `docs/archive.md` describes them.
+//! The tables' columns. `docs/storage.md` describes them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use super::{Partition, Record};
 /// Why a record cannot be used.
 #[derive(Debug)]
 pub struct Rejection {
-    /// One of the few that `docs/pipeline.md` lists.
+    /// One of the few that `docs/records.md` lists.
     pub code: &'static str,
     pub message: String,
 }

@@ -1,7 +1,7 @@
 //! Lists of names: loading and matching. Knows nothing of models or Kafka.
 //!
 //! A name matches a run of whole words that folds to the same bytes. Of overlapping matches a pinned one wins, then the
-//! leftmost, and then the longest. `docs/knowledge-base.md` has the rules in full.
+//! leftmost, and then the longest. `docs/formats.md` has the rules in full.
 
 mod builder;
 mod files;

@@ -14,7 +14,7 @@ const LEAST_PROPENSITY: f32 = 0.1;
 /// A pick to which the model gives this share of an even chance is as likely a slip as not.
 const SLIP: f32 = 0.2;
 
-/// `docs/feedback.md` has the formulas.
+/// `docs/learning.md` has the formulas.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum FeedbackMethod {

@@ -1,4 +1,4 @@
-//! The `[trainer]` settings. `docs/learning.md` describes each.
+//! The `[trainer]` settings. `docs/settings.md` describes each.
 
 use std::path::PathBuf;
 use std::sync::Arc;

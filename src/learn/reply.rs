@@ -25,7 +25,7 @@ pub enum Said {
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Unusable {
-    /// One of those that `docs/pipeline.md` lists for dead letters.
+    /// One of those that `docs/records.md` lists for dead letters.
     pub code: &'static str,
     pub message: String,
 }

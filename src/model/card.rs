@@ -1,4 +1,4 @@
-//! Where a model came from, and what the gate made of it. `docs/models.md` describes each field.
+//! Where a model came from, and what the gate made of it. `docs/storage.md` describes each field.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};

@@ -2,12 +2,12 @@
 //!
 //! The cache has the layout of the hub's own clients, and is shared with them. No crate for it has a timeout.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::env;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -80,7 +80,8 @@ impl Hub {
     fn from_environment() -> Result<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let is_on = |name| variable(name).is_some_and(|value| ["1", "on", "true", "yes"].contains(&&*value.to_lowercase()));
+        let is_on =
+            |name| variable(name).is_some_and(|value| ["1", "on", "true", "yes"].contains(&&*value.to_lowercase()));
 
         let user_cache = path("XDG_CACHE_HOME").unwrap_or(env::home_dir().unwrap_or(env::temp_dir()).join(".cache"));
         let home = path("HF_HOME").unwrap_or(user_cache.join("huggingface"));

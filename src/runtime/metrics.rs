@@ -1,4 +1,4 @@
-//! Every Prometheus metric. `docs/operations.md` lists them.
+//! Every Prometheus metric. `docs/metrics.md` lists them.
 //!
 //! A label's values are few and our own: never a text, a name or a type.
 

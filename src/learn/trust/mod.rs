@@ -1,4 +1,4 @@
-//! How far each user is trusted, and so which of their answers are learned. `docs/trust.md` has the rules.
+//! How far each user is trusted, and so which of their answers are learned. `docs/learning.md` has the rules.
 
 mod checks;
 mod overrides;
