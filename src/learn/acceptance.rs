@@ -35,7 +35,7 @@ pub struct Guesses {
 pub fn guesses(model: &Model, decoding: Decoding, lessons: &[Lesson]) -> Result<Vec<Guesses>> {
     let wanted: Vec<_> = lessons.iter().map(Lesson::marked_spans).collect();
     let query = |(lesson, wanted): (_, _)| Query { text: Lesson::text(lesson), wanted: Vec::as_slice(wanted) };
-    let read = model.contenders(&lessons.iter().zip(&wanted).map(query).collect::<Vec<_>>())?;
+    let read = model.logits(&lessons.iter().zip(&wanted).map(query).collect::<Vec<_>>())?;
     let mut guesses = Vec::new();
     for ((lesson, wanted), read) in lessons.iter().zip(&wanted).zip(read) {
         let scored = decoding.decode(&read.spans, wanted);

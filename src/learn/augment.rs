@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::Lesson;
 use crate::kb::KnowledgeBase;
-use crate::model::Disguise;
+use crate::model::Augmentation;
 use crate::text::ByteSpan;
 
 const SWAPPED_LABELS: f64 = 0.25;
@@ -72,14 +72,19 @@ fn moved(span: ByteSpan, moves: &[(ByteSpan, ByteSpan)]) -> Option<ByteSpan> {
 }
 
 /// How to show each word of `lesson`. Masking needs a teacher, who has seen the words, to say what they were.
-pub fn disguises(lesson: &Lesson, capitals: bool, masks: bool, rng: &mut impl Rng) -> impl FnMut(ByteSpan) -> Disguise {
+pub fn disguises(
+    lesson: &Lesson,
+    capitals: bool,
+    masks: bool,
+    rng: &mut impl Rng,
+) -> impl FnMut(ByteSpan) -> Augmentation {
     let draw = if capitals { rng.random::<f64>() / CAPITAL_TEXTS } else { f64::INFINITY };
     let labels = lesson.example.labels.iter().map(|label| label.span);
     let loud: Vec<_> = labels.filter(|_| draw < 2.0 && rng.random()).collect();
     move |word| match () {
-        () if masks && rng.random_bool(MASKED_WORDS) => Disguise::Masked,
-        () if draw < 1.0 || loud.iter().any(|name| name.overlaps(word)) => Disguise::Capitals,
-        () => Disguise::None,
+        () if masks && rng.random_bool(MASKED_WORDS) => Augmentation::Masked,
+        () if draw < 1.0 || loud.iter().any(|name| name.overlaps(word)) => Augmentation::Capitals,
+        () => Augmentation::None,
     }
 }
 

@@ -5,7 +5,7 @@ use candle_core::Tensor;
 
 use super::optimiser::Optimiser;
 use super::recent::Recent;
-use crate::model::{self, Definition, Model, Neighbours, Network, Ops, Weights};
+use crate::model::{self, ComputeBackend, Definition, Model, Neighbours, Network, Weights};
 
 const NEIGHBOUR_BATCH_PASSAGES: usize = 8;
 
@@ -19,8 +19,9 @@ pub fn serve(
 ) -> Result<(Weights, Model)> {
     let average = optimiser.average()?;
     // `placed` is the average as `ops` reads it.
-    let complete = |placed: &Weights, ops: &Ops, options: &model::Options| {
-        let (network, mut weights) = (Network { shape: &definition.shape, weights: placed, ops }, average.clone());
+    let complete = |placed: &Weights, ops: &ComputeBackend, options: &model::Options| {
+        let (network, mut weights) =
+            (Network { shape: &definition.shape, weights: placed, backend: ops }, average.clone());
         weights.0.extend(network.profile(&recent.typical(definition)?)?.0);
         if with_neighbours {
             let (batches, types) = recent.labelled(definition, NEIGHBOUR_BATCH_PASSAGES)?;
@@ -29,7 +30,7 @@ pub fn serve(
                 weights.0.extend(Neighbours::tensors(&Tensor::cat(&states, 0)?, &types)?.0);
             }
         }
-        ops.rest();
+        ops.release_memory();
         let model = Model::new("candidate".into(), definition, &weights, options)?;
         anyhow::Ok((weights, model))
     };
@@ -37,7 +38,7 @@ pub fn serve(
         // A second model may not fit beside the trainer's, and nothing that was learned may be lost for that.
         Err(error) if model::is_out_of_memory(&error) => {
             tracing::warn!("the GPU ran out of memory, so the averaged model runs on the CPU");
-            complete(&average, &options.on_cpu().training_ops()?, &options.on_cpu())
+            complete(&average, &options.on_cpu().training_backend()?, &options.on_cpu())
         }
         served => served,
     }

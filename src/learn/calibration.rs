@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::estimate::Probe;
 use crate::eval::{Evaluator, Report};
-use crate::model::{Authority, Contender, Contenders, Decoding, Model, Query, Scored, Scorer};
+use crate::model::{Authority, Decoding, Model, Query, Scored, Scorer, SpanLogits, TextLogits};
 
 const BIASES: [f32; 11] = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0, -3.0, 3.0];
 const TEMPERATURES: [f32; 8] = [1.0, 1.15, 1.3, 1.5, 1.75, 2.0, 2.5, 3.0];
@@ -24,7 +24,7 @@ fn best(values: &[f32], mut worth: impl FnMut(f32) -> Result<f32>) -> Result<f32
 }
 
 /// `read` is what `model` made of `probe`, whose texts it must not have learned.
-pub fn from_labels(model: &Model, probe: &Probe, read: &[Contenders], coverage: f32) -> Result<Decoding> {
+pub fn from_labels(model: &Model, probe: &Probe, read: &[TextLogits], coverage: f32) -> Result<Decoding> {
     let (start, figures) = (model.decoding, |decoding| probe.figures(model, read, decoding));
     // A higher threshold costs the learned names of a thin list nothing, and loses all the others.
     let is_thin = figures(start).thin_coverage().is_some();
@@ -50,14 +50,14 @@ pub fn from_gold(recording: &Recording, start: Decoding, authority: &Authority) 
 pub struct Recording<'a> {
     exam: &'a Evaluator,
     types: Vec<String>,
-    read: Arc<HashMap<String, Vec<Contender>>>,
+    read: Arc<HashMap<String, Vec<SpanLogits>>>,
 }
 
 impl<'a> Recording<'a> {
     pub fn of(model: &Model, exam: &'a Evaluator) -> Result<Self> {
         let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
         let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
-        let read = model.contenders(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
+        let read = model.logits(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
         let read = Arc::new(texts.iter().zip(read).map(|((text, _), read)| (text.to_string(), read.spans)).collect());
         Ok(Self { exam, types: model.types().to_vec(), read })
     }
@@ -70,7 +70,7 @@ impl<'a> Recording<'a> {
 
 struct Playback {
     types: Vec<String>,
-    read: Arc<HashMap<String, Vec<Contender>>>,
+    read: Arc<HashMap<String, Vec<SpanLogits>>>,
     decoding: Decoding,
     authority: Authority,
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::coverage::Coverage;
 use super::seen::Seen;
 use super::{Example, Label};
-use crate::model::{Contenders, Decoding, Model, Query, Scorer, entities};
+use crate::model::{Decoding, Model, Query, Scorer, TextLogits, entities};
 use crate::text::{ByteSpan, words};
 
 const SURE: f32 = 0.9;
@@ -79,12 +79,12 @@ impl Probe<'_> {
         self.texts.iter().map(|one| one.labels.len()).sum()
     }
 
-    pub fn read_by(&self, model: &Model) -> Result<Vec<Contenders>> {
-        model.contenders(&self.texts.iter().map(|one| Query { text: &one.text, wanted: &[] }).collect::<Vec<_>>())
+    pub fn read_by(&self, model: &Model) -> Result<Vec<TextLogits>> {
+        model.logits(&self.texts.iter().map(|one| Query { text: &one.text, wanted: &[] }).collect::<Vec<_>>())
     }
 
     /// `read` is from [`Self::read_by`] with the same model.
-    pub fn figures(&self, model: &Model, read: &[Contenders], decoding: Decoding) -> Figures {
+    pub fn figures(&self, model: &Model, read: &[TextLogits], decoding: Decoding) -> Figures {
         let (mut figures, types) = (Figures::default(), model.types());
         for (number, (example, read)) in self.texts.iter().zip(read).enumerate() {
             let mut found = entities(&decoding.decode(&read.spans, &[]));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answers::Receipt;
 use crate::kb::{KnowledgeBase, Match};
-use crate::model::Contender;
+use crate::model::SpanLogits;
 use crate::records::Candidate;
 use crate::text::ByteSpan;
 use crate::text::corpus::Labelled;
@@ -145,7 +145,7 @@ pub struct Lesson {
     /// No window has had it before.
     pub is_new: bool,
     /// For a student. Its labels are then the teacher's finds.
-    pub teachers_scores: Option<Vec<Contender>>,
+    pub teachers_scores: Option<Vec<SpanLogits>>,
 }
 
 impl From<Example> for Lesson {

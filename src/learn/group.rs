@@ -5,7 +5,7 @@ use candle_core::{DType, Device, Shape, Tensor};
 
 use super::flat::{Layout, ROW};
 use crate::kernels::adam::{self, MOMENTUM, SQUARE_MOMENTUM, Step};
-use crate::model::{Ops, Weights, read_values, write_values};
+use crate::model::{ComputeBackend, Weights, read_values, write_values};
 
 pub struct Group {
     /// What its tensors' names start with.
@@ -26,7 +26,7 @@ pub struct State {
 
 impl Group {
     /// `saved` holds what [`Self::moments`] gave, or nothing.
-    pub fn new(prefix: &'static str, weights: &Weights, saved: &Weights, ops: &Ops) -> Result<Self> {
+    pub fn new(prefix: &'static str, weights: &Weights, saved: &Weights, ops: &ComputeBackend) -> Result<Self> {
         let layout = Layout::of(weights);
         let saved = |part: &str, name: &str, shape: &Shape| {
             saved.get(&format!("{name}/{part}")).ok().filter(|saved| saved.shape() == shape)
@@ -55,11 +55,11 @@ impl Group {
     }
 
     /// The gradient's sum of squares, left on the device.
-    pub fn squares(&self, ops: &Ops) -> candle_core::Result<Tensor> {
-        match ops {
-            Ops::Fused(_) => read_values(&self.gradient, |all| Tensor::new(adam::sum_of_squares(all), &Device::Cpu)),
+    pub fn squares(&self, ops: &ComputeBackend) -> candle_core::Result<Tensor> {
+        match ops.is_cpu() {
+            true => read_values(&self.gradient, |all| Tensor::new(adam::sum_of_squares(all), &Device::Cpu)),
             // Row by row first, since a GPU gives each sum to one block of threads.
-            Ops::Composed(_) => self.gradient.to_dtype(DType::F32)?.sqr()?.reshape(((), ROW))?.sum(1)?.sum_all(),
+            false => self.gradient.to_dtype(DType::F32)?.sqr()?.reshape(((), ROW))?.sum(1)?.sum_all(),
         }
     }
 

@@ -103,7 +103,7 @@ impl Learner {
         let (Setup { options, model: model_options, kb, .. }, parts) = (setup, setup.options.parts());
         let Snapshot { mut definition, mut weights, card, .. } = snapshot;
         let options = &if definition.shape.is_light() { options.for_light() } else { options.clone() };
-        let model_options = model_options.suiting(&definition.shape);
+        let model_options = model_options.for_shape(&definition.shape);
         definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
         Neighbours::remove_from(&mut weights);
         if definition.decoding.competition != parts.readings {
@@ -113,7 +113,7 @@ impl Learner {
         definition.authority = Authority { retired_types: definition.authority.retired_types, ..Authority::default() };
         let list_types = card.list_types.clone().unwrap_or_else(|| types::presumably_listed(&definition, &card, kb));
         let kb_version = kb.version().map(Into::into);
-        let ops = model_options.training_ops()?;
+        let ops = model_options.training_backend()?;
         let first_trained = definition.shape.layers().saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
         let trained: Vec<String> =
             (first_trained..definition.shape.layers()).map(|layer| format!("layers.{layer}.")).collect();
@@ -142,7 +142,7 @@ impl Learner {
 
     /// What [`Self::resume`] takes. The steps' buffers are freed, since saving needs memory and a rest may follow.
     pub(super) fn suspend(&self) -> Result<Suspended> {
-        self.optimiser.ops.rest();
+        self.optimiser.ops.release_memory();
         let (definition, card) = (self.definition.clone(), self.card.clone());
         let progress = Progress { optimiser_steps: self.optimiser.steps, ..self.progress.clone() };
         Ok((
@@ -230,7 +230,7 @@ impl Learner {
             match self.step(batch, average_steps) {
                 Ok(loss) => losses.extend(loss),
                 Err(error) => {
-                    budget = self.optimiser.ops.halve(error, batch.iter().map(Exercise::tokens))?;
+                    budget = self.optimiser.ops.halved_budget(error, batch.iter().map(Exercise::tokens))?;
                     continue;
                 }
             }
@@ -259,7 +259,7 @@ impl Learner {
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
     fn batch_size(&self, left: &[Exercise], budget: usize) -> usize {
         let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
-        self.optimiser.ops.fitting(left[..even].iter().map(Exercise::tokens), budget)
+        self.optimiser.ops.count_fitting(left[..even].iter().map(Exercise::tokens), budget)
     }
 
     /// The loss, unless the step had to be skipped. After an error nothing has been learned, so it can be tried again.
@@ -271,7 +271,7 @@ impl Learner {
         let assumptions = Assumptions { coverage: &self.progress.coverage, best_coverage, options: &self.options };
         let mut objective = Objective { options: &self.options, assumptions, memory: &mut memory };
         let learned =
-            Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, ops: &self.optimiser.ops }
+            Network { shape: &self.definition.shape, weights: &self.optimiser.placed()?, backend: &self.optimiser.ops }
                 .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
                     objective.loss(exercises, states, classifier, &mut self.rng)
                 })?;

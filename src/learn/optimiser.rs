@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use super::Options;
 use super::group::Group;
 use crate::kernels::adam::{MOMENTUM, SQUARE_MOMENTUM, Step};
-use crate::model::{CLASS_LAYERS, NO_ENTITY, Ops, Weights};
+use crate::model::{CLASS_LAYERS, ComputeBackend, NO_ENTITY, Weights};
 
 pub const WARM_UP_STEPS: u16 = 20;
 const MAX_GRADIENT_NORM: f32 = 1.5;
@@ -20,7 +20,7 @@ const GROUPS: [&str; 4] = [CLASS_LAYERS[0], CLASS_LAYERS[1], "head.", ""];
 
 pub struct Optimiser {
     /// First, to be dropped before the tensors.
-    pub ops: Ops,
+    pub ops: ComputeBackend,
     frozen: Weights,
     /// As the operations read them.
     placed_frozen: Weights,
@@ -31,7 +31,13 @@ pub struct Optimiser {
 
 impl Optimiser {
     /// Those of `weights` that `learns` names will change. `saved` is from [`Self::moments`], or empty.
-    pub fn new(ops: Ops, weights: Weights, learns: impl Fn(&str) -> bool, saved: &Weights, steps: u64) -> Result<Self> {
+    pub fn new(
+        ops: ComputeBackend,
+        weights: Weights,
+        learns: impl Fn(&str) -> bool,
+        saved: &Weights,
+        steps: u64,
+    ) -> Result<Self> {
         let (mut frozen, mut groups) = (weights, Vec::new());
         for prefix in GROUPS {
             let own = Weights(frozen.0.extract_if(.., |name, _| learns(name) && name.starts_with(prefix)).collect());
@@ -113,9 +119,9 @@ impl Optimiser {
             let rate = if group.prefix.is_empty() { options.learning_rate } else { options.head_learning_rate };
             schedule((self.steps + 1) as f32, rate, norm, average_steps)
         };
-        match self.ops {
-            Ops::Fused(_) => groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?,
-            Ops::Composed(_) => {
+        match self.ops.is_cpu() {
+            true => groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?,
+            false => {
                 let new: Vec<_> = groups.iter().map(|group| group.stepped(step_of(group))).collect::<Result<_, _>>()?;
                 self.ops.device().synchronize()?;
                 groups.iter_mut().zip(new).for_each(|(group, state)| group.state = state);
@@ -155,7 +161,7 @@ mod tests {
         let values = Tensor::new(values, &Device::Cpu)?;
         let weights = Weights([("w".into(), values.clone()), (IMPUTATION.into(), values)].into());
         let of = |ops| Optimiser::new(ops, weights.clone(), |_| true, &Weights::default(), 0);
-        Ok([of(Ops::fused(Products::F32))?, of(Ops::composed(Device::Cpu, DType::F32))?])
+        Ok([of(ComputeBackend::cpu(Products::F32))?, of(ComputeBackend::gpu(Device::Cpu, DType::F32))?])
     }
 
     fn step(optimiser: &mut Optimiser, gradient: &[f32]) -> Result<bool> {

@@ -109,23 +109,24 @@ impl Reading {
             }
         }
         let place = |index: usize| exercise.spans[index].first..exercise.spans[index].last + 1;
-        let informed = lattice::chances(&believed.iter().map(|row| place(row.0)).collect::<Vec<_>>(), &scores, types);
+        let informed = lattice::marginals(&believed.iter().map(|row| place(row.0)).collect::<Vec<_>>(), &scores, types);
         let mut target = vec![0.0; margins.len()];
-        for ((index, _), chances) in believed.iter().zip(informed.of_spans.chunks_exact(types)) {
+        for ((index, _), chances) in believed.iter().zip(informed.probabilities.chunks_exact(types)) {
             target[index * types..][..types].copy_from_slice(chances);
         }
 
-        let own = lattice::chances(&(0..logits.len()).map(place).collect::<Vec<_>>(), &margins, types);
+        let own = lattice::marginals(&(0..logits.len()).map(place).collect::<Vec<_>>(), &margins, types);
         let expected = |chances: &[f32], values: &[f64]| -> f64 {
             chances.iter().zip(values).map(|(&chance, value)| f64::from(chance) * value).sum()
         };
         // Against a teacher this is a cross-entropy. Without one, it is the labels' negative log likelihood.
         let fit = match exercise.teachers_margins {
             Some(_) => expected(&target, &margins),
-            None => informed.log_total - DEMAND * (expected(&informed.of_spans, &demands) / DEMAND).round(),
+            None => informed.log_partition - DEMAND * (expected(&informed.probabilities, &demands) / DEMAND).round(),
         };
-        let gradient = own.of_spans.iter().zip(&target).map(|(own, target)| exercise.weight * (own - target)).collect();
-        Self { types, loss: f64::from(exercise.weight) * (own.log_total - fit), target, gradient }
+        let gradient =
+            own.probabilities.iter().zip(&target).map(|(own, target)| exercise.weight * (own - target)).collect();
+        Self { types, loss: f64::from(exercise.weight) * (own.log_partition - fit), target, gradient }
     }
 
     /// The target's probability for each type of the span at `index`.

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Lesson;
 use crate::kb::KnowledgeBase;
-use crate::model::{Batch, Definition, MOST_NEIGHBOURS};
+use crate::model::{Batch, Definition, MAX_NEIGHBOURS};
 
 const MOST_TEXTS: usize = 192;
 const MOST_BYTES: usize = 32 << 10;
@@ -56,7 +56,7 @@ impl Recent {
         for lesson in self.lessons() {
             let entities = Vec::from_iter(lesson.entities().collect::<BTreeSet<_>>());
             let clear = entities.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() == 1);
-            let clear: Vec<_> = clear.flatten().take(MOST_NEIGHBOURS - types.len()).collect();
+            let clear: Vec<_> = clear.flatten().take(MAX_NEIGHBOURS - types.len()).collect();
             for passage in definition.split(lesson.text())? {
                 let found = clear
                     .iter()

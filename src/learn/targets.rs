@@ -9,7 +9,7 @@ use super::feedback_loss::Observed;
 use super::hearsay::Hearsay;
 use super::teacher::Guidance;
 use super::{Answer, Lesson, Options, Verdict, augment};
-use crate::model::{Contender, Definition, NO_ENTITY, Passage, WordSpan};
+use crate::model::{Definition, NO_ENTITY, SpanLogits, Window, WordSpan};
 use crate::text::{ByteSpan, Offsets};
 
 const FRAGMENTS_PER_NAME: usize = 2;
@@ -47,7 +47,7 @@ pub struct UsedSpan {
 
 /// One passage of a lesson.
 pub struct Exercise {
-    pub passage: Passage,
+    pub passage: Window,
     /// All of the passage's, in order. The other fields point into these.
     pub spans: Vec<WordSpan>,
     /// The labels and answers, and then a sample of the other spans.
@@ -112,10 +112,10 @@ impl Draft<'_> {
             self.original.standing_labels().zip(self.shown.standing_labels()).filter(|_| !is_distilled).collect();
         let masks = parts.disguises && (definition.shape.is_light() || matches!(self.guidance, Guidance::Teacher(_)));
         let disguises = augment::disguises(self.shown, parts.disguises, masks, rng);
-        let passages = definition.split_disguised(self.shown.text(), disguises)?;
+        let passages = definition.split_augmented(self.shown.text(), disguises)?;
 
         let silence_speaks = options.silence_speaks_in(example);
-        let exercise = |passage: Passage| {
+        let exercise = |passage: Window| {
             let mut exercise = Exercise { is_unlabelled: example.is_unlabelled, ..Exercise::new(passage) };
             for (original, label) in &labels {
                 if exercise.add(label.span, || Target::Matched(classes(&label.types))) && !example.is_unlabelled {
@@ -163,7 +163,7 @@ fn observed(answer: &Answer, weight: f32, definition: &Definition) -> Observed {
 }
 
 impl Exercise {
-    pub fn new(passage: Passage) -> Self {
+    pub fn new(passage: Window) -> Self {
         let spans = passage.spans().collect();
         Self {
             passage,
@@ -228,7 +228,7 @@ impl Exercise {
     }
 
     /// The margins of those `contenders` that are this passage's, by the index of their span.
-    fn rows_of(&self, contenders: &[Contender]) -> BTreeMap<usize, Vec<f32>> {
+    fn rows_of(&self, contenders: &[SpanLogits]) -> BTreeMap<usize, Vec<f32>> {
         let start = |span: Option<&WordSpan>| span.map_or(0, |&span| self.passage.bytes(span).start);
         let (first, last) = (start(self.spans.first()), start(self.spans.last()));
         let own = contenders[contenders.partition_point(|one| one.span.start < first)..]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::{Answer, Lesson};
-use crate::model::{Contender, Model, Query, ScoredSpan, Scorer, entities};
+use crate::model::{Model, Query, ScoredSpan, Scorer, SpanLogits, entities};
 
 /// The teacher has mastered a type once it finds this share of the type's labels.
 const MASTERY: f32 = 0.5;
@@ -20,9 +20,9 @@ pub enum Guidance {
     Own,
     /// The same, but its labels are of a type that is too new to doubt them.
     TrustLabels,
-    Teacher(Vec<Contender>),
+    Teacher(Vec<SpanLogits>),
     /// Another model, whose scores are the target as they stand. Only answers outrank them.
-    Distilled(Vec<Contender>),
+    Distilled(Vec<SpanLogits>),
 }
 
 pub struct Advice {
@@ -35,7 +35,7 @@ pub struct Advice {
 pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> {
     let wanted: Vec<_> = lessons.iter().map(Lesson::marked_spans).collect();
     let query = |(lesson, wanted): (_, _)| Query { text: Lesson::text(lesson), wanted: Vec::as_slice(wanted) };
-    let read = teacher.contenders(&lessons.iter().zip(&wanted).map(query).collect::<Vec<_>>())?;
+    let read = teacher.logits(&lessons.iter().zip(&wanted).map(query).collect::<Vec<_>>())?;
 
     // For each type, the labels that the teacher finds, and all.
     let mut counts: BTreeMap<&str, (f32, f32)> = BTreeMap::new();
@@ -62,7 +62,7 @@ pub fn advise(teacher: &Model, bias: f32, lessons: &[Lesson]) -> Result<Advice> 
         }
     }
     let is_new = |name: &String| counts.get(name.as_str()).is_some_and(|(agreed, all)| *agreed < MASTERY * all);
-    let guide = |(lesson, mut spans): (&Lesson, Vec<Contender>)| {
+    let guide = |(lesson, mut spans): (&Lesson, Vec<SpanLogits>)| {
         if lesson.standing_labels().any(|label| label.types.iter().any(is_new)) {
             Guidance::TrustLabels
         } else if disputed.iter().any(|name| mentions(lesson.text(), name)) {

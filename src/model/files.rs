@@ -10,11 +10,11 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::input::Splitter;
 use super::reuse::Shared;
 use super::shape::Shape;
 use super::source::WeightsFile;
-use super::splitter::Splitter;
-use super::{Authority, Card, Decoding, Disguise, Neighbours, Passage, WeightSource, Weights};
+use super::{Augmentation, Authority, Card, Decoding, Neighbours, WeightSource, Weights, Window};
 use crate::store::Store;
 use crate::store::durable;
 use crate::text::ByteSpan;
@@ -65,12 +65,12 @@ impl Definition {
         })
     }
 
-    pub fn split(&self, text: &str) -> Result<Vec<Passage>> {
-        self.split_disguised(text, |_| Disguise::None)
+    pub fn split(&self, text: &str) -> Result<Vec<Window>> {
+        self.split_augmented(text, |_| Augmentation::None)
     }
 
     /// `disguise` is asked about each word, in order.
-    pub fn split_disguised(&self, text: &str, disguise: impl FnMut(ByteSpan) -> Disguise) -> Result<Vec<Passage>> {
+    pub fn split_augmented(&self, text: &str, disguise: impl FnMut(ByteSpan) -> Augmentation) -> Result<Vec<Window>> {
         self.splitter.split(text, disguise)
     }
 

@@ -1,22 +1,17 @@
 //! The span model: encoders, head, decoding and model files. Knows nothing of Kafka.
 
 mod authority;
+mod backend;
 mod card;
-mod decoding;
-mod device_engine;
-mod fast;
+mod encoder;
 mod files;
-mod gpu;
+mod head;
 mod history;
 mod hub;
-pub mod lattice;
-mod light;
+mod input;
 mod loading;
-mod neighbours;
 mod network;
-mod ops;
 mod options;
-mod passages;
 mod pretrained;
 mod pruning;
 mod random;
@@ -26,29 +21,26 @@ mod scorer;
 mod serving;
 mod shape;
 mod source;
-mod spelling;
-mod splitter;
 mod store;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
 mod tests;
 mod weights;
-mod word_cache;
 
 pub use authority::{Authority, Level, UNRESTRICTED};
+pub use backend::{ComputeBackend, is_out_of_memory};
 pub use card::{Acceptance, Card, GOLD, Gate, Interval, Rollback};
-pub use decoding::{Contender, Contenders, Decoding};
+pub use encoder::light::{LIGHT, light_encoder};
 pub use files::{CARD, CardFile, Definition, Snapshot, TEACHER};
-pub use gpu::is_out_of_memory;
+pub use head::decoding::{Decoding, SpanLogits, TextLogits};
+pub use head::lattice;
+pub use head::neighbours::{MAX_NEIGHBOURS, Neighbours};
 pub use hub::{DEFAULT_ENCODER, fetch_encoder};
-pub use light::{LIGHT, light_encoder};
+pub use input::{Augmentation, Batch, Window, WordSpan};
 pub use loading::{load, load_with_teacher, read_model};
-pub use neighbours::{MOST_NEIGHBOURS, Neighbours};
 pub use network::{Classifier, Dropout, Network};
-pub use ops::Ops;
 pub use options::{DeviceChoice, Options, Precision};
-pub use passages::{Batch, Disguise, Passage, WordSpan};
 pub use pretrained::load_encoder;
 pub use random::random_model;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, entities, keep_best};

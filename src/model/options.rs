@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{Ops, Shape, gpu};
+use super::backend::gpu::device as gpu;
+use super::{ComputeBackend, Shape};
 use crate::kernels::{ByteTile, Kernels, Products};
 use crate::runtime::UsageError;
 
@@ -55,7 +56,7 @@ impl Options {
     }
 
     /// The light encoder runs on the CPU, where its small steps wait for no device.
-    pub fn suiting(&self, shape: &Shape) -> Self {
+    pub fn for_shape(&self, shape: &Shape) -> Self {
         if shape.is_light() { self.on_cpu() } else { self.clone() }
     }
 
@@ -65,7 +66,7 @@ impl Options {
     }
 
     /// The operations on the GPU, or none if the model is to run on the CPU.
-    fn gpu(&self) -> Result<Option<Ops>> {
+    fn gpu(&self) -> Result<Option<ComputeBackend>> {
         let wants_half = self.precision != Precision::F32;
         match self.device {
             DeviceChoice::Cuda => {
@@ -81,11 +82,11 @@ impl Options {
     }
 
     /// What serves the network itself, or none if the int8 kernels serve.
-    pub(super) fn serving_ops(&self) -> Result<Option<Ops>> {
-        Ok(self.gpu()?.or_else(|| (self.precision == Precision::F32).then(|| Ops::fused(Products::F32))))
+    pub(super) fn serving_ops(&self) -> Result<Option<ComputeBackend>> {
+        Ok(self.gpu()?.or_else(|| (self.precision == Precision::F32).then(|| ComputeBackend::cpu(Products::F32))))
     }
 
-    pub fn training_ops(&self) -> Result<Ops> {
-        Ok(self.gpu()?.unwrap_or_else(|| Ops::fused(self.kernels.for_training())))
+    pub fn training_backend(&self) -> Result<ComputeBackend> {
+        Ok(self.gpu()?.unwrap_or_else(|| ComputeBackend::cpu(self.kernels.for_training())))
     }
 }

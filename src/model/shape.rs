@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{WeightSource, light};
+use super::WeightSource;
+use super::encoder::light;
 
 /// The class of a span that is no entity. Type `n` is class `n + 1`.
 pub const NO_ENTITY: usize = 0;

@@ -6,8 +6,8 @@ use candle_core::{DType, Device, Tensor};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::ops::Composed;
-use super::{Ops, Weights};
+use super::backend::Composed;
+use super::{ComputeBackend, Weights};
 use crate::kernels::testing::random;
 
 const WIDTH: usize = 32;
@@ -16,10 +16,10 @@ const POSITIONS: usize = 66;
 const LAYERS: usize = 2;
 
 /// The GPU's operations on the CPU, with memory for a batch of `tokens`.
-pub fn stand_in(is_half: bool, tokens: usize) -> Ops {
+pub fn stand_in(is_half: bool, tokens: usize) -> ComputeBackend {
     let mut composed = Composed::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 });
     composed.memory_tokens = tokens;
-    Ops::Composed(composed)
+    ComputeBackend::Composed(composed)
 }
 
 /// As candle passes on cudarc's `DriverError`.

@@ -36,7 +36,7 @@ pub(super) fn snapshot() -> Result<Snapshot> {
             .insert(format!("{layer}.weight"), (Tensor::from_vec(random(3 * 256, 1), (3, 256), &Device::Cpu)? * 0.2)?);
         weights.insert(format!("{layer}.bias"), Tensor::new(random(3, 2), &Device::Cpu)?);
     }
-    let profile = Network { shape: &definition.shape, weights: &weights, ops: &Ops::fused(Products::F32) }
+    let profile = Network { shape: &definition.shape, weights: &weights, backend: &ComputeBackend::cpu(Products::F32) }
         .profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
     Ok(Snapshot { definition, weights, card: Card::default(), teacher: None })

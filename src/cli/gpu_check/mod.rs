@@ -58,7 +58,7 @@ impl Check {
     pub fn run(&self, out: &mut impl Write) -> Result<()> {
         let [exact, fast] = [Precision::F32, Precision::Int8].map(|precision| self.options(precision));
         // Before the slow part, in case there is no GPU.
-        let names = [exact.training_ops()?.name(), fast.training_ops()?.name()];
+        let names = [exact.training_backend()?.name(), fast.training_backend()?.name()];
         let (subject, mut disagreements) = (self.subject()?, 0);
         let expected = Outcome::on_cpu(&subject)?;
         for (name, options) in names.iter().zip([&exact, &fast]) {

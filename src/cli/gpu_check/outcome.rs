@@ -9,7 +9,9 @@ use candle_core::{DType, Tensor};
 use super::Subject;
 use crate::kernels::{Kernels, Products};
 use crate::learn::{self, Learner};
-use crate::model::{self, Batch, DeviceChoice, Dropout, Model, Network, Ops, Precision, Query, Scorer, Weights};
+use crate::model::{
+    self, Batch, ComputeBackend, DeviceChoice, Dropout, Model, Network, Precision, Query, Scorer, Weights,
+};
 use crate::text::{ByteSpan, words};
 
 const COMPARED_TEXTS: usize = 8;
@@ -28,14 +30,14 @@ pub struct Outcome {
 impl Outcome {
     pub fn on_cpu(subject: &Subject) -> Result<Self> {
         let (device, kernels, precision) = (DeviceChoice::Cpu, Kernels::Portable, Precision::F32);
-        Self::of(subject, &model::Options { device, kernels, precision }, Ops::fused(Products::F32))
+        Self::of(subject, &model::Options { device, kernels, precision }, ComputeBackend::cpu(Products::F32))
     }
 
     pub fn on_gpu(subject: &Subject, options: &model::Options) -> Result<Self> {
-        Self::of(subject, options, options.training_ops()?)
+        Self::of(subject, options, options.training_backend()?)
     }
 
-    fn of(subject: &Subject, options: &model::Options, ops: Ops) -> Result<Self> {
+    fn of(subject: &Subject, options: &model::Options, ops: ComputeBackend) -> Result<Self> {
         let figures = [probabilities(subject, options)?, gradients(subject, &ops)?, change(subject, options)?];
         Ok(Self { is_half: ops.dtype() == DType::BF16, figures })
     }
@@ -84,7 +86,7 @@ fn probabilities(subject: &Subject, options: &model::Options) -> Result<Named> {
 }
 
 /// Of every weight that learns, with dropout, on texts of unlike lengths.
-fn gradients(subject: &Subject, ops: &Ops) -> Result<Named> {
+fn gradients(subject: &Subject, ops: &ComputeBackend) -> Result<Named> {
     let (definition, mut batch) = (&subject.model.definition, Batch::default());
     for lesson in subject.lessons.iter().take(COMPARED_TEXTS) {
         definition.split(&lesson.example.text)?.iter().for_each(|passage| batch.push(passage, passage.spans()));
@@ -96,7 +98,7 @@ fn gradients(subject: &Subject, ops: &Ops) -> Result<Named> {
             gradients.insert(name, Tensor::zeros(weight.shape(), ops.dtype(), ops.device())?);
         }
     }
-    let network = Network { shape: &definition.shape, weights: &weights, ops };
+    let network = Network { shape: &definition.shape, weights: &weights, backend: ops };
     network.learn(&batch, &Dropout::new(0), &gradients, |states, classifier| {
         Ok((classifier.logits(states)?.sqr()? + classifier.imputation_logits(states)?.sqr()?)?.mean_all()?)
     })?;

@@ -9,7 +9,7 @@ use crate::eval::{Evaluator, Report};
 use crate::learn::estimate::{Figures, Probe};
 use crate::learn::learner::STEPS_BEFORE_TEACHING;
 use crate::learn::{Example, Learner, Lesson};
-use crate::model::{Acceptance, Contenders, Decoding, Level, Model, Scorer};
+use crate::model::{Acceptance, Decoding, Level, Model, Scorer, TextLogits};
 use crate::text::ByteSpan;
 
 /// A first student need follow no more closely than this, even if the list does. A young teacher is little but the list.
@@ -29,7 +29,7 @@ pub struct Sitting<'a> {
 
 /// One model on a sitting's evidence.
 pub struct Measured<'a> {
-    pub read: Vec<Contenders>,
+    pub read: Vec<TextLogits>,
     pub figures: Figures,
     pub report: Option<Report>,
     recent: Hearing<'a>,

@@ -12,7 +12,7 @@ use super::learner::{Progress, Suspended};
 use super::targets::UNSCORED;
 use super::{Example, Label, Learner, Lesson, Method, Options, Parts, Setup};
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Card, Contender, Model, Query, Scorer, Snapshot, Weights, entities};
+use crate::model::{self, Card, Model, Query, Scorer, Snapshot, SpanLogits, Weights, entities};
 use crate::text::corpus::Labelled;
 use notebook::Notebook;
 
@@ -63,12 +63,12 @@ impl Teacher {
         let queries: Vec<_> = lessons.iter().map(|lesson| Query { text: lesson.text(), wanted: &[] }).collect();
         let (decoding, known) = (self.model.decoding, self.model.types());
         let places: Vec<_> = types.iter().map(|name| known.iter().position(|known| known == name)).collect();
-        let score = |contender: &Contender| {
+        let score = |contender: &SpanLogits| {
             let margin =
                 |place: &Option<usize>| place.map_or(UNSCORED, |at| contender.margins[at] + decoding.entity_bias);
-            Contender { span: contender.span, margins: places.iter().map(margin).collect() }
+            SpanLogits { span: contender.span, margins: places.iter().map(margin).collect() }
         };
-        let annotate = |(lesson, read): (&&Lesson, model::Contenders)| {
+        let annotate = |(lesson, read): (&&Lesson, model::TextLogits)| {
             let names = self.names(&decoding.decode(&read.spans, &[]));
             let labels = names.into_iter().map(|(span, name)| Label { span, types: vec![name] }).collect();
             let teachers_scores = Some(read.spans.iter().map(score).collect());
@@ -78,7 +78,7 @@ impl Teacher {
                 ..(*lesson).clone()
             }
         };
-        Ok(lessons.iter().zip(self.model.contenders(&queries)?).map(annotate).collect())
+        Ok(lessons.iter().zip(self.model.logits(&queries)?).map(annotate).collect())
     }
 }
 

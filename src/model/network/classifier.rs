@@ -6,12 +6,12 @@ use candle_core::{DType, Tensor, Var};
 
 use super::pass::{affine, store};
 use super::{Dropout, Network};
-use crate::model::{CLASS_LAYERS, Ops, Weights};
+use crate::model::{CLASS_LAYERS, ComputeBackend, Weights};
 
 const DROPOUT: f32 = 0.2;
 
 pub struct Classifier<'a> {
-    ops: &'a Ops,
+    ops: &'a ComputeBackend,
     /// The weight and the bias of each of [`CLASS_LAYERS`].
     layers: Vec<[Tensor; 2]>,
     dropout: Option<&'a Dropout>,
@@ -21,7 +21,7 @@ impl<'a> Classifier<'a> {
     pub(super) fn serving(network: &Network<'a>) -> Result<Self> {
         let layer = affine(network.weights, CLASS_LAYERS[0])?;
         let layers = vec![[layer.weight.to_dtype(DType::F32)?, layer.bias.to_dtype(DType::F32)?]];
-        Ok(Self { ops: network.ops, layers, dropout: None })
+        Ok(Self { ops: network.backend, layers, dropout: None })
     }
 
     pub(super) fn learning(network: &Network<'a>, dropout: &'a Dropout) -> Result<Self> {
@@ -31,7 +31,7 @@ impl<'a> Classifier<'a> {
             anyhow::Ok([variable(layer.weight)?, variable(layer.bias)?])
         };
         let layers = CLASS_LAYERS.into_iter().map(variables).collect::<Result<_>>()?;
-        Ok(Self { ops: network.ops, layers, dropout: Some(dropout) })
+        Ok(Self { ops: network.backend, layers, dropout: Some(dropout) })
     }
 
     pub fn logits(&self, states: &Tensor) -> Result<Tensor> {

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::pass::{Pass, store};
-use crate::model::ops::Operations;
+use crate::model::backend::Operations;
 use crate::model::{Batch, WordSpan};
 
 pub struct Head<O: Operations> {

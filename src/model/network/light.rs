@@ -9,8 +9,8 @@ use super::pass::Pass;
 use crate::kernels::dropout::Mask;
 use crate::kernels::lstm::{GATES, Lstm, reading_order};
 use crate::kernels::{Matrix, multiply_f32, steps};
-use crate::model::light::{Inputs, Sizes, WORD_WINDOW, names};
-use crate::model::ops::{Buffer, Fused, Operations};
+use crate::model::backend::{Buffer, Fused, Operations};
+use crate::model::encoder::light::{Inputs, Sizes, WORD_WINDOW, names};
 use crate::model::{Batch, read_values, write_values};
 
 const INPUT_DROPOUT: f32 = 0.25;

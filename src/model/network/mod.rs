@@ -19,15 +19,15 @@ pub use classifier::Classifier;
 pub use pass::Dropout;
 
 use self::pass::{Pass, Purpose};
-use super::ops::Operations;
+use super::backend::Operations;
 use super::shape::{Encoder, Shape, Transformer};
-use super::{Batch, Ops, Weights};
+use super::{Batch, ComputeBackend, Weights};
 
 pub struct Network<'a> {
     pub shape: &'a Shape,
-    /// As [`Ops::place`] gives them.
+    /// As [`ComputeBackend::place`] gives them.
     pub weights: &'a Weights,
-    pub ops: &'a Ops,
+    pub backend: &'a ComputeBackend,
 }
 
 pub struct Learned {
@@ -64,21 +64,21 @@ impl Network<'_> {
         purpose: &Purpose,
         then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
     ) -> Result<T> {
-        match (self.ops, self.shape.encoder) {
-            (Ops::Fused(ops), Encoder::Transformer(sizes)) => {
+        match (self.backend, self.shape.encoder) {
+            (ComputeBackend::Fused(ops), Encoder::Transformer(sizes)) => {
                 transform(Pass::new(self, ops, purpose), sizes, batch, then)
             }
-            (Ops::Composed(ops), Encoder::Transformer(sizes)) => {
+            (ComputeBackend::Composed(ops), Encoder::Transformer(sizes)) => {
                 transform(Pass::new(self, ops, purpose), sizes, batch, then)
             }
-            (Ops::Fused(ops), Encoder::Light { light }) => {
+            (ComputeBackend::Fused(ops), Encoder::Light { light }) => {
                 let pass = Pass::new(self, ops, purpose);
                 let (words, tape) = pass.encode_lightly(light, batch)?;
                 through_the_head(&pass, words, batch, then, |of_words| {
                     pass.encode_lightly_backward(of_words, tape, batch)
                 })
             }
-            (Ops::Composed(_), Encoder::Light { .. }) => bail!("the light encoder runs on the CPU alone"),
+            (ComputeBackend::Composed(_), Encoder::Light { .. }) => bail!("the light encoder runs on the CPU alone"),
         }
     }
 

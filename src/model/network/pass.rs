@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use super::Network;
 use crate::kernels::dropout::Mask;
 use crate::model::Weights;
-use crate::model::ops::{Affine, Operations};
+use crate::model::backend::{Affine, Operations};
 use crate::model::shape::Shape;
 use crate::runtime::cores;
 

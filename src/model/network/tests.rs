@@ -11,15 +11,15 @@ use crate::model::testing::{stand_in, tiny_encoder};
 use crate::model::tests::{TEXTS, batch_of, load_named, snapshot};
 use crate::model::{CLASS_LAYERS, Snapshot, fetch_encoder};
 
-fn fused() -> Ops {
-    Ops::fused(Products::F32)
+fn fused() -> ComputeBackend {
+    ComputeBackend::cpu(Products::F32)
 }
 
-fn half() -> Ops {
+fn half() -> ComputeBackend {
     stand_in(true, usize::MAX)
 }
 
-fn place(weights: &Weights, ops: &Ops) -> Result<Weights> {
+fn place(weights: &Weights, ops: &ComputeBackend) -> Result<Weights> {
     weights.0.iter().map(|(name, weight)| Ok((name.clone(), ops.place(weight)?))).collect::<Result<_>>().map(Weights)
 }
 
@@ -48,10 +48,14 @@ fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f
     // Every token is taken for a word, so that each one's state is compared.
     batch.starts = (0..batch.tokens.len() as u32).collect();
     for (ops, tolerance) in [(fused(), tolerance), (stand_in(false, usize::MAX), tolerance), (half(), 0.05)] {
-        let network = Network { shape: &definition.shape, weights: &place(&weights, &ops)?, ops: &ops };
+        let network = Network { shape: &definition.shape, weights: &place(&weights, &ops)?, backend: &ops };
         let states = match &ops {
-            Ops::Fused(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?,
-            Ops::Composed(ops) => ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?,
+            ComputeBackend::Fused(ops) => {
+                ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?
+            }
+            ComputeBackend::Composed(ops) => {
+                ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?
+            }
         };
         assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
     }
@@ -75,7 +79,7 @@ fn published_encoders_agree_with_candle_transformers() -> Result<()> {
 }
 
 /// A loss with dropout, and its gradients for the head and for the encoder's layers from `lowest` up.
-fn learn(model: &Snapshot, ops: &Ops, lowest: usize) -> Result<(Learned, Weights)> {
+fn learn(model: &Snapshot, ops: &ComputeBackend, lowest: usize) -> Result<(Learned, Weights)> {
     let (shape, mut gradients) = (&model.definition.shape, Weights::default());
     for (name, dimensions) in shape.tensors(2) {
         if name.starts_with("head.") || (lowest..shape.layers()).any(|n| name.starts_with(&format!("layers.{n}."))) {
@@ -84,7 +88,7 @@ fn learn(model: &Snapshot, ops: &Ops, lowest: usize) -> Result<(Learned, Weights
                 .insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?.to_dtype(ops.dtype())?);
         }
     }
-    let network = Network { shape, weights: &place(&model.weights, ops)?, ops };
+    let network = Network { shape, weights: &place(&model.weights, ops)?, backend: ops };
     // More tokens than one thread takes at a time.
     let batch = batch_of(&model.definition, &[TEXTS[0], TEXTS[1], TEXTS[2], "So on, and so on"])?;
     let learned = network.learn(&batch, &Dropout::new(7), &gradients, |states, classifier| {
@@ -122,7 +126,7 @@ fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()>
 fn all_operations_give_the_same_gradients_however_many_layers_learn() -> Result<()> {
     let model = snapshot()?;
     let (_, expected) = learn(&model, &fused(), 0)?;
-    let narrow = Ops::fused(Kernels::Auto.for_training());
+    let narrow = ComputeBackend::cpu(Kernels::Auto.for_training());
     for (ops, tolerance) in [(fused(), 0.0), (stand_in(false, usize::MAX), 1e-4), (narrow, 0.05), (half(), 0.08)] {
         for lowest in 0..=2 {
             let (_, gradients) = learn(&model, &ops, lowest)?;

@@ -6,7 +6,7 @@ use super::pass::{Pass, affine};
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;
 use crate::model::Batch;
-use crate::model::ops::{AddNorm, Operations};
+use crate::model::backend::{AddNorm, Operations};
 use crate::model::shape::{Encoder, Transformer};
 
 const DROPOUT: f32 = 0.1;

@@ -1,12 +1,15 @@
 //! The operations composed of candle's, in `bf16` or `f32`, on any device. Nothing here waits for the device.
 
+pub mod device;
+pub mod padded;
+
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 use std::ops::Range;
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 use parking_lot::Mutex;
 
-use super::padded::{Attended, Padded};
+use self::padded::{Attended, Padded};
 use super::{AddNorm, Affine, Operations};
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::{self, Mask};

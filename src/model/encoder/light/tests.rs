@@ -12,8 +12,8 @@ use crate::kernels::Products;
 use crate::kernels::testing::{assert_close, random};
 use crate::model::tests::{TEXTS, batch_of, probabilities, score_all, serve, snapshot};
 use crate::model::{
-    CLASS_LAYERS, Card, DeviceChoice, Dropout, Model, ModelStore, Network, Ops, Options, Precision, Scorer, Snapshot,
-    Weights, load_with_teacher,
+    CLASS_LAYERS, Card, ComputeBackend, DeviceChoice, Dropout, Model, ModelStore, Network, Options, Precision, Scorer,
+    Snapshot, Weights, load_with_teacher,
 };
 
 /// Untrained, with two types and weights that are strong enough to give varied scores.
@@ -28,7 +28,7 @@ fn light_snapshot(teacher: Option<Snapshot>) -> Result<Snapshot> {
     for name in [names::GATES, "head.start", "head.end"].map(|layer| format!("{layer}.weight")) {
         weights.insert(&name, (weights.get(&name)? * 4.0)?);
     }
-    let network = Network { shape: &definition.shape, weights: &weights, ops: &Ops::fused(Products::F32) };
+    let network = Network { shape: &definition.shape, weights: &weights, backend: &ComputeBackend::cpu(Products::F32) };
     let profile = network.profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
     Ok(Snapshot { definition, weights, card: Card::default(), teacher: teacher.map(Arc::new) })
@@ -44,7 +44,7 @@ fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()>
         for (name, dimensions) in shape.tensors(2).into_iter().filter(|(name, _)| name != names::PIECES) {
             gradients.insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?);
         }
-        let network = Network { shape, weights, ops: &Ops::fused(Products::F32) };
+        let network = Network { shape, weights, backend: &ComputeBackend::cpu(Products::F32) };
         let learned = network.learn(&batch, &Dropout::new(7), &gradients, |states, classifier| {
             let logits = classifier.logits(states)?;
             Ok((Tensor::from_vec(random(logits.elem_count(), 3), logits.shape(), &Device::Cpu)? * logits)?.sum_all()?)

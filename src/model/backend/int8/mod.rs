@@ -11,11 +11,11 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::light::FastLight;
-use super::reuse::Shared;
-use super::shape::{Encoder, Shape};
-use super::{Batch, WeightSource};
 use crate::kernels::{ByteTile, InputProfile, Int8Linear, Int8Rows};
+use crate::model::encoder::light::FastLight;
+use crate::model::reuse::Shared;
+use crate::model::shape::{Encoder, Shape};
+use crate::model::{Batch, WeightSource};
 use crate::runtime::cores;
 use head::FastHead;
 use transformer::FastTransformer;

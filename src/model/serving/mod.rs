@@ -1,18 +1,20 @@
 //! A loaded model: splits texts, fills batches to a token budget, and scores every span.
 
+mod device;
+
 use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::decoding::HOPELESS;
-use super::device_engine::DeviceEngine;
-use super::fast::FastNetwork;
-use super::passages::Numbered;
-use super::splitter::Splitter;
+use self::device::DeviceEngine;
+use super::backend::int8::FastNetwork;
+use super::head::decoding::HOPELESS;
+use super::input::Splitter;
+use super::input::window::Numbered;
 use super::{
-    Authority, Batch, Contender, Contenders, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored,
-    Scorer, WeightSource,
+    Authority, Batch, Decoding, Definition, NO_ENTITY, Neighbours, Options, Query, Scored, Scorer, SpanLogits,
+    TextLogits, WeightSource,
 };
 use crate::kernels::steps;
 use crate::runtime::cores;
@@ -44,7 +46,7 @@ impl Model {
         weights: &dyn WeightSource,
         options: &Options,
     ) -> Result<Self> {
-        let engine = match options.suiting(&definition.shape).serving_ops()? {
+        let engine = match options.for_shape(&definition.shape).serving_ops()? {
             Some(ops) => Engine::Device(Box::new(DeviceEngine::new(&definition.shape, &weights.whole()?, ops)?)),
             None => Engine::Int8(Box::new(FastNetwork::new(&definition.shape, weights, options.tile()?)?)),
         };
@@ -54,10 +56,10 @@ impl Model {
     }
 
     /// What [`Scorer::score`] decodes.
-    pub fn contenders(&self, queries: &[Query]) -> Result<Vec<Contenders>> {
+    pub fn logits(&self, queries: &[Query]) -> Result<Vec<TextLogits>> {
         let network = match &self.engine {
             Engine::Int8(network) => network,
-            Engine::Device(engine) => return engine.contenders(&self.splitter, &self.neighbours, queries),
+            Engine::Device(engine) => return engine.logits(&self.splitter, &self.neighbours, queries),
         };
         let passages = self.splitter.split_all(queries, 0)?;
         let tokens = |(_, passage): &Numbered| passage.tokens();
@@ -69,14 +71,14 @@ impl Model {
                 scope.spawn(move |_| *scored = self.score_batch(network, batch, queries));
             }
         });
-        let mut results = vec![Contenders::default(); queries.len()];
+        let mut results = vec![TextLogits::default(); queries.len()];
         passages.iter().for_each(|(query, passage)| results[*query].tokens += passage.owned_tokens());
         scored.into_iter().flatten().for_each(|(query, contender)| results[query].spans.push(contender));
         Ok(results)
     }
 
     /// Each contender comes with the index of its query.
-    fn score_batch(&self, network: &FastNetwork, passages: &[Numbered], queries: &[Query]) -> Vec<(usize, Contender)> {
+    fn score_batch(&self, network: &FastNetwork, passages: &[Numbered], queries: &[Query]) -> Vec<(usize, SpanLogits)> {
         // The gate scores on the trainer's threads.
         cores::give_way();
         let mut batch = Batch::default();
@@ -91,7 +93,7 @@ impl Model {
             for (((state, logits), probabilities), (query, span)) in rows.zip(spans.by_ref()) {
                 let is_hopeless = probabilities[NO_ENTITY] > HOPELESS;
                 if !is_hopeless || queries[query].wanted.binary_search(&span).is_ok() {
-                    let mut contender = Contender::new(span, logits);
+                    let mut contender = SpanLogits::new(span, logits);
                     self.neighbours.vote(state, &mut contender.margins);
                     found.push((query, contender));
                 }
@@ -130,11 +132,11 @@ impl Scorer for Model {
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
-        let decode = |(Contenders { spans, tokens }, query): (Contenders, &Query)| {
+        let decode = |(TextLogits { spans, tokens }, query): (TextLogits, &Query)| {
             let (spans, doubt) = self.decoding.decode_with_doubt(&spans, query.wanted);
             Scored { spans, tokens, doubt }
         };
-        Ok(self.contenders(queries)?.into_par_iter().zip(queries).with_min_len(TEXTS_PER_TASK).map(decode).collect())
+        Ok(self.logits(queries)?.into_par_iter().zip(queries).with_min_len(TEXTS_PER_TASK).map(decode).collect())
     }
 }
 

@@ -1,11 +1,14 @@
 //! The operations by our kernels, on all cores. Sums are taken in a fixed order, so that a seed reproduces a run.
 
+mod buffers;
+
 use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
 use rayon::prelude::*;
 
-use super::buffers::{Buffer, Pool};
+pub use self::buffers::Buffer;
+use self::buffers::Pool;
 use super::{AddNorm, Affine, Operations};
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 use tokenizers::Tokenizer;
 
-use super::light::{Features, Sizes};
-use super::passages::Numbered;
-use super::shape::{Encoder, Shape};
 use super::spelling::Spelling;
+use super::window::Numbered;
 use super::word_cache::WordCache;
-use super::{Disguise, Passage, Query};
+use super::{Augmentation, Window};
+use crate::model::Query;
+use crate::model::encoder::light::{Features, Sizes};
+use crate::model::shape::{Encoder, Shape};
 use crate::text::{self, ByteSpan};
 
 /// Attention's cost grows with the square of this, and its use for a name's type does not.
@@ -118,7 +119,7 @@ impl Splitter {
         self.spelling.words(text)
     }
 
-    pub fn split(&self, text: &str, mut disguise: impl FnMut(ByteSpan) -> Disguise) -> Result<Vec<Passage>> {
+    pub fn split(&self, text: &str, mut disguise: impl FnMut(ByteSpan) -> Augmentation) -> Result<Vec<Window>> {
         let words = self.words(text);
         match &self.reader {
             Reader::Transformer(vocabulary, cache) => {
@@ -127,9 +128,9 @@ impl Splitter {
                     spelt.clear();
                     spelt.extend(self.spelling.is_spaced(text, &words, index).then_some(' '));
                     match disguise(word) {
-                        Disguise::None => spelt.push_str(letters_of(word, text)),
-                        Disguise::Capitals => spelt.push_str(&letters_of(word, text).to_uppercase()),
-                        Disguise::Masked => return Ok([vocabulary.mask].into()),
+                        Augmentation::None => spelt.push_str(letters_of(word, text)),
+                        Augmentation::Capitals => spelt.push_str(&letters_of(word, text).to_uppercase()),
+                        Augmentation::Masked => return Ok([vocabulary.mask].into()),
                     }
                     // The longest span then fills at most half a window, so that windows always advance.
                     cache.get_or_make(&spelt, || vocabulary.pieces(&spelt, self.room / 2 / self.max_span_words))
@@ -151,9 +152,9 @@ impl Splitter {
                 };
                 let read = |letters: &str| cache.get_or_make(letters, || make(letters));
                 let features_of = |&word: &ByteSpan| match disguise(word) {
-                    Disguise::None => read(letters_of(word, text)),
-                    Disguise::Capitals => read(&letters_of(word, text).to_uppercase()),
-                    Disguise::Masked => {
+                    Augmentation::None => read(letters_of(word, text)),
+                    Augmentation::Capitals => read(&letters_of(word, text).to_uppercase()),
+                    Augmentation::Masked => {
                         read(letters_of(word, text)).map(|known| known.as_if_unseen(word.start + text.len(), sizes))
                     }
                 };
@@ -171,11 +172,11 @@ impl Splitter {
         &self,
         words: &[ByteSpan],
         lengths: impl Iterator<Item = usize>,
-        fill: impl Fn(&mut Passage, Range<usize>),
-    ) -> Vec<Passage> {
+        fill: impl Fn(&mut Window, Range<usize>),
+    ) -> Vec<Window> {
         let passage = |(range, owned): (Range<usize>, Range<usize>)| {
             let owned = owned.start - range.start..owned.end - range.start;
-            let mut passage = Passage::new(words[range.clone()].to_vec(), owned, self.max_span_words);
+            let mut passage = Window::new(words[range.clone()].to_vec(), owned, self.max_span_words);
             fill(&mut passage, range);
             passage
         };
@@ -183,11 +184,11 @@ impl Splitter {
     }
 
     /// Works on all cores. The queries are numbered from `first`.
-    pub(super) fn split_all(&self, queries: &[Query], first: usize) -> Result<Vec<Numbered>> {
+    pub(in crate::model) fn split_all(&self, queries: &[Query], first: usize) -> Result<Vec<Numbered>> {
         let split: Vec<_> = queries
             .par_iter()
             .with_min_len(TEXTS_PER_TASK)
-            .map(|query| self.split(query.text, |_| Disguise::None))
+            .map(|query| self.split(query.text, |_| Augmentation::None))
             .collect::<Result<_>>()?;
         Ok(split
             .into_iter()

@@ -10,7 +10,7 @@ use half::slice::HalfFloatSliceExt;
 use super::{Inputs, Sizes, WORD_WINDOW, names};
 use crate::kernels::lstm::{GATES, Lstm};
 use crate::kernels::{Int8Linear, Int8Rows, steps};
-use crate::model::fast::{Loader, sized, store_in};
+use crate::model::backend::int8::{Loader, sized, store_in};
 use crate::model::{Batch, Shape};
 
 /// Rows of zeros at each end of a sequence, so that every window is one stretch of memory.

@@ -2,7 +2,7 @@
 
 use tokenizers::Tokenizer;
 
-use super::shape::Shape;
+use crate::model::shape::Shape;
 use crate::text::{self, ByteSpan};
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::light::Features;
+use crate::model::encoder::light::Features;
 use crate::text::ByteSpan;
 
 /// Words from `first` to `last`, both included.
@@ -24,7 +24,7 @@ impl WordSpan {
 
 /// How training shows a word to the encoder.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Disguise {
+pub enum Augmentation {
     None,
     Capitals,
     /// The light encoder still sees how it is spelt.
@@ -32,22 +32,22 @@ pub enum Disguise {
 }
 
 #[derive(Debug)]
-pub struct Passage {
+pub struct Window {
     /// For a transformer.
-    pub(super) tokens: Vec<u32>,
+    pub(in crate::model) tokens: Vec<u32>,
     /// For the light encoder, whose tokens are words.
-    pub(super) features: Vec<Features>,
+    pub(in crate::model) features: Vec<Features>,
     words: Vec<ByteSpan>,
     /// Each word's first token.
-    pub(super) starts: Vec<u32>,
+    pub(in crate::model) starts: Vec<u32>,
     /// This passage answers for the spans that start at these words. The others are context.
     owned: Range<usize>,
     max_span_words: usize,
 }
 
-impl Passage {
+impl Window {
     /// With nothing yet for an encoder to read.
-    pub(super) fn new(words: Vec<ByteSpan>, owned: Range<usize>, max_span_words: usize) -> Self {
+    pub(in crate::model) fn new(words: Vec<ByteSpan>, owned: Range<usize>, max_span_words: usize) -> Self {
         let starts = Vec::with_capacity(words.len());
         Self { tokens: Vec::new(), features: Vec::new(), words, starts, owned, max_span_words }
     }
@@ -90,26 +90,26 @@ impl Passage {
 }
 
 /// A passage, with the index of its query.
-pub(super) type Numbered = (usize, Passage);
+pub(in crate::model) type Numbered = (usize, Window);
 
 /// Passages laid end to end, with no padding.
 #[derive(Default)]
 pub struct Batch {
-    pub(super) tokens: Vec<u32>,
-    pub(super) features: Vec<Features>,
+    pub(in crate::model) tokens: Vec<u32>,
+    pub(in crate::model) features: Vec<Features>,
     /// Each passage's tokens.
-    pub(super) sequences: Vec<Range<usize>>,
+    pub(in crate::model) sequences: Vec<Range<usize>>,
     /// Each word's first token.
-    pub(super) starts: Vec<u32>,
-    pub(super) spans: Vec<WordSpan>,
+    pub(in crate::model) starts: Vec<u32>,
+    pub(in crate::model) spans: Vec<WordSpan>,
 }
 
 impl Batch {
-    pub(super) fn words(&self) -> usize {
+    pub(in crate::model) fn words(&self) -> usize {
         self.starts.len()
     }
 
-    pub fn push(&mut self, passage: &Passage, spans: impl IntoIterator<Item = WordSpan>) {
+    pub fn push(&mut self, passage: &Window, spans: impl IntoIterator<Item = WordSpan>) {
         let (token, word) = (self.sequences.last().map_or(0, |last| last.end), self.words());
         self.tokens.extend(&passage.tokens);
         self.features.extend(&passage.features);

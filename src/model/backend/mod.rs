@@ -1,36 +1,35 @@
 //! The operations that the network is made of, each with a backward pass derived by hand, in two implementations.
 
-mod buffers;
-mod composed;
-mod fused;
-mod padded;
+mod cpu;
+pub mod gpu;
+pub mod int8;
 
 use std::ops::Range;
 
 use candle_core::{DType, Device, Result, Tensor};
 
-pub use buffers::Buffer;
-pub use composed::Composed;
-pub use fused::Fused;
+pub use cpu::{Buffer, Fused};
+pub use gpu::Composed;
+pub use gpu::device::is_out_of_memory;
 
 use crate::kernels::Products;
 use crate::kernels::attention::Heads;
 use crate::kernels::dropout::Mask;
 
 /// Where and how the network's arithmetic is done.
-pub enum Ops {
+pub enum ComputeBackend {
     /// Our kernels, on the CPU.
     Fused(Fused),
     /// candle's operations: the GPU's path, which tests run on the CPU.
     Composed(Composed),
 }
 
-impl Ops {
-    pub fn fused(products: Products) -> Self {
+impl ComputeBackend {
+    pub fn cpu(products: Products) -> Self {
         Self::Fused(Fused::new(products))
     }
 
-    pub fn composed(device: Device, dtype: DType) -> Self {
+    pub fn gpu(device: Device, dtype: DType) -> Self {
         Self::Composed(Composed::new(device, dtype))
     }
 
@@ -40,6 +39,11 @@ impl Ops {
             Self::Composed(composed) if composed.dtype == DType::BF16 => "GPU bf16",
             Self::Composed(_) => "GPU f32",
         }
+    }
+
+    /// Whether its tensors are `f32` in main memory, which our kernels may change in place.
+    pub fn is_cpu(&self) -> bool {
+        matches!(self, Self::Fused(_))
     }
 
     pub fn device(&self) -> &Device {
@@ -63,7 +67,7 @@ impl Ops {
     }
 
     /// How many of the sequences with these `lengths` make a batch of at most `budget` tokens. At least one.
-    pub fn fitting(&self, lengths: impl Iterator<Item = usize>, budget: usize) -> usize {
+    pub fn count_fitting(&self, lengths: impl Iterator<Item = usize>, budget: usize) -> usize {
         self.running_sizes(lengths).take_while(|&size| size <= budget).count().max(1)
     }
 
@@ -71,7 +75,7 @@ impl Ops {
     pub(super) fn running_sizes(&self, lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
         lengths.zip(1..).scan((0, 0), |(sum, longest), (length, count)| {
             (*sum, *longest) = (*sum + length, length.max(*longest));
-            Some(if self.pads() { padded::length(*longest) * count } else { *sum })
+            Some(if self.pads() { gpu::padded::length(*longest) * count } else { *sum })
         })
     }
 
@@ -85,7 +89,7 @@ impl Ops {
     }
 
     /// Frees the memory that is kept from step to step.
-    pub fn rest(&self) {
+    pub fn release_memory(&self) {
         if let Self::Fused(fused) = self {
             fused.pool.clear();
         }

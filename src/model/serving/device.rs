@@ -6,11 +6,11 @@ use anyhow::Result;
 use candle_core::Tensor;
 use parking_lot::Mutex;
 
-use super::decoding::HOPELESS;
-use super::passages::Numbered;
-use super::shape::Shape;
-use super::splitter::Splitter;
-use super::{Batch, Contender, Contenders, NO_ENTITY, Neighbours, Network, Ops, Query, Weights};
+use crate::model::head::decoding::HOPELESS;
+use crate::model::input::Splitter;
+use crate::model::input::window::Numbered;
+use crate::model::shape::Shape;
+use crate::model::{Batch, ComputeBackend, NO_ENTITY, Neighbours, Network, Query, SpanLogits, TextLogits, Weights};
 use crate::runtime::cores;
 
 /// Tokens in a batch, with padding.
@@ -21,7 +21,7 @@ const GROUP_BYTES: usize = 64 << 10;
 
 pub struct DeviceEngine {
     /// First, to be dropped before the weights.
-    ops: Ops,
+    ops: ComputeBackend,
     shape: Shape,
     weights: Weights,
     /// Halved whenever the device runs out of memory. It grows back slowly, since the lack may have been a passing one.
@@ -30,12 +30,12 @@ pub struct DeviceEngine {
     turn: Mutex<()>,
 }
 
-fn full_budget(ops: &Ops) -> usize {
+fn full_budget(ops: &ComputeBackend) -> usize {
     if ops.pads() { GPU_BUDGET } else { CPU_BUDGET }
 }
 
 impl DeviceEngine {
-    pub fn new(shape: &Shape, weights: &Weights, ops: Ops) -> Result<Self> {
+    pub fn new(shape: &Shape, weights: &Weights, ops: ComputeBackend) -> Result<Self> {
         let place = |(name, _): (String, _)| anyhow::Ok((name.clone(), ops.place(weights.get(&name)?)?));
         let weights = Weights(shape.tensors(0).into_iter().map(place).collect::<Result<_>>()?);
         ops.device().synchronize()?;
@@ -43,13 +43,8 @@ impl DeviceEngine {
         Ok(Self { shape: shape.clone(), weights, ops, budget, turn: Mutex::default() })
     }
 
-    pub fn contenders(
-        &self,
-        splitter: &Splitter,
-        neighbours: &Neighbours,
-        queries: &[Query],
-    ) -> Result<Vec<Contenders>> {
-        let mut results = vec![Contenders::default(); queries.len()];
+    pub fn logits(&self, splitter: &Splitter, neighbours: &Neighbours, queries: &[Query]) -> Result<Vec<TextLogits>> {
+        let mut results = vec![TextLogits::default(); queries.len()];
         let (mut ready, mut next) = (Vec::new(), 0);
         while next < queries.len() || !ready.is_empty() {
             let (first, mut bytes) = (next, 0);
@@ -75,14 +70,14 @@ impl DeviceEngine {
         mut passages: &[Numbered],
         neighbours: &Neighbours,
         queries: &[Query],
-        results: &mut [Contenders],
+        results: &mut [TextLogits],
     ) -> Result<()> {
         let tokens = |(_, passage): &Numbered| passage.tokens();
         while !passages.is_empty() {
             cores::give_way();
             let _turn = self.ops.device().is_cuda().then(|| self.turn.lock());
             let budget = self.budget.load(Ordering::Relaxed);
-            let (batch, rest) = passages.split_at(self.ops.fitting(passages.iter().map(tokens), budget));
+            let (batch, rest) = passages.split_at(self.ops.count_fitting(passages.iter().map(tokens), budget));
             match self.score_batch(batch, neighbours, queries) {
                 Ok(spans) => {
                     spans.into_iter().for_each(|(query, span)| results[query].spans.push(span));
@@ -91,7 +86,7 @@ impl DeviceEngine {
                     self.budget.store(full_budget(&self.ops).min(budget + budget.div_ceil(64)), Ordering::Relaxed);
                 }
                 Err(error) => {
-                    self.budget.store(self.ops.halve(error, batch.iter().map(tokens))?, Ordering::Relaxed);
+                    self.budget.store(self.ops.halved_budget(error, batch.iter().map(tokens))?, Ordering::Relaxed);
                 }
             }
         }
@@ -104,10 +99,10 @@ impl DeviceEngine {
         passages: &[Numbered],
         neighbours: &Neighbours,
         queries: &[Query],
-    ) -> Result<Vec<(usize, Contender)>> {
+    ) -> Result<Vec<(usize, SpanLogits)>> {
         let mut batch = Batch::default();
         passages.iter().for_each(|(_, passage)| batch.push(passage, passage.spans()));
-        let network = Network { shape: &self.shape, weights: &self.weights, ops: &self.ops };
+        let network = Network { shape: &self.shape, weights: &self.weights, backend: &self.ops };
         let states = network.states(&batch)?;
         let logits = network.logits(&states)?;
         let probabilities = candle_nn::ops::softmax_last_dim(&logits)?;
@@ -128,7 +123,7 @@ impl DeviceEngine {
         }
         let rows = Tensor::new(rows, self.ops.device())?;
         let fetch = |all: &Tensor| all.index_select(&rows, 0)?.to_vec2::<f32>();
-        let contender = |((query, span), logits): (_, Vec<f32>)| (query, Contender::new(span, &logits));
+        let contender = |((query, span), logits): (_, Vec<f32>)| (query, SpanLogits::new(span, &logits));
         let mut found: Vec<_> = reported.into_iter().zip(fetch(&logits)?).map(contender).collect();
         if !neighbours.is_empty() {
             let with_states = found.iter_mut().zip(fetch(&states)?);
@@ -149,7 +144,7 @@ fn split_and_sort(splitter: &Splitter, queries: &[Query], first: usize) -> Resul
 mod tests {
     use super::*;
     use crate::kernels::testing::assert_close;
-    use crate::model::decoding::SURELY_NO_ENTITY;
+    use crate::model::head::decoding::SURELY_NO_ENTITY;
     use crate::model::options::{DeviceChoice, Precision};
     use crate::model::testing::stand_in;
     use crate::model::tests::{TEXTS, probabilities, score_all, serve, snapshot};
@@ -201,9 +196,9 @@ mod tests {
     fn a_halved_budget_grows_back() -> Result<()> {
         let (model, query) = (snapshot()?, || Query { text: TEXTS[1], wanted: &[] });
         let engine = DeviceEngine::new(&model.definition.shape, &model.weights, stand_in(false, 7))?;
-        engine.contenders(&model.definition.splitter, &Neighbours::default(), &[query(), query()])?;
+        engine.logits(&model.definition.splitter, &Neighbours::default(), &[query(), query()])?;
         let halved = engine.budget.load(Ordering::Relaxed);
-        engine.contenders(&model.definition.splitter, &Neighbours::default(), &[query()])?;
+        engine.logits(&model.definition.splitter, &Neighbours::default(), &[query()])?;
         assert!(halved < 16 && engine.budget.load(Ordering::Relaxed) > halved, "{halved}");
         Ok(())
     }
@@ -217,8 +212,8 @@ mod tests {
 
     #[test]
     fn a_batchs_padding_counts_against_the_budget_where_there_is_any() {
-        let (padding, packing) = (stand_in(true, 0), Ops::fused(crate::kernels::Products::F32));
+        let (padding, packing) = (stand_in(true, 0), ComputeBackend::cpu(crate::kernels::Products::F32));
         let lengths = [2, 7, 8, 9, 3];
-        assert_eq!([padding, packing].map(|ops| ops.fitting(lengths.into_iter(), 32)), [3, 5]);
+        assert_eq!([padding, packing].map(|ops| ops.count_fitting(lengths.into_iter(), 32)), [3, 5]);
     }
 }

@@ -3,31 +3,32 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{NO_ENTITY, ScoredSpan, lattice};
+use super::lattice;
+use crate::model::{NO_ENTITY, ScoredSpan};
 use crate::text::ByteSpan;
 
 /// A span likelier than this to be no entity, on its own, is left out unless wanted. A NaN stays, and is noticed.
-pub(super) const HOPELESS: f32 = 0.99;
+pub(in crate::model) const HOPELESS: f32 = 0.99;
 /// The same for what is reported, once spans have competed.
-pub(super) const SURELY_NO_ENTITY: f32 = 0.9;
+pub(in crate::model) const SURELY_NO_ENTITY: f32 = 0.9;
 
 /// The spans of one text that stand any chance, and the wanted ones, sorted.
 #[derive(Clone, Debug, Default)]
-pub struct Contenders {
-    pub spans: Vec<Contender>,
-    /// As in [`super::Scored`].
+pub struct TextLogits {
+    pub spans: Vec<SpanLogits>,
+    /// As in [`crate::model::Scored`].
     pub tokens: usize,
 }
 
 #[derive(Clone, Debug)]
-pub struct Contender {
+pub struct SpanLogits {
     pub span: ByteSpan,
     /// For each type, its logit less that of "no entity".
     pub margins: Vec<f32>,
 }
 
-impl Contender {
-    pub(super) fn new(span: ByteSpan, logits: &[f32]) -> Self {
+impl SpanLogits {
+    pub(in crate::model) fn new(span: ByteSpan, logits: &[f32]) -> Self {
         Self { span, margins: logits[NO_ENTITY + 1..].iter().map(|logit| logit - logits[NO_ENTITY]).collect() }
     }
 }
@@ -50,7 +51,7 @@ impl Default for Decoding {
 }
 
 impl Decoding {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(in crate::model) fn check(&self) -> Result<()> {
         ensure!(self.entity_bias.is_finite(), "entity_bias is out of range");
         ensure!(self.temperature.is_finite() && self.temperature > 0.0, "temperature must be above 0");
         Ok(())
@@ -62,24 +63,28 @@ impl Decoding {
     }
 
     /// The spans that may be entities, and the `wanted` ones.
-    pub fn decode(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
+    pub fn decode(&self, contenders: &[SpanLogits], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
         self.decode_with_doubt(contenders, wanted).0
     }
 
-    /// Also gives [`super::Scored::doubt`].
-    pub(super) fn decode_with_doubt(&self, contenders: &[Contender], wanted: &[ByteSpan]) -> (Vec<ScoredSpan>, f32) {
+    /// Also gives [`crate::model::Scored::doubt`].
+    pub(in crate::model) fn decode_with_doubt(
+        &self,
+        contenders: &[SpanLogits],
+        wanted: &[ByteSpan],
+    ) -> (Vec<ScoredSpan>, f32) {
         let Some(types) = contenders.first().map(|first| first.margins.len().max(1)) else { return (Vec::new(), 0.0) };
         // Without competition, each span has a place of its own.
-        let place = |(index, one): (usize, &Contender)| match self.competition {
+        let place = |(index, one): (usize, &SpanLogits)| match self.competition {
             true => one.span.start..one.span.end,
             false => index..index + 1,
         };
         let places: Vec<_> = contenders.iter().enumerate().map(place).collect();
         let margins = contenders.iter().flat_map(|contender| &contender.margins);
         let scores: Vec<f64> = margins.map(|margin| f64::from(margin + self.entity_bias)).collect();
-        let chances = lattice::chances(&places, &scores, types).of_spans;
+        let chances = lattice::marginals(&places, &scores, types).probabilities;
 
-        let is_reported = |(contender, row): &(&Contender, &[f32])| {
+        let is_reported = |(contender, row): &(&SpanLogits, &[f32])| {
             let is_unlikely = row.iter().sum::<f32>() < 1.0 - SURELY_NO_ENTITY;
             !is_unlikely || wanted.binary_search(&contender.span).is_ok()
         };
@@ -109,7 +114,7 @@ mod tests {
 
     /// "York" at odds of 4 and 1 for its two types, inside "New York" at 8 and 2, and a hopeless span after them.
     fn decoded(decoding: Decoding, wanted: &[ByteSpan]) -> Vec<f32> {
-        let contender = |(start, end, odds): (_, _, [f32; 2])| Contender {
+        let contender = |(start, end, odds): (_, _, [f32; 2])| SpanLogits {
             span: ByteSpan { start, end },
             margins: odds.map(f32::ln).into(),
         };
@@ -129,7 +134,7 @@ mod tests {
 
     #[test]
     fn doubt_is_the_mistakes_to_expect() {
-        let contender = |start, odds: [f32; 2]| Contender {
+        let contender = |start, odds: [f32; 2]| SpanLogits {
             span: ByteSpan { start, end: start + 1 },
             margins: odds.map(f32::ln).into(),
         };

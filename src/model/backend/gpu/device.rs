@@ -6,14 +6,14 @@
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
 
-use super::Ops;
+use crate::model::ComputeBackend;
 
 /// How the driver, cuBLAS and cuRAND say it. Only the `cuda` feature has their types, and candle boxes them.
 const OUT_OF_MEMORY: [&str; 3] =
     ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "CURAND_STATUS_ALLOCATION_FAILED"];
 
 /// The first GPU, in half precision if that is wanted and works.
-pub fn open(wants_half: bool) -> Result<Ops> {
+pub fn open(wants_half: bool) -> Result<ComputeBackend> {
     let device = Device::new_cuda(0)?;
     try_out(&device, DType::F32).context(
         "it cannot run this build's kernels: it may be older than the build's CUDA_COMPUTE_CAP, or its driver older \
@@ -29,7 +29,7 @@ pub fn open(wants_half: bool) -> Result<Ops> {
         }
         None => DType::F32,
     };
-    Ok(Ops::composed(device, dtype))
+    Ok(ComputeBackend::gpu(device, dtype))
 }
 
 /// Kernels are loaded on first use, so one that is missing would otherwise fail the first batch.
@@ -44,10 +44,10 @@ pub fn is_out_of_memory(error: &anyhow::Error) -> bool {
     OUT_OF_MEMORY.iter().any(|name| message.contains(name))
 }
 
-impl Ops {
+impl ComputeBackend {
     /// The token budget to try again with, after a batch of sequences with these `lengths` met `error`. Any error
     /// that a smaller batch cannot cure is passed on.
-    pub fn halve(&self, error: anyhow::Error, lengths: impl ExactSizeIterator<Item = usize>) -> Result<usize> {
+    pub fn halved_budget(&self, error: anyhow::Error, lengths: impl ExactSizeIterator<Item = usize>) -> Result<usize> {
         if !is_out_of_memory(&error) {
             return Err(error);
         }
@@ -71,8 +71,9 @@ mod tests {
 
     #[test]
     fn only_a_lack_of_memory_halves_a_batch_and_only_down_to_one_text() {
-        let ops = Ops::composed(Device::Cpu, DType::BF16);
-        let halve = |error, lengths: &[usize]| ops.halve(error, lengths.iter().copied()).map_err(|e| format!("{e:#}"));
+        let ops = ComputeBackend::gpu(Device::Cpu, DType::BF16);
+        let halve =
+            |error, lengths: &[usize]| ops.halved_budget(error, lengths.iter().copied()).map_err(|e| format!("{e:#}"));
         assert_eq!(halve(anyhow::Error::from(out_of_memory()).context("in a layer"), &[3, 14, 5, 9]), Ok(32));
         assert_eq!(halve(anyhow!("CublasError(CUBLAS_STATUS_ALLOC_FAILED)"), &[8, 8]), Ok(8));
         assert!(halve(out_of_memory().into(), &[8]).unwrap_err().contains("even one text"));

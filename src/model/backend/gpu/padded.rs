@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use candle_core::{DType, Device, Result, Tensor};
 
-use super::composed::{product, widened};
+use super::{product, widened};
 use crate::kernels::attention::Heads;
 
 /// Added to the score of a key that is padding. It is finite in `bf16`, and so is any sum with it.

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-pub struct Chances {
+pub struct Marginals {
     /// For each span and type, in the order of the scores.
-    pub of_spans: Vec<f32>,
+    pub probabilities: Vec<f32>,
     /// The logarithm of the weight of all readings. The empty one weighs 1.
-    pub log_total: f64,
+    pub log_partition: f64,
 }
 
 fn log_add(a: f64, b: f64) -> f64 {
@@ -18,9 +18,9 @@ fn log_add(a: f64, b: f64) -> f64 {
 }
 
 /// `spans` are sorted by their starts, and `scores` has a row of `types` for each.
-pub fn chances(spans: &[Range<usize>], scores: &[f64], types: usize) -> Chances {
+pub fn marginals(spans: &[Range<usize>], scores: &[f64], types: usize) -> Marginals {
     // At first each type's share of its span.
-    let mut of_spans = vec![0.0; scores.len()];
+    let mut probabilities = vec![0.0; scores.len()];
     let weigh = |(row, shares): (&[f64], &mut [f32])| {
         let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         shares.iter_mut().zip(row).for_each(|(share, score)| *share = ((score - largest) as f32).exp());
@@ -29,7 +29,7 @@ pub fn chances(spans: &[Range<usize>], scores: &[f64], types: usize) -> Chances 
         largest + total.ln()
     };
     let weights: Vec<f64> =
-        scores.chunks_exact(types.max(1)).zip(of_spans.chunks_exact_mut(types.max(1))).map(weigh).collect();
+        scores.chunks_exact(types.max(1)).zip(probabilities.chunks_exact_mut(types.max(1))).map(weigh).collect();
     // For each span, the first that can follow it.
     let next: Vec<usize> = spans.iter().map(|span| spans.partition_point(|other| other.start < span.end)).collect();
 
@@ -44,11 +44,11 @@ pub fn chances(spans: &[Range<usize>], scores: &[f64], types: usize) -> Chances 
         before[next[index]] = log_add(before[next[index]], before[index] + weights[index]);
     }
 
-    for (index, shares) in of_spans.chunks_exact_mut(types.max(1)).enumerate() {
+    for (index, shares) in probabilities.chunks_exact_mut(types.max(1)).enumerate() {
         let chance = (before[index] + weights[index] + after[next[index]] - after[0]).exp() as f32;
         shares.iter_mut().for_each(|share| *share *= chance);
     }
-    Chances { of_spans, log_total: after[0] }
+    Marginals { probabilities, log_partition: after[0] }
 }
 
 #[cfg(test)]
@@ -71,16 +71,16 @@ mod tests {
                 total += weight;
             }
         }
-        let found = chances(&spans, &scores, 2);
+        let found = marginals(&spans, &scores, 2);
         let expected: Vec<f32> = held.iter().map(|weight| (weight / total) as f32).collect();
-        assert_close(&found.of_spans, &expected, 1e-6, "chance");
-        assert!((found.log_total - total.ln()).abs() < 1e-6);
+        assert_close(&found.probabilities, &expected, 1e-6, "chance");
+        assert!((found.log_partition - total.ln()).abs() < 1e-6);
     }
 
     #[test]
     fn a_long_text_of_sure_names_does_not_overflow() {
         let spans: Vec<_> = (0..50_000).map(|word| word..word + 1).collect();
-        assert_close(&chances(&spans, &vec![200.0; spans.len()], 1).of_spans, &[1.0; 50_000], 1e-5, "chance");
-        assert_eq!(chances(&[], &[], 3).log_total, 0.0);
+        assert_close(&marginals(&spans, &vec![200.0; spans.len()], 1).probabilities, &[1.0; 50_000], 1e-5, "chance");
+        assert_eq!(marginals(&[], &[], 3).log_partition, 0.0);
     }
 }

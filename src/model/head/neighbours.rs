@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 
-use super::{Shape, WeightSource, Weights};
 use crate::kernels::{Matrix, multiply_f32};
+use crate::model::{Shape, WeightSource, Weights};
 
-pub const MOST_NEIGHBOURS: usize = 512;
+pub const MAX_NEIGHBOURS: usize = 512;
 const PREFIX: &str = "neighbours.";
 const STATES: &str = "neighbours.states";
 const TYPES: &str = "neighbours.types";
@@ -40,7 +40,7 @@ impl Neighbours {
         weights.0.retain(|name, _| !name.starts_with(PREFIX));
     }
 
-    pub(super) fn read(weights: &dyn WeightSource, shape: &Shape, types: usize) -> Result<Self> {
+    pub(in crate::model) fn read(weights: &dyn WeightSource, shape: &Shape, types: usize) -> Result<Self> {
         if !weights.names().iter().any(|name| name.starts_with(PREFIX)) {
             return Ok(Self::default());
         }
@@ -50,13 +50,13 @@ impl Neighbours {
         Ok(Self { states: weights.values(STATES)?, types: stored.into_iter().map(|index| index as usize).collect() })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::model) fn is_empty(&self) -> bool {
         self.types.is_empty()
     }
 
     /// Moves probability to the type that the neighbours of `state` choose. Unlike in the paper it comes from the
     /// other types alone: taken from "no entity", it would only shift the threshold, which is calibrated anyway.
-    pub(super) fn vote(&self, state: &[f32], margins: &mut [f32]) {
+    pub(in crate::model) fn vote(&self, state: &[f32], margins: &mut [f32]) {
         let best = margins.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         if self.is_empty() || margins.iter().filter(|&&margin| margin > best - SETTLED_LEAD).count() < 2 {
             return;
@@ -82,9 +82,9 @@ impl Neighbours {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::snapshot;
     use super::*;
     use crate::kernels::testing::assert_close;
+    use crate::model::tests::snapshot;
 
     /// Three voters. Type 1 has two short states along the first axis and one long one along the second.
     fn stored(types: usize) -> Result<Neighbours> {

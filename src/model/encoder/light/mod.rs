@@ -54,7 +54,7 @@ impl Sizes {
         self.embedding_width + self.character_channels
     }
 
-    pub(super) fn fit(&self, width: usize) -> bool {
+    pub fn fit(&self, width: usize) -> bool {
         let all = [self.hashed_rows, self.embedding_width, self.character_channels, self.word_channels, width];
         all.iter().all(|size| (1..1 << 24).contains(size))
             && (features::FIRST_CHARACTER + 1..=usize::from(u16::MAX)).contains(&self.character_rows)
@@ -63,7 +63,7 @@ impl Sizes {
     }
 
     /// Name, outputs and inputs of each linear layer, for states of `width`.
-    pub(super) fn layers(&self, width: usize) -> Vec<(String, usize, usize)> {
+    pub fn layers(&self, width: usize) -> Vec<(String, usize, usize)> {
         vec![
             (names::CONVOLUTION.into(), self.word_channels, WORD_WINDOW * self.input_width()),
             (names::GATES.into(), GATES * width, self.word_channels),
@@ -71,7 +71,7 @@ impl Sizes {
     }
 
     /// Its other tensors, with a teacher's `vocabulary` or with none.
-    pub(super) fn tables(&self, vocabulary: usize, width: usize) -> Vec<(String, Vec<usize>)> {
+    pub fn tables(&self, vocabulary: usize, width: usize) -> Vec<(String, Vec<usize>)> {
         let mut tables = vec![
             (names::HASHED.into(), vec![self.hashed_rows, self.embedding_width / features::HASHES]),
             (names::CHARACTERS.into(), vec![self.character_rows * CHARACTER_WINDOW, self.character_channels]),
