@@ -1,19 +1,10 @@
-//! Named tensors, their files, and their values as slices for the kernels.
+//! Named tensors, and their values as slices for the kernels.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Storage, Tensor};
-use safetensors::tensor::{Metadata, TensorInfo, View};
-use xxhash_rust::xxh3::Xxh3;
-
-use crate::runtime::cores;
-use crate::store::durable;
-
-const WRITE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
 pub struct Weights(pub BTreeMap<String, Tensor>);
@@ -36,48 +27,58 @@ impl Weights {
     pub fn len(&self) -> usize {
         self.0.len()
     }
+}
 
-    /// Writes a safetensors file, and returns its checksum. One tensor is copied at a time, and tagging may come between.
-    pub fn write(&self, path: &Path) -> Result<String> {
-        let (header, mut checksum) = (self.header()?, Xxh3::new());
-        durable::replace(path, |file| {
-            let mut write = |bytes: &[u8]| {
-                cores::give_way();
-                checksum.update(bytes);
-                file.write_all(bytes)
-            };
-            write(&(header.len() as u64).to_le_bytes())?;
-            write(&header)?;
-            Ok(self.0.values().try_for_each(|tensor| tensor.data().chunks(WRITE_BYTES).try_for_each(&mut write))?)
-        })?;
-        Ok(checksum_text(checksum.digest()))
+/// Weights that can be read a piece at a time, so that serving never holds a whole model in `f32`.
+pub trait WeightSource {
+    fn names(&self) -> Vec<String>;
+
+    fn dimensions(&self, name: &str) -> Result<&[usize]>;
+
+    /// Hands all of a tensor's values to `take`, in order.
+    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()>;
+
+    fn values(&self, name: &str) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(self.dimensions(name)?.iter().product());
+        self.in_pieces(name, &mut |piece| values.extend_from_slice(piece))?;
+        Ok(values)
     }
 
-    fn header(&self) -> Result<Vec<u8>> {
-        let mut end = 0;
-        let entries = self.0.iter().map(|(name, tensor)| {
-            let data_offsets = (end, end + tensor.data_len());
-            end = data_offsets.1;
-            (name.clone(), TensorInfo { dtype: View::dtype(tensor), shape: tensor.dims().to_vec(), data_offsets })
-        });
-        let mut header = serde_json::to_vec(&Metadata::new(None, entries.collect())?)?;
-        // So that a reader which maps the file finds the values aligned.
-        header.resize(header.len().next_multiple_of(8), b' ');
-        Ok(header)
+    fn whole(&self) -> Result<Weights> {
+        let tensor =
+            |name: &str| anyhow::Ok(Tensor::from_vec(self.values(name)?, self.dimensions(name)?, &Device::Cpu)?);
+        let named = |name: String| tensor(&name).map(|tensor| (name, tensor));
+        Ok(Weights(self.names().into_iter().map(named).collect::<Result<_>>()?))
     }
 
-    /// A checkpoint from elsewhere, of any type of value. Our own files have a checksum: see [`super::WeightsFile`].
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let bytes = fs::read(path)?;
-            anyhow::Ok(Self(candle_core::safetensors::load_buffer(&bytes, &Device::Cpu)?.into_iter().collect()))
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
+    fn check(&self, expected: &[(String, Vec<usize>)]) -> Result<()> {
+        for (name, dimensions) in expected {
+            let actual = self.dimensions(name)?;
+            ensure!(actual == dimensions, "the tensor {name} is {actual:?}, but should be {dimensions:?}");
+        }
+        Ok(())
     }
 }
 
-pub(super) fn checksum_text(hash: u64) -> String {
-    format!("{hash:016x}")
+impl WeightSource for Weights {
+    fn names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
+    fn dimensions(&self, name: &str) -> Result<&[usize]> {
+        Ok(self.get(name)?.dims())
+    }
+
+    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
+        Ok(read_values(&self.get(name)?.to_device(&Device::Cpu)?, |values| {
+            take(values);
+            Ok(())
+        })?)
+    }
+
+    fn whole(&self) -> Result<Weights> {
+        Ok(self.clone())
+    }
 }
 
 /// Lends the values of an `f32` tensor on the CPU.

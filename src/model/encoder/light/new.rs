@@ -7,7 +7,7 @@ use rand::Rng;
 use super::principal::narrowed;
 use super::{LIGHT, Sizes, names};
 use crate::kernels::lstm::GATES;
-use crate::model::pretrained::add_head;
+use crate::model::files::add_head;
 use crate::model::shape::{Encoder, Shape};
 use crate::model::{Definition, Snapshot, Weights};
 

@@ -7,8 +7,8 @@ use candle_core::{DType, Device, Tensor};
 use rand::Rng;
 use serde::Deserialize;
 
-use super::shape::{Encoder, Shape, Transformer};
-use super::{CLASS_LAYERS, Definition, LIGHT, Weights, fetch_encoder, light_encoder};
+use super::fetch_encoder;
+use crate::model::{CLASS_LAYERS, Definition, Encoder, LIGHT, Shape, Transformer, Weights, light_encoder};
 
 const SPAN_WIDTH: usize = 256;
 /// Few spans are entities, and a model that starts out knowing so has less to unlearn.
@@ -88,7 +88,7 @@ pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Re
 }
 
 /// Completes an encoder's `weights` with an untrained span head.
-pub(super) fn add_head(shape: &Shape, weights: &mut Weights, rng: &mut impl Rng) -> Result<()> {
+pub fn add_head(shape: &Shape, weights: &mut Weights, rng: &mut impl Rng) -> Result<()> {
     for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("head.")) {
         // The span's state sums three products, so each starts smaller than a lone layer would.
         let bound = 0.5 / (dimensions[dimensions.len() - 1] as f32).sqrt();

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::files::{CARD, CardFile, TEACHER};
 use super::loading::{load, open_servable, read_model};
-use super::{Card, Model, Options, Snapshot};
+use super::{CARD, Card, CardFile, Snapshot, TEACHER};
+use crate::model::{Model, Options};
 use crate::store::durable;
 use crate::store::{Claim, Lease, LocalFolder, Store, StoreFailure, Term};
 

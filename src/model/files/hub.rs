@@ -15,7 +15,7 @@ use reqwest::blocking::{Client, Response};
 use reqwest::{Method, redirect};
 use ring::digest;
 
-use super::source::read_header;
+use super::weights_file::read_header;
 use crate::store::durable;
 
 pub const DEFAULT_ENCODER: &str = "distilbert/distilroberta-base";

@@ -8,16 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::input::Splitter;
-use super::reuse::Shared;
-use super::shape::Shape;
-use super::source::WeightsFile;
-use super::{Augmentation, Authority, Card, Decoding, Neighbours, WeightSource, Weights, Window};
-use crate::store::Store;
-use crate::store::durable;
-use crate::text::ByteSpan;
+use super::{Card, WeightsFile};
+use crate::model::{Authority, Decoding, Definition, Neighbours, Shape, WeightSource, Weights};
+use crate::store::{Store, durable};
 
 /// Format 1 lacks `decoding` and `natural_spelling`, whose defaults are what it meant.
 const TRANSFORMER_FORMAT: u32 = 2;
@@ -29,60 +23,6 @@ pub const CARD: &str = "card.json";
 pub const TEACHER: &str = "teacher";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "weights.safetensors";
-
-/// All of a model but its weights.
-#[derive(Clone)]
-pub struct Definition {
-    pub encoder: String,
-    pub shape: Shape,
-    pub types: Vec<String>,
-    pub decoding: Decoding,
-    pub authority: Authority,
-    /// A light model with no teacher has none.
-    pub(super) tokenizer_json: Option<Arc<str>>,
-    pub(super) splitter: Arc<Splitter>,
-}
-
-impl Definition {
-    pub(super) fn new(
-        encoder: String,
-        shape: Shape,
-        types: Vec<String>,
-        tokenizer_json: Option<Arc<str>>,
-    ) -> Result<Self> {
-        static SPLITTER: Shared<Splitter> = Shared::new();
-        let json = tokenizer_json.as_deref();
-        let hash = xxh3_128_with_seed(json.unwrap_or_default().as_bytes(), xxh3_64(&serde_json::to_vec(&shape)?));
-        let splitter = SPLITTER.get_or_make(hash, || Splitter::new(json, &shape))?;
-        Ok(Self {
-            encoder,
-            shape,
-            types,
-            decoding: Decoding::default(),
-            authority: Authority::default(),
-            tokenizer_json,
-            splitter,
-        })
-    }
-
-    pub fn split(&self, text: &str) -> Result<Vec<Window>> {
-        self.split_augmented(text, |_| Augmentation::None)
-    }
-
-    /// `disguise` is asked about each word, in order.
-    pub fn split_augmented(&self, text: &str, disguise: impl FnMut(ByteSpan) -> Augmentation) -> Result<Vec<Window>> {
-        self.splitter.split(text, disguise)
-    }
-
-    /// The words that `max_span_words` counts.
-    pub fn words(&self, text: &str) -> Vec<ByteSpan> {
-        self.splitter.words(text)
-    }
-
-    pub fn class_of(&self, r#type: &str) -> Option<usize> {
-        self.types.iter().position(|known| known == r#type).map(|index| index + 1)
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct CardFile {

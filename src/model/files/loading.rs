@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::files::{CARD, StoredModel};
-use super::{Model, ModelStore, Options, Snapshot, WeightSource};
+use super::snapshot::{CARD, StoredModel};
+use super::{ModelStore, Snapshot};
+use crate::model::{Model, Options, WeightSource};
 use crate::store::LocalFolder;
 
 /// Loads one version's folder, or a store's current version.

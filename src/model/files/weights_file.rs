@@ -1,69 +1,64 @@
-//! Weights that are read a piece at a time, so that serving never holds a whole model in `f32`.
+//! Reads and writes safetensors files.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use candle_core::{Device, Tensor};
+use candle_core::Device;
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::{Metadata, TensorInfo, View};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::weights::checksum_text;
-use super::{Weights, read_values};
+use crate::model::{WeightSource, Weights};
+use crate::runtime::cores;
+use crate::store::durable;
 
 const PIECE_VALUES: usize = 1 << 16;
+const WRITE_BYTES: usize = 4 << 20;
 
-pub trait WeightSource {
-    fn names(&self) -> Vec<String>;
-
-    fn dimensions(&self, name: &str) -> Result<&[usize]>;
-
-    /// Hands all of a tensor's values to `take`, in order.
-    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()>;
-
-    fn values(&self, name: &str) -> Result<Vec<f32>> {
-        let mut values = Vec::with_capacity(self.dimensions(name)?.iter().product());
-        self.in_pieces(name, &mut |piece| values.extend_from_slice(piece))?;
-        Ok(values)
+impl Weights {
+    /// Writes a safetensors file, and returns its checksum. One tensor is copied at a time, and tagging may come between.
+    pub fn write(&self, path: &Path) -> Result<String> {
+        let (header, mut checksum) = (self.header()?, Xxh3::new());
+        durable::replace(path, |file| {
+            let mut write = |bytes: &[u8]| {
+                cores::give_way();
+                checksum.update(bytes);
+                file.write_all(bytes)
+            };
+            write(&(header.len() as u64).to_le_bytes())?;
+            write(&header)?;
+            Ok(self.0.values().try_for_each(|tensor| tensor.data().chunks(WRITE_BYTES).try_for_each(&mut write))?)
+        })?;
+        Ok(checksum_text(checksum.digest()))
     }
 
-    fn whole(&self) -> Result<Weights> {
-        let tensor =
-            |name: &str| anyhow::Ok(Tensor::from_vec(self.values(name)?, self.dimensions(name)?, &Device::Cpu)?);
-        let named = |name: String| tensor(&name).map(|tensor| (name, tensor));
-        Ok(Weights(self.names().into_iter().map(named).collect::<Result<_>>()?))
+    fn header(&self) -> Result<Vec<u8>> {
+        let mut end = 0;
+        let entries = self.0.iter().map(|(name, tensor)| {
+            let data_offsets = (end, end + tensor.data_len());
+            end = data_offsets.1;
+            (name.clone(), TensorInfo { dtype: View::dtype(tensor), shape: tensor.dims().to_vec(), data_offsets })
+        });
+        let mut header = serde_json::to_vec(&Metadata::new(None, entries.collect())?)?;
+        // So that a reader which maps the file finds the values aligned.
+        header.resize(header.len().next_multiple_of(8), b' ');
+        Ok(header)
     }
 
-    fn check(&self, expected: &[(String, Vec<usize>)]) -> Result<()> {
-        for (name, dimensions) in expected {
-            let actual = self.dimensions(name)?;
-            ensure!(actual == dimensions, "the tensor {name} is {actual:?}, but should be {dimensions:?}");
-        }
-        Ok(())
+    /// A checkpoint from elsewhere, of any type of value. Our own files have a checksum: see [`super::WeightsFile`].
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let bytes = fs::read(path)?;
+            anyhow::Ok(Self(candle_core::safetensors::load_buffer(&bytes, &Device::Cpu)?.into_iter().collect()))
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
     }
 }
 
-impl WeightSource for Weights {
-    fn names(&self) -> Vec<String> {
-        self.0.keys().cloned().collect()
-    }
-
-    fn dimensions(&self, name: &str) -> Result<&[usize]> {
-        Ok(self.get(name)?.dims())
-    }
-
-    fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
-        Ok(read_values(&self.get(name)?.to_device(&Device::Cpu)?, |values| {
-            take(values);
-            Ok(())
-        })?)
-    }
-
-    fn whole(&self) -> Result<Weights> {
-        Ok(self.clone())
-    }
+fn checksum_text(hash: u64) -> String {
+    format!("{hash:016x}")
 }
 
 /// A safetensors file whose checksum is right. It stays open, so it can be read even if its version is pruned.
@@ -137,7 +132,7 @@ impl WeightSource for WeightsFile {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use candle_core::Tensor;
 
     use super::*;
     use crate::kernels::testing::random;
