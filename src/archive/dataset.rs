@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use rand::prelude::*;
 use tracing::warn;
 
-use crate::archive::{Archive, Days, Found, Message};
+use crate::archive::{Archive, ArchivedMessage, ArchivedSpan, Days};
 use crate::kb::KnowledgeBase;
 use crate::learn::{Answers, Example, Overrides, Policy, Reply, Said};
-use crate::records::{Correction, Ruling, TextKey};
+use crate::records::{Correction, CorrectionKind, TextKey};
 use crate::text::corpus::Labelled;
 use crate::text::{ByteSpan, CodePointSpan, Offsets};
 
@@ -24,7 +24,7 @@ pub struct Dataset {
 
 /// An archived message, corrected.
 pub struct Sample {
-    pub message: Message,
+    pub message: ArchivedMessage,
     pub labelled: Labelled,
     /// The entities that people have decided.
     pub confirmed: BTreeSet<ByteSpan>,
@@ -55,7 +55,7 @@ impl Dataset {
     }
 
     /// Visits each message that has a text.
-    fn texts(&self, mut visit: impl FnMut(Message, String) -> Result<()>) -> Result<()> {
+    fn texts(&self, mut visit: impl FnMut(ArchivedMessage, String) -> Result<()>) -> Result<()> {
         let (mut with, mut without) = (0, 0);
         self.archive.read_messages(self.days, |mut message| {
             let text = message.text.take();
@@ -84,13 +84,13 @@ impl Dataset {
             for correction in corrections {
                 let span = correction.span();
                 entities.retain(|(other, _)| *other != span && !(correction.is_entity() && other.overlaps(span)));
-                match correction.ruling {
-                    Ruling::NotEntity => {}
-                    Ruling::Pick { r#type } => {
+                match correction.kind {
+                    CorrectionKind::NotEntity => {}
+                    CorrectionKind::Pick { r#type } => {
                         entities.push((span, r#type));
                         confirmed.insert(span);
                     }
-                    Ruling::None { shown } => {
+                    CorrectionKind::None { shown } => {
                         let next = next_best(&message, offsets.code_points(span), &shown);
                         entities.extend(next.map(|name| (span, name.clone())));
                     }
@@ -138,18 +138,18 @@ impl Dataset {
 }
 
 /// Without what corrections put there: those that still stand are among the answers.
-fn emitted(message: &Message, offsets: &Offsets) -> Vec<(ByteSpan, String)> {
+fn emitted(message: &ArchivedMessage, offsets: &Offsets) -> Vec<(ByteSpan, String)> {
     let unaided = message.entities.iter().filter(|(_, found)| !found.is_corrected);
     unaided.filter_map(|(&span, found)| Some((offsets.bytes(span)?, found.r#type.clone()))).collect()
 }
 
 /// What the tagger would have made of that span by itself is not known.
-fn has_lost_a_correction(message: &Message, offsets: &Offsets, standing: &[Correction]) -> bool {
+fn has_lost_a_correction(message: &ArchivedMessage, offsets: &Offsets, standing: &[Correction]) -> bool {
     let stands = |span| standing.iter().any(|correction| offsets.bytes(span) == Some(correction.span()));
     message.entities.iter().any(|(&span, found)| found.is_corrected && !stands(span))
 }
 
-fn next_best<'a>(message: &'a Message, span: CodePointSpan, refused: &[String]) -> Option<&'a String> {
-    let Found { candidates, .. } = message.entities.get(&span).or(message.suggestions.get(&span))?;
+fn next_best<'a>(message: &'a ArchivedMessage, span: CodePointSpan, refused: &[String]) -> Option<&'a String> {
+    let ArchivedSpan { candidates, .. } = message.entities.get(&span).or(message.suggestions.get(&span))?;
     candidates.iter().find(|name| !refused.contains(name))
 }

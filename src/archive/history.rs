@@ -17,16 +17,16 @@ use crate::text::CodePointSpan;
 /// A day is read in slices of time, each with about this much of the files.
 const SLICE_BYTES: u64 = 32 << 20;
 
-pub struct Message {
+pub struct ArchivedMessage {
     pub id: String,
     pub time: DateTime<Utc>,
     pub source_id: Option<String>,
     pub text: Option<String>,
-    pub entities: BTreeMap<CodePointSpan, Found>,
-    pub suggestions: BTreeMap<CodePointSpan, Found>,
+    pub entities: BTreeMap<CodePointSpan, ArchivedSpan>,
+    pub suggestions: BTreeMap<CodePointSpan, ArchivedSpan>,
 }
 
-pub struct Found {
+pub struct ArchivedSpan {
     pub r#type: String,
     /// A person's correction put it there.
     pub is_corrected: bool,
@@ -36,7 +36,7 @@ pub struct Found {
 
 impl Archive {
     /// Visits each message of these days once, in order of time.
-    pub fn read_messages(&self, days: Days, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
+    pub fn read_messages(&self, days: Days, mut visit: impl FnMut(ArchivedMessage) -> Result<()>) -> Result<()> {
         for date in self.days(tables::MESSAGES, days)? {
             for slice in self.slices(date)? {
                 let mut messages = Vec::from_iter(self.read_slice(date, &slice)?.into_values());
@@ -61,7 +61,7 @@ impl Archive {
         Ok((0..count).map(|index| edge(index)..=edge(index + 1) - 1).collect())
     }
 
-    fn read_slice(&self, date: NaiveDate, slice: &Times) -> Result<HashMap<String, Message>> {
+    fn read_slice(&self, date: NaiveDate, slice: &Times) -> Result<HashMap<String, ArchivedMessage>> {
         let wanted = &|times: &Times| times.start() <= slice.end() && slice.start() <= times.end();
         let mut messages = HashMap::new();
         let columns = &["id", "event_time", "source_id", "text"];
@@ -71,7 +71,7 @@ impl Archive {
                 if slice.contains(&time.timestamp_millis()) {
                     let (id, source_id, text) = (own("id")?.unwrap_or_default(), own("source_id")?, own("text")?);
                     let (entities, suggestions) = Default::default();
-                    messages.insert(id.clone(), Message { id, time, source_id, text, entities, suggestions });
+                    messages.insert(id.clone(), ArchivedMessage { id, time, source_id, text, entities, suggestions });
                 }
             }
             Ok(())
@@ -138,9 +138,9 @@ fn owned(batch: &RecordBatch, name: &str, row: usize) -> Result<Option<String>> 
     Ok(string(batch, name, row)?.map(Into::into))
 }
 
-fn found(batch: &RecordBatch, row: usize) -> Result<Found> {
+fn found(batch: &RecordBatch, row: usize) -> Result<ArchivedSpan> {
     let candidates = scan::weighted_types(batch.column_by_name("candidates"), "score", row)?;
-    Ok(Found {
+    Ok(ArchivedSpan {
         r#type: owned(batch, "type", row)?.unwrap_or_default(),
         is_corrected: string(batch, "origin", row)? == Some(Origin::Feedback.as_str()),
         candidates: candidates.into_iter().map(|(name, _)| name).collect(),

@@ -7,7 +7,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Mark;
+use super::RecordId;
 use crate::store::durable;
 use crate::store::{Series, Store};
 
@@ -19,7 +19,7 @@ const STAGED: &str = ".staged";
 pub struct Bookmark {
     /// Of the last flush.
     pub first_offset: i64,
-    pub last: Mark,
+    pub last: RecordId,
     /// Hashes of the latest answers' own ids, oldest first.
     pub answer_ids: Vec<u64>,
 }

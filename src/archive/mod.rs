@@ -26,13 +26,13 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use erasures::Erasures;
-pub use history::{Found, Message};
+pub use history::{ArchivedMessage, ArchivedSpan};
 pub use mentions::{MentionRow, Period};
-pub use partition_writer::{Batch, PartitionWriter};
-pub use resume::{LastRecord, Log, Mark, Resume};
+pub use partition_writer::{PartitionWriter, PendingBatch};
+pub use resume::{LastRecord, PartitionLog, RecordId, Resume};
 pub use scan::Days;
 pub use tables::{AnswerRow, Rows, TrainingRow};
-pub use upkeep::Finisher;
+pub use upkeep::MaintenanceRecovery;
 
 use crate::store::Store;
 
@@ -72,10 +72,10 @@ pub mod fixtures {
 
     /// Archives `rows` as the next flush of one partition.
     pub fn add(archive: &super::Archive, rows: super::Rows) {
-        let mut shelf = super::PartitionWriter::open(archive, "entities", 0).unwrap();
-        let mark = super::Mark { offset: shelf.last().map_or(0, |last| last.offset + 1), hash: 0 };
-        *shelf.take(mark, 0, std::time::Instant::now()) = rows;
-        shelf.flush(&mut super::Erasures::read(archive).unwrap(), &[]).unwrap();
+        let mut writer = super::PartitionWriter::open(archive, "entities", 0).unwrap();
+        let mark = super::RecordId { offset: writer.last().map_or(0, |last| last.offset + 1), hash: 0 };
+        *writer.push(mark, 0, std::time::Instant::now()) = rows;
+        writer.flush(&mut super::Erasures::read(archive).unwrap(), &[]).unwrap();
     }
 
     /// The result for "Zoë left.", with one entity. Those of even and odd offsets lie on different days.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::journal::{Bookmark, Journal};
-use super::{Archive, Erasures, Mark, Rows, files};
+use super::{Archive, Erasures, RecordId, Rows, files};
 
 pub const JOURNALS: &str = "_journal";
 
@@ -13,13 +13,13 @@ pub struct PartitionWriter {
     archive: Archive,
     journal: Journal,
     name: (String, i32),
-    batch: Option<Batch>,
+    batch: Option<PendingBatch>,
 }
 
-pub struct Batch {
+pub struct PendingBatch {
     pub rows: Rows,
     first_offset: i64,
-    pub last: Mark,
+    pub last: RecordId,
     pub bytes: usize,
     pub began: Instant,
 }
@@ -32,7 +32,7 @@ impl PartitionWriter {
     }
 
     /// The last record that is archived.
-    pub fn last(&self) -> Option<Mark> {
+    pub fn last(&self) -> Option<RecordId> {
         self.journal.bookmark().map(|bookmark| bookmark.last)
     }
 
@@ -41,21 +41,22 @@ impl PartitionWriter {
         self.journal.bookmark().map_or(&[], |bookmark| &bookmark.answer_ids)
     }
 
-    pub fn batch(&self) -> Option<&Batch> {
+    pub fn batch(&self) -> Option<&PendingBatch> {
         self.batch.as_ref()
     }
 
     /// Counts the next record, and gives the place for its rows.
-    pub fn take(&mut self, record: Mark, bytes: usize, now: Instant) -> &mut Rows {
-        let empty = || Batch { rows: Rows::default(), first_offset: record.offset, last: record, bytes: 0, began: now };
+    pub fn push(&mut self, record: RecordId, bytes: usize, now: Instant) -> &mut Rows {
+        let empty =
+            || PendingBatch { rows: Rows::default(), first_offset: record.offset, last: record, bytes: 0, began: now };
         let batch = self.batch.get_or_insert_with(empty);
         (batch.last, batch.bytes) = (record, batch.bytes + bytes);
         &mut batch.rows
     }
 
-    /// Archives the rows that wait, if any do. After an error the shelf is of no further use.
+    /// Archives the rows that wait, if any do. After an error the writer is of no further use.
     pub fn flush(&mut self, erasures: &mut Erasures, answer_ids: &[u64]) -> Result<()> {
-        let Some(Batch { mut rows, first_offset, last, .. }) = self.batch.take() else { return Ok(()) };
+        let Some(PendingBatch { mut rows, first_offset, last, .. }) = self.batch.take() else { return Ok(()) };
         let ((topic, partition), before) = (&self.name, self.last());
         while self.last() != Some(last) {
             // `archive forget` commits a change that leaves the bookmark as it was.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The last record dealt with in one partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct RecordId {
     pub offset: i64,
     /// Of the record, to tell this topic from a later one of the same name.
     pub hash: u64,
@@ -12,7 +12,7 @@ pub struct Mark {
 
 /// What the broker says about a partition.
 #[derive(Clone, Copy)]
-pub struct Log {
+pub struct PartitionLog {
     pub first_offset: i64,
     pub end_offset: i64,
     pub last_record: LastRecord,
@@ -22,7 +22,7 @@ pub struct Log {
 #[derive(Clone, Copy)]
 pub enum LastRecord {
     /// Nothing, which compaction or retention explains, and the group has an offset: deleting a topic deletes those.
-    Vouched,
+    AbsentButCommitted,
     Hash(u64),
     Absent,
 }
@@ -40,11 +40,11 @@ pub enum Resume {
 }
 
 impl Resume {
-    pub fn decide(mark: Option<Mark>, log: Log) -> Self {
+    pub fn decide(mark: Option<RecordId>, log: PartitionLog) -> Self {
         let Some(mark) = mark else { return Self::FromTheStart };
         let next = mark.offset + 1;
         let same_topic = match log.last_record {
-            LastRecord::Vouched => true,
+            LastRecord::AbsentButCommitted => true,
             LastRecord::Hash(hash) => hash == mark.hash,
             LastRecord::Absent => mark.offset < log.first_offset,
         };
@@ -60,24 +60,24 @@ impl Resume {
 
 #[cfg(test)]
 mod tests {
-    use super::LastRecord::{Absent, Hash, Vouched};
+    use super::LastRecord::{Absent, AbsentButCommitted, Hash};
     use super::Resume::{FromTheStart, ReadFrom, RecordsExpired, TopicWasReplaced};
     use super::*;
 
     #[test]
     fn the_mark_and_the_log_decide() {
-        let mark = Mark { offset: 9, hash: 77 };
+        let mark = RecordId { offset: 9, hash: 77 };
         for (case, first_offset, end_offset, last_record, expected) in [
-            ("a clean stop", 0, 20, Vouched, ReadFrom(10)),
-            ("nothing new", 0, 10, Vouched, ReadFrom(10)),
+            ("a clean stop", 0, 20, AbsentButCommitted, ReadFrom(10)),
+            ("nothing new", 0, 10, AbsentButCommitted, ReadFrom(10)),
             ("killed before the group's first commit", 0, 20, Hash(77), ReadFrom(10)),
             ("retention took only what is archived", 10, 20, Absent, ReadFrom(10)),
-            ("retention took more", 15, 20, Vouched, RecordsExpired { missing: 10 }),
-            ("a shorter new topic", 0, 4, Vouched, TopicWasReplaced),
+            ("retention took more", 15, 20, AbsentButCommitted, RecordsExpired { missing: 10 }),
+            ("a shorter new topic", 0, 4, AbsentButCommitted, TopicWasReplaced),
             ("a longer new topic", 0, 20, Hash(78), TopicWasReplaced),
             ("a new topic with a transaction's marker there", 0, 20, Absent, TopicWasReplaced),
         ] {
-            let log = Log { first_offset, end_offset, last_record };
+            let log = PartitionLog { first_offset, end_offset, last_record };
             assert_eq!(Resume::decide(Some(mark), log), expected, "{case}");
             assert_eq!(Resume::decide(None, log), FromTheStart, "{case}, with an empty archive");
         }

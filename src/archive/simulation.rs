@@ -55,15 +55,18 @@ impl Scene {
     /// One session, which lasts for so many polls.
     fn archiver(&self, process: &Process, polls: usize) -> Result<()> {
         let archive = Archive { store: process.store() };
-        let (mut erasures, mut shelf) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
+        let (mut erasures, mut writer) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
         let (life, mut next) = self.with(|truth| {
             let (topic, first_offset) = (truth.topics.last().unwrap(), truth.first_offset);
-            let found = shelf
+            let found = writer
                 .last()
                 .filter(|mark| mark.offset >= first_offset)
                 .and_then(|mark| topic.get(mark.offset as usize));
             let last_record = found.map_or(LastRecord::Absent, |&record| LastRecord::Hash(record as u64));
-            match Resume::decide(shelf.last(), Log { first_offset, end_offset: topic.len() as i64, last_record }) {
+            match Resume::decide(
+                writer.last(),
+                PartitionLog { first_offset, end_offset: topic.len() as i64, last_record },
+            ) {
                 Resume::ReadFrom(offset) => (truth.topics.len(), offset),
                 _ => (truth.topics.len(), first_offset),
             }
@@ -74,15 +77,18 @@ impl Scene {
             let is_replaced = self.with(|truth| truth.topics.len() != life);
             let fetched = self.with(|truth| truth.topics[life - 1][next as usize..].to_vec());
             for record in fetched.into_iter().filter(|_| !is_replaced) {
-                shelf.take(Mark { offset: next, hash: record as u64 }, 1, process.now()).results.push(result(record));
+                writer
+                    .push(RecordId { offset: next, hash: record as u64 }, 1, process.now())
+                    .results
+                    .push(result(record));
                 waiting.push(record);
                 next += 1;
             }
             if is_replaced
                 || poll == polls
-                || shelf.batch().is_some_and(|batch| process.now() - batch.began >= FLUSH_AFTER)
+                || writer.batch().is_some_and(|batch| process.now() - batch.began >= FLUSH_AFTER)
             {
-                shelf.flush(&mut erasures, &[])?;
+                writer.flush(&mut erasures, &[])?;
                 self.with(|truth| truth.confirmed.extend(waiting.drain(..)));
             }
             ensure!(!is_replaced, "the topic was replaced");
@@ -134,7 +140,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<Vec<String>> {
     let afterwards = World::run(seed, STEPS, flaw, &programs);
     let archive = Archive { store: afterwards.store() };
     scene.archiver(&afterwards, 1)?;
-    Finisher::new(&archive).look()?;
+    MaintenanceRecovery::new(&archive).finish_interrupted()?;
 
     let (truth, mut complaints) = (scene.0.into_inner()?, Vec::new());
     for (table, column) in [(tables::MESSAGES, "id"), (tables::ENTITIES, "message_id")] {

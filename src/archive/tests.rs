@@ -43,7 +43,7 @@ fn an_owner_that_slept_until_its_number_was_pruned_commits_nothing() -> Result<(
     let (_folder, archive) = archive_of(0);
     let mut asleep = PartitionWriter::open(&archive, "entities", 0)?;
     (0..20).for_each(|offset| add(&archive, rows(offset..offset + 1)));
-    *asleep.take(Mark { offset: 4, hash: 0 }, 0, Instant::now()) = rows(0..5);
+    *asleep.push(RecordId { offset: 4, hash: 0 }, 0, Instant::now()) = rows(0..5);
     let refusal = asleep.flush(&mut Erasures::read(&archive)?, &[]).unwrap_err();
     assert!(refusal.to_string().contains("another archiver") && holds_just(&archive, 0..20)?);
     assert_eq!(archive.store.list("_journal/entities/0")?.len(), 8, "only the newest manifests stay");
@@ -109,13 +109,13 @@ fn compaction_fills_files_up_to_the_target_and_leaves_a_damaged_one() -> Result<
 fn what_is_forgotten_leaves_the_files_and_is_not_archived_later() -> Result<()> {
     let (_folder, archive) = archive_of(3);
     archive.compact(Days { from: None, to: "1970-01-01".parse().ok() }, 1 << 20)?;
-    let (mut erasures, mut shelf) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
-    *shelf.take(Mark { offset: 9, hash: 0 }, 0, Instant::now()) = rows(6..9);
+    let (mut erasures, mut writer) = (Erasures::read(&archive)?, PartitionWriter::open(&archive, "entities", 0)?);
+    *writer.push(RecordId { offset: 9, hash: 0 }, 0, Instant::now()) = rows(6..9);
 
     let (results, users) = ([2, 3, 7].map(|offset| result(offset).id).into(), BTreeSet::new());
     Erasures::read(&archive)?.add(&Erasure::new(&results, &users))?;
     assert_eq!(archive.forget(&results, &users)?.rows["messages"], 2);
-    shelf.flush(&mut erasures, &[])?;
+    writer.flush(&mut erasures, &[])?;
     assert!(holds_just(&archive, [0, 1, 4, 5, 6, 8])?);
     Ok(())
 }

@@ -49,14 +49,14 @@ impl Archive {
 }
 
 /// Lets an archiver finish the step in which a `compact` or a `forget` was killed.
-pub struct Finisher(Journal);
+pub struct MaintenanceRecovery(Journal);
 
-impl Finisher {
+impl MaintenanceRecovery {
     pub fn new(archive: &Archive) -> Self {
         Self(Journal::unread(&archive.store, FOLDER.into()))
     }
 
-    pub fn look(&mut self) -> Result<()> {
+    pub fn finish_interrupted(&mut self) -> Result<()> {
         self.0.catch_up()
     }
 }

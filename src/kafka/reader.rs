@@ -14,7 +14,7 @@ use tracing::debug;
 use super::client;
 use super::rebalances::{Rebalances, take};
 use super::{Partition, REQUEST_TIMEOUT, Record, offset_list, topics};
-use crate::archive::Mark;
+use crate::archive::RecordId;
 use crate::pipeline::{RoleContext, spawn};
 use crate::settings::Topics;
 
@@ -263,7 +263,7 @@ impl Reader {
     }
 
     /// The marks of the records at these offsets, where there are any.
-    pub fn peek(duty: &RoleContext, mut offsets: BTreeMap<Partition, i64>) -> Result<BTreeMap<Partition, Mark>> {
+    pub fn peek(duty: &RoleContext, mut offsets: BTreeMap<Partition, i64>) -> Result<BTreeMap<Partition, RecordId>> {
         let mut marks = BTreeMap::new();
         while let Some(topic) = offsets.keys().next().map(|partition| partition.topic.clone()) {
             let mut open = BTreeMap::from_iter(offsets.extract_if(.., |partition, _| partition.topic == topic));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Rejection;
-use crate::archive::Mark;
+use crate::archive::RecordId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Partition {
@@ -62,9 +62,9 @@ impl Record {
         size_of::<Self>() + [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum::<usize>()
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> RecordId {
         let seed = self.timestamp.unwrap_or_default().cast_unsigned();
-        Mark { offset: self.offset, hash: xxh3_64_with_seed(self.value.as_deref().unwrap_or_default(), seed) }
+        RecordId { offset: self.offset, hash: xxh3_64_with_seed(self.value.as_deref().unwrap_or_default(), seed) }
     }
 
     /// The start of 1970 if the record has no timestamp: the clock would give each retry another id.

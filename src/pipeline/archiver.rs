@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 
 use super::answers::{Replay, SeenIds, parse_answer, parse_result};
 use super::{Every, RoleContext, resume, spawn};
-use crate::archive::{Archive, Batch, Erasures, Finisher, PartitionWriter};
+use crate::archive::{Archive, Erasures, MaintenanceRecovery, PartitionWriter, PendingBatch};
 use crate::kafka::{Event, Partition, Reader, Record, TopicReplaced, offset_list, topics};
 use crate::records::TagResult;
 use crate::runtime::metrics::METRICS;
@@ -26,11 +26,11 @@ const UPKEEP_LOOK: Duration = Duration::from_secs(10);
 
 pub(super) fn run(duty: &RoleContext) -> Result<()> {
     let archive = Archive::open(&duty.settings.store.archive)?;
-    let (watching, mut finisher) = (duty.clone(), Finisher::new(&archive));
+    let (watching, mut recovery) = (duty.clone(), MaintenanceRecovery::new(&archive));
     spawn("upkeep", move || {
         while !watching.stopping() {
             // The session meets the same store, and says so louder.
-            finisher.look().unwrap_or_else(|error| debug!("{error:#}"));
+            recovery.finish_interrupted().unwrap_or_else(|error| debug!("{error:#}"));
             watching.sleep(UPKEEP_LOOK);
         }
     })?;
@@ -142,7 +142,7 @@ impl Archiver<'_> {
     /// Archives the rows that wait, and says whether there were any. The group is not told.
     fn store(&mut self, partition: &Partition) -> Result<bool> {
         let Some(Desk { shelf, answer_ids, next }) = self.desks.get_mut(partition) else { return Ok(false) };
-        let Some(Batch { last, rows, .. }) = shelf.batch() else { return Ok(false) };
+        let Some(PendingBatch { last, rows, .. }) = shelf.batch() else { return Ok(false) };
         let (last, records) = (last.offset, rows.results.len() + rows.answers.len());
         shelf.flush(&mut self.erasures, &answer_ids.hashes())?;
         METRICS.archived.with_label_values(&[&partition.topic]).inc_by(records as u64);
@@ -186,7 +186,7 @@ impl Archiver<'_> {
         Ok(())
     }
 
-    fn batches(&self) -> impl Iterator<Item = (&Partition, &Batch)> {
+    fn batches(&self) -> impl Iterator<Item = (&Partition, &PendingBatch)> {
         self.desks.iter().filter_map(|(partition, desk)| Some((partition, desk.shelf.batch()?)))
     }
 
@@ -212,7 +212,7 @@ impl Archiver<'_> {
 
     fn take(&mut self, record: &Record) {
         let Some(Desk { shelf, answer_ids, .. }) = self.desks.get_mut(&record.partition) else { return };
-        let (rows, settings) = (shelf.take(record.mark(), record.size(), Instant::now()), &self.duty.settings);
+        let (rows, settings) = (shelf.push(record.mark(), record.size(), Instant::now()), &self.duty.settings);
         let outcome = if record.partition.topic == settings.topics.entities {
             parse_result(record).map(|result| {
                 let text = result.text.filter(|_| settings.archive.include_text);

@@ -45,12 +45,12 @@ impl FromStr for TextKey {
 pub struct Correction {
     pub utf8: [usize; 2],
     #[serde(flatten)]
-    pub ruling: Ruling,
+    pub kind: CorrectionKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
-pub enum Ruling {
+pub enum CorrectionKind {
     Pick {
         r#type: String,
     },
@@ -67,7 +67,7 @@ impl Correction {
     }
 
     pub fn is_entity(&self) -> bool {
-        self.ruling != Ruling::NotEntity
+        self.kind != CorrectionKind::NotEntity
     }
 }
 

@@ -19,7 +19,7 @@ use threshold::{Threshold, Unsure};
 const SLICE: Duration = Duration::from_millis(250);
 
 /// One model version as a tagger serves it.
-pub struct Served {
+pub struct ServedModel {
     first: CachedModel,
     teacher: Option<Teacher>,
 }
@@ -33,13 +33,13 @@ struct Teacher {
 }
 
 pub(super) struct Answers {
-    /// For each query: its scores, and the place among [`Served::models`] of the one that gave them.
+    /// For each query: its scores, and the place among [`ServedModel::models`] of the one that gave them.
     pub scored: Vec<(Arc<Scored>, usize)>,
     /// How many the first model knew from its cache.
     pub repeats: usize,
 }
 
-impl Served {
+impl ServedModel {
     pub(super) fn new(first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>, options: &Options) -> Self {
         let bytes = options.cache_bytes / (1 + usize::from(teacher.is_some()));
         let teacher = teacher.map(|teacher| Teacher {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::judge::{Finding, Ranked};
-use crate::records::{Correction, Origin, Ruling, TextKey};
+use crate::records::{Correction, CorrectionKind, Origin, TextKey};
 use crate::text::ByteSpan;
 
 #[derive(Default)]
@@ -48,14 +48,14 @@ pub fn settle(corrections: &[Correction], span: ByteSpan) -> bool {
 /// `unaided` is what the list and the model make of the span. None if it is no entity, or has no type to give.
 pub fn apply<'a>(correction: &'a Correction, unaided: Finding<'a>) -> Option<Finding<'a>> {
     let mut ranking = unaided.ranking;
-    match &correction.ruling {
-        Ruling::NotEntity => return None,
-        Ruling::Pick { r#type } => {
+    match &correction.kind {
+        CorrectionKind::NotEntity => return None,
+        CorrectionKind::Pick { r#type } => {
             ranking.retain(|ranked| ranked.name != r#type);
             ranking.iter_mut().for_each(|ranked| ranked.score = 0.0);
             ranking.insert(0, Ranked { name: r#type, score: 1.0 });
         }
-        Ruling::None { shown } => {
+        CorrectionKind::None { shown } => {
             let (mut open, mut refused): (Vec<_>, Vec<_>) =
                 ranking.into_iter().partition(|ranked| shown.iter().all(|name| name != ranked.name));
             if open.is_empty() {

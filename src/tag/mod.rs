@@ -26,7 +26,7 @@ use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
 use crate::text::{ByteSpan, words};
 use cascade::Answers;
-pub use cascade::Served;
+pub use cascade::ServedModel;
 pub use corrections::CorrectedTexts;
 use judge::{Evidence, Judge};
 pub use options::Options;
@@ -54,7 +54,7 @@ pub struct Tagger {
     kb: SharedKb,
     options: Options,
     /// Locked only to copy or replace the pointer, never while scoring.
-    model: RwLock<Option<Arc<Served>>>,
+    model: RwLock<Option<Arc<ServedModel>>>,
     pub corrections: CorrectedTexts,
 }
 
@@ -82,33 +82,38 @@ impl Tagger {
 
     /// Takes effect with the next batch. One in progress finishes on the models it began with.
     fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
-        let model = Arc::new(Served::new(first, teacher, &self.options));
+        let model = Arc::new(ServedModel::new(first, teacher, &self.options));
         let previous = self.model.write().replace(model);
         // Freeing the weights takes a while, so it happens after the lock is released.
         drop(previous);
     }
 
-    pub fn model(&self) -> Option<Arc<Served>> {
+    pub fn model(&self) -> Option<Arc<ServedModel>> {
         self.model.read().clone()
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
-        self.tag_by(self.model().as_deref(), inputs, None)
+        self.tag_with(self.model().as_deref(), inputs, None)
     }
 
     /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`]. A cascade hurries if the inputs
     /// have been `waiting_since` long ago.
-    pub fn tag_by(&self, model: Option<&Served>, inputs: &[Input], waiting_since: Option<Instant>) -> Result<Tagged> {
+    pub fn tag_with(
+        &self,
+        model: Option<&ServedModel>,
+        inputs: &[Input],
+        waiting_since: Option<Instant>,
+    ) -> Result<Tagged> {
         let deadline = waiting_since.map(|since| since + self.options.cascade_lag());
         cores::tagging(|| match model {
-            Some(model) => self.tag_with(model, inputs, None, deadline),
+            Some(model) => self.tag_scored(model, inputs, None, deadline),
             None => Ok(self.tag_from_list(inputs)),
         })
     }
 
     /// For a caller who knows where the names are. Each input's `spans` that are no entities become its suggestions.
     pub fn ask_about(&self, inputs: &[Input], spans: &[Vec<ByteSpan>]) -> Result<Tagged> {
-        self.tag_with(&*self.model().context("asking about spans needs a model")?, inputs, Some(spans), None)
+        self.tag_scored(&*self.model().context("asking about spans needs a model")?, inputs, Some(spans), None)
     }
 
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
@@ -126,9 +131,9 @@ impl Tagger {
         Tagged { results, tokens: words.iter().sum(), repeats: 0 }
     }
 
-    fn tag_with(
+    fn tag_scored(
         &self,
-        model: &Served,
+        model: &ServedModel,
         inputs: &[Input],
         given: Option<&[Vec<ByteSpan>]>,
         deadline: Option<Instant>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Answered, Answers};
 use crate::learn::{Answer, Verdict};
-use crate::records::{Correction, Ruling, TextKey};
+use crate::records::{Correction, CorrectionKind, TextKey};
 
 /// A text's corrections are one record, which a broker must accept.
 const MOST_RECORD_BYTES: usize = 512 << 10;
@@ -81,7 +81,7 @@ impl Answered {
         let (mut kept, mut bytes) = (Vec::<Correction>::new(), 0);
         for (span, (_, answers)) in latest_first {
             let Some(ruling) = ruling(&answers, users) else { continue };
-            let correction = Correction { utf8: [span.start, span.end], ruling };
+            let correction = Correction { utf8: [span.start, span.end], kind: ruling };
             if correction.is_entity() && kept.iter().any(|other| other.is_entity() && other.span().overlaps(span)) {
                 continue;
             }
@@ -98,18 +98,20 @@ impl Answered {
 }
 
 /// `answers` are on one span, oldest first and one for each user. The commonest wins, and of equals the latest.
-fn ruling(answers: &[&Answer], users: usize) -> Option<Ruling> {
+fn ruling(answers: &[&Answer], users: usize) -> Option<CorrectionKind> {
     let count = |agrees: &dyn Fn(&Answer) -> bool| answers.iter().filter(|answer| agrees(answer)).count();
     let refusals = |name: &String| count(&|one| one.refused().any(|refused| refused == name));
     let supported = |answer: &&Answer| {
         let same = count(&|other| other.verdict == answer.verdict);
         let ruling = match &answer.verdict {
             _ if same < users => return None,
-            Verdict::Pick(name) => Ruling::Pick { r#type: name.clone() },
-            Verdict::NotEntity => Ruling::NotEntity,
+            Verdict::Pick(name) => CorrectionKind::Pick { r#type: name.clone() },
+            Verdict::NotEntity => CorrectionKind::NotEntity,
             Verdict::NoneShown => {
                 let shown: BTreeSet<_> = answers.iter().flat_map(|one| one.refused()).collect();
-                Ruling::None { shown: shown.into_iter().filter(|name| refusals(name) >= users).cloned().collect() }
+                CorrectionKind::None {
+                    shown: shown.into_iter().filter(|name| refusals(name) >= users).cloned().collect(),
+                }
             }
         };
         // Whoever was not shown a type has no quarrel with a pick of it.

@@ -1,6 +1,6 @@
 use super::*;
 use crate::learn::{FeedbackMethod, Options, Verdict};
-use crate::records::Ruling;
+use crate::records::CorrectionKind;
 
 const SPAN: ByteSpan = ByteSpan { start: 0, end: 4 };
 
@@ -18,8 +18,8 @@ fn answer(user: &str, said: &str) -> Answer {
     Answer { propensities: vec![0.9], ..Answer::of(SPAN, user, verdict, &["LOC"]) }
 }
 
-fn rulings(answers: &Answers, users: usize) -> Vec<Ruling> {
-    answers.unsent(users, 1).remove(0).1.into_iter().map(|correction| correction.ruling).collect()
+fn rulings(answers: &Answers, users: usize) -> Vec<CorrectionKind> {
+    answers.unsent(users, 1).remove(0).1.into_iter().map(|correction| correction.kind).collect()
 }
 
 #[test]
@@ -49,14 +49,14 @@ fn an_answer_that_comes_twice_is_not_new_again() {
 
 #[test]
 fn the_commonest_answer_with_enough_users_is_the_correction() {
-    let pick = |name: &str| vec![Ruling::Pick { r#type: name.into() }];
+    let pick = |name: &str| vec![CorrectionKind::Pick { r#type: name.into() }];
     for (said, users, expected) in [
         (&["PER"][..], 1, pick("PER")),
         (&["PER", "ORG"], 1, pick("ORG")),
         (&["PER", "ORG"], 2, vec![]),
-        (&["not", "not", "PER"], 1, vec![Ruling::NotEntity]),
+        (&["not", "not", "PER"], 1, vec![CorrectionKind::NotEntity]),
         (&["PER", "none", "none"], 1, pick("PER")),
-        (&["LOC", "none"], 1, vec![Ruling::None { shown: vec!["LOC".into()] }]),
+        (&["LOC", "none"], 1, vec![CorrectionKind::None { shown: vec!["LOC".into()] }]),
     ] {
         let mut answers = Answers::default();
         said.iter().enumerate().for_each(|(user, said)| answers.add(example(1), answer(&user.to_string(), said)));
@@ -71,7 +71,7 @@ fn a_second_none_on_a_corrected_repeat_adds_to_the_first() {
     for _ in 0..2 {
         answers
             .add(Example { id: "repeat".into(), ..example(1) }, Answer::of(SPAN, "ann", Verdict::NoneShown, &["PER"]));
-        assert_eq!(rulings(&answers, 1), [Ruling::None { shown: vec!["LOC".into(), "PER".into()] }]);
+        assert_eq!(rulings(&answers, 1), [CorrectionKind::None { shown: vec!["LOC".into(), "PER".into()] }]);
     }
 }
 
@@ -80,11 +80,11 @@ fn of_overlapping_entities_the_later_stays_until_it_is_retracted() {
     let (mut answers, longer) = (Answers::default(), ByteSpan { start: 0, end: 6 });
     answers.add(example(1), answer("ann", "LOC"));
     answers.add(example(1), Answer { span: longer, ..answer("bo", "ORG") });
-    assert_eq!(rulings(&answers, 1), [Ruling::Pick { r#type: "ORG".into() }]);
+    assert_eq!(rulings(&answers, 1), [CorrectionKind::Pick { r#type: "ORG".into() }]);
     answers.mark_sent(TextKey::of("text 1"));
     assert!(answers.unsent(1, 9).is_empty());
     answers.retract("text 1", longer, "bo");
-    assert_eq!(rulings(&answers, 1), [Ruling::Pick { r#type: "LOC".into() }]);
+    assert_eq!(rulings(&answers, 1), [CorrectionKind::Pick { r#type: "LOC".into() }]);
 }
 
 #[test]

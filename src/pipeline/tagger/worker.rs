@@ -20,7 +20,7 @@ use crate::records::TagResult;
 use crate::runtime::cores;
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
-use crate::tag::{Input, Served, Tagger};
+use crate::tag::{Input, ServedModel, Tagger};
 
 /// Batches in hand at once. The second takes the cores that the first leaves idle, so a short text need not wait
 /// for a long one to finish before it starts.
@@ -69,7 +69,7 @@ impl Bench {
         let mut pace = Pace::new();
         while let Some((ticket, batch, model)) = desk.take_batch(|| {
             let model = self.tagger.model();
-            (pace.batch_bytes(model.as_deref().map(Served::version)), model)
+            (pace.batch_bytes(model.as_deref().map(ServedModel::version)), model)
         }) {
             let _while_it_lasts = self.health.watch("a batch");
             let (began, count, bytes) = (Instant::now(), batch.len(), batch.iter().map(Record::size).sum::<usize>());
@@ -84,7 +84,7 @@ impl Bench {
     /// What to write for each record, and how many of them were neither dead letters nor repeats.
     fn tag_batch(
         &self,
-        model: Option<&Served>,
+        model: Option<&ServedModel>,
         records: Vec<Record>,
         waiting_since: Instant,
     ) -> Result<(Vec<Outgoing>, usize)> {
@@ -111,12 +111,12 @@ impl Bench {
 /// A text that makes the tagger fail would do so after every restart, so it is singled out and turned away.
 fn tag_each(
     tagger: &Tagger,
-    model: Option<&Served>,
+    model: Option<&ServedModel>,
     inputs: &[Input],
     waiting_since: Option<Instant>,
 ) -> Result<(Vec<Result<TagResult, Rejection>>, usize)> {
     let tag = |inputs: &[Input]| {
-        catch_unwind(AssertUnwindSafe(|| tagger.tag_by(model, inputs, waiting_since)))
+        catch_unwind(AssertUnwindSafe(|| tagger.tag_with(model, inputs, waiting_since)))
             .unwrap_or_else(|_| Err(anyhow!("the tagger panicked")))
     };
     if let Ok(tagged) = tag(inputs) {
@@ -156,7 +156,7 @@ mod tests {
         }
     }
 
-    fn tag_with(model: Allergic, texts: &[&str]) -> Result<Vec<Result<TagResult, Rejection>>> {
+    fn tag_scored(model: Allergic, texts: &[&str]) -> Result<Vec<Result<TagResult, Rejection>>> {
         let tagger = Tagger::new(Arc::new(KnowledgeBase::load(&[], false)?), Default::default());
         tagger.set_model(Arc::new(model));
         let input =
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn only_the_text_that_breaks_the_model_is_turned_away() {
-        let outcomes = tag_with(Allergic("nuts"), &["bread", "nuts", "milk"]).unwrap();
+        let outcomes = tag_scored(Allergic("nuts"), &["bread", "nuts", "milk"]).unwrap();
         let outcomes: Vec<_> =
             outcomes.into_iter().map(|outcome| outcome.map(|r| r.text.unwrap()).map_err(|r| r.code)).collect();
         assert_eq!(outcomes, [Ok("bread".into()), Err("tagging_failed"), Ok("milk".into())]);
@@ -174,6 +174,6 @@ mod tests {
 
     #[test]
     fn a_model_that_always_fails_turns_nothing_away() {
-        assert!(tag_with(Allergic(""), &["bread"]).is_err());
+        assert!(tag_scored(Allergic(""), &["bread"]).is_err());
     }
 }

@@ -11,7 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::archive::Mark;
+use crate::archive::RecordId;
 use crate::kafka::{Partition, Record};
 
 const FORMAT: u32 = 1;
@@ -33,7 +33,7 @@ pub struct Position {
 #[derive(Serialize, Deserialize)]
 struct Saved {
     partition: Partition,
-    last: Mark,
+    last: RecordId,
     unsettled: BTreeSet<i64>,
 }
 
@@ -51,7 +51,7 @@ pub struct Progress(BTreeMap<Partition, Track>);
 
 #[derive(Default)]
 struct Track {
-    last: Option<Mark>,
+    last: Option<RecordId>,
     /// Offsets up to `last` that are yet to be read again.
     to_read_again: BTreeSet<i64>,
     /// Still on the way from the first of those to `last`.
@@ -69,7 +69,7 @@ impl Progress {
         Self(tracks.collect())
     }
 
-    pub fn mark(&self, partition: &Partition) -> Option<Mark> {
+    pub fn mark(&self, partition: &Partition) -> Option<RecordId> {
         self.0.get(partition)?.last
     }
 

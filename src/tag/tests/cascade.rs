@@ -19,7 +19,7 @@ fn tagger_of(first: Fake, teacher: Option<Arc<dyn Scorer>>) -> Tagger {
 
 fn after_waiting(tagger: &Tagger, inputs: &[Input], seconds: f64) -> Vec<TagResult> {
     let since = Instant::now() - Duration::from_secs_f64(seconds);
-    tagger.tag_by(tagger.model().as_deref(), inputs, Some(since)).unwrap().results
+    tagger.tag_with(tagger.model().as_deref(), inputs, Some(since)).unwrap().results
 }
 
 /// A teacher that runs this before each text.

@@ -1,7 +1,7 @@
 //! What people have said, and what they are asked.
 
 use super::*;
-use crate::records::{Ruling, TextKey};
+use crate::records::{CorrectionKind, TextKey};
 
 const TEXT: &str = "Zed met Ada in New York";
 const ROWS: [(&str, &str); 2] = [("Ada", "PER"), ("York", "LOC")];
@@ -12,24 +12,24 @@ const OPINIONS: [(&str, [f32; 4]); 4] = [
     ("New York", [0.3, 0.0, 0.0, 0.0]),
 ];
 
-fn pick(name: &str) -> Ruling {
-    Ruling::Pick { r#type: name.into() }
+fn pick(name: &str) -> CorrectionKind {
+    CorrectionKind::Pick { r#type: name.into() }
 }
 
-fn correct(tagger: &Tagger, rulings: &[(&str, Ruling)]) {
-    let correction = |(name, ruling): &(&str, Ruling)| {
+fn correct(tagger: &Tagger, kinds: &[(&str, CorrectionKind)]) {
+    let correction = |(name, kind): &(&str, CorrectionKind)| {
         let start = TEXT.find(name).unwrap();
-        Correction { utf8: [start, start + name.len()], ruling: ruling.clone() }
+        Correction { utf8: [start, start + name.len()], kind: kind.clone() }
     };
-    tagger.corrections.set(TextKey::of(TEXT), rulings.iter().map(correction).collect());
+    tagger.corrections.set(TextKey::of(TEXT), kinds.iter().map(correction).collect());
 }
 
 #[test]
 fn a_correction_wins_on_its_own_text_until_it_is_removed() {
     let tagger = tagger(&ROWS, &OPINIONS, Options { top_k: 1, ..Options::default() });
     let (before, elsewhere) = (tag(&tagger, TEXT), tag(&tagger, "Zed met Ada"));
-    let none = Ruling::None { shown: vec!["ORG".into()] };
-    correct(&tagger, &[("New York", pick("CITY")), ("Zed", none), ("Ada", Ruling::NotEntity)]);
+    let none = CorrectionKind::None { shown: vec!["ORG".into()] };
+    correct(&tagger, &[("New York", pick("CITY")), ("Zed", none), ("Ada", CorrectionKind::NotEntity)]);
     assert_eq!(summary(&tag(&tagger, TEXT)), "Zed (feedback) PER 0.67; New York (feedback) CITY 1.00");
     assert_eq!(tag(&tagger, "Zed met Ada"), elsewhere);
     correct(&tagger, &[]);
@@ -39,10 +39,10 @@ fn a_correction_wins_on_its_own_text_until_it_is_removed() {
 #[test]
 fn corrections_need_no_model_and_one_outside_its_text_is_ignored() {
     let tagger = Tagger::new(Arc::new(KnowledgeBase::of(&ROWS)), Options::default());
-    let none = || Ruling::None { shown: vec!["LOC".into()] };
+    let none = || CorrectionKind::None { shown: vec!["LOC".into()] };
     correct(&tagger, &[("Zed", pick("PER")), ("met", none()), ("Ada", pick("SHIP")), ("York", none())]);
     assert_eq!(summary(&tag(&tagger, TEXT)), "Zed (feedback) PER 1.00; Ada (feedback) SHIP 1.00 PER 0.00");
-    let wild = [[0, 1], [2, 2], [3, 2], [2, 99]].map(|utf8| Correction { utf8, ruling: pick("X") });
+    let wild = [[0, 1], [2, 2], [3, 2], [2, 99]].map(|utf8| Correction { utf8, kind: pick("X") });
     tagger.corrections.set(TextKey::of("Éa"), wild.into());
     assert_eq!(summary(&tag(&tagger, "Éa")), "");
 }
