@@ -6,6 +6,7 @@ mod archive;
 mod cli;
 mod demo;
 mod eval;
+mod feedback;
 mod http;
 mod kafka;
 mod kb;

@@ -2,7 +2,6 @@
 //! Knows nothing of models, and of Kafka only that a partition has offsets.
 
 mod compact;
-pub mod dataset;
 mod erasures;
 mod files;
 mod forget;

@@ -13,10 +13,10 @@ use super::lists::ListFlags;
 use super::progress;
 use super::tagging::{at_least_one, print};
 use crate::kb::KnowledgeBase;
-use crate::learn::{FeedbackMethod, Manner, Setup};
+use crate::learn::{FeedbackMethod, Setup};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::simulate::{self, Asked, Coverage, Method, Outcome, Plan, Point, Simulation};
+use crate::simulate::{self, Asked, IntervalCoverage, Mode, Outcome, Plan, Point, Simulation, UserKind};
 use crate::text::corpus::{self, Labelled};
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     test: PathBuf,
     /// The loss on answers, or `truth` for a user who always names the true type [default: combined]
     #[arg(long, value_name = "NAME", value_parser = methods())]
-    method: Option<Method>,
+    method: Option<Mode>,
     /// As for `train`
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
@@ -47,7 +47,7 @@ pub struct Args {
     asked: Asked,
     /// Add a user of this kind; the users take the texts in turn [default: a crowd of honest ones]
     #[arg(long, value_name = "KIND")]
-    user: Vec<Manner>,
+    user: Vec<UserKind>,
     /// The share of honest users' answers that are wrong
     #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = rate)]
     wrong: f64,
@@ -82,10 +82,10 @@ pub struct Args {
     config: Option<PathBuf>,
 }
 
-fn methods() -> impl TypedValueParser<Value = Method> {
+fn methods() -> impl TypedValueParser<Value = Mode> {
     let names = FeedbackMethod::value_variants().iter().filter_map(FeedbackMethod::to_possible_value);
     PossibleValuesParser::new(names.chain([PossibleValue::new("truth")]))
-        .map(|name| FeedbackMethod::from_str(&name, false).map_or(Method::Truth, Method::Feedback))
+        .map(|name| FeedbackMethod::from_str(&name, false).map_or(Mode::Truth, Mode::Feedback))
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let setup = setup(&args)?;
     let plan = Plan {
-        method: args.method.unwrap_or(Method::Feedback(setup.options.feedback_method)),
+        method: args.method.unwrap_or(Mode::Feedback(setup.options.feedback_method)),
         asked: args.asked,
         passes: args.passes.into(),
         unseen: args.unseen,
@@ -161,7 +161,7 @@ fn summary(Outcome { unseen_types, versions, rollbacks, trust, acceptance, .. }:
     if !unseen_types.is_empty() {
         lines.push(format!("unseen by the first model: {}", unseen_types.join(", ")));
     }
-    if let Some(Coverage { true_rate, trials, snips, doubly_robust }) = acceptance {
+    if let Some(IntervalCoverage { true_rate, trials, snips, doubly_robust }) = acceptance {
         let (snips, robust) = (snips.covered, doubly_robust.covered);
         lines.push(format!("acceptance is {true_rate:.1}; of {trials} intervals, {snips} by SNIPS and {robust} doubly robust ones hold it"));
     }

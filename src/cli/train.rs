@@ -9,9 +9,9 @@ use super::archive::DayArgs;
 use super::lists::ListFlags;
 use super::progress;
 use crate::archive::Archive;
-use crate::archive::dataset::Dataset;
+use crate::feedback::{AdmissionRules, AnswerSet, Dataset, Example, Overrides};
 use crate::kb::KnowledgeBase;
-use crate::learn::{self, Answers, Course, Example, Method, Overrides, Policy, Setup};
+use crate::learn::{self, Method, OfflineTraining, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
 use crate::runtime::UsageError;
@@ -98,12 +98,12 @@ pub fn run(args: Args) -> Result<()> {
     let plan = Plan { setup: Setup { options, model: settings.model, kb, tagger: settings.tagger }, examples, answers };
     let epochs = args.epochs.map(usize::from);
     let version = if args.stream {
-        plan.run(Some(epochs.unwrap_or(1)), is_light, |course| course.in_order(&store))?
+        plan.run(Some(epochs.unwrap_or(1)), is_light, |training| training.streaming(&store))?
     } else {
         let model = match teacher {
             Some(teacher) => plan.teach(epochs, teacher)?,
-            None if distils => plan.teach(None, Arc::new(plan.run(epochs, false, |course| course.in_passes())?))?,
-            None => plan.run(epochs, is_light, |course| course.in_passes())?,
+            None if distils => plan.teach(None, Arc::new(plan.run(epochs, false, |training| training.in_epochs())?))?,
+            None => plan.run(epochs, is_light, |training| training.in_epochs())?,
         };
         let _turn = store.take_turn()?;
         store.publish(&model)?
@@ -121,7 +121,7 @@ pub fn run(args: Args) -> Result<()> {
 struct Plan {
     setup: Setup,
     examples: Vec<Example>,
-    answers: Answers,
+    answers: AnswerSet,
 }
 
 impl Plan {
@@ -129,17 +129,22 @@ impl Plan {
         if let Some(gate) = teacher.card.gate.as_ref().filter(|gate| !gate.passed) {
             tracing::warn!("the student will be no better than its teacher, which was {gate}");
         }
-        self.run(passes, true, |course| course.under(teacher))
+        self.run(passes, true, |training| training.under(teacher))
     }
 
-    /// Has `take` run a course of `passes`, or of the usual number, under a progress bar.
-    fn run<T>(&self, passes: Option<usize>, is_light: bool, take: impl FnOnce(Course) -> Result<T>) -> Result<T> {
+    /// Has `take` run a training of `passes`, or of the usual number, under a progress bar.
+    fn run<T>(
+        &self,
+        passes: Option<usize>,
+        is_light: bool,
+        take: impl FnOnce(OfflineTraining) -> Result<T>,
+    ) -> Result<T> {
         let Self { setup, examples, answers } = self;
-        let passes = passes.unwrap_or_else(|| learn::usual_passes(examples.len(), is_light));
+        let passes = passes.unwrap_or_else(|| learn::default_epochs(examples.len(), is_light));
         tracing::info!("{passes} × {} texts", examples.len());
         let texts = passes * examples.len();
         let bar = progress::bar("training", Some(texts));
-        let outcome = take(Course {
+        let outcome = take(OfflineTraining {
             setup,
             examples,
             answers,
@@ -161,8 +166,8 @@ fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
     Ok(teacher)
 }
 
-fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> Result<(Vec<Example>, Answers)> {
-    let (days, mut answers) = (args.days.days()?, Answers::default());
+fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> Result<(Vec<Example>, AnswerSet)> {
+    let (days, mut answers) = (args.days.days()?, AnswerSet::default());
     if args.archive.is_none() && days.from.or(days.to).is_some() {
         bail!(UsageError("--from and --to need --archive".into()));
     }
@@ -176,7 +181,7 @@ fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> R
             let dataset = Dataset::read(Archive::open(location)?, days, Overrides::of_the_pipeline(models)?)?;
             let examples = dataset.examples(kb, args.limit, seed)?;
             answers = dataset.answers;
-            answers.set_policy(Policy { listed_types: kb.types().to_vec(), ..answers.policy().clone() });
+            answers.set_rules(AdmissionRules { listed_types: kb.types().to_vec(), ..answers.rules().clone() });
             answers.relabel(kb);
             answers.assess();
             answers.report_refusals(&mut Default::default());

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::model::StoreFlags;
 use super::tagging::print;
-use crate::learn::{self, Overrides, Policy, Status, UserTrust};
+use crate::feedback::{AdmissionRules, Overrides, UserStatus, UserTrust};
+use crate::learn;
 use crate::model::ModelStore;
 
 #[derive(clap::Args)]
@@ -47,9 +48,9 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing, so it is no pipeline's model store");
     let (Names { users }, status) = match args.command {
         Command::List { json } => return list(&assess(&store)?, json),
-        Command::SetAside(names) => (names, Status::SetAside),
-        Command::Restore(names) => (names, Status::Estimated),
-        Command::Trust(names) => (names, Status::Trusted),
+        Command::SetAside(names) => (names, UserStatus::SetAside),
+        Command::Restore(names) => (names, UserStatus::Estimated),
+        Command::Trust(names) => (names, UserStatus::Trusted),
     };
     Overrides::write(&store, &users, status)?;
     let mut known = assess(&store)?;
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn assess(store: &ModelStore) -> Result<BTreeMap<String, UserTrust>> {
     let mut answers = learn::saved_answers(store)?;
-    answers.set_policy(Policy { overrides: Overrides::read(store)?, ..answers.policy().clone() });
+    answers.set_rules(AdmissionRules { overrides: Overrides::read(store)?, ..answers.rules().clone() });
     answers.assess();
     Ok(answers.users().clone())
 }
@@ -91,9 +92,9 @@ fn row(name: &str, user: &UserTrust) -> String {
     let name = if name.is_empty() { "\"\" (no user)".into() } else { super::inert(name) };
     let agreement = user.agreement.map_or("-".into(), |share| format!("{share:.2}"));
     let status = match user.status {
-        Status::SetAside => Some("set aside"),
-        Status::Trusted => Some("trusted by the operator"),
-        Status::Estimated => user.proven.then_some("proven"),
+        UserStatus::SetAside => Some("set aside"),
+        UserStatus::Trusted => Some("trusted by the operator"),
+        UserStatus::Estimated => user.proven.then_some("proven"),
     };
     let notes = Vec::from_iter(status.into_iter().chain(user.reason)).join("; ");
     format!("{name:24} {trust:5.2} {answers:8} {admitted:9} {suspended:10} {agreement:>10}  {notes}")

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::broker::Broker;
-use crate::learn::{Habits, SimulatedUser};
+use crate::simulate::{SimulatedUser, UserBehaviour};
 use crate::text::corpus::Labelled;
 
 /// The user reads one result in this many.
@@ -34,8 +34,10 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(broker: &'a Broker, texts: Vec<Labelled>, seed: u64) -> Self {
-        let user =
-            SimulatedUser::new(Habits { silent: 1.0 - 1.0 / f64::from(READS_ONE_IN), ..Habits::default() }, seed);
+        let user = SimulatedUser::new(
+            UserBehaviour { silent: 1.0 - 1.0 / f64::from(READS_ONE_IN), ..UserBehaviour::default() },
+            seed,
+        );
         Self { broker, texts, user, traffic: Traffic::default() }
     }
 

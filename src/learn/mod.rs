@@ -1,51 +1,26 @@
-//! Learning: losses, windows, replay and publishing. Knows nothing of Kafka or Parquet.
+//! Learning. Knows nothing of Kafka or Parquet.
+//!
+//! A round goes through the folders in this order: `replay` chooses its texts, `data` prepares them, `loss` scores
+//! the model on them, and `optimiser` takes the steps. `learner` joins those three. `gate` evaluates the result,
+//! `distil` makes a light student of it, and `driver` runs the rounds and publishes what passes.
 
-pub mod acceptance;
-mod answers;
-mod augment;
-mod averaged;
-mod calibration;
-mod course;
-mod coverage;
-mod estimate;
-mod example;
-mod feedback_loss;
-mod flat;
+mod data;
+mod distil;
+mod driver;
 mod gate;
-mod group;
-mod hearsay;
-mod held_out;
 mod learner;
-mod objective;
+mod loss;
 mod optimiser;
 mod options;
-mod pool;
-mod reading_loss;
-mod recent;
-mod refusals;
-mod reply;
-mod santa;
-mod seen;
-mod state;
-mod student;
-mod targets;
-mod teacher;
-mod tensors;
+mod replay;
 #[cfg(test)]
 mod tests;
-mod trainer;
-mod trust;
-mod user;
 
-pub use answers::{Answers, MOST_USERS_OF_A_SPAN, Policy};
-pub use course::{Course, usual_passes};
-pub use example::{Answer, Example, Label, Lesson, Verdict};
-pub use feedback_loss::FeedbackMethod;
-pub use learner::{Learner, WindowReport};
-pub use options::{Method, Options, Parts, Setup};
-pub use reply::{Reply, Said, Unusable};
-pub use state::{STATE_FOLDER, Standby, StateFolder, saved_answers};
-pub use targets::UsedSpan;
-pub use trainer::{Intake, Opening, Trainer};
-pub use trust::{Overrides, Status, UserTrust};
-pub use user::{Habits, Manner, SimulatedUser};
+pub use data::{TrainingItem, UsedSpan};
+pub use driver::{
+    OfflineTraining, STATE_FOLDER, Standby, StateFolder, Trainer, TrainerLoader, TrainingData, saved_answers,
+};
+pub use gate::acceptance;
+pub use learner::{Learner, RoundReport};
+pub use loss::FeedbackMethod;
+pub use options::{Method, Options, Parts, Setup, default_epochs};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{Example, FeedbackMethod};
+use super::FeedbackMethod;
+use crate::feedback::{Example, ReplayLimits};
 use crate::kb::KnowledgeBase;
 use crate::model;
 use crate::records::check_type;
@@ -161,6 +162,12 @@ impl Default for Options {
     }
 }
 
+/// A fixed effort over the root of the number of texts: few texts need more epochs.
+pub fn default_epochs(texts: usize, is_light: bool) -> usize {
+    let (effort, most) = if is_light { (1200.0, 60) } else { (150.0, 20) };
+    ((effort / (texts as f64).sqrt()).round() as usize).clamp(1, most)
+}
+
 impl Options {
     /// The parts in effect. The teacher speaks through the loss on readings, and so goes with it.
     pub fn parts(&self) -> Parts {
@@ -168,6 +175,11 @@ impl Options {
             Method::Santa => Parts { teacher: self.parts.teacher && self.parts.readings, ..self.parts },
             Method::Ce => Parts::all(false),
         }
+    }
+
+    pub(super) fn replay_limits(&self) -> ReplayLimits {
+        let favours_refusals = self.feedback_method.learns_from_none();
+        ReplayLimits { round_texts: self.window_texts, passes: self.replay_passes, favours_refusals }
     }
 
     /// Whether a span with no label and no answer is less likely a name for that.

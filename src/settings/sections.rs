@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Properties, Secret};
+use crate::feedback::MOST_USERS_OF_A_SPAN;
 use crate::kb::ListFile;
-use crate::learn::MOST_USERS_OF_A_SPAN;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -4,8 +4,8 @@ use anyhow::Result;
 use chrono::DateTime;
 use clap::ValueEnum;
 
-use super::Asked;
-use crate::learn::{Habits, Manner, Reply, SimulatedUser};
+use super::{Asked, SimulatedUser, UserBehaviour, UserKind};
+use crate::feedback::JoinedAnswer;
 use crate::records::{Entity, Feedback, Shown, Source};
 use crate::tag::{Input, Tagger};
 use crate::text::corpus::Labelled;
@@ -17,22 +17,22 @@ pub struct Crowd {
     asked: Asked,
     user: SimulatedUser,
     /// They take the messages in turn.
-    members: Vec<(String, Manner)>,
+    members: Vec<(String, UserKind)>,
     /// It gives each message an id of its own, and so its own draw of the lists.
     next_offset: i64,
 }
 
 impl Crowd {
-    pub fn new(asked: Asked, habits: Habits, manners: &[Manner], seed: u64) -> Self {
-        let manners = if manners.is_empty() { &[Manner::Honest; USERS] } else { manners };
-        let member = |(number, &manner): (usize, &Manner)| {
-            let kind = manner.to_possible_value().unwrap_or_default();
-            (format!("{}-{}", kind.get_name(), number + 1), manner)
+    pub fn new(asked: Asked, behaviour: UserBehaviour, kinds: &[UserKind], seed: u64) -> Self {
+        let kinds = if kinds.is_empty() { &[UserKind::Honest; USERS] } else { kinds };
+        let member = |(number, &kind): (usize, &UserKind)| {
+            let value = kind.to_possible_value().unwrap_or_default();
+            (format!("{}-{}", value.get_name(), number + 1), kind)
         };
         Self {
             asked,
-            members: manners.iter().enumerate().map(member).collect(),
-            user: SimulatedUser::new(habits, seed),
+            members: kinds.iter().enumerate().map(member).collect(),
+            user: SimulatedUser::new(behaviour, seed),
             next_offset: i64::from(seed as u32),
         }
     }
@@ -43,7 +43,7 @@ impl Crowd {
         tagger: &Tagger,
         sentences: &[&Labelled],
         budget: Option<usize>,
-    ) -> Result<(Vec<Vec<Reply>>, usize)> {
+    ) -> Result<(Vec<Vec<JoinedAnswer>>, usize)> {
         let input = |(sentence, offset): (&&Labelled, _)| Input {
             source: Source { offset, ..Source::default() },
             time: DateTime::UNIX_EPOCH,
@@ -72,10 +72,10 @@ impl Crowd {
         let shown: Vec<_> = results.iter().cloned().map(Shown::from).collect();
         let mut replies: Vec<_> = sentences.iter().map(|_| Vec::new()).collect();
         for &(index, entity) in &questions {
-            let (name, manner) = &self.members[inputs[index].source.offset as usize % self.members.len()];
-            if let Some(feedback) = self.user.answer(entity, sentences[index], *manner) {
+            let (name, kind) = &self.members[inputs[index].source.offset as usize % self.members.len()];
+            if let Some(feedback) = self.user.answer(entity, sentences[index], *kind) {
                 let feedback = Feedback { user: Some(name.clone()), ..feedback };
-                replies[index].push(Reply::join(&feedback, &feedback.validate()?, &shown[index])?);
+                replies[index].push(JoinedAnswer::join(&feedback, &feedback.validate()?, &shown[index])?);
             }
         }
         Ok((replies, questions.len()))

@@ -7,7 +7,8 @@ use anyhow::{Result, bail, ensure};
 use rand::prelude::*;
 
 use super::Plan;
-use crate::learn::{Course, Example, Setup, usual_passes};
+use crate::feedback::Example;
+use crate::learn::{OfflineTraining, Setup, default_epochs};
 use crate::model::ModelStore;
 use crate::runtime::UsageError;
 use crate::text::corpus::Labelled;
@@ -40,9 +41,10 @@ pub fn publish(
         examples.iter().any(|example| !example.labels.is_empty()),
         "the first {used} sentences have no name of a type that is seen: try another --seed, or fewer --unseen"
     );
-    let passes = usual_passes(used, false).max(LEAST_STEPS.div_ceil(used.div_ceil(setup.options.batch_texts)));
-    let course = Course { setup, examples: &examples, answers: &Default::default(), passes, progress: &|_| {} };
-    store.publish(&course.in_passes()?)?;
+    let passes = default_epochs(used, false).max(LEAST_STEPS.div_ceil(used.div_ceil(setup.options.batch_texts)));
+    let training =
+        OfflineTraining { setup, examples: &examples, answers: &Default::default(), passes, progress: &|_| {} };
+    store.publish(&training.in_epochs()?)?;
     Ok((used, unseen))
 }
 

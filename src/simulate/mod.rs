@@ -4,6 +4,7 @@ mod crowd;
 mod first_model;
 mod plot;
 mod trials;
+mod user;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -14,25 +15,26 @@ use rand::prelude::*;
 use serde::Serialize;
 
 use crate::eval::Evaluator;
-use crate::learn::{FeedbackMethod, Habits, Manner, Setup, Trainer};
+use crate::learn::{FeedbackMethod, Setup, Trainer};
 use crate::model::{Model, ModelStore};
 use crate::tag::Tagger;
 use crate::text::corpus::Labelled;
 use crowd::Crowd;
 pub use plot::plot;
-pub use trials::Coverage;
+pub use trials::IntervalCoverage;
+pub use user::{SimulatedUser, UserBehaviour, UserKind};
 
 /// With `emitted`, a budget that few sentences reach.
 const SUGGESTIONS: usize = 20;
-/// People answer slowly, so a real trainer's windows are seldom full of new answers.
-const ROUNDS_PER_WINDOW: usize = 2;
+/// People answer slowly, so a real trainer's rounds are seldom full of new answers.
+const ROUNDS_PER_ROUND: usize = 2;
 /// A short stream, too, must meet models that have learned from it.
 const LEAST_ROUNDS: usize = 16;
 /// With a budget of questions, the last answers are replayed this often, as a trainer would go on to do.
-const CLOSING_WINDOWS: usize = 3;
+const CLOSING_ROUNDS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Method {
+pub enum Mode {
     /// The user names the true type whatever is shown, which is the ceiling.
     Truth,
     Feedback(FeedbackMethod),
@@ -47,13 +49,13 @@ pub enum Asked {
 }
 
 pub struct Plan {
-    pub method: Method,
+    pub method: Mode,
     pub asked: Asked,
     pub passes: usize,
     /// Types that the first model is not shown.
     pub unseen: usize,
     /// Empty for a crowd of honest ones.
-    pub users: Vec<Manner>,
+    pub users: Vec<UserKind>,
     pub wrong: f64,
     pub silent: f64,
     /// The most questions, over the whole run.
@@ -89,7 +91,7 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub trust: BTreeMap<String, f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub acceptance: Option<Coverage>,
+    pub acceptance: Option<IntervalCoverage>,
 }
 
 pub struct Simulation<'a> {
@@ -106,13 +108,13 @@ impl Plan {
     fn adapt(&self, setup: &mut Setup, train: &[Labelled]) {
         let Setup { options, tagger, kb, .. } = setup;
         options.feedback_method = match self.method {
-            Method::Truth => FeedbackMethod::Combined,
-            Method::Feedback(method) => method,
+            Mode::Truth => FeedbackMethod::Combined,
+            Mode::Feedback(method) => method,
         };
         tagger.explore = match self.method {
-            Method::Truth | Method::Feedback(FeedbackMethod::Vanilla) => 0.0,
-            Method::Feedback(FeedbackMethod::Imputation) => 1.0,
-            Method::Feedback(_) => tagger.explore,
+            Mode::Truth | Mode::Feedback(FeedbackMethod::Vanilla) => 0.0,
+            Mode::Feedback(FeedbackMethod::Imputation) => 1.0,
+            Mode::Feedback(_) => tagger.explore,
         };
         (tagger.suggestions, tagger.suggestion_share, tagger.include_text) = (SUGGESTIONS, 1.0, true);
         let types = train.iter().flat_map(|sentence| &sentence.entities).map(|(_, name)| name.clone());
@@ -139,14 +141,14 @@ impl Simulation<'_> {
         let (used, unseen_types) = first_model::publish(plan, &setup, &train, &store, &mut rng)?;
         plan.adapt(&mut setup, &train);
         let mut stream: Vec<_> = train[used..].iter().collect();
-        let habits = Habits { silent: plan.silent, wrong: plan.wrong, corrects: plan.method == Method::Truth };
-        let mut run = Run::new(&setup, store, Crowd::new(plan.asked, habits, &plan.users, rng.random()), test)?;
+        let behaviour = UserBehaviour { silent: plan.silent, wrong: plan.wrong, corrects: plan.method == Mode::Truth };
+        let mut run = Run::new(&setup, store, Crowd::new(plan.asked, behaviour, &plan.users, rng.random()), test)?;
 
         let mut last = run.point()?;
         report(&last)?;
         let mut lowest_f1 = last.f1;
         let total = plan.passes * stream.len();
-        let rounds = (ROUNDS_PER_WINDOW * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
+        let rounds = (ROUNDS_PER_ROUND * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
         let (mut halfway, mut asked) = (run.model.clone(), 0);
         for _ in 0..plan.passes {
             stream.shuffle(&mut rng);
@@ -154,7 +156,7 @@ impl Simulation<'_> {
                 let (before, after) = (run.texts, run.texts + sentences.len());
                 asked += run.round(sentences, plan.questions.map(|all| all * after / total - asked))?;
                 if after == total {
-                    run.finish(if plan.questions.is_some() { CLOSING_WINDOWS } else { 0 })?;
+                    run.finish(if plan.questions.is_some() { CLOSING_ROUNDS } else { 0 })?;
                 }
                 if 2 * after <= total {
                     halfway = run.model.clone();
@@ -172,7 +174,7 @@ impl Simulation<'_> {
         }
         let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.exam.sentences, &mut rng);
         let acceptance = (plan.trials > 0).then(trials).transpose()?;
-        let named = run.trainer.intake.users().into_iter().filter(|_| !plan.users.is_empty());
+        let named = run.trainer.data.users().into_iter().filter(|_| !plan.users.is_empty());
         let trust = named.map(|(name, user)| (name, user.trust)).collect();
         Ok(Outcome {
             last,
@@ -211,31 +213,31 @@ impl<'a> Run<'a> {
         Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0, rollbacks: 0 })
     }
 
-    /// Tags `sentences`, asks up to `budget` questions, and learns a window. Returns how many were asked.
+    /// Tags `sentences`, asks up to `budget` questions, and learns a round. Returns how many were asked.
     fn round(&mut self, sentences: &[&Labelled], budget: Option<usize>) -> Result<usize> {
         let (replies, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
-        let intake = &self.trainer.intake;
-        for reply in replies.into_iter().flatten().filter(|reply| intake.check(reply).is_ok()) {
+        let data = &self.trainer.data;
+        for reply in replies.into_iter().flatten().filter(|reply| data.check(reply).is_ok()) {
             self.answers += 1;
-            intake.hear(reply);
+            data.add_answer(reply);
         }
         // An answer that is learned brings its text along.
-        let taught = intake.teaches(sentences.iter().map(|sentence| sentence.text.as_str()));
+        let taught = data.teaches(sentences.iter().map(|sentence| sentence.text.as_str()));
         for (sentence, _) in sentences.iter().zip(taught).filter(|(_, is_taught)| !is_taught) {
-            intake.offer_text(String::new(), 0, sentence.text.clone());
+            data.add_text(String::new(), 0, sentence.text.clone());
         }
         self.texts += sentences.len();
-        self.trainer.learn_window(&mut |_| true)?;
+        self.trainer.train_round(&mut |_| true)?;
         self.serve_the_next_version().map(|()| asked)
     }
 
-    /// Learns the answers that are still held or waiting, and then `further` windows.
+    /// Learns the answers that are still held or waiting, and then `further` rounds.
     fn finish(&mut self, further: usize) -> Result<()> {
-        self.trainer.intake.release_held_answers();
-        while self.trainer.intake.has_news() {
-            self.trainer.learn_window(&mut |_| true)?;
+        self.trainer.data.release_held_answers();
+        while self.trainer.data.has_news() {
+            self.trainer.train_round(&mut |_| true)?;
         }
-        (0..further).try_for_each(|_| self.trainer.learn_window(&mut |_| true).map(drop))?;
+        (0..further).try_for_each(|_| self.trainer.train_round(&mut |_| true).map(drop))?;
         self.serve_the_next_version()
     }
 

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use rand::prelude::*;
 use serde::Serialize;
 
-use super::Plan;
 use super::crowd::Crowd;
-use crate::learn::{Answer, Example, Habits, Lesson, Reply, Said, Setup, acceptance};
+use super::{Plan, UserBehaviour};
+use crate::feedback::{Action, Answer, Example, JoinedAnswer};
+use crate::learn::{Setup, TrainingItem, acceptance};
 use crate::model::{Interval, Model, Scorer};
 use crate::tag::{self, Tagger};
 use crate::text::corpus::Labelled;
@@ -18,7 +19,7 @@ const ANSWERS: usize = 200;
 
 /// Rates run from 0 to 100.
 #[derive(Serialize)]
-pub struct Coverage {
+pub struct IntervalCoverage {
     pub true_rate: f32,
     pub trials: usize,
     pub snips: Covered,
@@ -40,13 +41,13 @@ pub fn run(
     [served, candidate]: [Arc<Model>; 2],
     test: &[Labelled],
     rng: &mut impl Rng,
-) -> Result<Coverage> {
+) -> Result<IntervalCoverage> {
     // The cache spares the model every trial.
     let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() });
     tagger.set_model(served);
-    let mut crowd = Crowd::new(plan.asked, Habits::default(), &[], rng.random());
+    let mut crowd = Crowd::new(plan.asked, UserBehaviour::default(), &[], rng.random());
     let mut answers_on = |sentences: &[&Labelled]| {
-        let answer = |reply: Reply| if let Said::Answer(answer) = reply.said { Some(answer) } else { None };
+        let answer = |reply: JoinedAnswer| if let Action::Answer(answer) = reply.action { Some(answer) } else { None };
         let replies = crowd.ask(&tagger, sentences, None)?.0.into_iter();
         anyhow::Ok(
             replies.map(|replies| replies.into_iter().filter_map(answer).collect()).collect::<Vec<Vec<Answer>>>(),
@@ -54,13 +55,13 @@ pub fn run(
     };
 
     // Every trial asks about the same spans of a sentence.
-    let lesson = |(sentence, answers): (&Labelled, _)| Lesson { answers, ..Example::from(sentence.clone()).into() };
-    let lessons: Vec<_> = test.iter().zip(answers_on(&Vec::from_iter(test))?).map(lesson).collect();
-    let guesses = acceptance::guesses(&candidate, candidate.decoding, &lessons)?;
+    let item = |(sentence, answers): (&Labelled, _)| TrainingItem { answers, ..Example::from(sentence.clone()).into() };
+    let items: Vec<_> = test.iter().zip(answers_on(&Vec::from_iter(test))?).map(item).collect();
+    let guesses = acceptance::guesses(&candidate, candidate.decoding, &items)?;
     let guesses: Vec<_> = guesses.into_iter().map(|guesses| guesses.on_answers).collect();
     let (mut right, mut asked) = (0.0, 0.0);
-    for ((sentence, lesson), guesses) in test.iter().zip(&lessons).zip(&guesses) {
-        for (answer, guess) in lesson.answers.iter().zip(guesses) {
+    for ((sentence, item), guesses) in test.iter().zip(&items).zip(&guesses) {
+        for (answer, guess) in item.answers.iter().zip(guesses) {
             (right, asked) = (right + f32::from(sentence.type_at(answer.span) == guess.r#type.as_deref()), asked + 1.0);
         }
     }
@@ -85,5 +86,5 @@ pub fn run(
             sum.mean_width += (high - low) / trials as f32;
         }
     }
-    Ok(Coverage { true_rate, trials, snips, doubly_robust })
+    Ok(IntervalCoverage { true_rate, trials, snips, doubly_robust })
 }

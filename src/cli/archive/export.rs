@@ -8,8 +8,7 @@ use serde_json::json;
 
 use super::DayArgs;
 use crate::archive::Archive;
-use crate::archive::dataset::{Dataset, Sample};
-use crate::learn::Overrides;
+use crate::feedback::{CorrectedMessage, Dataset, Overrides};
 use crate::settings::Settings;
 use crate::store::durable;
 use crate::text::Offsets;
@@ -76,7 +75,10 @@ fn is_special(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|facts| !facts.is_file())
 }
 
-fn write_json(out: &mut dyn Write, Sample { message, labelled, confirmed, is_answered }: &Sample) -> io::Result<()> {
+fn write_json(
+    out: &mut dyn Write,
+    CorrectedMessage { message, labelled, confirmed, is_answered }: &CorrectedMessage,
+) -> io::Result<()> {
     let (text, offsets) = (&labelled.text, Offsets::new(&labelled.text));
     let entities = labelled.entities.iter().map(|(span, name)| {
         let (place, confirmed) = (offsets.code_points(*span), confirmed.contains(span));

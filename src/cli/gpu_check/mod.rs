@@ -11,7 +11,8 @@ use anyhow::{Result, ensure};
 use rand::prelude::*;
 
 use self::outcome::Outcome;
-use crate::learn::{self, Example, Label, Learner, Lesson};
+use crate::feedback::{Example, Label};
+use crate::learn::{self, Learner, TrainingItem};
 use crate::model::{
     self, DeviceChoice, Encoder, Model, Precision, Query, Scorer, Shape, Snapshot, Transformer, random_model,
 };
@@ -33,9 +34,9 @@ pub struct Check {
 struct Subject {
     model: Snapshot,
     /// Of many lengths.
-    lessons: Vec<Lesson>,
+    lessons: Vec<TrainingItem>,
     /// Of one length, so that every device takes them in the same order.
-    even_lessons: Vec<Lesson>,
+    even_lessons: Vec<TrainingItem>,
 }
 
 impl Check {
@@ -87,7 +88,7 @@ impl Check {
             let text = known.choose_multiple(&mut rng, count).cloned().collect::<Vec<_>>().join(" ");
             let label = |span| Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] };
             let labels = words(&text).into_iter().step_by(10).map(label).collect();
-            Lesson::from(Example { text, labels, ..Example::default() })
+            TrainingItem::from(Example { text, labels, ..Example::default() })
         };
         let lessons = (0..self.timed_texts).map(|_| lesson(WORDS_IN_A_TEXT)).collect();
         Ok(Subject { model, lessons, even_lessons: (0..8).map(|_| lesson(20..=20)).collect() })

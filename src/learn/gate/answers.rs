@@ -4,28 +4,29 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::acceptance::{self, Prediction, Predictions};
 use super::decision::LEAST_NAMES;
-use crate::learn::acceptance::{self, Guess, Guesses};
-use crate::learn::{Answer, Lesson, Verdict};
+use crate::feedback::{Answer, Choice};
+use crate::learn::TrainingItem;
 use crate::model::{Acceptance, Decoding, Model, Scorer};
 
 /// A model's guesses on some answers.
-pub struct Hearing<'a> {
-    lessons: &'a [Lesson],
-    guesses: Vec<Guesses>,
+pub struct AnswerMetrics<'a> {
+    items: &'a [TrainingItem],
+    guesses: Vec<Predictions>,
     types: usize,
 }
 
-impl<'a> Hearing<'a> {
-    pub fn of(model: &Model, decoding: Decoding, lessons: &'a [Lesson]) -> Result<Self> {
-        Ok(Self { lessons, guesses: acceptance::guesses(model, decoding, lessons)?, types: model.types().len() })
+impl<'a> AnswerMetrics<'a> {
+    pub fn of(model: &Model, decoding: Decoding, items: &'a [TrainingItem]) -> Result<Self> {
+        Ok(Self { items, guesses: acceptance::guesses(model, decoding, items)?, types: model.types().len() })
     }
 
-    fn by_text(&self) -> impl Iterator<Item = (&[Answer], &[Guess])> {
-        self.lessons.iter().zip(&self.guesses).map(|(lesson, guesses)| (&lesson.answers[..], &guesses.on_answers[..]))
+    fn by_text(&self) -> impl Iterator<Item = (&[Answer], &[Prediction])> {
+        self.items.iter().zip(&self.guesses).map(|(item, guesses)| (&item.answers[..], &guesses.on_answers[..]))
     }
 
-    fn guessed(&self) -> impl Iterator<Item = (&Answer, &Guess)> {
+    fn guessed(&self) -> impl Iterator<Item = (&Answer, &Prediction)> {
         self.by_text().flat_map(|(answers, guesses)| answers.iter().zip(guesses))
     }
 
@@ -36,7 +37,7 @@ impl<'a> Hearing<'a> {
     /// The names that people have confirmed and it finds. Where those are few, all that nobody has rejected. Where
     /// most answers reject a span, a model that emits nothing would otherwise do well.
     pub fn names_kept(&self) -> usize {
-        let confirmed = || self.guessed().filter(|(answer, _)| answer.verdict != Verdict::NotEntity);
+        let confirmed = || self.guessed().filter(|(answer, _)| answer.choice != Choice::NotEntity);
         match confirmed().count() < LEAST_NAMES {
             true => self.guesses.iter().map(|guesses| guesses.unrejected).sum(),
             false => confirmed().filter(|(_, guess)| guess.r#type.is_some()).count(),
@@ -69,8 +70,8 @@ impl<'a> Hearing<'a> {
 }
 
 /// Whether `held` has answers enough for an estimate.
-pub fn are_enough(held: &[Lesson]) -> bool {
-    let known = held.iter().flat_map(|lesson| &lesson.answers).filter(|answer| !answer.propensities.is_empty());
+pub fn are_enough(held: &[TrainingItem]) -> bool {
+    let known = held.iter().flat_map(|item| &item.answers).filter(|answer| !answer.propensities.is_empty());
     known.count() >= acceptance::LEAST_ANSWERS
 }
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
+use super::fit::{LabelMetrics, TypeMetrics};
 use crate::eval::Report;
-use crate::learn::answers::Dispute;
-use crate::learn::estimate::{Figures, TypeFigures};
+use crate::feedback::Dispute;
 use crate::model::{Authority, Level};
 
 /// To gain a level, it must find this share of the type's labels, less a standard error, among at least so many.
@@ -18,15 +18,15 @@ const LEAST_LABELS: f32 = 20.0;
 /// A type with less than this share of the labels is a watch list, whose names must keep their ids. So a label that
 /// is lengthened does not count as found.
 const RARE: f32 = 0.05;
-/// Of the labels that have one type, and of those that begin with a capital. See [`Showing::is_untaught`].
+/// Of the labels that have one type, and of those that begin with a capital. See [`LevelFacts::is_untaught`].
 const NEARLY_ALL: f32 = 0.8;
 /// One answer may be about one context, or be a slip.
 const LEAST_ANSWERS_AGAINST_A_NAME: usize = 2;
 const MOST_DISPUTED_NAMES: usize = 5000;
 
 /// What a model has shown on the labels.
-pub struct Showing<'a> {
-    pub figures: &'a Figures,
+pub struct LevelFacts<'a> {
+    pub metrics: &'a LabelMetrics,
     /// It has not learned those texts.
     pub is_held_out: bool,
     /// It started from nothing, and has had no teacher and few answers. From a list of one type of proper name, such
@@ -38,7 +38,7 @@ pub struct Showing<'a> {
     pub before: Option<&'a Authority>,
 }
 
-impl Showing<'_> {
+impl LevelFacts<'_> {
     pub fn levels(&self, types: &[String]) -> BTreeMap<String, Level> {
         types.iter().map(|name| (name.clone(), self.level(name))).collect()
     }
@@ -46,14 +46,14 @@ impl Showing<'_> {
     fn level(&self, name: &str) -> Level {
         // A type that is still being taught is given, doubtfully, to all sorts of words.
         if self.unlisted_types.iter().any(|unlisted| unlisted == name) {
-            let is_settled = 2 * self.figures.sure_of(name) >= self.figures.found_as(name);
+            let is_settled = 2 * self.metrics.sure_of(name) >= self.metrics.found_as(name);
             return if is_settled { Level::Add } else { Level::AddSure };
         }
         let before = self.before.map(|before| before.levels.get(name).copied().unwrap_or(Level::Add));
-        let Some(&TypeFigures { labels, found, exact, capitalised }) = self.figures.by_type.get(name) else {
+        let Some(&TypeMetrics { labels, found, exact, capitalised }) = self.metrics.by_type.get(name) else {
             return before.unwrap_or(Level::AddSure);
         };
-        let share = labels / self.figures.labels();
+        let share = labels / self.metrics.labels();
         if self.is_untaught && share >= NEARLY_ALL && capitalised >= NEARLY_ALL * labels {
             return Level::Nothing;
         }

@@ -1,4 +1,4 @@
-//! The gate's decision: facts in, a verdict out. `train`, the trainer and students all come here.
+//! The gate's decision: facts in, a decision out. `train`, the trainer and students all come here.
 
 use crate::learn::Options;
 use crate::model::{Acceptance, GOLD};
@@ -7,11 +7,11 @@ use crate::model::{Acceptance, GOLD};
 pub const LEAST_LABELS: usize = 10;
 /// Fewer names than this are no measure of what a model has lost.
 pub const LEAST_NAMES: usize = 20;
-/// A candidate with less than this share of its rival's F1, agreement or names has collapsed.
+/// A candidate with less than this share of its incumbent's F1, agreement or names has collapsed.
 const COLLAPSE: f32 = 0.5;
-/// A rival below this has nothing to lose.
+/// An incumbent below this has nothing to lose.
 const LEAST_TO_COLLAPSE: f32 = 30.0;
-/// Sure discoveries are taken on trust, but not a leap past this many times the rival's, plus one for each label.
+/// Sure discoveries are taken on trust, but not a leap past this many times the incumbent's, plus one for each label.
 const MOST_GROWTH: f32 = 3.0;
 /// Each further answer that a candidate meets excuses a point of fit, but one user's only this many, and those of all
 /// unproven users together only so many. The second also bounds what is excused of a collapse.
@@ -33,7 +33,7 @@ pub enum Basis {
     #[default]
     List,
     Teacher,
-    Answers,
+    AnswerSet,
 }
 
 impl Basis {
@@ -43,14 +43,14 @@ impl Basis {
             Self::Gold => GOLD,
             Self::List => "estimate",
             Self::Teacher => "teacher",
-            Self::Answers => "answers",
+            Self::AnswerSet => "answers",
         }
     }
 }
 
 /// Scores and shares run from 0 to 100.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct GateFacts {
     pub basis: Basis,
     /// That it was judged on.
     pub labels: usize,
@@ -63,19 +63,19 @@ pub struct Facts {
 #[derive(Clone, Debug, Default)]
 pub struct Comparison {
     /// None for the list.
-    pub rival: Option<String>,
+    pub incumbent: Option<String>,
     pub score: Pair<f32>,
-    pub rivals_agreement: f32,
-    /// For each label, once the rival has settled.
+    pub incumbents_agreement: f32,
+    /// For each label, once the incumbent has settled.
     pub discoveries: Option<Pair<f32>>,
     /// Where answers are all there is: the confirmed names that each finds, or else those that nobody rejected.
     pub names: Option<Pair<usize>>,
     pub types: Vec<TypeCount>,
-    /// The share of the undisputed names on which the two differ, once the rival has settled.
+    /// The share of the undisputed names on which the two differ, once the incumbent has settled.
     pub change: Option<f32>,
-    /// Learned since the rival.
+    /// Learned since the incumbent.
     pub new_answers: usize,
-    pub backing: Vec<Backing>,
+    pub backing: Vec<UserSupport>,
     /// On answers that neither has learned.
     pub acceptance: Option<Acceptance>,
     /// The same without the user who has given most of them, so that nobody's teaching is its own proof.
@@ -96,15 +96,15 @@ pub struct TypeCount {
     pub is_labelled: bool,
 }
 
-/// How many more of one user's recent answers the candidate meets than its rival does.
+/// How many more of one user's recent answers the candidate meets than its incumbent does.
 #[derive(Clone, Copy, Debug)]
-pub struct Backing {
+pub struct UserSupport {
     pub answers: f32,
     pub is_proven: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Decision {
     /// `best` is the version that stays the best so far, if the candidate does not take its place.
     Pass {
         reason: &'static str,
@@ -115,30 +115,30 @@ pub enum Verdict {
     Collapse(String),
 }
 
-pub fn decide(facts: &Facts, options: &Options) -> Verdict {
+pub fn decide(facts: &GateFacts, options: &Options) -> Decision {
     if let Some(reason) = facts.comparisons.iter().find_map(|one| one.collapse(facts)) {
-        return Verdict::Collapse(reason);
+        return Decision::Collapse(reason);
     }
     if is_off(facts, options) {
-        return Verdict::Pass { reason: "the gate is switched off", best: None };
+        return Decision::Pass { reason: "the gate is switched off", best: None };
     }
     if let Some(reason) = facts.comparisons.iter().find_map(|one| one.objection(facts, options)) {
-        return Verdict::Hold(reason);
+        return Decision::Hold(reason);
     }
-    let unbeaten = facts.comparisons.iter().filter(|one| one.rival.is_some() && !one.is_won(facts));
-    let best = unbeaten.max_by(|a, b| a.behind().total_cmp(&b.behind())).and_then(|one| one.rival.clone());
+    let unbeaten = facts.comparisons.iter().filter(|one| one.incumbent.is_some() && !one.is_won(facts));
+    let best = unbeaten.max_by(|a, b| a.behind().total_cmp(&b.behind())).and_then(|one| one.incumbent.clone());
     let reason = match facts.basis {
         _ if facts.comparisons.iter().all(|one| one.is_preferred(facts)) => "people would accept it more often",
-        _ if facts.comparisons[0].rival.is_some() => "it keeps up with the best version",
-        Basis::Answers => "it meets enough of the answers",
+        _ if facts.comparisons[0].incumbent.is_some() => "it keeps up with the best version",
+        Basis::AnswerSet => "it meets enough of the answers",
         _ => "it is at least as good as the list",
     };
-    Verdict::Pass { reason, best }
+    Decision::Pass { reason, best }
 }
 
 /// Why a version that is served is judged again.
 #[derive(Clone, Copy, Debug)]
-pub enum Doubt {
+pub enum RollbackTrigger {
     /// The evidence has grown since it passed, at this distance behind the best version.
     NewEvidence { was_behind: f32 },
     /// It has learned this many answers that are no longer trusted.
@@ -146,20 +146,20 @@ pub enum Doubt {
 }
 
 /// Why the served version, whose `facts` these are, should give way to the earlier one that it is compared with.
-pub fn reason_to_go_back(facts: &Facts, doubt: Doubt, options: &Options) -> Option<String> {
+pub fn reason_to_go_back(facts: &GateFacts, trigger: RollbackTrigger, options: &Options) -> Option<String> {
     let (earlier, tolerance) = (facts.comparisons.first()?, options.gate_tolerance);
-    match doubt {
+    match trigger {
         _ if is_off(facts, options) => None,
-        Doubt::NewEvidence { .. } if earlier.is_preferred(facts) => None,
-        Doubt::NewEvidence { .. } if is_rejected(earlier.acceptance_by_others, facts, 2.0 * tolerance) => {
+        RollbackTrigger::NewEvidence { .. } if earlier.is_preferred(facts) => None,
+        RollbackTrigger::NewEvidence { .. } if is_rejected(earlier.acceptance_by_others, facts, 2.0 * tolerance) => {
             Some("people accept it less often".into())
         }
         // Twice the tolerance, or the noise of the held-out texts would send it back sooner or later.
-        Doubt::NewEvidence { was_behind } => (earlier.behind() > was_behind + 2.0 * tolerance)
+        RollbackTrigger::NewEvidence { was_behind } => (earlier.behind() > was_behind + 2.0 * tolerance)
             .then(|| format!("it now scores {:.1} less", earlier.behind())),
         // Any difference is then more likely the work of the others.
-        Doubt::RevokedAnswers(count) if (count as f32) < TAINTED * earlier.new_answers as f32 => None,
-        Doubt::RevokedAnswers(count) => {
+        RollbackTrigger::RevokedAnswers(count) if (count as f32) < TAINTED * earlier.new_answers as f32 => None,
+        RollbackTrigger::RevokedAnswers(count) => {
             let is_worse = earlier.behind() - earlier.allowance(facts) > tolerance;
             let is_no_better = count >= LEAST_ANSWERS_TO_EXPLAIN && earlier.behind() > -tolerance;
             let harm = earlier.collapse(facts).or_else(|| earlier.lost_type(facts));
@@ -170,11 +170,11 @@ pub fn reason_to_go_back(facts: &Facts, doubt: Doubt, options: &Options) -> Opti
     }
 }
 
-fn is_off(facts: &Facts, options: &Options) -> bool {
+fn is_off(facts: &GateFacts, options: &Options) -> bool {
     facts.basis != Basis::Gold && options.min_agreement == 0.0
 }
 
-fn is_rejected(acceptance: Option<Acceptance>, facts: &Facts, tolerance: f32) -> bool {
+fn is_rejected(acceptance: Option<Acceptance>, facts: &GateFacts, tolerance: f32) -> bool {
     let is_below = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.high < theirs - tolerance);
     facts.basis != Basis::Gold && acceptance.is_some_and(is_below)
 }
@@ -185,8 +185,8 @@ impl Comparison {
     }
 
     /// The points of score that answers excuse, since they outrank the list and the teacher.
-    fn allowance(&self, facts: &Facts) -> f32 {
-        if matches!(facts.basis, Basis::Gold | Basis::Answers) {
+    fn allowance(&self, facts: &GateFacts) -> f32 {
+        if matches!(facts.basis, Basis::Gold | Basis::AnswerSet) {
             return 0.0;
         }
         let of = |is_proven| -> f32 {
@@ -198,19 +198,20 @@ impl Comparison {
 
     /// The answers that speak for a change: from all users, and from all but the one with most.
     fn support(&self) -> (f32, f32) {
-        let of = |user: &Backing| if user.is_proven { user.answers } else { user.answers.min(MOST_EXCUSED_ON_TRUST) };
+        let of =
+            |user: &UserSupport| if user.is_proven { user.answers } else { user.answers.min(MOST_EXCUSED_ON_TRUST) };
         let (all, most) = (self.backing.iter().map(of).sum::<f32>(), self.backing.iter().map(of).fold(0.0, f32::max));
         (all.max(0.0), (all - most).max(0.0))
     }
 
-    fn is_preferred(&self, facts: &Facts) -> bool {
+    fn is_preferred(&self, facts: &GateFacts) -> bool {
         let is_above = |ours: Acceptance| ours.rival.is_some_and(|theirs| ours.doubly_robust.low > theirs);
         facts.basis != Basis::Gold
             && [self.acceptance, self.acceptance_by_others].iter().all(|one| one.is_some_and(is_above))
     }
 
     /// No excuse counts here, or each version could lose a little more than the last.
-    fn is_won(&self, facts: &Facts) -> bool {
+    fn is_won(&self, facts: &GateFacts) -> bool {
         let has_its_names = self.names.is_none_or(|names| names.ours >= names.theirs);
         self.is_preferred(facts) || (self.behind() <= 0.0 && has_its_names)
     }
@@ -219,13 +220,13 @@ impl Comparison {
         self.names.is_some_and(|names| (names.ours as f32) < COLLAPSE * names.theirs as f32)
     }
 
-    fn collapse(&self, facts: &Facts) -> Option<String> {
-        self.rival.as_ref()?;
+    fn collapse(&self, facts: &GateFacts) -> Option<String> {
+        self.incumbent.as_ref()?;
         let (measure, before, now, excused) = match facts.basis {
             Basis::Gold => ("F1", self.score.theirs, self.score.ours, 0.0),
-            Basis::List => ("agreement", self.rivals_agreement, facts.agreement, self.allowance(facts)),
+            Basis::List => ("agreement", self.incumbents_agreement, facts.agreement, self.allowance(facts)),
             Basis::Teacher => return None,
-            Basis::Answers => {
+            Basis::AnswerSet => {
                 let Pair { ours, theirs } = self.names.filter(|names| names.theirs >= LEAST_NAMES)?;
                 return self.has_fallen_silent().then(|| format!("it finds {ours} of the names, and not {theirs}"));
             }
@@ -234,9 +235,9 @@ impl Comparison {
             .then(|| format!("its {measure} has fallen from {before:.1} to {now:.1}"))
     }
 
-    fn objection(&self, facts: &Facts, options: &Options) -> Option<String> {
-        let Some(rival) = &self.rival else { return self.objection_to_a_first_model(facts, options) };
-        let is_silent = facts.basis != Basis::Answers && facts.agreement < COLLAPSE * options.min_agreement;
+    fn objection(&self, facts: &GateFacts, options: &Options) -> Option<String> {
+        let Some(incumbent) = &self.incumbent else { return self.objection_to_a_first_model(facts, options) };
+        let is_silent = facts.basis != Basis::AnswerSet && facts.agreement < COLLAPSE * options.min_agreement;
         if let Some(reason) = self.lost_type(facts) {
             return Some(reason);
         }
@@ -244,12 +245,12 @@ impl Comparison {
             return Some("it finds too few of the names".into());
         }
         if is_rejected(self.acceptance, facts, options.gate_tolerance) {
-            return Some(format!("people would accept it less often than {rival}"));
+            return Some(format!("people would accept it less often than {incumbent}"));
         }
         if self.is_preferred(facts) && !is_silent {
             return None;
         }
-        if let Some(reason) = self.lack_of_agreement(facts, options).filter(|_| facts.basis != Basis::Answers) {
+        if let Some(reason) = self.lack_of_agreement(facts, options).filter(|_| facts.basis != Basis::AnswerSet) {
             return Some(reason.into());
         }
         if facts.basis != Basis::Gold && self.has_leapt() {
@@ -257,16 +258,16 @@ impl Comparison {
         }
         if let Some(change) = self.unexplained_change().filter(|_| facts.basis != Basis::Gold) {
             return Some(format!(
-                "it differs from {rival} on {change:.0}% of the names, and too few answers bear that out"
+                "it differs from {incumbent} on {change:.0}% of the names, and too few answers bear that out"
             ));
         }
-        // Answers that were held out have had their say above, with the noise allowed for.
-        let is_scored = facts.basis != Basis::Answers || self.acceptance.is_none();
+        // AnswerSet that were held out have had their say above, with the noise allowed for.
+        let is_scored = facts.basis != Basis::AnswerSet || self.acceptance.is_none();
         (is_scored && self.behind() - self.allowance(facts) > options.gate_tolerance)
-            .then(|| format!("it is {:.1} behind {rival}", self.behind()))
+            .then(|| format!("it is {:.1} behind {incumbent}", self.behind()))
     }
 
-    fn objection_to_a_first_model(&self, facts: &Facts, options: &Options) -> Option<String> {
+    fn objection_to_a_first_model(&self, facts: &GateFacts, options: &Options) -> Option<String> {
         let reason = match self.lack_of_agreement(facts, options) {
             _ if facts.basis == Basis::List && facts.labels < LEAST_LABELS => {
                 let labels = facts.labels;
@@ -274,7 +275,7 @@ impl Comparison {
                     "the list matches only {labels} names in the texts, too few to judge by: add names or text"
                 ));
             }
-            Some(_) if facts.basis == Basis::Answers => "it meets too few of the answers",
+            Some(_) if facts.basis == Basis::AnswerSet => "it meets too few of the answers",
             Some(reason) => reason,
             None if self.behind() > self.allowance(facts) => "it is not yet as good as the list",
             None => return None,
@@ -282,7 +283,7 @@ impl Comparison {
         Some(reason.into())
     }
 
-    fn lack_of_agreement(&self, facts: &Facts, options: &Options) -> Option<&'static str> {
+    fn lack_of_agreement(&self, facts: &GateFacts, options: &Options) -> Option<&'static str> {
         // Any model beats a list that finds nothing.
         let needs_agreement = facts.basis != Basis::Gold || self.score.theirs == 0.0;
         match () {
@@ -294,14 +295,14 @@ impl Comparison {
         }
     }
 
-    fn lost_type(&self, facts: &Facts) -> Option<String> {
+    fn lost_type(&self, facts: &GateFacts) -> Option<String> {
         let TypeCount { name, found, .. } = self.types.iter().find(|count| self.has_lost(count, facts))?;
-        let (Pair { ours, theirs }, rival) = (found, self.rival.as_ref()?);
-        Some(format!("it finds {ours} names of the type {name:?}, where {rival} finds {theirs}"))
+        let (Pair { ours, theirs }, incumbent) = (found, self.incumbent.as_ref()?);
+        Some(format!("it finds {ours} names of the type {name:?}, where {incumbent} finds {theirs}"))
     }
 
     /// No one user can excuse the loss of labelled names, and nobody that of a gold file's.
-    fn has_lost(&self, count: &TypeCount, facts: &Facts) -> bool {
+    fn has_lost(&self, count: &TypeCount, facts: &GateFacts) -> bool {
         let (before, now, (all, others)) = (count.found.theirs as f32, count.found.ours as f32, self.support());
         let excused = match count.is_labelled {
             true if facts.basis == Basis::Gold => 0.0,

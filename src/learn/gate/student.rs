@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::authority::Showing;
+use super::authority::LevelFacts;
 use super::decision::Basis;
-use super::sitting::Sitting;
-use super::{Evidence, Gate, Outcome, Rivals};
+use super::measure::Measurer;
+use super::{Evaluation, Gate, Incumbents, ValidationSet};
 use crate::eval::Evaluator;
+use crate::feedback::Example;
 use crate::kb::KnowledgeBase;
-use crate::learn::student::Student;
-use crate::learn::{Example, Lesson};
+use crate::learn::TrainingItem;
+use crate::learn::distil::Student;
 use crate::model::Scorer;
 use crate::tag;
 
@@ -19,19 +20,19 @@ use crate::tag;
 const LEAST_HELD_OUT_TEXTS: usize = 50;
 
 impl Gate {
-    /// Compares the student's averaged model with `rivals`, or else with `list`.
+    /// Compares the student's averaged model with `incumbents`, or else with `list`.
     pub fn judge_student(
         &self,
         student: &Student,
-        evidence: &Evidence,
+        evidence: &ValidationSet,
         list: &Arc<KnowledgeBase>,
-        rivals: &Rivals,
-    ) -> Result<Outcome> {
+        incumbents: &Incumbents,
+    ) -> Result<Evaluation> {
         let (mut snapshot, model) = student.candidate()?;
         let is_held_out = evidence.held_texts.len() >= LEAST_HELD_OUT_TEXTS;
         let sentences = match is_held_out {
             true => student.teacher().label(evidence.held_texts.iter().map(|one| one.text.as_str()))?,
-            false => student.teacher().label(evidence.recent.iter().map(Lesson::text))?,
+            false => student.teacher().label(evidence.recent.iter().map(TrainingItem::text))?,
         };
         let texts = sentences.iter().cloned().map(Example::from).collect();
         let options = tag::Options { cache_bytes: 0, ..tag::Options::default() };
@@ -40,16 +41,16 @@ impl Gate {
         by_teacher.kb = Arc::default();
 
         let exam = self.gold.as_ref().map_or((Basis::Teacher, &by_teacher), |gold| (Basis::Gold, gold));
-        let sitting = Sitting::new(student.learner(), evidence, texts, Some(exam));
-        let mut ours = sitting.measure(&model)?;
+        let measurer = Measurer::new(student.learner(), evidence, texts, Some(exam));
+        let mut ours = measurer.measure(&model)?;
         if !ours.is_finite() {
-            return Ok(Outcome::Collapsed("its scores are not numbers".into()));
+            return Ok(Evaluation::Collapsed("its scores are not numbers".into()));
         }
         // Following its teacher on a type shows no more than the teacher has.
         let teachers = &student.teacher().snapshot.definition.authority;
-        let before = rivals.0.first().map(|newest| newest.model.authority());
+        let before = incumbents.0.first().map(|newest| newest.model.authority());
         let mut levels =
-            Showing { figures: &ours.figures, is_held_out, is_untaught: false, unlisted_types: &[], before }
+            LevelFacts { metrics: &ours.metrics, is_held_out, is_untaught: false, unlisted_types: &[], before }
                 .levels(model.types());
         levels.iter_mut().for_each(|(name, level)| *level = teachers.level(name).min(*level));
         snapshot.definition.authority.levels = levels;
@@ -59,6 +60,6 @@ impl Gate {
             ours.report = Some(by_teacher.evaluate(Some(model.clone()))?.0);
         }
         snapshot.definition.authority.disputed_names.extend(teachers.disputed_names.iter().cloned());
-        self.conclude(&sitting, (snapshot, &model), ours, rivals, Some(&list.unwrap_or(lists_report)))
+        self.conclude(&measurer, (snapshot, &model), ours, incumbents, Some(&list.unwrap_or(lists_report)))
     }
 }

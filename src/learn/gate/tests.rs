@@ -1,54 +1,54 @@
 //! The decision and the levels, as rows of facts.
 
-use super::authority::Showing;
+use super::authority::LevelFacts;
 use super::decision::*;
+use super::fit::{LabelMetrics, TypeMetrics};
 use crate::learn::Options;
-use crate::learn::estimate::{Figures, TypeFigures};
 use crate::model::{Acceptance, Interval, Level, UNRESTRICTED};
 
 /// A candidate that is `behind` this version, and agrees with it in all else.
 fn against(version: &str, behind: f32) -> Comparison {
     let score = Pair { ours: 80.0 - behind, theirs: 80.0 };
-    Comparison { rival: Some(version.into()), score, rivals_agreement: 80.0, ..Comparison::default() }
+    Comparison { incumbent: Some(version.into()), score, incumbents_agreement: 80.0, ..Comparison::default() }
 }
 
-fn facts(comparisons: &[Comparison]) -> Facts {
-    Facts { basis: Basis::List, labels: 100, agreement: 80.0, comparisons: comparisons.into() }
+fn facts(comparisons: &[Comparison]) -> GateFacts {
+    GateFacts { basis: Basis::List, labels: 100, agreement: 80.0, comparisons: comparisons.into() }
 }
 
-fn verdict(facts: &Facts) -> String {
+fn decision(facts: &GateFacts) -> String {
     match decide(facts, &Options::default()) {
-        Verdict::Pass { best, .. } => format!("pass, best {}", best.as_deref().unwrap_or("itself")),
-        Verdict::Hold(reason) => format!("hold: {reason}"),
-        Verdict::Collapse(reason) => format!("collapse: {reason}"),
+        Decision::Pass { best, .. } => format!("pass, best {}", best.as_deref().unwrap_or("itself")),
+        Decision::Hold(reason) => format!("hold: {reason}"),
+        Decision::Collapse(reason) => format!("collapse: {reason}"),
     }
 }
 
 fn passes(comparison: Comparison) -> bool {
-    verdict(&facts(&[comparison])).starts_with("pass")
+    decision(&facts(&[comparison])).starts_with("pass")
 }
 
-fn users(count: usize, answers: f32, is_proven: bool) -> Vec<Backing> {
-    vec![Backing { answers, is_proven }; count]
+fn users(count: usize, answers: f32, is_proven: bool) -> Vec<UserSupport> {
+    vec![UserSupport { answers, is_proven }; count]
 }
 
-fn accepted(rival: f32) -> Option<Acceptance> {
+fn accepted(incumbent: f32) -> Option<Acceptance> {
     let ours = Interval { value: 80.0, low: 75.0, high: 85.0 };
-    Some(Acceptance { answers: 100, snips: ours, doubly_robust: ours, rival: Some(rival) })
+    Some(Acceptance { answers: 100, snips: ours, doubly_robust: ours, rival: Some(incumbent) })
 }
 
 #[test]
 fn a_first_model_needs_labels_agreement_and_the_lists_score() {
-    let list = |behind| facts(&[Comparison { rival: None, ..against("", behind) }]);
-    assert_eq!(verdict(&list(0.0)), "pass, best itself");
-    assert_eq!(verdict(&list(0.1)), "hold: it is not yet as good as the list");
-    assert_eq!(verdict(&Facts { agreement: 49.0, ..list(-9.0) }), "hold: it agrees with too few of its labels");
-    assert!(verdict(&Facts { labels: 9, ..list(-9.0) }).ends_with("too few to judge by: add names or text"));
+    let list = |behind| facts(&[Comparison { incumbent: None, ..against("", behind) }]);
+    assert_eq!(decision(&list(0.0)), "pass, best itself");
+    assert_eq!(decision(&list(0.1)), "hold: it is not yet as good as the list");
+    assert_eq!(decision(&GateFacts { agreement: 49.0, ..list(-9.0) }), "hold: it agrees with too few of its labels");
+    assert!(decision(&GateFacts { labels: 9, ..list(-9.0) }).ends_with("too few to judge by: add names or text"));
 }
 
 #[test]
 fn a_candidate_must_keep_up_with_the_best_version_and_not_only_the_newest() {
-    let of = |newest, best| verdict(&facts(&[against("newest", newest), against("best", best)]));
+    let of = |newest, best| decision(&facts(&[against("newest", newest), against("best", best)]));
     assert_eq!(of(0.5, 1.4), "pass, best best");
     assert_eq!(of(0.5, 1.6), "hold: it is 1.6 behind best");
     assert_eq!(of(0.5, -1.0), "pass, best newest");
@@ -59,7 +59,7 @@ fn a_candidate_must_keep_up_with_the_best_version_and_not_only_the_newest() {
 fn a_leap_or_a_lack_of_agreement_holds_it_back_and_a_fall_by_half_is_a_collapse() {
     let leap = |ours| Comparison { discoveries: Some(Pair { ours, theirs: 0.5 }), ..against("v", -9.0) };
     assert_eq!([2.4, 2.6].map(|ours| passes(leap(ours))), [true, false]);
-    let with = |agreement| verdict(&Facts { agreement, ..facts(&[against("v", -9.0)]) });
+    let with = |agreement| decision(&GateFacts { agreement, ..facts(&[against("v", -9.0)]) });
     assert_eq!(with(49.0), "hold: it agrees with too few of its labels");
     assert_eq!(with(39.0), "collapse: its agreement has fallen from 80.0 to 39.0");
 }
@@ -72,12 +72,12 @@ fn answers_excuse_a_loss_within_bounds_and_never_make_the_loser_the_best() {
         (users(900, 1.0, false), 11.5),
         (users(1, -9.0, true), 1.5),
     ] {
-        let of = |behind| verdict(&facts(&[Comparison { backing: backing.clone(), ..against("v", behind) }]));
+        let of = |behind| decision(&facts(&[Comparison { backing: backing.clone(), ..against("v", behind) }]));
         assert_eq!(of(most - 0.1), "pass, best v");
         assert!(of(most + 0.1).starts_with("hold"), "{backing:?}");
     }
     let backed = Comparison { backing: users(6, 9.0, true), ..against("v", 1.6) };
-    assert!(verdict(&Facts { basis: Basis::Gold, ..facts(&[backed]) }).starts_with("hold"));
+    assert!(decision(&GateFacts { basis: Basis::Gold, ..facts(&[backed]) }).starts_with("hold"));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_type_cannot_vanish_inside_a_better_average_on_one_users_word() {
         Comparison { types, backing, acceptance: accepted(10.0), ..against("v", -5.0) }
     };
     assert!(passes(lost(6, true, vec![])));
-    let held = verdict(&facts(&[lost(5, true, users(1, 99.0, true))]));
+    let held = decision(&facts(&[lost(5, true, users(1, 99.0, true))]));
     assert_eq!(held, "hold: it finds 5 names of the type \"SHIP\", where v finds 9");
     assert!(passes(lost(0, true, users(2, 9.0, true))));
     assert_eq!([0, 1].map(|count| passes(lost(0, false, users(count, 9.0, true)))), [false, true]);
@@ -109,27 +109,29 @@ fn a_large_change_after_answers_needs_answers_in_proportion() {
 }
 
 #[test]
-fn acceptance_decides_only_where_its_interval_leaves_out_the_rival() {
-    let alone = |behind, rival| Comparison { acceptance: accepted(rival), ..against("v", behind) };
-    let of = |behind, rival| passes(Comparison { acceptance_by_others: accepted(rival), ..alone(behind, rival) });
-    assert_eq!([74.0, 76.0].map(|rival| of(9.0, rival)), [true, false]);
-    assert_eq!([86.0, 87.0].map(|rival| of(0.0, rival)), [true, false]);
+fn acceptance_decides_only_where_its_interval_leaves_out_the_incumbent() {
+    let alone = |behind, incumbent| Comparison { acceptance: accepted(incumbent), ..against("v", behind) };
+    let of = |behind, incumbent| {
+        passes(Comparison { acceptance_by_others: accepted(incumbent), ..alone(behind, incumbent) })
+    };
+    assert_eq!([74.0, 76.0].map(|incumbent| of(9.0, incumbent)), [true, false]);
+    assert_eq!([86.0, 87.0].map(|incumbent| of(0.0, incumbent)), [true, false]);
     assert!(!passes(alone(9.0, 10.0)), "one user's answers are no proof of what they have taught");
 }
 
 #[test]
 fn a_served_version_gives_way_when_it_falls_well_behind_or_is_tainted_and_no_better() {
-    for (behind, doubt, expected) in [
-        (4.0, Doubt::NewEvidence { was_behind: 1.5 }, false),
-        (4.6, Doubt::NewEvidence { was_behind: 1.5 }, true),
-        (9.0, Doubt::RevokedAnswers(1), false),
-        (1.6, Doubt::RevokedAnswers(25), true),
-        (0.0, Doubt::RevokedAnswers(20), false),
-        (0.0, Doubt::RevokedAnswers(30), true),
-        (-2.0, Doubt::RevokedAnswers(100), false),
+    for (behind, trigger, expected) in [
+        (4.0, RollbackTrigger::NewEvidence { was_behind: 1.5 }, false),
+        (4.6, RollbackTrigger::NewEvidence { was_behind: 1.5 }, true),
+        (9.0, RollbackTrigger::RevokedAnswers(1), false),
+        (1.6, RollbackTrigger::RevokedAnswers(25), true),
+        (0.0, RollbackTrigger::RevokedAnswers(20), false),
+        (0.0, RollbackTrigger::RevokedAnswers(30), true),
+        (-2.0, RollbackTrigger::RevokedAnswers(100), false),
     ] {
         let facts = facts(&[Comparison { new_answers: 100, ..against("earlier", behind) }]);
-        assert_eq!(reason_to_go_back(&facts, doubt, &Options::default()).is_some(), expected, "{behind} {doubt:?}");
+        assert_eq!(reason_to_go_back(&facts, trigger, &Options::default()).is_some(), expected, "{behind} {trigger:?}");
     }
 }
 
@@ -138,9 +140,9 @@ fn a_level_is_gained_on_enough_labels_and_kept_until_they_speak_against_it() {
     use Level::*;
     let types = ["X".to_owned()];
     let level = |[labels, found, exact]: [f32; 3], all: f32, is_held_out, is_untaught, before| {
-        let figures = Figures::of_one_type("X", TypeFigures { labels, found, exact, capitalised: labels }, all);
+        let metrics = LabelMetrics::of_one_type("X", TypeMetrics { labels, found, exact, capitalised: labels }, all);
         let before = UNRESTRICTED.at(before, &types);
-        Showing { figures: &figures, is_held_out, is_untaught, unlisted_types: &[], before: Some(&before) }
+        LevelFacts { metrics: &metrics, is_held_out, is_untaught, unlisted_types: &[], before: Some(&before) }
             .levels(&types)["X"]
     };
     assert_eq!(level([100.0, 98.0, 80.0], 200.0, true, false, Add), Overrule);
@@ -158,12 +160,17 @@ fn a_level_is_gained_on_enough_labels_and_kept_until_they_speak_against_it() {
 fn a_type_that_the_list_lacks_is_given_only_where_sure_while_most_of_its_names_are_not() {
     let types = ["X".to_owned()];
     let level = |scores: &[f32]| {
-        let mut figures = Figures::default();
+        let mut metrics = LabelMetrics::default();
         let span = crate::text::ByteSpan { start: 0, end: 1 };
-        figures.found.extend(scores.iter().enumerate().map(|(text, &score)| ((text, span, "X".into()), score)));
-        let showing =
-            Showing { figures: &figures, is_held_out: true, is_untaught: false, unlisted_types: &types, before: None };
-        showing.levels(&types)["X"]
+        metrics.found.extend(scores.iter().enumerate().map(|(text, &score)| ((text, span, "X".into()), score)));
+        let facts = LevelFacts {
+            metrics: &metrics,
+            is_held_out: true,
+            is_untaught: false,
+            unlisted_types: &types,
+            before: None,
+        };
+        facts.levels(&types)["X"]
     };
     assert_eq!([level(&[0.95, 0.6, 0.6]), level(&[0.95, 0.95, 0.6])], [Level::AddSure, Level::Add]);
 }

@@ -8,8 +8,8 @@ impl World {
     }
 }
 
-fn pick(trainer: &Trainer, example: Example, word: &str, name: &str, user: &str) -> Result<(), Unusable> {
-    let answer = Answer { user: user.into(), ..answer_on(&example.text, word, Verdict::Pick(name.into()), &[]) };
+fn pick(trainer: &Trainer, example: Example, word: &str, name: &str, user: &str) -> Result<(), UnusableAnswer> {
+    let answer = Answer { user: user.into(), ..answer_on(&example.text, word, Choice::Pick(name.into()), &[]) };
     tell(trainer, example, answer)
 }
 
@@ -47,7 +47,7 @@ fn one_users_answers_weigh_no_more_than_the_cap() -> Result<()> {
         let user = if number == 0 { "ann" } else { "flood" };
         pick(&trainer, world.example(&format!("Ada saw Oslo {number}")), "Ada", "LOC", user)?;
     }
-    let spans = trainer.learn_window(&mut |_| true)?.spans;
+    let spans = trainer.train_round(&mut |_| true)?.spans;
     let weights: Vec<_> = spans.iter().filter(|span| span.source == "feedback").map(|span| span.weight).collect();
     assert_eq!((weights[0], weights[1..].iter().sum::<f32>()), (1.0, 5.0));
     Ok(())
@@ -60,7 +60,7 @@ fn with_no_list_unanswered_texts_teach_nothing_and_answers_teach_alone() -> Resu
     std::fs::remove_dir_all(world.store().trainer_folder())?;
     world.setup.kb = Arc::default();
     let mut trainer = world.open()?;
-    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.data.add_example(example));
     assert_eq!(settle(&mut trainer)?, None);
 
     for example in world.examples().into_iter().filter(|example| example.text.contains("bus")) {
@@ -83,7 +83,7 @@ fn with_no_list_rejections_alone_never_silence_the_served_model() -> Result<()> 
     for round in 0..6 {
         for (number, word) in PEOPLE.iter().chain(&PLACES).enumerate() {
             let example = world.example(&format!("{word} {round} {} saw {}", PEOPLE[number % 4], PLACES[number % 4]));
-            let answer = answer_on(&example.text, word, Verdict::NotEntity, &[]);
+            let answer = answer_on(&example.text, word, Choice::NotEntity, &[]);
             tell(&trainer, example, answer)?;
         }
         settle(&mut trainer)?;
@@ -100,7 +100,7 @@ fn the_card_has_an_estimate_from_held_answers_which_are_then_learned() -> Result
     let mut trainer = world.open()?;
     for number in 0..1000 {
         let example = world.example(&format!("{} saw {} {number}", PEOPLE[number % 4], PLACES[number / 4 % 4]));
-        let answer = answer_on(&example.text, PEOPLE[number % 4], Verdict::Pick("PER".into()), &["PER"]);
+        let answer = answer_on(&example.text, PEOPLE[number % 4], Choice::Pick("PER".into()), &["PER"]);
         tell(&trainer, example, Answer { propensities: vec![0.95], ..answer })?;
     }
     let card = world.store().card(&settle(&mut trainer)?.unwrap())?;
@@ -126,8 +126,8 @@ fn answers_that_were_saved_without_propensities_are_learned_and_become_correctio
     std::fs::write(&path, state.to_string())?;
 
     let mut trainer = world.open()?;
-    let [(key, corrections)] = &trainer.intake.take_corrections(1, 9)[..] else { panic!("one text was answered") };
+    let [(key, corrections)] = &trainer.data.take_corrections(1, 9)[..] else { panic!("one text was answered") };
     assert_eq!((*key, corrections.len()), (crate::records::TextKey::of("Bo"), 1));
-    assert!(trainer.learn_window(&mut |_| true)?.spans.iter().any(|span| span.source == "feedback"));
+    assert!(trainer.train_round(&mut |_| true)?.spans.iter().any(|span| span.source == "feedback"));
     Ok(())
 }

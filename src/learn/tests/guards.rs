@@ -28,7 +28,7 @@ impl World {
     fn taught(&self) -> Result<Trainer> {
         let mut trainer = self.trained()?;
         for _ in 0..2 {
-            self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+            self.examples().into_iter().for_each(|example| trainer.data.add_example(example));
             settle(&mut trainer)?;
         }
         Ok(trainer)
@@ -62,18 +62,18 @@ fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_se
         }
         examples
     };
-    for has_rival in [false, true] {
+    for has_incumbent in [false, true] {
         let mut world = World::new();
         world.set_gold(&["Ada/PER saw Rome/LOC today", "Bo/PER left Rome/LOC by bus"])?;
         world.setup.options.reservoir_texts = 96;
-        let mut trainer = if has_rival { world.trained()? } else { world.open()? };
+        let mut trainer = if has_incumbent { world.trained()? } else { world.open()? };
         let served = world.store().newest()?;
         for _ in 0..12 {
-            mislabelled(&world).into_iter().for_each(|example| trainer.intake.offer(example));
-            trainer.learn_window(&mut |_| true)?;
+            mislabelled(&world).into_iter().for_each(|example| trainer.data.add_example(example));
+            trainer.train_round(&mut |_| true)?;
         }
-        assert_eq!((trainer.publish()?, world.store().newest()?), (None, served), "{has_rival}");
-        if has_rival {
+        assert_eq!((trainer.publish()?, world.store().newest()?), (None, served), "{has_incumbent}");
+        if has_incumbent {
             let gate = world.newest_card()?.gate.unwrap();
             assert_eq!((gate.evidence.as_deref(), gate.f1), (Some("gold"), Some(100.0)));
         }
@@ -91,8 +91,8 @@ fn an_import_that_a_pin_keeps_is_not_adopted_again() -> Result<()> {
     store.import(source.folder.path())?;
     let mut trainer = world.open()?;
     for step in 1..=4 {
-        trainer.intake.offer(world.example("Ada saw Oslo today"));
-        trainer.learn_window(&mut |_| false)?;
+        trainer.data.add_example(world.example("Ada saw Oslo today"));
+        trainer.train_round(&mut |_| false)?;
         assert_eq!(store.card(&trainer.publish()?.unwrap())?.steps, STEPS + step);
     }
     Ok(())
@@ -120,13 +120,13 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         drop(folder);
 
         let mut trainer = world.open()?;
-        let mut learn_a_window = || {
-            world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
-            trainer.learn_window(&mut |_| true)?;
+        let mut learn_a_round = || {
+            world.examples().into_iter().for_each(|example| trainer.data.add_example(example));
+            trainer.train_round(&mut |_| true)?;
             trainer.checkpoint(json!(null))
         };
-        assert_eq!(learn_a_window()?, None);
-        assert_eq!(world.store().card(&learn_a_window()?.unwrap())?.steps, STEPS + 15);
+        assert_eq!(learn_a_round()?, None);
+        assert_eq!(world.store().card(&learn_a_round()?.unwrap())?.steps, STEPS + 15);
         assert_eq!(world.tag("Di toured Lima by bus")?, ["Di/PER", "Lima/LOC"]);
     }
     Ok(())
@@ -136,8 +136,8 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
 fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type() -> Result<()> {
     let world = World::new();
     let mut trainer = world.taught()?;
-    trainer.intake.offer(world.example("Cy saw Kyiv today"));
-    assert_eq!(trainer.learn_window(&mut |_| true)?.texts, 0);
+    trainer.data.add_example(world.example("Cy saw Kyiv today"));
+    assert_eq!(trainer.train_round(&mut |_| true)?.texts, 0);
 
     let label = |text: &str| {
         text.find("bus").map(|start| Label { span: ByteSpan { start, end: start + 3 }, types: vec!["VEHICLE".into()] })
@@ -145,7 +145,7 @@ fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type()
     for _ in 0..3 {
         for mut example in world.examples() {
             example.labels.extend(label(&example.text));
-            trainer.intake.offer(example);
+            trainer.data.add_example(example);
         }
         settle(&mut trainer)?;
     }
@@ -164,9 +164,9 @@ fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entr
         for _ in 0..20 {
             for mut example in world.examples() {
                 example.labels.retain(|label| label.span.of(&example.text) != "Lima");
-                trainer.intake.offer(example);
+                trainer.data.add_example(example);
             }
-            trainer.learn_window(&mut |_| true)?;
+            trainer.train_round(&mut |_| true)?;
         }
         trainer.publish()?;
         assert_eq!(world.tag("Di toured Lima by bus")?, expected, "{method:?}");
@@ -187,8 +187,8 @@ fn a_state_from_before_the_gate_held_texts_out_is_resumed() -> Result<()> {
         .retain(|key, _| ["optimiser_steps", "memory"].contains(&key.as_str()));
     fs::write(&path, state.to_string())?;
     let mut trainer = world.open()?;
-    trainer.intake.offer(world.example("Ada saw Oslo today"));
-    trainer.learn_window(&mut |_| false)?;
+    trainer.data.add_example(world.example("Ada saw Oslo today"));
+    trainer.train_round(&mut |_| false)?;
     assert_eq!(world.store().card(&trainer.publish()?.unwrap())?.steps, STEPS + 1);
     Ok(())
 }

@@ -24,19 +24,19 @@ impl World {
     /// Ann calls `word` a `name` in every text.
     fn teach(&self, trainer: &mut Trainer, word: &str, name: &str) -> Result<()> {
         for example in self.examples().into_iter().filter(|example| example.text.contains(word)) {
-            tell(trainer, example.clone(), answer_on(&example.text, word, Verdict::Pick(name.into()), &[]))?;
+            tell(trainer, example.clone(), answer_on(&example.text, word, Choice::Pick(name.into()), &[]))?;
         }
         settle(trainer).map(drop)
     }
 
     fn learn_more(&self, trainer: &mut Trainer) -> Result<Option<String>> {
-        self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+        self.examples().into_iter().for_each(|example| trainer.data.add_example(example));
         settle(trainer)
     }
 
-    fn decide(&self, trainer: &Trainer, status: Status) -> Result<()> {
+    fn decide(&self, trainer: &Trainer, status: UserStatus) -> Result<()> {
         Overrides::write(&self.store(), &["ann".into()], status)?;
-        trainer.intake.follow(Overrides::read(&self.store())?);
+        trainer.data.set_overrides(Overrides::read(&self.store())?);
         Ok(())
     }
 
@@ -61,10 +61,10 @@ fn a_rollback_lasts_across_a_restart_until_the_user_is_restored() -> Result<()> 
         drop(trainer);
         trainer = world.open()?;
     }
-    let ann = trainer.intake.users().remove("ann").unwrap();
+    let ann = trainer.data.users().remove("ann").unwrap();
     assert!(ann.suspended > 0 && ann.suspended == ann.answers, "{ann:?}");
 
-    world.decide(&trainer, Status::Estimated)?;
+    world.decide(&trainer, UserStatus::Estimated)?;
     settle(&mut trainer)?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/PER");
 
@@ -83,11 +83,11 @@ fn setting_a_user_aside_takes_their_model_and_corrections_out_of_service_and_era
     let (taught, text) = (world.newest()?.version, world.examples().into_iter().find(|one| one.text.contains("Rome")));
     let key = TextKey::of(&text.unwrap().text);
     let corrections = |trainer: &Trainer| {
-        trainer.intake.take_corrections(1, 999).into_iter().find(|one| one.0 == key).map(|one| one.1.len())
+        trainer.data.take_corrections(1, 999).into_iter().find(|one| one.0 == key).map(|one| one.1.len())
     };
     assert_eq!(corrections(&trainer), Some(1));
 
-    world.decide(&trainer, Status::SetAside)?;
+    world.decide(&trainer, UserStatus::SetAside)?;
     assert_eq!(corrections(&trainer), Some(0));
     trainer.publish()?;
     let card = world.newest()?.card;
@@ -96,7 +96,7 @@ fn setting_a_user_aside_takes_their_model_and_corrections_out_of_service_and_era
     world.learn_more(&mut trainer)?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/LOC");
 
-    world.decide(&trainer, Status::Estimated)?;
+    world.decide(&trainer, UserStatus::Estimated)?;
     settle(&mut trainer)?;
     assert_eq!((corrections(&trainer), world.served(SENTENCE)?.as_str()), (Some(1), "Di/PER Rome/PER"));
     Ok(())
@@ -134,10 +134,10 @@ fn a_type_leaves_with_the_list_and_one_from_answers_only_when_it_is_retired() ->
     world.teach(&mut trainer, "bus", "BUS")?;
     let whole = world.setup.kb.clone();
     world.set_list(&PEOPLE.map(|name| (name, "PER")));
-    trainer.follow(world.setup.kb.clone());
+    trainer.set_list(world.setup.kb.clone());
     assert!(trainer.publish()?.is_some(), "with no window between");
     assert_eq!(world.served(SENTENCE)?, "Di/PER bus/BUS");
-    let pick = answer_on(SENTENCE, "Rome", Verdict::Pick("LOC".into()), &[]);
+    let pick = answer_on(SENTENCE, "Rome", Choice::Pick("LOC".into()), &[]);
     assert_eq!(tell(&trainer, world.example(SENTENCE), pick).unwrap_err().code, "unknown_type");
     world.learn_more(&mut trainer)?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER bus/BUS");

@@ -16,15 +16,15 @@ impl World {
     /// Checkpoints as the pipeline does, until neither model has more to learn.
     fn settle_both(&self, trainer: &mut Trainer) -> Result<model::CardFile> {
         settle(trainer)?;
-        assert!(trainer.window_due(), "a new teacher gives the student work");
+        assert!(trainer.round_due(), "a new teacher gives the student work");
         settle(trainer)?;
-        assert!(!trainer.window_due());
+        assert!(!trainer.round_due());
         self.newest_file()
     }
 
     fn with_a_student(&self) -> Result<Trainer> {
         let mut trainer = self.open()?;
-        self.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+        self.examples().into_iter().for_each(|example| trainer.data.add_example(example));
         self.settle_both(&mut trainer).map(|_| trainer)
     }
 
@@ -48,9 +48,14 @@ fn a_student_learns_from_texts_with_no_labels() -> Result<()> {
     source.trained()?;
     let examples: Vec<_> = world.examples().into_iter().map(|one| Example { labels: Vec::new(), ..one }).collect();
     let setup = Setup { kb: Arc::default(), ..world.setup.clone() };
-    let course =
-        Course { setup: &setup, examples: &examples, answers: &Default::default(), passes: 10, progress: &|_| {} };
-    let student = course.under(Arc::new(model::read_model(source.folder.path())?.0))?;
+    let training = OfflineTraining {
+        setup: &setup,
+        examples: &examples,
+        answers: &Default::default(),
+        passes: 10,
+        progress: &|_| {},
+    };
+    let student = training.under(Arc::new(model::read_model(source.folder.path())?.0))?;
     let different = examples.iter().map(|one| &one.text).collect::<std::collections::BTreeSet<_>>().len() as u64;
     assert_eq!((student.card.new_texts, student.card.texts, student.card.has_passed()), (different, 960, true));
     world.store().publish(&student)?;
@@ -67,9 +72,9 @@ fn only_students_are_published_and_answers_reach_both_models_across_a_restart() 
     let steps = world.newest_file()?.card.steps;
     world.setup.options.distil = None;
     let mut trainer = world.open()?;
-    assert!(!trainer.window_due());
+    assert!(!trainer.round_due());
     for example in world.examples().into_iter().filter(|example| example.text.contains("bus")) {
-        tell(&trainer, example.clone(), answer_on(&example.text, "bus", Verdict::Pick("VEHICLE".into()), &[]))?;
+        tell(&trainer, example.clone(), answer_on(&example.text, "bus", Choice::Pick("VEHICLE".into()), &[]))?;
     }
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > steps && file.card.answers > 0);
@@ -90,7 +95,7 @@ fn the_setting_can_be_switched_on_and_off_over_one_store() -> Result<()> {
 
     world.setup.options.distil = Some(false);
     let mut trainer = world.open()?;
-    trainer.intake.offer(world.example("Ada saw Oslo today"));
+    trainer.data.add_example(world.example("Ada saw Oslo today"));
     settle(&mut trainer)?;
     assert_eq!((world.newest_file()?.teacher, world.tag(SENTENCE)?), (None, FOUND.map(String::from).into()));
     let mut kept = std::fs::read_dir(world.store().trainer_folder())?;
@@ -104,7 +109,7 @@ fn an_imported_student_stays_one_under_its_own_teacher() -> Result<()> {
     source.with_a_student()?;
     let mut trainer = world.open()?;
     world.store().import(source.folder.path())?;
-    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.data.add_example(example));
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > source.newest_file()?.card.steps);
     assert!(world.store().card(&file.teacher.unwrap())?.steps > STEPS);
@@ -117,7 +122,7 @@ fn a_student_that_collapses_is_not_published_and_lets_the_trainer_rest() -> Resu
     // Settings do not allow it, and the first step overflows.
     world.setup.options.light_learning_rate = f32::INFINITY;
     let mut trainer = world.open()?;
-    world.examples().into_iter().for_each(|example| trainer.intake.offer(example));
+    world.examples().into_iter().for_each(|example| trainer.data.add_example(example));
     assert_eq!([settle(&mut trainer)?, settle(&mut trainer)?], [None, None]);
     Ok(())
 }

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::recent::Recent;
 use crate::archive::{AnswerRow, Archive};
+use crate::feedback::{JoinedAnswer, UnusableAnswer};
 use crate::kafka::{Record, Rejection};
-use crate::learn::{Reply, Unusable};
 use crate::pipeline::answers::SeenIds;
 use crate::records::{Shown, TagResult};
 use crate::settings;
@@ -112,16 +112,18 @@ impl<'a> Joiner<'a> {
     pub fn settle(
         &mut self,
         give_up: bool,
-        check: impl Fn(&Reply) -> Result<(), Unusable>,
-        mut hear: impl FnMut(Reply),
+        check: impl Fn(&JoinedAnswer) -> Result<(), UnusableAnswer>,
+        mut hear: impl FnMut(JoinedAnswer),
     ) -> Result<Vec<(Record, Rejection)>> {
         let archived = if give_up || Instant::now() >= self.next_search { self.search()? } else { HashMap::new() };
         let mut refused = Vec::new();
         for waiting in std::mem::take(&mut self.waiting) {
             let AnswerRow { feedback, target, .. } = &waiting.answer;
-            let join = |shown| Reply::join(feedback, target, shown).and_then(|reply| check(&reply).map(|()| reply));
+            let join =
+                |shown| JoinedAnswer::join(feedback, target, shown).and_then(|reply| check(&reply).map(|()| reply));
             let joined = self.recent.get(&target.result_id).or(archived.get(&target.result_id)).map(join);
-            let is_unknown_type = matches!(joined, Some(Err(Unusable { code: Unusable::UNKNOWN_TYPE, .. })));
+            let is_unknown_type =
+                matches!(joined, Some(Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, .. })));
             if let Some(parked) = &mut self.parked
                 && (is_unknown_type || parked.results.contains(&target.result_id))
             {
@@ -132,7 +134,7 @@ impl<'a> Joiner<'a> {
             match joined {
                 // Only an answer that counted uses up its id, so a dead letter can be sent again.
                 Some(Ok(_)) if self.answer_ids.is_repeat(feedback) => {}
-                Some(Ok(reply)) => hear(Reply { sent_ms: waiting.record.timestamp, ..reply }),
+                Some(Ok(reply)) => hear(JoinedAnswer { sent_ms: waiting.record.timestamp, ..reply }),
                 Some(Err(error)) => refused.push((waiting.record, Rejection::new(error.code, error))),
                 None if give_up && self.is_overdue(&waiting) => {
                     refused.push(unknown(waiting, &format!("after {} s", self.settings.wait_seconds)))

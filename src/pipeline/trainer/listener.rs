@@ -11,8 +11,9 @@ use super::join::Joiner;
 use super::progress::{Position, Progress};
 use super::users::UserWatch;
 use crate::archive::{Archive, Erasures};
+use crate::feedback::{Action, JoinedAnswer};
 use crate::kafka::{Outgoing, Record, TableReader, TableWriter, Writer};
-use crate::learn::{Intake, Reply, Said};
+use crate::learn::TrainingData;
 use crate::model::ModelStore;
 use crate::pipeline::answers::{parse_answer, parse_result};
 use crate::pipeline::{Every, RoleContext};
@@ -30,7 +31,7 @@ const CORRECTED_TEXTS_PER_WRITE: usize = 2000;
 
 pub struct Listener<'a> {
     duty: &'a RoleContext,
-    intake: Intake,
+    intake: TrainingData,
     results: Feed,
     answers: Feed,
     progress: Progress,
@@ -53,7 +54,7 @@ pub struct Listener<'a> {
 impl<'a> Listener<'a> {
     pub fn new(
         duty: &'a RoleContext,
-        intake: Intake,
+        intake: TrainingData,
         position: Position,
         writer: Writer,
         hold: Hold,
@@ -163,7 +164,7 @@ impl<'a> Listener<'a> {
         };
         match &result.text {
             Some(text) if !self.joiner.knows(&result.id) => {
-                self.intake.offer_text(result.id.clone(), result.time.timestamp_millis(), text.clone());
+                self.intake.add_text(result.id.clone(), result.time.timestamp_millis(), text.clone());
             }
             None if !std::mem::replace(&mut self.warned_of_no_text, true) => {
                 warn!("results come without their text (tagger.include_text), so nothing can be learned from them");
@@ -208,9 +209,9 @@ impl<'a> Listener<'a> {
     }
 
     fn settle_answers(&mut self, give_up: bool) -> Result<()> {
-        let hear = |reply: Reply| {
-            METRICS.answers.with_label_values(&[outcome(&reply.said)]).inc();
-            self.intake.hear(reply);
+        let hear = |reply: JoinedAnswer| {
+            METRICS.answers.with_label_values(&[outcome(&reply.action)]).inc();
+            self.intake.add_answer(reply);
         };
         let refused = self.joiner.settle(give_up, |reply| self.intake.check(reply), hear)?;
         METRICS.answers_waiting.set(self.joiner.waiting().count() as i64);
@@ -267,12 +268,12 @@ impl<'a> Listener<'a> {
 }
 
 /// Only on a top list is the first type the tagger's own guess.
-fn outcome(said: &Said) -> &'static str {
-    match said {
-        Said::Retract { .. } => "retracted",
-        Said::Answer(answer) if answer.shown.is_empty() => "missed",
-        Said::Answer(answer) if answer.uniform || answer.propensities.is_empty() => "explored",
-        Said::Answer(answer) if answer.picked() == Some(&answer.shown[0]) => "accepted",
-        Said::Answer(_) => "rejected",
+fn outcome(action: &Action) -> &'static str {
+    match action {
+        Action::Retract { .. } => "retracted",
+        Action::Answer(answer) if answer.shown.is_empty() => "missed",
+        Action::Answer(answer) if answer.uniform || answer.propensities.is_empty() => "explored",
+        Action::Answer(answer) if answer.picked() == Some(&answer.shown[0]) => "accepted",
+        Action::Answer(_) => "rejected",
     }
 }

@@ -21,7 +21,7 @@ use tracing::{debug, info, warn};
 use super::{Backoff, RoleContext, spawn};
 use crate::archive::{Archive, Erasures, TrainingRow};
 use crate::kafka::{TopicReplaced, Writer, topics};
-use crate::learn::{Opening, Setup, Standby, StateFolder, Trainer, WindowReport};
+use crate::learn::{RoundReport, Setup, Standby, StateFolder, Trainer, TrainerLoader};
 use crate::model::{Interval, ModelStore};
 use crate::runtime::metrics::METRICS;
 use crate::settings::Settings;
@@ -59,12 +59,12 @@ fn session(duty: &RoleContext, models: &ModelStore, archive: &Archive) -> Result
     duty.lists.wait_for_the_topic(duty);
     let kb = duty.lists.kb.current();
     let setup = Setup { options: trainer.clone(), model: model.clone(), kb, tagger: tagger.clone() };
-    let opening = Opening::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
+    let opening =
+        TrainerLoader::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
     // Or the first list would stay in memory beside each later one.
     drop(setup);
     let position = Position::read(opening.position())?;
-    let mut listener =
-        Listener::new(duty, opening.intake.clone(), position, writer, hold, (models, archive), erasures)?;
+    let mut listener = Listener::new(duty, opening.data.clone(), position, writer, hold, (models, archive), erasures)?;
     let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
     listener.model_is_loaded();
     info!("ready to train");
@@ -91,7 +91,7 @@ fn take_the_store(duty: &RoleContext, models: &ModelStore) -> Result<Option<Stat
 }
 
 /// Tries until the model is loaded, and meanwhile has answers turned into corrections. `None` if the session ends first.
-fn load(duty: &RoleContext, mut opening: Opening, listener: &mut Listener) -> Result<Option<Trainer>> {
+fn load(duty: &RoleContext, mut opening: TrainerLoader, listener: &mut Listener) -> Result<Option<Trainer>> {
     let loader = RoleContext { stop: duty.stop.child_token(), ..duty.clone() };
     let _until_we_leave = loader.stop.clone().drop_guard();
     let thread = spawn("loading", move || {
@@ -125,9 +125,9 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn step(&mut self) -> Result<()> {
-        self.trainer.follow(self.duty.lists.kb.current());
+        self.trainer.set_list(self.duty.lists.kb.current());
         let busy = self.listener.listen()?;
-        if self.trainer.window_due() {
+        if self.trainer.round_due() {
             self.listener.catch_up()?;
             if !self.duty.stopping() {
                 self.learn()?;
@@ -205,7 +205,7 @@ impl Session<'_> {
                 goes_on()
             })
         })?;
-        let WindowReport { id, texts, loss, spans, .. } = &report;
+        let RoundReport { id, texts, loss, spans, .. } = &report;
         if *texts == 0 {
             debug!("the window brings nothing new");
             return Ok(());
@@ -223,7 +223,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn record_window(&self, report: &WindowReport) -> Result<()> {
+    fn record_window(&self, report: &RoundReport) -> Result<()> {
         let rows = report.spans.iter().map(|span| {
             Ok(TrainingRow {
                 window_id: &report.id,

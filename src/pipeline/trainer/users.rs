@@ -2,7 +2,8 @@
 
 use tracing::warn;
 
-use crate::learn::{Intake, Overrides, Status, UserTrust};
+use crate::feedback::{Overrides, UserStatus, UserTrust};
+use crate::learn::TrainingData;
 use crate::model::ModelStore;
 use crate::pipeline::Every;
 use crate::runtime::metrics::METRICS;
@@ -20,12 +21,12 @@ impl UserWatch {
         Self { models, look: Every::seconds(3), complaint: Every::seconds(60) }
     }
 
-    pub fn refresh(&mut self, intake: &Intake) {
+    pub fn refresh(&mut self, intake: &TrainingData) {
         if !self.look.due() {
             return;
         }
         match Overrides::read(&self.models) {
-            Ok(overrides) => intake.follow(overrides),
+            Ok(overrides) => intake.set_overrides(overrides),
             Err(error) if self.complaint.due() => warn!("{error:#}; users keep the standing that they had"),
             Err(_) => {}
         }
@@ -42,7 +43,7 @@ impl Drop for UserWatch {
 
 fn show(users: &[UserTrust]) {
     let level = |user: &UserTrust| match user.trust {
-        _ if user.status == Status::SetAside => "set_aside",
+        _ if user.status == UserStatus::SetAside => "set_aside",
         0.0 => "none",
         1.0 => "full",
         _ => "reduced",
@@ -50,6 +51,6 @@ fn show(users: &[UserTrust]) {
     for name in LEVELS {
         METRICS.users.with_label_values(&[name]).set(users.iter().filter(|user| level(user) == name).count() as i64);
     }
-    let counted = users.iter().filter(|user| user.status != Status::SetAside);
+    let counted = users.iter().filter(|user| user.status != UserStatus::SetAside);
     METRICS.lowest_trust.set(counted.map(|user| user.trust).fold(1.0, f32::min).into());
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::archive::Rows;
 use crate::archive::fixtures::{add, result};
-use crate::learn::{Answer, Said, Verdict};
+use crate::feedback::{Action, Answer, Choice};
 use crate::pipeline::answers::parse_answer;
 
 fn with_joiner(settings: settings::Feedback, test: impl FnOnce(&mut Joiner)) {
@@ -22,22 +22,22 @@ fn entity(offset: i64) -> String {
 }
 
 fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
-    let describe = |Reply { text, said, .. }| match said {
-        Said::Answer(Answer { span, user, verdict, shown, uniform, propensities, .. }) => {
+    let describe = |JoinedAnswer { text, action, .. }| match action {
+        Action::Answer(Answer { span, user, choice, shown, uniform, propensities, .. }) => {
             assert_eq!(propensities, vec![0.5; if uniform { shown.len() } else { 0 }]);
-            let verdict = match verdict {
-                Verdict::Pick(name) => name,
-                Verdict::NoneShown => "none".into(),
-                Verdict::NotEntity => "not_entity".into(),
+            let choice = match choice {
+                Choice::Pick(name) => name,
+                Choice::NoneShown => "none".into(),
+                Choice::NotEntity => "not_entity".into(),
             };
             format!(
-                "{user}: {} is {verdict} of [{}]{}",
+                "{user}: {} is {choice} of [{}]{}",
                 span.of(&text),
                 shown.join(" "),
                 if uniform { " drawn" } else { "" }
             )
         }
-        Said::Retract { span, user } => format!("{user}: retract {}..{}", span.start, span.end),
+        Action::Retract { span, user } => format!("{user}: retract {}..{}", span.start, span.end),
     };
     let mut heard = Vec::new();
     let refused = joiner.settle(give_up, |_| Ok(()), |reply| heard.push(describe(reply))).unwrap();
@@ -119,9 +119,9 @@ fn a_full_queue_gives_up_its_oldest() {
 
 #[test]
 fn an_unknown_type_waits_for_the_model_and_holds_up_only_its_own_result() {
-    let unknown_type = |reply: &Reply| match &reply.said {
-        Said::Answer(answer) if answer.picked().is_some() => {
-            Err(Unusable { code: Unusable::UNKNOWN_TYPE, message: String::new() })
+    let unknown_type = |reply: &JoinedAnswer| match &reply.action {
+        Action::Answer(answer) if answer.picked().is_some() => {
+            Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, message: String::new() })
         }
         _ => Ok(()),
     };
@@ -139,6 +139,6 @@ fn an_unknown_type_waits_for_the_model_and_holds_up_only_its_own_result() {
         joiner.model_is_loaded();
         assert_eq!(settle(joiner, false), [": Zoë is SHIP of [PER LOC] drawn", ": retract 0..4"]);
         send(joiner, pick);
-        assert_eq!(joiner.settle(false, unknown_type, drop).unwrap()[0].1.code, Unusable::UNKNOWN_TYPE);
+        assert_eq!(joiner.settle(false, unknown_type, drop).unwrap()[0].1.code, UnusableAnswer::UNKNOWN_TYPE);
     });
 }

@@ -1,0 +1,124 @@
+//! What enough people agree on: corrections for the taggers, and new types for the model.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{AnswerSet, AnsweredText};
+use crate::feedback::{Answer, Choice};
+use crate::records::{Correction, CorrectionKind, TextKey};
+
+/// A text's corrections are one record, which a broker must accept.
+const MOST_RECORD_BYTES: usize = 512 << 10;
+/// Unless the settings ask for more, a new type needs this many users, or one who names it on this many texts.
+const USERS_OF_A_TYPE: usize = 2;
+const TEXTS_OF_A_TYPE: usize = 3;
+
+impl AnswerSet {
+    /// The topic may have been replaced, or the number of users changed.
+    pub fn send_all_again(&mut self) {
+        self.unsent.extend(self.by_text.iter().map(|(&key, answered)| (key, answered.turn)));
+    }
+
+    /// For corrections that someone else has sent.
+    pub fn withdraw_unless_answered(&mut self, texts: impl IntoIterator<Item = TextKey>) {
+        let unknown = texts.into_iter().filter(|key| !self.by_text.contains_key(key));
+        self.unsent.extend(unknown.map(|key| (key, self.received)));
+    }
+
+    /// For up to `most` texts, latest first, the corrections on which `users` agree. Texts with none are included.
+    pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
+        let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &turn)| (Reverse(turn), key)).collect();
+        keys.sort_unstable();
+        keys.into_iter().take(most).map(|(_, key)| (key, self.corrections(key, users))).collect()
+    }
+
+    /// Those on which `users` agree, sorted by span.
+    pub fn corrections(&self, text: TextKey, users: usize) -> Vec<Correction> {
+        self.by_text
+            .get(&text)
+            .map_or_else(Vec::new, |answered| answered.corrections(users, |answer| self.stands(answer)))
+    }
+
+    pub fn are_about(&self, text: TextKey) -> bool {
+        self.by_text.get(&text).is_some_and(|answered| answered.answers().any(|answer| self.stands(answer)))
+    }
+
+    pub fn mark_sent(&mut self, key: TextKey) {
+        self.unsent.remove(&key);
+    }
+
+    /// The picked types that `is_new` to the model, and that are listed or have support enough to be no typo.
+    pub fn new_types(&self, is_new: impl Fn(&str) -> bool, listed: &[String], users: Option<usize>) -> Vec<String> {
+        let mut support: BTreeMap<&str, (BTreeSet<&str>, BTreeSet<TextKey>)> = BTreeMap::new();
+        for (key, answered) in &self.by_text {
+            for answer in answered.admitted() {
+                if let Some(name) = answer.picked().filter(|name| is_new(name) && !self.picks_a_retired_type(answer)) {
+                    let (users, texts) = support.entry(name).or_default();
+                    users.insert(&answer.user);
+                    texts.insert(*key);
+                }
+            }
+        }
+        support.retain(|name, (by, on)| {
+            let by_default = by.len() >= USERS_OF_A_TYPE || on.len() >= TEXTS_OF_A_TYPE;
+            listed.iter().any(|known| known == name) || users.map_or(by_default, |users| by.len() >= users)
+        });
+        support.into_keys().map(Into::into).collect()
+    }
+}
+
+impl AnsweredText {
+    /// Of entities that overlap, the one that was answered last stays.
+    fn corrections(&self, users: usize, stands: impl Fn(&Answer) -> bool) -> Vec<Correction> {
+        let mut by_span: BTreeMap<_, (usize, Vec<&Answer>)> = BTreeMap::new();
+        for (turn, answer) in self.answers().filter(|answer| stands(answer)).enumerate() {
+            let (last, answers) = by_span.entry(answer.span).or_default();
+            *last = turn;
+            answers.push(answer);
+        }
+        let mut latest_first = Vec::from_iter(by_span);
+        latest_first.sort_by_key(|(_, (last, _))| Reverse(*last));
+        let (mut kept, mut bytes) = (Vec::<Correction>::new(), 0);
+        for (span, (_, answers)) in latest_first {
+            let Some(kind) = agreed_kind(&answers, users) else { continue };
+            let correction = Correction { utf8: [span.start, span.end], kind };
+            if correction.is_entity() && kept.iter().any(|other| other.is_entity() && other.span().overlaps(span)) {
+                continue;
+            }
+            bytes += serde_json::to_vec(&correction).map_or(0, |json| json.len());
+            if bytes > MOST_RECORD_BYTES {
+                tracing::warn!("result {} has too many corrections, and shows only the latest", self.example.id);
+                break;
+            }
+            kept.push(correction);
+        }
+        kept.sort_by_key(Correction::span);
+        kept
+    }
+}
+
+/// `answers` are on one span, oldest first and one for each user. The commonest wins, and of equals the latest.
+fn agreed_kind(answers: &[&Answer], users: usize) -> Option<CorrectionKind> {
+    let count = |agrees: &dyn Fn(&Answer) -> bool| answers.iter().filter(|answer| agrees(answer)).count();
+    let refusals = |name: &String| count(&|one| one.refused().any(|refused| refused == name));
+    let supported = |answer: &&Answer| {
+        let same = count(&|other| other.choice == answer.choice);
+        let kind = match &answer.choice {
+            _ if same < users => return None,
+            Choice::Pick(name) => CorrectionKind::Pick { r#type: name.clone() },
+            Choice::NotEntity => CorrectionKind::NotEntity,
+            Choice::NoneShown => {
+                let shown: BTreeSet<_> = answers.iter().flat_map(|one| one.refused()).collect();
+                CorrectionKind::None {
+                    shown: shown.into_iter().filter(|name| refusals(name) >= users).cloned().collect(),
+                }
+            }
+        };
+        // Whoever was not shown a type has no quarrel with a pick of it.
+        let allowing = answer.picked().map_or(0, |name| {
+            count(&|one| one.choice == Choice::NoneShown && one.refused().all(|refused| refused != name))
+        });
+        Some((same + allowing, kind))
+    };
+    answers.iter().filter_map(supported).max_by_key(|(support, _)| *support).map(|(_, kind)| kind)
+}

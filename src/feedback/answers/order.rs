@@ -1,0 +1,46 @@
+//! Kafka orders a user's answers on one result only. Those on repeats of a text may arrive in any order.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::records::TextKey;
+use crate::text::ByteSpan;
+
+const MOST_KEPT: usize = 100_000;
+
+/// For each text, span and user: when their last word on it was sent, and on which result. Retractions count too.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LatestAnswers(BTreeMap<u64, (i64, u64)>);
+
+impl LatestAnswers {
+    /// Takes note of an answer, unless a later one has overtaken it. Whether it did.
+    pub fn admit(&mut self, (text, span, user): (&str, ByteSpan, &str), result_id: &str, sent_ms: i64) -> bool {
+        let key = xxh3_64(format!("{} {} {} {user}", TextKey::of(text), span.start, span.end).as_bytes());
+        let result = xxh3_64(result_id.as_bytes());
+        if self.0.get(&key).is_some_and(|&(last_ms, last_result)| last_result != result && last_ms > sent_ms) {
+            return false;
+        }
+        self.0.insert(key, (sent_ms, result));
+        if self.0.len() > MOST_KEPT {
+            let mut by_age: Vec<_> = self.0.iter().map(|(&key, &(sent_ms, _))| (sent_ms, key)).collect();
+            by_age.sort_unstable();
+            by_age[..MOST_KEPT / 10].iter().for_each(|(_, key)| _ = self.0.remove(key));
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_orders_one_users_answers_on_different_results_and_arrival_those_on_one() {
+        let mut words = LatestAnswers::default();
+        let sent = [("ann", "second", 20), ("ann", "first", 10), ("bo", "first", 10), ("ann", "second", 5)];
+        let admit = |(user, result, ms)| words.admit(("Ada", ByteSpan { start: 0, end: 3 }, user), result, ms);
+        assert_eq!(sent.map(admit), [true, false, true, true]);
+    }
+}

@@ -1,0 +1,159 @@
+//! An archive as training data: its texts, with what people have action about them.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use anyhow::{Result, ensure};
+use rand::prelude::*;
+use tracing::warn;
+
+use super::{Action, AdmissionRules, AnswerSet, Example, JoinedAnswer, Overrides};
+use crate::archive::{Archive, ArchivedMessage, ArchivedSpan, Days};
+use crate::kb::KnowledgeBase;
+use crate::records::{Correction, CorrectionKind, TextKey};
+use crate::text::corpus::Labelled;
+use crate::text::{ByteSpan, CodePointSpan, Offsets};
+
+const ANSWERS_PER_SEARCH: usize = 50_000;
+
+pub struct Dataset {
+    archive: Archive,
+    days: Days,
+    /// From any day.
+    pub answers: AnswerSet,
+}
+
+/// An archived message, corrected.
+pub struct CorrectedMessage {
+    pub message: ArchivedMessage,
+    pub labelled: Labelled,
+    /// The entities that people have decided.
+    pub confirmed: BTreeSet<ByteSpan>,
+    pub is_answered: bool,
+}
+
+impl Dataset {
+    pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
+        archive.expect_tables()?;
+        let (mut answers, mut unusable) = (AnswerSet::complete(), BTreeMap::<_, usize>::new());
+        answers.set_rules(AdmissionRules { overrides, ..AdmissionRules::default() });
+        for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
+            let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
+            for row in rows {
+                let shown = shown.get(&row.target.result_id).ok_or("unknown_result");
+                match shown
+                    .and_then(|shown| JoinedAnswer::join(&row.feedback, &row.target, shown).map_err(|why| why.code))
+                {
+                    Ok(JoinedAnswer { text, action: Action::Retract { span, user }, .. }) => {
+                        answers.retract(&text, span, &user)
+                    }
+                    Ok(JoinedAnswer { result_id: id, time_ms, text, action: Action::Answer(mut answer), .. }) => {
+                        answer.state.sent = row.time;
+                        answers.add(Example { id, time_ms, text, ..Example::default() }, answer);
+                    }
+                    Err(code) => *unusable.entry(code).or_default() += 1,
+                }
+            }
+        }
+        unusable.iter().for_each(|(code, count)| warn!("{count} answers are left out: {code}"));
+        Ok(Self { archive, days, answers })
+    }
+
+    /// Visits each message that has a text.
+    fn texts(&self, mut visit: impl FnMut(ArchivedMessage, String) -> Result<()>) -> Result<()> {
+        let (mut with, mut without) = (0, 0);
+        self.archive.read_messages(self.days, |mut message| {
+            let text = message.text.take();
+            *if text.is_some() { &mut with } else { &mut without } += 1;
+            text.map_or(Ok(()), |text| visit(message, text))
+        })?;
+        let lack = format!("{without} messages were archived without their text (archive.include_text)");
+        ensure!(with > 0 || without == 0, "all {lack}");
+        if without > 0 {
+            warn!("{lack}, and are left out");
+        }
+        Ok(())
+    }
+
+    /// Each message as a tagger would give it now, with the corrections on which `users` agree.
+    pub fn corrected(&self, users: usize, mut visit: impl FnMut(CorrectedMessage) -> Result<()>) -> Result<()> {
+        let mut withdrawn = 0;
+        self.texts(|message, text| {
+            let (key, offsets) = (TextKey::of(&text), Offsets::new(&text));
+            let corrections = self.answers.corrections(key, users);
+            if has_lost_a_correction(&message, &offsets, &corrections) {
+                withdrawn += 1;
+                return Ok(());
+            }
+            let (mut entities, mut confirmed) = (emitted(&message, &offsets), BTreeSet::new());
+            for correction in corrections {
+                let span = correction.span();
+                entities.retain(|(other, _)| *other != span && !(correction.is_entity() && other.overlaps(span)));
+                match correction.kind {
+                    CorrectionKind::NotEntity => {}
+                    CorrectionKind::Pick { r#type } => {
+                        entities.push((span, r#type));
+                        confirmed.insert(span);
+                    }
+                    CorrectionKind::None { shown } => {
+                        let next = next_best(&message, offsets.code_points(span), &shown);
+                        entities.extend(next.map(|name| (span, name.clone())));
+                    }
+                }
+            }
+            entities.sort();
+            let is_answered = self.answers.are_about(key);
+            visit(CorrectedMessage { message, labelled: Labelled { text, entities }, confirmed, is_answered })
+        })?;
+        if withdrawn > 0 {
+            warn!("{withdrawn} messages were tagged under a correction that no longer stands, and are left out");
+        }
+        Ok(())
+    }
+
+    /// Every answered text and a sample of `most` others, each once. `kb` labels them, or else what was emitted does.
+    pub fn examples(&self, kb: &KnowledgeBase, most: usize, seed: u64) -> Result<Vec<Example>> {
+        let (mut answered, mut sample, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut rng = StdRng::seed_from_u64(seed);
+        self.texts(|message, text| {
+            let key = TextKey::of(&text);
+            let is_spoilt = || has_lost_a_correction(&message, &Offsets::new(&text), &self.answers.corrections(key, 1));
+            if (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
+                return Ok(());
+            }
+            let example = || match kb.version() {
+                Some(_) => Example::from_list(message.id.clone(), message.time.timestamp_millis(), text, kb),
+                None => Labelled { entities: emitted(&message, &Offsets::new(&text)), text }.into(),
+            };
+            if self.answers.are_about(key) {
+                answered.push(example());
+            } else if sample.len() < most {
+                sample.push(example());
+            } else if let Some(displaced) = sample.get_mut(rng.random_range(0..seen.len() - answered.len())) {
+                *displaced = example();
+            }
+            Ok(())
+        })?;
+        if seen.len() > answered.len() + sample.len() {
+            warn!("of {} different texts, {most} are drawn beside those with answers (--limit)", seen.len());
+        }
+        answered.append(&mut sample);
+        Ok(answered)
+    }
+}
+
+/// Without what corrections put there: those that still stand are among the answers.
+fn emitted(message: &ArchivedMessage, offsets: &Offsets) -> Vec<(ByteSpan, String)> {
+    let unaided = message.entities.iter().filter(|(_, found)| !found.is_corrected);
+    unaided.filter_map(|(&span, found)| Some((offsets.bytes(span)?, found.r#type.clone()))).collect()
+}
+
+/// What the tagger would have made of that span by itself is not known.
+fn has_lost_a_correction(message: &ArchivedMessage, offsets: &Offsets, standing: &[Correction]) -> bool {
+    let stands = |span| standing.iter().any(|correction| offsets.bytes(span) == Some(correction.span()));
+    message.entities.iter().any(|(&span, found)| found.is_corrected && !stands(span))
+}
+
+fn next_best<'a>(message: &'a ArchivedMessage, span: CodePointSpan, refused: &[String]) -> Option<&'a String> {
+    let ArchivedSpan { candidates, .. } = message.entities.get(&span).or(message.suggestions.get(&span))?;
+    candidates.iter().find(|name| !refused.contains(name))
+}

@@ -1,0 +1,81 @@
+//! An answer joined to what was shown.
+
+use std::collections::BTreeSet;
+
+use super::{Answer, Choice};
+use crate::records::{AnswerKind, Feedback, Policy, Question, Shown, Target};
+use crate::text::{ByteSpan, Offsets};
+
+pub struct JoinedAnswer {
+    pub result_id: String,
+    pub time_ms: i64,
+    /// When the answer was written, if that is known.
+    pub sent_ms: Option<i64>,
+    pub text: String,
+    pub action: Action,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every reply is an answer")]
+pub enum Action {
+    Answer(Answer),
+    Retract { span: ByteSpan, user: String },
+}
+
+/// Why an answer cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct UnusableAnswer {
+    /// One of those that `docs/records.md` lists for dead letters.
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl UnusableAnswer {
+    pub const UNKNOWN_TYPE: &'static str = "unknown_type";
+}
+
+impl JoinedAnswer {
+    pub fn join(feedback: &Feedback, target: &Target, shown: &Shown) -> Result<Self, UnusableAnswer> {
+        let Some(text) = &shown.text else {
+            let message = "the result has no text to learn from (tagger.include_text)".into();
+            return Err(UnusableAnswer { code: "no_text", message });
+        };
+        let question = feedback.entity.as_ref().map(|id| {
+            let found = shown.questions.iter().find(|question| question.entity_id == *id);
+            found.ok_or_else(|| UnusableAnswer {
+                code: "unknown_entity",
+                message: format!("the result has no entity {id}"),
+            })
+        });
+        let question = question.transpose()?;
+        let span = Offsets::new(text).bytes(target.span).ok_or_else(|| UnusableAnswer {
+            code: "invalid_feedback",
+            message: format!("`end` is {}, but the text has {} code points", target.span.end, text.chars().count()),
+        })?;
+        let (result_id, time_ms) = (target.result_id.clone(), target.event_time.timestamp_millis());
+        Ok(Self { result_id, time_ms, sent_ms: None, text: text.clone(), action: Action::of(feedback, span, question) })
+    }
+}
+
+impl Action {
+    fn of(feedback: &Feedback, span: ByteSpan, question: Option<&Question>) -> Self {
+        let (ask, guess) = (question.map(|one| &one.ask), question.and_then(|one| one.guess.clone()));
+        let user = feedback.user.clone().unwrap_or_default();
+        let choice = match (&feedback.answer, &feedback.r#type) {
+            (AnswerKind::Retract, _) => return Self::Retract { span, user },
+            (AnswerKind::NotEntity, _) => Choice::NotEntity,
+            (_, Some(name)) => Choice::Pick(name.clone()),
+            (_, None) => Choice::NoneShown,
+        };
+        let plain = Answer { guess, ..Answer::of(span, &user, choice, &[]) };
+        let asked = ask.iter().flat_map(|ask| &ask.types);
+        let (shown, propensities): (Vec<_>, _) = asked.map(|asked| (asked.r#type.clone(), asked.propensity)).unzip();
+        let displayed = feedback.shown.as_ref().filter(|_| ask.is_some());
+        let changed = displayed.filter(|&displayed| BTreeSet::from_iter(displayed) != BTreeSet::from_iter(&shown));
+        let uniform = ask.is_some_and(|ask| ask.policy == Policy::Uniform);
+        Self::Answer(match changed {
+            Some(shown) => Answer { shown: shown.clone(), ..plain },
+            None => Answer { shown, uniform, propensities, ..plain },
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! People's answers: the durable set of them, each user's trust, and the corrections on which users agree.
+//! Knows nothing of training or tagging.
+
+mod answer;
+mod answers;
+mod dataset;
+mod example;
+mod join;
+mod trust;
+
+pub use answer::{Answer, AnswerState, Choice, count_refusals};
+pub use answers::{
+    AdmissionRules, AnswerSet, Dispute, LoggedRefusals, MOST_TYPES, MOST_USERS_OF_A_SPAN, ReplayLimits, Revoked,
+};
+pub use dataset::{CorrectedMessage, Dataset};
+pub use example::{Example, Label};
+pub use join::{Action, JoinedAnswer, UnusableAnswer};
+pub use trust::{Overrides, UserStatus, UserTrust};
