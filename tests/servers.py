@@ -13,7 +13,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow.fs
-from harness import ROOT, TIMEOUT, required, wait_until
+from harness import ROOT, TIMEOUT, wait_until
 
 KEY, SECRET = "test-key", "test-secret-hunter2"
 
@@ -61,7 +61,7 @@ class Broker:
 
 
 class S3:
-    """SeaweedFS, from $SPANSTREAM_TEST_WEED, with one bucket."""
+    """SeaweedFS, with one bucket."""
 
     bucket = "spanstream"
 
@@ -75,7 +75,7 @@ class S3:
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         flags |= {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3": "true", "s3.config": "s3.json"}
         flags |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 256, "volume.max": 64}
-        arguments = [required("SPANSTREAM_TEST_WEED"), "server", *(f"-{name}={value}" for name, value in flags.items())]
+        arguments = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
         with (folder / "weed.log").open("w") as log:
             self.popen = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
         self.files = pyarrow.fs.S3FileSystem(

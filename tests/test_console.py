@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import threading
@@ -11,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
-from harness import TIMEOUT, Pipeline, command, environment, validator, wait_until
+from harness import TIMEOUT, Pipeline, command, environment, required, validator, wait_until
 from playwright.sync_api import expect, sync_playwright
 from web import Server
 
@@ -37,10 +36,8 @@ class Visit:
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.fail("chromium is not on PATH", pytrace=False)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=required("SPANSTREAM_TEST_CHROMIUM"))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,6 +24,8 @@ QUICK = {"learning_rate": 1e-3, "head_learning_rate": 1e-2, "average_steps": 2, 
 
 
 def promtool(*arguments, given=None):
+    if not shutil.which("promtool"):
+        pytest.skip("promtool, which comes with Prometheus, is not on PATH; scripts/test can fetch it only with apt")
     done = subprocess.run(["promtool", *arguments], input=given, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -138,7 +141,7 @@ def test_the_metrics_count_known_traffic(pipeline):
         | {f"restarts_total{{role={role}}}": 0 for role in ["tagger", "trainer", "archiver"]}
     )
     assert watched.metrics()["batch_seconds_count"] >= 1
-    promtool("check", "metrics", given=watched.get("/metrics")[1] + "\n")
+    page = watched.get("/metrics")[1]
     with_a_model = ["model_info", "model_acceptance_ratio"]
     assert exported(watched) == {name: labels for name, labels in documented().items() if name not in with_a_model}
 
@@ -149,6 +152,7 @@ def test_the_metrics_count_known_traffic(pipeline):
     pipeline.send("kb", "no row", key="broken")
     pipeline.flush()
     watched.wait_for_metrics({"list_names": 13, "list_broken{source=files}": 1, "list_broken{source=topic}": 1})
+    promtool("check", "metrics", given=page + "\n")
 
 
 def test_the_metrics_follow_training_and_the_model_that_serves(pipeline):
@@ -310,10 +314,6 @@ def test_the_alerts_pass_their_tests():
 def test_the_queries_parse_and_use_only_documented_metrics_and_labels(tmp_path):
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
-    rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(queries)]
-    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    promtool("check", "rules", tmp_path / "rules.yml")
-
     [alerts] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
     metrics = documented()
     for query in queries + [rule["expr"] for rule in alerts["rules"]]:
@@ -324,6 +324,10 @@ def test_the_queries_parse_and_use_only_documented_metrics_and_labels(tmp_path):
             assert set(re.findall(r"(\w+)[=!]", matchers)) - {"job"} <= metrics[name], query
             known |= metrics[name]
         assert set(re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))) <= known, query
+
+    rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")
 
 
 def patched(base, patch):
