@@ -92,6 +92,33 @@ def test_every_form_gives_the_result_of_a_clean_file(folder, name):
     assert tag(folder, "--kb", folder.write(name, FORMS[name])) == clean
 
 
+@pytest.mark.parametrize(
+    ("encoding", "label", "names"),
+    [
+        ("cp1252", "windows-1252", ["Malmö", "Zürich"]),
+        ("cp1250", "windows-1250", ["Łódź", "Wrocław", "Plzeň"]),
+        ("cp1251", "windows-1251", ["Москва", "Казань"]),
+        ("shift_jis", "Shift_JIS", ["東京", "大阪", "ソニー"]),
+    ],
+)
+def test_a_code_page_is_guessed_with_a_warning(folder, encoding, label, names):
+    rows = "".join(f"{name};LOC\r\n" for name in names)
+    path = folder.write("names.csv", f"name;type\r\n{rows}".encode(encoding))
+    done = folder.run("tag", "--kb", path, stdin=", ".join(names).encode())
+    assert [text for text, *_ in found(json.loads(done.stdout))] == names
+    assert f"line 2: not UTF-8, so the file is read as {label}" in done.stderr.decode()
+
+
+def test_a_named_encoding_replaces_the_guess(folder, monkeypatch):
+    path = folder.write("names.txt", "þing\r\nplain\r\n“Åre” €".encode("cp1252"))
+    monkeypatch.setenv("SPANSTREAM_ENCODING", "windows-1252")
+    result = tag(folder, "--kb", path, "--type", "X", text="þing, plain, “Åre” €")
+    assert [text for text, *_ in found(result)] == ["þing", "plain", "“Åre” €"]
+    monkeypatch.setenv("SPANSTREAM_ENCODING", "western")
+    done = folder.run("kb", "check", path, "--type", "X")
+    assert done.returncode == 1 and "SPANSTREAM_ENCODING" in done.stderr.decode()
+
+
 def test_names_alone_take_their_types_from_flags_or_settings(folder):
     people, places = folder.write("people.txt", "007\n"), folder.write("places.xlsx", workbook([["Malmö"], ["NA"]]))
     result = tag(folder, "--kb", people, "--type", "PER", "--kb", places, "--type", "LOC")
@@ -109,7 +136,7 @@ UNUSABLE = {
     "cut.parquet": (FORMS["snappy.parquet"][:200], "as Parquet"),
     "other.parquet": (parquet(town=["Oslo"]), 'has the columns ["town"]'),
     "untyped.parquet": (parquet(name=["Oslo", "Riga"], type=["LOC", None]), 'row 2: "Riga" has no type'),
-    "cyrillic.csv": ("name,type\nМосква,LOC\n".encode("cp1251"), "line 2: byte 1 (0xCC) is not valid UTF-8"),
+    "damaged.csv": ("name,type\nМосква,LOC\n".encode() + b"\xcc,LOC\n", "line 3: byte 1 (0xCC) is not valid UTF-8"),
 }
 
 

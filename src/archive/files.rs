@@ -30,7 +30,7 @@ const TAIL_BYTES: u64 = 256 << 10;
 pub const EXTENSION: &str = ".parquet";
 
 /// Values of `event_time`, in milliseconds.
-pub type Times = RangeInclusive<i64>;
+pub type TimeRange = RangeInclusive<i64>;
 
 pub fn writer(schema: SchemaRef) -> Result<ArrowWriter<Vec<u8>>> {
     let properties = WriterProperties::builder()
@@ -53,13 +53,13 @@ pub fn folder(table: &str, date: NaiveDate) -> String {
 }
 
 /// The name ends in the milliseconds of the day that the rows span, so that a search need not open every file.
-pub fn key(table: &str, date: NaiveDate, stem: &str, times: &Times) -> String {
+pub fn key(table: &str, date: NaiveDate, stem: &str, times: &TimeRange) -> String {
     let (first, last) = (times.start() - midnight(date), times.end() - midnight(date));
     format!("{}/{stem}.{first}-{last}{EXTENSION}", folder(table, date))
 }
 
 /// What the name of a file says, or else the whole day.
-pub fn times_of(name: &str, date: NaiveDate) -> Times {
+pub fn times_of(name: &str, date: NaiveDate) -> TimeRange {
     let stated = || {
         let (first, last) = name.strip_suffix(EXTENSION)?.rsplit_once('.')?.1.split_once('-')?;
         Some((first.parse::<u32>().ok()?.into(), last.parse::<u32>().ok()?.into()))
@@ -77,7 +77,7 @@ fn midnight(date: NaiveDate) -> i64 {
 pub struct DataFile {
     pub key: String,
     pub size: u64,
-    pub times: Times,
+    pub times: TimeRange,
 }
 
 impl DataFile {
@@ -95,11 +95,11 @@ impl DataFile {
         &self,
         store: &Store,
         columns: Option<&[&str]>,
-        wanted: &dyn Fn(&Times) -> bool,
+        wanted: &dyn Fn(&TimeRange) -> bool,
         visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let mut read = || {
-            let source = Source::open(store, self)?;
+            let source = RangeReader::open(store, self)?;
             let metadata = source.metadata()?;
             let groups = metadata.row_groups().iter().enumerate();
             let groups = groups.filter(|(_, group)| event_times(group).is_none_or(|times| wanted(&times)));
@@ -120,13 +120,13 @@ impl DataFile {
     }
 }
 
-struct Source<'a> {
+struct RangeReader<'a> {
     store: &'a Store,
     file: &'a DataFile,
     tail: Bytes,
 }
 
-impl<'a> Source<'a> {
+impl<'a> RangeReader<'a> {
     fn open(store: &'a Store, file: &'a DataFile) -> Result<Self> {
         ensure!(file.size > 0, "it is empty");
         let unread = Self { store, file, tail: Bytes::new() };
@@ -170,7 +170,7 @@ impl<'a> Source<'a> {
     }
 }
 
-fn event_times(group: &RowGroupMetaData) -> Option<Times> {
+fn event_times(group: &RowGroupMetaData) -> Option<TimeRange> {
     let column = group.columns().iter().find(|column| column.column_path().parts() == ["event_time"])?;
     let Statistics::Int64(times) = column.statistics()? else { return None };
     Some(*times.min_opt()?..=*times.max_opt()?)

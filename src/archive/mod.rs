@@ -1,37 +1,28 @@
 //! Parquet tables under `<archive>/<table>/date=YYYY-MM-DD/`, and the protocol that writes each row once.
 //! Knows nothing of models, and of Kafka only that a partition has offsets.
+//!
+//! `tables` has the columns, `commit` adds rows, `query` reads them, and `maintenance` merges and removes them.
 
-mod compact;
+mod commit;
 mod erasures;
 mod files;
-mod forget;
-mod history;
-mod journal;
-mod lookup;
-mod mentions;
-mod partition_writer;
-mod resume;
+mod maintenance;
+mod query;
 mod scan;
-#[cfg(test)]
-mod simulation;
-pub mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 
 use std::path::Path;
 
 use anyhow::Result;
 
+pub use commit::{LastRecord, PartitionLog, PartitionWriter, PendingBatch, RecordId, Resume};
 pub use erasures::Erasures;
-pub use history::{ArchivedMessage, ArchivedSpan};
-pub use mentions::{MentionRow, Period};
-pub use partition_writer::{PartitionWriter, PendingBatch};
-pub use resume::{LastRecord, PartitionLog, RecordId, Resume};
+pub use maintenance::MaintenanceRecovery;
+pub use query::{ArchiveStats, ArchivedMessage, ArchivedSpan, NameSuggestion};
 pub use scan::Days;
 pub use tables::{AnswerRow, Rows, TrainingRow};
-pub use upkeep::MaintenanceRecovery;
 
 use crate::store::Store;
 
@@ -49,16 +40,18 @@ impl Archive {
     /// Fails if nothing has ever been archived here, as is the case when the location is misspelt.
     pub fn expect_tables(&self) -> Result<()> {
         let folders = self.store.folders("")?;
-        let is_ours = |name: &String| name == partition_writer::JOURNALS || tables::ALL.contains(&name.as_str());
+        let is_ours = |name: &String| name == commit::JOURNALS || tables::ALL.contains(&name.as_str());
         anyhow::ensure!(folders.iter().any(is_ours), "{} holds no archive", self.store);
         Ok(())
     }
 
-    /// Adds what one training window used. No offsets are tied to these rows, so they need no journal.
+    /// Adds what one training round used. No offsets are tied to these rows, so they need no journal.
     pub fn write_training(&self, rows: &[TrainingRow]) -> Result<()> {
         let stem = format!("window-{}", self.store.token());
-        let write = |part: &tables::Part| self.store.write(&part.key(&stem), &files::encode(&part.rows)?[..]);
-        tables::training(rows)?.iter().try_for_each(write)
+        for part in tables::training_files(rows)? {
+            self.store.write(&part.key(&stem), &files::encode(&part.rows)?[..])?;
+        }
+        Ok(())
     }
 }
 
@@ -72,8 +65,8 @@ pub mod fixtures {
     /// Archives `rows` as the next flush of one partition.
     pub fn add(archive: &super::Archive, rows: super::Rows) {
         let mut writer = super::PartitionWriter::open(archive, "entities", 0).unwrap();
-        let mark = super::RecordId { offset: writer.last().map_or(0, |last| last.offset + 1), hash: 0 };
-        *writer.push(mark, 0, std::time::Instant::now()) = rows;
+        let id = super::RecordId { offset: writer.last().map_or(0, |last| last.offset + 1), hash: 0 };
+        *writer.push(id, 0, std::time::Instant::now()) = rows;
         writer.flush(&mut super::Erasures::read(archive).unwrap(), &[]).unwrap();
     }
 

@@ -1,6 +1,6 @@
 //! Reads a table's day while others add to it and compact it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
@@ -9,7 +9,8 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use chrono::{DateTime, NaiveDate, Utc};
 
 use super::Archive;
-use super::files::{self, DataFile, Times};
+use super::files::{self, DataFile, TimeRange};
+use crate::records;
 use crate::store::StoreFailure;
 use crate::text::CodePointSpan;
 
@@ -20,18 +21,42 @@ pub struct Days {
     pub to: Option<NaiveDate>,
 }
 
+/// The times of some results.
+#[derive(Default)]
+pub struct ResultTimes(BTreeSet<i64>);
+
+impl ResultTimes {
+    pub fn by_day<'a>(result_ids: impl IntoIterator<Item = &'a str>) -> BTreeMap<NaiveDate, Self> {
+        let mut days: BTreeMap<_, Self> = BTreeMap::new();
+        for time in result_ids.into_iter().filter_map(records::event_time) {
+            days.entry(time.date_naive()).or_default().0.insert(time.timestamp_millis());
+        }
+        days
+    }
+
+    pub fn overlap(&self, times: &TimeRange) -> bool {
+        self.0.range(times.start()..).next().is_some_and(|first| first <= times.end())
+    }
+}
+
 pub struct Scan<'a> {
     pub table: &'a str,
     pub date: NaiveDate,
     pub columns: &'a [&'a str],
-    pub wanted: &'a dyn Fn(&Times) -> bool,
+    pub wanted: &'a dyn Fn(&TimeRange) -> bool,
+}
+
+impl Days {
+    pub fn contains(self, date: NaiveDate) -> bool {
+        self.from.is_none_or(|from| from <= date) && self.to.is_none_or(|to| date <= to)
+    }
 }
 
 impl Archive {
-    pub(super) fn days(&self, table: &str, Days { from, to }: Days) -> Result<Vec<NaiveDate>> {
+    pub(super) fn days(&self, table: &str, days: Days) -> Result<Vec<NaiveDate>> {
         let folders = self.store.folders(table)?;
         let dates = folders.iter().filter_map(|name| name.strip_prefix("date=")?.parse().ok());
-        Ok(dates.filter(|&date| from.is_none_or(|from| from <= date) && to.is_none_or(|to| date <= to)).collect())
+        Ok(dates.filter(|&date| days.contains(date)).collect())
     }
 
     pub(super) fn files(&self, table: &str, date: NaiveDate) -> Result<Vec<DataFile>> {
@@ -95,6 +120,10 @@ pub fn string<'a>(batch: &'a RecordBatch, name: &str, row: usize) -> Result<Opti
     strings(batch, name).map(|strings| strings.is_valid(row).then(|| strings.value(row)))
 }
 
+pub fn owned_string(batch: &RecordBatch, name: &str, row: usize) -> Result<Option<String>> {
+    Ok(string(batch, name, row)?.map(Into::into))
+}
+
 pub fn integer(batch: &RecordBatch, name: &str, row: usize) -> Result<i64> {
     let integers = column(batch, name)?.as_primitive_opt::<Int64Type>();
     Ok(integers.with_context(|| format!("`{name}` is not a column of integers"))?.value(row))
@@ -110,12 +139,12 @@ pub fn event_time(batch: &RecordBatch, row: usize) -> Result<DateTime<Utc>> {
     times.and_then(|times| DateTime::from_timestamp_millis(times.value(row))).context("`event_time` is not a time")
 }
 
-/// The items of one row of a column of lists, unless it is null.
 pub fn policy(batch: &RecordBatch, row: usize) -> Result<&str> {
     let policies = column(batch, "ask")?.as_struct_opt().and_then(|ask| ask.column_by_name("policy"));
     Ok(policies.and_then(|column| column.as_string_opt::<i32>()).context("`ask.policy` is not a string")?.value(row))
 }
 
+/// The items of one row of a column of lists, unless it is null.
 pub fn list(lists: Option<&ArrayRef>, row: usize) -> Result<Option<ArrayRef>> {
     let lists = lists.and_then(|lists| lists.as_list_opt::<i32>()).context("a column of lists is missing")?;
     Ok(lists.is_valid(row).then(|| lists.value(row)))

@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Throughput {
     messages_per_s: f64,
     tokens_per_s: f64,
     messages: usize,
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!inputs.is_empty(), "{name} holds no texts");
 
     let report = measure(&tagger, &inputs)?;
-    let Report { messages_per_s, tokens_per_s, messages, tokens, seconds, threads } = report;
+    let Throughput { messages_per_s, tokens_per_s, messages, tokens, seconds, threads } = report;
     let output = if args.json {
         serde_json::to_string(&report)?
     } else {
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn measure(tagger: &Tagger, inputs: &[Input]) -> Result<Report> {
+fn measure(tagger: &Tagger, inputs: &[Input]) -> Result<Throughput> {
     let serve = |batch| {
         let tagged = tagger.tag(batch)?;
         std::hint::black_box(tagging::json_lines(tagged.results)?);
@@ -81,5 +81,5 @@ fn measure(tagger: &Tagger, inputs: &[Input]) -> Result<Report> {
     }
     let seconds = started.elapsed().as_secs_f64();
     let (messages_per_s, tokens_per_s) = (messages as f64 / seconds, tokens as f64 / seconds);
-    Ok(Report { messages_per_s, tokens_per_s, messages, tokens, seconds, threads: rayon::current_num_threads() })
+    Ok(Throughput { messages_per_s, tokens_per_s, messages, tokens, seconds, threads: rayon::current_num_threads() })
 }

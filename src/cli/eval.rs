@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
-use crate::eval::{Report, Scores, Tally};
+use crate::eval::{Report, ScoreCounter, Scores};
 use crate::text::corpus::{self, Text};
 
 #[derive(clap::Args)]
@@ -31,17 +31,17 @@ pub fn run(args: Args) -> Result<()> {
         .unzip();
     ensure!(!inputs.is_empty(), "{name} holds no sentences");
 
-    let mut tally = Tally::default();
+    let mut counter = ScoreCounter::default();
     let bar = progress::bar("scoring", Some(inputs.len()));
     for (inputs, labels) in inputs.chunks(BATCH_TEXTS).zip(labels.chunks(BATCH_TEXTS)) {
         for (result, gold) in tagger.tag(inputs)?.results.iter().zip(labels) {
-            tally.add(&result.entities, gold);
+            counter.add(&result.entities, gold);
         }
         bar.inc(inputs.len() as u64);
     }
     drop(bar);
 
-    let report = tally.report();
+    let report = counter.report();
     if !args.json {
         tracing::info!("the calibration error of the scores is {:.2}", report.calibration_error);
     }

@@ -10,9 +10,8 @@ use super::archive::DayArgs;
 use super::inert;
 use super::lists::ListFlags;
 use super::tagging::print;
-use crate::archive::Archive;
-use crate::archive::survey::{Suggestion, Survey};
-use crate::kb::review::{self, Kind, Remark};
+use crate::archive::{Archive, ArchiveStats, NameSuggestion};
+use crate::kb::lint::{self, Lint, LintKind};
 use crate::kb::{KnowledgeBase, List, ListFile};
 use crate::pipeline::probe::Probe;
 use crate::runtime::UsageError;
@@ -34,7 +33,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Common {
+struct SharedArgs {
     #[command(flatten)]
     lists: ListFlags,
     /// Match listed names in any letter case
@@ -51,7 +50,7 @@ struct Common {
 #[derive(clap::Args)]
 struct CheckArgs {
     #[command(flatten)]
-    common: Common,
+    shared: SharedArgs,
     /// Sample texts, in which to look for names that are everyday words
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
@@ -69,7 +68,7 @@ struct CheckArgs {
 #[derive(clap::Args)]
 struct SuggestArgs {
     #[command(flatten)]
-    common: Common,
+    shared: SharedArgs,
     /// An archive, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR")]
     archive: Option<PathBuf>,
@@ -90,16 +89,16 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn check(CheckArgs { mut common, text, format, strict, files }: CheckArgs) -> Result<()> {
-    common.lists.kb.extend(files);
-    let settings = Settings::load(common.config.as_deref())?.kb;
-    let (files, ignore_case) = (common.lists.or(settings.files)?, common.ignore_case || settings.ignore_case);
+fn check(CheckArgs { mut shared, text, format, strict, files }: CheckArgs) -> Result<()> {
+    shared.lists.kb.extend(files);
+    let settings = Settings::load(shared.config.as_deref())?.kb;
+    let (files, ignore_case) = (shared.lists.or(settings.files)?, shared.ignore_case || settings.ignore_case);
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
     let lists = ListFile::read_all(&files)?;
     let texts = text.map(|path| corpus::read_texts(&path, format)).transpose()?.unwrap_or_default();
-    let remarks = review::review(&lists, ignore_case, &Vec::from_iter(texts.into_iter().map(|one| one.text)))?;
-    let line = |remark: &Remark| if common.json { serde_json::json!(remark).to_string() } else { describe(remark) };
-    print(|out| remarks.iter().try_for_each(|remark| writeln!(out, "{}", line(remark))))?;
+    let lints = lint::check(&lists, ignore_case, &Vec::from_iter(texts.into_iter().map(|one| one.text)))?;
+    let line = |lint: &Lint| if shared.json { serde_json::json!(lint).to_string() } else { describe(lint) };
+    print(|out| lints.iter().try_for_each(|lint| writeln!(out, "{}", line(lint))))?;
 
     let kb = KnowledgeBase::join(&lists, &List::default(), ignore_case)?;
     info!(
@@ -107,41 +106,41 @@ fn check(CheckArgs { mut common, text, format, strict, files }: CheckArgs) -> Re
         kb.names(),
         kb.types().len(),
         kb.types().join(", "),
-        remarks.len()
+        lints.len()
     );
-    ensure!(!strict || remarks.is_empty(), "there are {} remarks (--strict)", remarks.len());
+    ensure!(!strict || lints.is_empty(), "there are {} remarks (--strict)", lints.len());
     Ok(())
 }
 
-fn describe(Remark { kind, surface, places, message }: &Remark) -> String {
+fn describe(Lint { kind, surface, places, message }: &Lint) -> String {
     let kind = match kind {
-        Kind::Conflict => "conflict",
-        Kind::EverydayWord => "everyday word",
-        Kind::Duplicate => "duplicate",
+        LintKind::Conflict => "conflict",
+        LintKind::EverydayWord => "everyday word",
+        LintKind::Duplicate => "duplicate",
     };
     inert(&format!("{kind}: {surface:?} {message}: {}", places.join("; ")))
 }
 
-fn suggest(SuggestArgs { common, archive, days, min_mentions, limit }: SuggestArgs) -> Result<()> {
-    let settings = Settings::load(common.config.as_deref())?;
+fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestArgs) -> Result<()> {
+    let settings = Settings::load(shared.config.as_deref())?;
     let archive = Archive::open(archive.as_ref().unwrap_or(&settings.store.archive))?;
     archive.expect_tables()?;
-    let lists = ListFile::read_all(&common.lists.or(settings.kb.files.clone())?)?;
-    let ignore_case = common.ignore_case || settings.kb.ignore_case;
+    let lists = ListFile::read_all(&shared.lists.or(settings.kb.files.clone())?)?;
+    let ignore_case = shared.ignore_case || settings.kb.ignore_case;
     let topic =
-        if common.config.is_some() && !settings.topics.kb.is_empty() { topic_rows(settings) } else { List::default() };
+        if shared.config.is_some() && !settings.topics.kb.is_empty() { topic_rows(settings) } else { List::default() };
     let kb = KnowledgeBase::join(&lists, &topic, ignore_case)?;
-    let names = Survey::of(&archive, days.days()?.into())?.suggestions(&kb, min_mentions, limit);
+    let names = ArchiveStats::read(&archive, days.days()?.into())?.suggestions(&kb, min_mentions, limit);
     if names.is_empty() {
         info!("the archive has no such names");
     }
     print(|out| {
-        if common.json {
+        if shared.json {
             return names.iter().try_for_each(|name| writeln!(out, "{}", serde_json::json!(name)));
         }
         // A table that is itself a list.
         writeln!(out, "surface\ttype\tmentions\tscore\tconfirmed\trejected")?;
-        names.iter().try_for_each(|Suggestion { surface, r#type, mentions, score, confirmed, rejected, .. }| {
+        names.iter().try_for_each(|NameSuggestion { surface, r#type, mentions, score, confirmed, rejected, .. }| {
             let score = score.map(|score| format!("{score:.2}")).unwrap_or_default();
             writeln!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", inert(surface), inert(r#type))
         })

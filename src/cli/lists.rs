@@ -14,7 +14,7 @@ pub struct ListFlags {
     #[arg(long, value_name = "FILE")]
     pub kb: Vec<PathBuf>,
     /// The type of the names that have none: once for all lists, or once for each, in their order
-    #[arg(long = "type", alias = "kb-type", value_name = "TYPE")]
+    #[arg(long = "type", value_name = "TYPE")]
     types: Vec<String>,
     /// Pin every name that is not blocked, so that no model drops or retypes it: once for all lists, or once for each,
     /// in their order, with --pinned=false for the others
@@ -45,6 +45,7 @@ impl ListFlags {
 
     /// These, or if there are none, those of the settings.
     pub fn or(&self, settings: Vec<ListFile>) -> Result<Vec<ListFile>> {
-        Ok(Some(self.files()?).filter(|files| !files.is_empty()).unwrap_or(settings))
+        let files = self.files()?;
+        Ok(if files.is_empty() { settings } else { files })
     }
 }

@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<()> {
     let inputs = match args.file.filter(|path| path.as_os_str() != "-") {
         Some(path) => read_ahead(path.display().to_string(), Texts::open(&path, args.format)?),
         None => {
-            let lines = Lines::new("standard input", io::stdin())?;
+            let lines = Lines::stream("standard input", io::stdin());
             read_ahead("-".into(), Texts::new(lines, args.format.unwrap_or(Format::Lines)))
         }
     };

@@ -1,4 +1,4 @@
-//! The in-process broker, and the clients that play the world outside the pipeline.
+//! The in-process broker, and the clients that send texts and answers to it and read results.
 
 use std::time::Duration;
 
@@ -66,10 +66,10 @@ impl Broker {
         sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))
     }
 
-    /// Waits up to `patience` for the tagger's next result.
-    pub fn next_result(&self, patience: Duration) -> Result<Option<TagResult>> {
+    /// Waits up to `timeout` for the tagger's next result.
+    pub fn next_result(&self, timeout: Duration) -> Result<Option<TagResult>> {
         self.producer.poll(Duration::ZERO);
-        let Some(record) = self.consumer.poll(patience).transpose()? else { return Ok(None) };
+        let Some(record) = self.consumer.poll(timeout).transpose()? else { return Ok(None) };
         Ok(Some(serde_json::from_slice(record.payload().unwrap_or_default())?))
     }
 

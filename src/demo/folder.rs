@@ -9,13 +9,13 @@ use super::sample;
 use crate::runtime::UsageError;
 
 /// An empty file that marks the folder as a demo's, and that a running demo holds a lock on.
-const MARK: &str = ".spanstream-demo-1";
+const MARKER: &str = ".spanstream-demo-1";
 const ARCHIVE: &str = "archive";
 const MODELS: &str = "models";
 const LISTS: &str = "lists";
 const SETTINGS: &str = "demo.toml";
 
-pub struct Folder {
+pub struct DemoFolder {
     pub archive: PathBuf,
     pub models: PathBuf,
     pub lists: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Folder {
     _lock: File,
 }
 
-impl Folder {
+impl DemoFolder {
     pub fn prepare(root: &Path) -> Result<Self> {
         Self::fill(root).with_context(|| format!("cannot run the demo in {}", root.display()))
     }
@@ -35,10 +35,10 @@ impl Folder {
         let root = root.canonicalize()?;
         let is_there = |name: &&str| root.join(name).symlink_metadata().is_ok();
         let in_the_way: Vec<_> = [ARCHIVE, MODELS, LISTS, SETTINGS].into_iter().filter(is_there).collect();
-        if let Some(name) = in_the_way.first().filter(|_| !is_there(&MARK)) {
+        if let Some(name) = in_the_way.first().filter(|_| !is_there(&MARKER)) {
             bail!(UsageError(format!("it holds `{name}`, which no demo made; name another folder with --dir")));
         }
-        let lock = File::options().create(true).append(true).open(root.join(MARK))?;
+        let lock = File::options().create(true).append(true).open(root.join(MARKER))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another demo is running there; name another folder with --dir"),
             outcome => outcome?,

@@ -1,11 +1,11 @@
 //! The whole loop in one process: the real pipeline on an in-process broker, fed with the sample text.
 
 mod broker;
-mod exam;
+mod evaluation;
 mod folder;
 mod sample;
-mod screen;
-mod world;
+mod terminal;
+mod traffic;
 
 use std::mem::ManuallyDrop;
 use std::net::TcpListener;
@@ -24,13 +24,13 @@ use crate::model::{self, LIGHT, ModelStore};
 use crate::pipeline::{Pipeline, Role};
 use crate::settings::{Http, Kb, Settings, Store};
 use broker::Broker;
-use exam::Marks;
-use folder::Folder;
-use screen::Screen;
-use world::World;
+use evaluation::Evaluation;
+use folder::DemoFolder;
+use terminal::Terminal;
+use traffic::TrafficGenerator;
 
 pub struct Demo {
-    folder: Folder,
+    folder: DemoFolder,
     broker: Broker,
     settings: Settings,
     /// Why the default encoder could not be had.
@@ -40,7 +40,7 @@ pub struct Demo {
 impl Demo {
     /// All that comes before the clock starts, the encoder's download included.
     pub fn prepare(dir: &Path) -> Result<Self> {
-        let (folder, broker) = (Folder::prepare(dir)?, Broker::start()?);
+        let (folder, broker) = (DemoFolder::prepare(dir)?, Broker::start()?);
         // Variables that were set for a real pipeline must not lead the demo to its brokers or stores.
         let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
         let mut settings = Settings {
@@ -73,17 +73,17 @@ impl Demo {
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
         let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
-        let exam = Evaluator { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
-        let screen = Screen::new(length, Marks::of(&exam, None)?);
+        let evaluator = Evaluator { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
+        let terminal = Terminal::new(length, Evaluation::of(&evaluator, None)?);
         if let Some(error) = hub_error {
-            screen.explain_the_light_encoder(&error)?;
+            terminal.print_fallback_notice(&error)?;
         }
         let console = free_address()?;
-        screen.introduce(&folder, console.local_addr()?, texts.len(), held_out_count)?;
-        let mut show = Show {
-            world: World::new(&broker, texts, settings.trainer.seed),
-            exam,
-            screen,
+        terminal.print_introduction(&folder, console.local_addr()?, texts.len(), held_out_count)?;
+        let mut run = DemoRun {
+            traffic: TrafficGenerator::new(&broker, texts, settings.trainer.seed),
+            evaluator,
+            terminal,
             store: ModelStore::new(&folder.models),
             model_options: settings.model.clone(),
             reported: None,
@@ -95,21 +95,21 @@ impl Demo {
         thread::scope(|scope| {
             let pipeline = scope.spawn(|| pipeline.run(&stop));
             let stop_when_done = stop.drop_guard_ref();
-            let mut outcome = show.play(length, || interrupt.is_cancelled() || pipeline.is_finished());
-            show.screen.draining();
+            let mut outcome = run.stream(length, || interrupt.is_cancelled() || pipeline.is_finished());
+            run.terminal.draining();
             if outcome.is_ok() && !pipeline.is_finished() {
-                outcome = show.world.settle();
+                outcome = run.traffic.drain();
             }
             drop(stop_when_done);
             pipeline.join().map_err(|_| anyhow!("the pipeline crashed"))?.and(outcome)
         })?;
 
         // The trainer publishes once more as it stops.
-        show.report_new_model()?;
-        if show.reported.is_some() {
-            keep_only_the_last_model(&show.store).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        run.report_new_model()?;
+        if run.reported.is_some() {
+            keep_only_the_last_model(&run.store).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
-        show.screen.conclude(&folder, show.world.traffic, show.reported.is_some())
+        run.terminal.print_summary(&folder, run.traffic.counts, run.reported.is_some())
     }
 }
 
@@ -125,10 +125,10 @@ fn keep_only_the_last_model(store: &ModelStore) -> Result<()> {
     store.store().remove_folder(crate::learn::STATE_FOLDER)
 }
 
-struct Show<'a> {
-    world: World<'a>,
-    exam: Evaluator,
-    screen: Screen,
+struct DemoRun<'a> {
+    traffic: TrafficGenerator<'a>,
+    evaluator: Evaluator,
+    terminal: Terminal,
     store: ModelStore,
     model_options: model::Options,
     /// The last version that was scored.
@@ -136,16 +136,16 @@ struct Show<'a> {
     began: Instant,
 }
 
-impl Show<'_> {
-    fn play(&mut self, length: Duration, is_cut_short: impl Fn() -> bool) -> Result<()> {
+impl DemoRun<'_> {
+    fn stream(&mut self, length: Duration, is_cut_short: impl Fn() -> bool) -> Result<()> {
         loop {
             let passed = self.began.elapsed();
-            self.world.send_texts(passed.div_duration_f64(length))?;
+            self.traffic.send_texts(passed.div_duration_f64(length))?;
             if passed >= length || is_cut_short() {
                 return Ok(());
             }
-            self.world.read_result()?;
-            self.screen.progress(passed, self.world.traffic);
+            self.traffic.read_result()?;
+            self.terminal.progress(passed, self.traffic.counts);
             self.report_new_model()?;
         }
     }
@@ -156,7 +156,7 @@ impl Show<'_> {
         };
         let passed = self.began.elapsed();
         let model = self.store.load(&version, &self.model_options).context("cannot score the new model")?;
-        self.screen.report(passed, &version, &Marks::of(&self.exam, Some(model))?)?;
+        self.terminal.report(passed, &version, &Evaluation::of(&self.evaluator, Some(model))?)?;
         self.reported = Some(version);
         Ok(())
     }

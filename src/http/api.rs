@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Refusal, in_background};
+use super::{ApiError, in_background};
 use crate::kb;
 use crate::pipeline::{Handle, LARGEST_ANSWER};
 use crate::records::{Feedback, Source, TagResult};
@@ -28,7 +28,7 @@ const UNRECORDED: &str = "unrecorded-";
 /// Texts that are being tagged for requests. The stream has first call on the cores.
 static TAGGING: Semaphore = Semaphore::const_new(16);
 
-type Pipeline = State<Arc<Handle>>;
+type PipelineState = State<Arc<Handle>>;
 
 pub fn routes(pipeline: Arc<Handle>) -> Router {
     Router::new()
@@ -42,56 +42,58 @@ pub fn routes(pipeline: Arc<Handle>) -> Router {
         .with_state(pipeline)
 }
 
-async fn tag(State(pipeline): Pipeline, body: Bytes) -> Result<Json<TagResult>, Refusal> {
+async fn tag(State(pipeline): PipelineState, body: Bytes) -> Result<Json<TagResult>, ApiError> {
     let json: Value =
-        serde_json::from_slice(&body).map_err(|error| Refusal::bad_request(format!("not valid JSON: {error}")))?;
+        serde_json::from_slice(&body).map_err(|error| ApiError::bad_request(format!("not valid JSON: {error}")))?;
     if !json.is_object() {
-        return Err(Refusal::bad_request("expected a JSON object with `text`"));
+        return Err(ApiError::bad_request("expected a JSON object with `text`"));
     }
-    let Text { id, text } = serde_path_to_error::deserialize(json).map_err(Refusal::bad_request)?;
-    pipeline.settings.input.check_length(&text).map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
+    let Text { id, text } = serde_path_to_error::deserialize(json).map_err(ApiError::bad_request)?;
+    pipeline.settings.input.check_length(&text).map_err(|error| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
     let tagger = pipeline.tagger.clone().context("this process does not have the tagger role")?;
-    let busy = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
-    let turn = TAGGING.try_acquire().map_err(busy)?;
+    let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
+    let permit = TAGGING.try_acquire().map_err(busy)?;
     let input = Input { source: Source { topic: "http".into(), id, ..Source::default() }, time: Utc::now(), text };
     let mut result = in_background(move || {
-        let _also_if_the_client_has_left = turn;
+        let _held_even_if_the_client_leaves = permit;
         tagger.tag(&[input])?.results.pop().context("the tagger gave no result")
     })
     .await?;
-    let spans = result.entities.iter_mut().chain(result.suggestions.iter_mut().flatten());
-    spans.map(|entity| &mut entity.id).chain([&mut result.id]).for_each(|id| id.insert_str(0, UNRECORDED));
+    result.id.insert_str(0, UNRECORDED);
+    for entity in result.entities.iter_mut().chain(result.suggestions.iter_mut().flatten()) {
+        entity.id.insert_str(0, UNRECORDED);
+    }
     Ok(Json(result))
 }
 
-async fn feedback(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Refusal> {
+async fn feedback(State(pipeline): PipelineState, body: Bytes) -> Result<Response, ApiError> {
     check_size(&body)?;
     let (_, target) = Feedback::parse(&body).map_err(|error| {
         let json = serde_json::from_slice(&body).unwrap_or(Value::Null);
         match ["entity", "result"].iter().any(|key| json[key].as_str().is_some_and(|id| id.starts_with(UNRECORDED))) {
-            true => Refusal::bad_request("results of /v1/tag are not recorded, and cannot be answered"),
-            false => Refusal::bad_request(error),
+            true => ApiError::bad_request("results of /v1/tag are not recorded, and cannot be answered"),
+            false => ApiError::bad_request(error),
         }
     })?;
     send(&pipeline, &pipeline.settings.topics.feedback, &target.result_id, &body).await
 }
 
-async fn add_name(State(pipeline): Pipeline, body: Bytes) -> Result<Response, Refusal> {
+async fn add_name(State(pipeline): PipelineState, body: Bytes) -> Result<Response, ApiError> {
     check_size(&body)?;
-    let list = kb::read_row(&body).map_err(|error| Refusal::bad_request(format!("{error:#}")))?;
-    let row = list.rows().next().ok_or_else(|| Refusal::bad_request("the row has no `surface`"))?;
+    let list = kb::read_row(&body).map_err(|error| ApiError::bad_request(format!("{error:#}")))?;
+    let row = list.rows().next().ok_or_else(|| ApiError::bad_request("the row has no `surface`"))?;
     let topic = Some(&pipeline.settings.topics.kb).filter(|topic| !topic.is_empty()).context("topics.kb is empty")?;
     send(&pipeline, topic, &format!("{}:{}", row.r#type, row.surface), &body).await
 }
 
-fn check_size(body: &[u8]) -> Result<(), Refusal> {
+fn check_size(body: &[u8]) -> Result<(), ApiError> {
     match body.len() {
         ..=LARGEST_ANSWER => Ok(()),
-        _ => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {LARGEST_ANSWER} bytes"))),
+        _ => Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {LARGEST_ANSWER} bytes"))),
     }
 }
 
-async fn send(pipeline: &Handle, topic: &str, key: &str, value: &[u8]) -> Result<Response, Refusal> {
+async fn send(pipeline: &Handle, topic: &str, key: &str, value: &[u8]) -> Result<Response, ApiError> {
     pipeline.postbox.send(topic, key, value).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({"topic": topic, "key": key}))).into_response())
 }
@@ -102,17 +104,20 @@ struct Cursor {
     after: u64,
 }
 
-async fn results(State(pipeline): Pipeline, query: Result<Query<Cursor>, QueryRejection>) -> Result<Response, Refusal> {
+async fn results(
+    State(pipeline): PipelineState,
+    query: Result<Query<Cursor>, QueryRejection>,
+) -> Result<Response, ApiError> {
     #[derive(Serialize)]
     struct Page<'a> {
         results: Vec<&'a TagResult>,
         next: u64,
     }
-    let (results, next) = pipeline.tail.since(query.map_err(Refusal::bad_request)?.after)?;
+    let (results, next) = pipeline.tail.since(query.map_err(ApiError::bad_request)?.after)?;
     Ok(Json(Page { results: results.iter().map(Arc::as_ref).collect(), next }).into_response())
 }
 
-async fn status(State(pipeline): Pipeline) -> Json<Value> {
+async fn status(State(pipeline): PipelineState) -> Json<Value> {
     let (kb, settings) = (pipeline.kb.current(), &pipeline.settings);
     let model = pipeline.tagger.as_ref().and_then(|tagger| tagger.model());
     let types = kb.types().iter().chain(&settings.trainer.types).chain(model.iter().flat_map(|model| model.types()));

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, Request, State};
@@ -12,9 +12,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
+use governor::clock::MonotonicClock;
 use subtle::ConstantTimeEq;
 
-use super::Refusal;
+use super::ApiError;
 use super::limiter::Limiter;
 use crate::runtime::metrics::METRICS;
 use crate::settings;
@@ -48,34 +49,34 @@ impl Guard {
             token: settings.token.reveal().into(),
             is_shut: is_shut(settings, address),
             max_body_bytes: settings.max_body_bytes,
-            limiter: Limiter::new(settings.requests_per_second),
+            limiter: Limiter::new(settings.requests_per_second, MonotonicClock),
         }
     }
 
-    async fn check(&self, client: IpAddr, request: Request) -> Result<Request, Refusal> {
+    async fn check(&self, client: IpAddr, request: Request) -> Result<Request, ApiError> {
         let (parts, body) = request.into_parts();
-        if !self.limiter.admits(client, Instant::now()) {
-            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests (http.requests_per_second)"));
+        if !self.limiter.admits(client) {
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests (http.requests_per_second)"));
         }
         self.check_access(&parts.headers)?;
         if [Method::GET, Method::HEAD].contains(&parts.method) {
             return Ok(Request::from_parts(parts, Body::empty()));
         }
         if is_from_another_site(&parts.headers) {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "other sites may not post here"));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, "other sites may not post here"));
         }
-        // A browser asks first before it sends this type to another site, and gets no leave.
+        // A browser asks first before it sends this type to another site, and is not allowed to.
         let media_type = text(&parts.headers, "content-type").unwrap_or_default().split(';').next();
         if !media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json")) {
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
         }
         let body = tokio::time::timeout(BODY_TIMEOUT, self.read(body)).await;
-        let body = body.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))??;
+        let body = body.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))??;
         Ok(Request::from_parts(parts, body.into()))
     }
 
-    fn check_access(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let refuse = |status, message| Err(Refusal::new(status, message));
+    fn check_access(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+        let refuse = |status, message| Err(ApiError::new(status, message));
         if self.is_shut {
             refuse(StatusCode::UNAUTHORIZED, "this address is not loopback, so set http.token and send it")
         } else if self.token.is_empty() && !names_this_machine(headers) {
@@ -88,12 +89,14 @@ impl Guard {
         }
     }
 
-    async fn read(&self, body: Body) -> Result<Bytes, Refusal> {
-        let (mut chunks, mut kept, mut length) = (body.into_data_stream(), Vec::new(), 0usize);
+    async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
+        let mut chunks = body.into_data_stream();
+        let mut kept = Vec::new();
+        let mut length = 0usize;
         while length.saturating_sub(self.max_body_bytes) < MOST_DISCARDED_BYTES
             && let Some(chunk) = chunks.next().await
         {
-            let chunk = chunk.map_err(Refusal::bad_request)?;
+            let chunk = chunk.map_err(ApiError::bad_request)?;
             length += chunk.len();
             if length <= self.max_body_bytes {
                 kept.extend_from_slice(&chunk);
@@ -101,7 +104,7 @@ impl Guard {
         }
         if length > self.max_body_bytes {
             let message = format!("the body is over {} bytes (http.max_body_bytes)", self.max_body_bytes);
-            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
         Ok(kept.into())
     }
@@ -115,7 +118,7 @@ pub async fn admit(
 ) -> Response {
     let mut response = match guard.check(client.ip(), request).await {
         Ok(request) => next.run(request).await,
-        Err(refusal) => refusal.into_response(),
+        Err(error) => error.into_response(),
     };
     let advice = match response.status() {
         // This has a browser ask for the token, and send it from then on.

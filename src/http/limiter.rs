@@ -1,60 +1,76 @@
-//! A bucket of requests for each client, which refills at a steady rate.
+//! A rate limit for each client.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
-use std::time::Instant;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use governor::clock::{Clock, MonotonicClock};
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
+use quick_cache::sync::Cache;
 
-/// A bucket holds this many seconds of requests, so that a page can load at once.
+/// A client may send this many seconds of requests at once, so that a page can load.
 const BURST_SECONDS: f64 = 2.0;
 const MOST_CLIENTS: usize = 10_000;
 
-pub struct Limiter {
-    per_second: f64,
-    /// What each client had left, and when.
-    buckets: Mutex<HashMap<IpAddr, (f64, Instant)>>,
+type ClientLimiter<C> = RateLimiter<NotKeyed, InMemoryState, C, NoOpMiddleware<<C as Clock>::Instant>>;
+
+pub struct Limiter<C: Clock = MonotonicClock> {
+    quota: Quota,
+    clock: C,
+    /// Governor's own table of clients has no bound.
+    clients: Cache<IpAddr, Arc<ClientLimiter<C>>>,
 }
 
-impl Limiter {
-    pub fn new(per_second: f64) -> Self {
-        Self { per_second, buckets: Mutex::default() }
+impl<C: Clock + Clone> Limiter<C> {
+    /// `per_second` is at least 1.
+    pub fn new(per_second: f64, clock: C) -> Self {
+        let period = Duration::from_secs_f64(1.0 / per_second).max(Duration::from_nanos(1));
+        let burst = NonZeroU32::new((BURST_SECONDS * per_second) as u32).unwrap_or(NonZeroU32::MIN);
+        let quota = Quota::with_period(period).expect("the period is not zero").allow_burst(burst);
+        Self { quota, clock, clients: Cache::new(MOST_CLIENTS) }
     }
 
-    pub fn admits(&self, client: IpAddr, now: Instant) -> bool {
-        let mut buckets = self.buckets.lock();
-        if buckets.len() >= MOST_CLIENTS && !buckets.contains_key(&client) {
-            // A bucket that has filled up again is as good as none.
-            buckets.retain(|_, (_, when)| now.duration_since(*when).as_secs_f64() < BURST_SECONDS);
-            if buckets.len() >= MOST_CLIENTS {
-                return false;
-            }
-        }
-        let full = BURST_SECONDS * self.per_second;
-        let (left, when) = buckets.entry(client).or_insert((full, now));
-        *left = full.min(*left + now.duration_since(std::mem::replace(when, now)).as_secs_f64() * self.per_second);
-        let is_admitted = *left >= 1.0;
-        *left -= f64::from(is_admitted);
-        is_admitted
+    pub fn admits(&self, client: IpAddr) -> bool {
+        let create = || Ok::<_, ()>(Arc::new(RateLimiter::direct_with_clock(self.quota, self.clock.clone())));
+        self.clients.get_or_insert_with(&client, create).is_ok_and(|limiter| limiter.check().is_ok())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::Ipv4Addr;
-    use std::time::Duration;
+
+    use governor::clock::FakeRelativeClock;
 
     use super::*;
 
+    /// How many of twenty requests at once.
+    fn admitted(limiter: &Limiter<FakeRelativeClock>, client: u32) -> usize {
+        (0..20).filter(|_| limiter.admits(Ipv4Addr::from(client).into())).count()
+    }
+
     #[test]
-    fn each_client_has_a_burst_and_then_the_rate_and_idle_ones_make_room() {
-        let (limiter, began) = (Limiter::new(5.0), Instant::now());
-        let admitted = |client: u32, seconds| {
-            let now = began + Duration::from_secs(seconds);
-            (0..20).filter(|_| limiter.admits(Ipv4Addr::from(client).into(), now)).count()
-        };
-        assert_eq!([admitted(0, 0), admitted(1, 0), admitted(0, 1), admitted(0, 60)], [10, 10, 5, 10]);
-        assert!((1..MOST_CLIENTS as u32).all(|client| admitted(client, 60) == 10));
-        assert_eq!([admitted(u32::MAX, 60), admitted(u32::MAX, 63)], [0, 10]);
+    fn each_client_has_a_burst_and_then_the_rate() {
+        let clock = FakeRelativeClock::default();
+        let limiter = Limiter::new(5.0, clock.clone());
+        assert_eq!([admitted(&limiter, 0), admitted(&limiter, 1)], [10, 10]);
+        clock.advance(Duration::from_secs(1));
+        assert_eq!(admitted(&limiter, 0), 5);
+        clock.advance(Duration::from_secs(59));
+        assert_eq!(admitted(&limiter, 0), 10);
+    }
+
+    #[test]
+    fn idle_clients_make_room_and_a_busy_one_stays_limited() {
+        let limiter = Limiter::new(5.0, FakeRelativeClock::default());
+        assert_eq!(admitted(&limiter, 0), 10);
+        for client in 1..3 * MOST_CLIENTS as u32 {
+            assert_eq!([admitted(&limiter, client), admitted(&limiter, 0)], [10, 0]);
+        }
+        // Each shard rounds its share up.
+        assert!(limiter.clients.len() < MOST_CLIENTS + limiter.clients.num_shards());
     }
 }

@@ -3,8 +3,8 @@
 mod api;
 mod assets;
 mod guard;
-mod history;
 mod limiter;
+mod stores;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -37,10 +37,13 @@ impl Server {
         if guard.is_shut {
             warn!("only health and metrics are served: beyond loopback, the console and the API need http.token");
         }
-        let guarded = (api::routes(pipeline.clone()).merge(history::routes(pipeline.clone())).merge(assets::routes()))
-            .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+        let guarded = (api::routes(pipeline.clone()).merge(stores::routes(pipeline.clone())).merge(assets::routes()))
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
             .method_not_allowed_fallback(async |method: Method| {
-                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}; see /openapi.json"))
+                ApiError::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    format!("this route takes no {method}; see /openapi.json"),
+                )
             })
             .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
         let open =
@@ -73,32 +76,32 @@ pub fn bind(address: &str) -> Result<Option<TcpListener>, UsageError> {
 }
 
 async fn alive(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
-    verdict("ok", "stuck", pipeline.health.stuck(Duration::from_secs_f64(pipeline.settings.http.stuck_seconds)))
+    probe_response("ok", "stuck", pipeline.health.stuck(Duration::from_secs_f64(pipeline.settings.http.stuck_seconds)))
 }
 
 async fn ready(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
-    verdict("ready", "waiting for", pipeline.health.waiting())
+    probe_response("ready", "waiting for", pipeline.health.waiting())
 }
 
-fn verdict(good: &str, bad: &str, culprits: Vec<String>) -> (StatusCode, String) {
-    match culprits.is_empty() {
+fn probe_response(good: &str, bad: &str, causes: Vec<String>) -> (StatusCode, String) {
+    match causes.is_empty() {
         true => (StatusCode::OK, format!("{good}\n")),
-        false => (StatusCode::SERVICE_UNAVAILABLE, format!("{bad}: {}\n", culprits.join(", "))),
+        false => (StatusCode::SERVICE_UNAVAILABLE, format!("{bad}: {}\n", causes.join(", "))),
     }
 }
 
-async fn metrics() -> Result<impl IntoResponse, Refusal> {
+async fn metrics() -> Result<impl IntoResponse, ApiError> {
     let text = METRICS.render().map_err(anyhow::Error::from)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 /// Every error of the API: `{"error": "…"}`.
-struct Refusal {
+struct ApiError {
     status: StatusCode,
     message: String,
 }
 
-impl Refusal {
+impl ApiError {
     fn new(status: StatusCode, message: impl ToString) -> Self {
         Self { status, message: message.to_string() }
     }
@@ -109,13 +112,13 @@ impl Refusal {
 }
 
 /// What is not the request's fault is that of a broker or a store, and may pass.
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, Json(json!({"error": self.message}))).into_response()
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use super::{Entry, Index, KnowledgeBase, List, Row, Standing, Trie};
+use super::{Entry, Index, KnowledgeBase, List, Row, RowStatus, Trie};
 use crate::text::{fold, words};
 
 const SAMPLED_ROWS: usize = 16_384;
@@ -45,23 +45,23 @@ struct Builder {
 }
 
 impl Builder {
-    fn add(&mut self, Row { surface, r#type, id, ignore_case, standing, .. }: Row, usually_ignore_case: bool) {
-        let (words, ignore_case) = (words(surface), ignore_case.unwrap_or(usually_ignore_case));
+    fn add(&mut self, Row { surface, r#type, id, ignore_case, status, .. }: Row, default_ignore_case: bool) {
+        let (words, ignore_case) = (words(surface), ignore_case.unwrap_or(default_ignore_case));
         let (name_start, id_start) = (self.names.len(), self.ids.len());
         self.names.extend(fold(surface, &words, ignore_case));
         self.ids.push_str(id);
         if !self.types.contains_key(r#type) {
             self.types.insert(r#type.into(), self.types.len() as u32);
         }
-        let entry = Entry { r#type: self.types[r#type], standing, id: id_start..self.ids.len() };
-        if standing != Standing::Blocked {
+        let entry = Entry { r#type: self.types[r#type], status, id: id_start..self.ids.len() };
+        if status != RowStatus::Blocked {
             self.listed_types.insert(entry.r#type);
-            self.offer_to_the_sample(&surface[words[0].start..words[words.len() - 1].end], r#type);
+            self.add_to_sample(&surface[words[0].start..words[words.len() - 1].end], r#type);
         }
         self.rows[usize::from(ignore_case)].push((name_start..self.names.len(), entry));
     }
 
-    fn offer_to_the_sample(&mut self, surface: &str, r#type: &str) {
+    fn add_to_sample(&mut self, surface: &str, r#type: &str) {
         let hash = xxh3_64_with_seed(surface.as_bytes(), xxh3_64(r#type.as_bytes()));
         if self.sample.len() < SAMPLED_ROWS || self.sample.last_key_value().is_some_and(|(&last, _)| hash < last) {
             self.sample.insert(hash, (surface.into(), r#type.into()));
@@ -86,8 +86,8 @@ impl Builder {
         for (number, mut rows) in rows.into_iter().enumerate() {
             for (_, entry) in &mut rows {
                 entry.r#type = places[entry.r#type as usize];
-                kb.has_pinned |= entry.standing == Standing::Pinned;
-                kb.has_blocked |= entry.standing == Standing::Blocked;
+                kb.has_pinned |= entry.status == RowStatus::Pinned;
+                kb.has_blocked |= entry.status == RowStatus::Blocked;
             }
             kb.indexes[number] = index(rows, &names, &kb.ids, &mut hash)?;
         }
@@ -99,16 +99,16 @@ impl Builder {
 
 fn index(mut rows: Vec<(Range<usize>, Entry)>, names: &[u8], ids: &str, hash: &mut Xxh3) -> Result<Index> {
     let key = |(name, entry): &(Range<usize>, Entry)| {
-        (&names[name.clone()], entry.r#type, &ids[entry.id.clone()], entry.standing)
+        (&names[name.clone()], entry.r#type, &ids[entry.id.clone()], entry.status)
     };
     rows.par_sort_unstable_by(|a, b| key(a).cmp(&key(b)));
     rows.dedup_by(|a, b| key(a) == key(b));
 
     hash.update(&(rows.len() as u64).to_le_bytes());
     let (mut distinct, mut first_entries) = (Vec::new(), Vec::new());
-    for (place, (name, r#type, id, standing)) in rows.iter().map(key).enumerate() {
+    for (place, (name, r#type, id, status)) in rows.iter().map(key).enumerate() {
         [name, id.as_bytes()].into_iter().for_each(|part| add_part(hash, part));
-        hash.update(&(u64::from(r#type) << 8 | standing as u64).to_le_bytes());
+        hash.update(&(u64::from(r#type) << 8 | status as u64).to_le_bytes());
         if distinct.last() != Some(&name) {
             distinct.push(name);
             first_entries.push(place);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::text::words;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum RowStatus {
     #[default]
     Listed,
     /// The model may not overrule it.
@@ -25,7 +25,7 @@ pub struct Row<'a> {
     pub id: &'a str,
     /// If unset, as the settings say.
     pub ignore_case: Option<bool>,
-    pub standing: Standing,
+    pub status: RowStatus,
     /// Its line or row in the source, from 1.
     pub number: usize,
 }
@@ -36,14 +36,14 @@ pub struct List {
     source: String,
     /// Each row's surface, type and id, end to end.
     cells: String,
-    rows: Vec<Packed>,
+    rows: Vec<PackedRow>,
 }
 
-struct Packed {
+struct PackedRow {
     ends: [u32; 3],
     number: usize,
     ignore_case: Option<bool>,
-    standing: Standing,
+    status: RowStatus,
 }
 
 impl List {
@@ -59,25 +59,25 @@ impl List {
         anyhow!("{}: {cause:#}", self.place(number))
     }
 
-    pub fn add(&mut self, Row { surface, r#type, id, ignore_case, standing, number }: Row) -> Result<()> {
+    pub fn add(&mut self, Row { surface, r#type, id, ignore_case, status, number }: Row) -> Result<()> {
         let has_a_word = surface.starts_with(|c: char| c.is_ascii_graphic()) || !words(surface).is_empty();
         ensure!(has_a_word, "the surface is empty");
         ensure!(!surface.contains('\r'), "the surface holds a carriage return; end all lines in the same way");
-        ensure!(!r#type.is_empty() || standing == Standing::Blocked, "{surface:?} has no type");
+        ensure!(!r#type.is_empty() || status == RowStatus::Blocked, "{surface:?} has no type");
         ensure!(!r#type.contains(char::is_control), "the type {:?} holds a control character", r#type);
         let mut ends = [0; 3];
         for (end, cell) in ends.iter_mut().zip([surface, r#type, id]) {
             self.cells.push_str(cell);
             *end = u32::try_from(self.cells.len()).ok().context("the list is over 4 GiB")?;
         }
-        self.rows.push(Packed { ends, number, ignore_case, standing });
+        self.rows.push(PackedRow { ends, number, ignore_case, status });
         Ok(())
     }
 
     /// Every row that is not blocked.
     pub fn pin(&mut self) {
-        for row in self.rows.iter_mut().filter(|row| row.standing == Standing::Listed) {
-            row.standing = Standing::Pinned;
+        for row in self.rows.iter_mut().filter(|row| row.status == RowStatus::Listed) {
+            row.status = RowStatus::Pinned;
         }
     }
 
@@ -87,10 +87,10 @@ impl List {
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let mut start = 0;
-        self.rows.iter().map(move |&Packed { ends, number, ignore_case, standing }| {
+        self.rows.iter().map(move |&PackedRow { ends, number, ignore_case, status }| {
             let [surface, r#type, id] =
                 ends.map(|end| &self.cells[std::mem::replace(&mut start, end as usize)..end as usize]);
-            Row { surface, r#type, id, ignore_case, standing, number }
+            Row { surface, r#type, id, ignore_case, status, number }
         })
     }
 }

@@ -4,9 +4,10 @@
 //! leftmost, and then the longest. `docs/formats.md` has the rules in full.
 
 mod builder;
-mod files;
+mod file;
+mod formats;
+pub mod lint;
 mod list;
-pub mod review;
 mod search;
 mod shared;
 #[cfg(test)]
@@ -17,10 +18,11 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::text::words;
-pub use files::{ListFile, read_row};
-pub use list::{List, Row, Standing};
-pub use search::{Found, Match};
+use crate::text::{ByteSpan, words};
+pub use file::ListFile;
+pub use formats::read_row;
+pub use list::{List, Row, RowStatus};
+pub use search::{Match, SearchResult};
 pub use shared::SharedKb;
 use trie::Trie;
 
@@ -50,7 +52,7 @@ struct Index {
 struct Entry {
     /// A place in `types`, or else [`Entry::EVERY_TYPE`].
     r#type: u32,
-    standing: Standing,
+    status: RowStatus,
     /// Empty for a row without an id.
     id: Range<usize>,
 }
@@ -109,11 +111,12 @@ impl KnowledgeBase {
         self.search(text, &words(text)).matches
     }
 
-    /// Whether the list has had its say on `name`, by listing or by blocking it.
+    /// Whether the list lists or blocks `name`.
     pub fn knows(&self, name: &str) -> bool {
         let words = words(name);
-        let (Found { matches, blocked, .. }, whole) = (self.search(name, &words), words.first().zip(words.last()));
-        let mut spans = matches.iter().map(|found| found.span).chain(blocked);
-        whole.is_some_and(|(first, last)| spans.any(|span| (span.start, span.end) == (first.start, last.end)))
+        let (Some(first), Some(last)) = (words.first(), words.last()) else { return false };
+        let whole = ByteSpan { start: first.start, end: last.end };
+        let found = self.search(name, &words);
+        found.matches.iter().any(|one| one.span == whole) || found.blocked.contains(&whole)
     }
 }

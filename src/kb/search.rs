@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::trie::Reading;
-use super::{Entry, Index, KnowledgeBase, Standing};
+use super::trie::TextWords;
+use super::{Entry, Index, KnowledgeBase, RowStatus};
 use crate::text::{ByteSpan, fold};
 
 #[derive(Default)]
-pub struct Found<'a> {
+pub struct SearchResult<'a> {
     /// In text order. They do not overlap.
     pub matches: Vec<Match<'a>>,
     /// Where blocked names stand, in text order. None lies within another.
@@ -16,7 +16,7 @@ pub struct Found<'a> {
     partly_blocked: Vec<Match<'a>>,
 }
 
-impl<'a> Found<'a> {
+impl<'a> SearchResult<'a> {
     /// Whether `span` is a blocked name, or a part of one.
     pub fn blocks(&self, span: ByteSpan) -> bool {
         let earlier = &self.blocked[..self.blocked.partition_point(|blocked| blocked.start <= span.start)];
@@ -31,24 +31,31 @@ impl<'a> Found<'a> {
 }
 
 impl KnowledgeBase {
-    pub fn search(&self, text: &str, words: &[ByteSpan]) -> Found<'_> {
-        let readings = [false, true].map(|ignore_case| {
+    pub fn search(&self, text: &str, words: &[ByteSpan]) -> SearchResult<'_> {
+        let text_words = [false, true].map(|ignore_case| {
             let index = &self.indexes[usize::from(ignore_case)];
-            (!index.entries.is_empty()).then(|| index.names.read(&fold(text, words, ignore_case)))
+            (!index.entries.is_empty()).then(|| index.names.look_up(&fold(text, words, ignore_case)))
         });
-        let search = Search { kb: self, words, readings };
-        let found = if self.has_blocked { search.blocked() } else { Found::default() };
-        let (mut matches, mut open) = (Vec::new(), 0);
-        let listed = |run| search.leftmost(run, |_| true).map(|(_, name)| name).filter(|name| !found.blocks(name.span));
+        let search = Search { kb: self, words, text_words };
+        let found = if self.has_blocked { search.blocked() } else { SearchResult::default() };
+        let listed_in = |run| {
+            let names = search.leftmost(run, |_| true).map(|(_, name)| name);
+            names.filter(|name| !found.blocks(name.span))
+        };
+        // Pinned names go first, and the others fill the gaps between them.
+        let mut matches = Vec::new();
+        let mut gap_start = 0;
         if self.has_pinned {
-            let pinned = search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_pinned));
-            for (run, pinned) in pinned.filter(|(_, name)| name.is_pinned() && !found.blocks(name.span)) {
-                matches.extend(listed(open..run.start).chain([pinned]));
-                open = run.end;
+            for (run, name) in search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_pinned)) {
+                if name.is_pinned() && !found.blocks(name.span) {
+                    matches.extend(listed_in(gap_start..run.start));
+                    matches.push(name);
+                    gap_start = run.end;
+                }
             }
         }
-        matches.extend(listed(open..words.len()));
-        Found { matches, ..found }
+        matches.extend(listed_in(gap_start..words.len()));
+        SearchResult { matches, ..found }
     }
 }
 
@@ -56,18 +63,20 @@ struct Search<'a, 'w> {
     kb: &'a KnowledgeBase,
     words: &'w [ByteSpan],
     /// For each index that has any names.
-    readings: [Option<Reading<'a>>; 2],
+    text_words: [Option<TextWords<'a>>; 2],
 }
 
 impl<'a> Search<'a, '_> {
     /// Every name that has a blocked row, wherever it stands.
-    fn blocked(&self) -> Found<'a> {
-        let mut found = Found::default();
+    fn blocked(&self) -> SearchResult<'a> {
+        let mut found = SearchResult::default();
         for first in 0..self.words.len() {
             let mut open = first..self.words.len();
             while let Some((run, name)) = self.longest(open, |entries| entries.iter().any(Entry::is_blocked)) {
                 if name.is_blocked() {
-                    found.blocked.extend(Some(name.span).filter(|&span| !found.blocks(span)));
+                    if !found.blocks(name.span) {
+                        found.blocked.push(name.span);
+                    }
                     break;
                 }
                 found.partly_blocked.push(name);
@@ -95,7 +104,8 @@ impl<'a> Search<'a, '_> {
     fn longest(&self, run: Range<usize>, wanted: impl Fn(&[Entry]) -> bool) -> Option<(Range<usize>, Match<'a>)> {
         let longest_of = |number: usize, run, wanted: &dyn Fn(&[Entry]) -> bool| {
             let index: &'a Index = &self.kb.indexes[number];
-            let (name, count) = self.readings[number].as_ref()?.longest(run, |name| wanted(index.entries_of(name)))?;
+            let (name, count) =
+                self.text_words[number].as_ref()?.longest(run, |name| wanted(index.entries_of(name)))?;
             Some((count, index.entries_of(name)))
         };
         let names = [0, 1].map(|number| longest_of(number, run.clone(), &wanted));
@@ -118,11 +128,11 @@ impl Index {
 
 impl Entry {
     fn is_blocked(&self) -> bool {
-        self.standing == Standing::Blocked
+        self.status == RowStatus::Blocked
     }
 
     fn is_pinned(&self) -> bool {
-        self.standing == Standing::Pinned
+        self.status == RowStatus::Pinned
     }
 }
 
@@ -138,7 +148,7 @@ impl<'a> Match<'a> {
     }
 
     /// The rows that no blocked one cancels.
-    fn standing(&self) -> impl Iterator<Item = &'a Entry> {
+    fn active(&self) -> impl Iterator<Item = &'a Entry> {
         let cancels = |entry: &Entry, other: &Entry| {
             other.is_blocked() && [entry.r#type, Entry::EVERY_TYPE].contains(&other.r#type)
         };
@@ -146,22 +156,22 @@ impl<'a> Match<'a> {
     }
 
     fn is_blocked(&self) -> bool {
-        self.standing().next().is_none()
+        self.active().next().is_none()
     }
 
     pub fn is_pinned(&self) -> bool {
-        self.kb.has_pinned && self.standing().any(Entry::is_pinned)
+        self.kb.has_pinned && self.active().any(Entry::is_pinned)
     }
 
     /// At least one; sorted, each once.
     pub fn types(&self) -> Vec<&'a str> {
-        self.types_of(self.standing())
+        self.types_of(self.active())
     }
 
     /// The pinned types if there are any, and otherwise all.
     pub fn leading_types(&self) -> Vec<&'a str> {
         let is_pinned = self.is_pinned();
-        self.types_of(self.standing().filter(|entry| !is_pinned || entry.is_pinned()))
+        self.types_of(self.active().filter(|entry| !is_pinned || entry.is_pinned()))
     }
 
     fn blocked_types(&self) -> Vec<&'a str> {
@@ -174,12 +184,12 @@ impl<'a> Match<'a> {
 
     /// The ids of all the name's rows, whatever their type; sorted, each once.
     pub fn ids(&self) -> Vec<&'a str> {
-        distinct(self.standing().filter_map(|entry| self.id_of(entry)))
+        distinct(self.active().filter_map(|entry| self.id_of(entry)))
     }
 
     /// The first of the ids that the name has under this type.
     pub fn id_as(&self, r#type: &str) -> Option<&'a str> {
-        let of_the_type = self.standing().filter(|entry| self.kb.types[entry.r#type as usize] == r#type);
+        let of_the_type = self.active().filter(|entry| self.kb.types[entry.r#type as usize] == r#type);
         of_the_type.filter_map(|entry| self.id_of(entry)).min()
     }
 

@@ -2,28 +2,25 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
 
 use super::KnowledgeBase;
 
-/// Locked only to copy or replace the pointer, so no reader waits for a new version.
 #[derive(Clone, Default)]
-pub struct SharedKb(Arc<RwLock<Arc<KnowledgeBase>>>);
+pub struct SharedKb(Arc<ArcSwap<KnowledgeBase>>);
 
 impl SharedKb {
     pub fn current(&self) -> Arc<KnowledgeBase> {
-        self.0.read().clone()
+        self.0.load_full()
     }
 
     pub fn replace(&self, kb: KnowledgeBase) {
-        let previous = std::mem::replace(&mut *self.0.write(), kb.into());
-        // Freeing a large list takes a while, so it happens after the lock is released.
-        drop(previous);
+        self.0.store(Arc::new(kb));
     }
 }
 
 impl From<Arc<KnowledgeBase>> for SharedKb {
     fn from(kb: Arc<KnowledgeBase>) -> Self {
-        Self(Arc::new(kb.into()))
+        Self(Arc::new(ArcSwap::new(kb)))
     }
 }

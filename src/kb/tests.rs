@@ -1,7 +1,7 @@
 use rand::prelude::*;
 
 use super::*;
-use crate::text::{ByteSpan, readable};
+use crate::text::readable;
 
 pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool) -> KnowledgeBase {
     let mut list = List::default();

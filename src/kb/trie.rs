@@ -1,4 +1,4 @@
-//! The folded names as a tree with a word on each branch, held in two hash tables.
+//! The folded names as a tree with a word on each edge, held in two hash tables.
 //!
 //! A name can begin only where a word does, so a text costs one or two look-ups for each word. An automaton over bytes
 //! takes a step, and with a large list a cache miss, for each byte.
@@ -19,7 +19,7 @@ pub struct Trie {
     spellings: Vec<u8>,
     words: HashTable<Word>,
     /// From a name's second word on.
-    branches: HashTable<(Step, Node)>,
+    edges: HashTable<(Edge, Node)>,
 }
 
 struct Word {
@@ -33,25 +33,25 @@ struct Word {
 struct Node {
     /// The name that ends here, or [`NONE`].
     name: u32,
-    /// The number by which branches from here know this node, or [`NONE`] if there are none.
-    fork: u32,
+    /// The number by which edges from here know this node, or [`NONE`] if there are none.
+    id: u32,
 }
 
-const EMPTY: Node = Node { name: NONE, fork: NONE };
+const EMPTY: Node = Node { name: NONE, id: NONE };
 
 #[derive(Clone, Copy, PartialEq)]
-struct Step {
-    fork: u32,
+struct Edge {
+    id: u32,
     gap_and_word: u32,
 }
 
-impl Step {
-    fn new(fork: u32, gap: Gap, word: u32) -> Self {
-        Self { fork, gap_and_word: word << 2 | gap as u32 }
+impl Edge {
+    fn new(id: u32, gap: Gap, word: u32) -> Self {
+        Self { id, gap_and_word: word << 2 | gap as u32 }
     }
 
     fn hash(self) -> u64 {
-        xxh3_64(bytemuck::bytes_of(&[self.fork, self.gap_and_word]))
+        xxh3_64(bytemuck::bytes_of(&[self.id, self.gap_and_word]))
     }
 }
 
@@ -68,20 +68,20 @@ impl Trie {
         let bytes: usize = names.iter().map(|name| name.len()).sum();
         ensure!(bytes < 1 << 31, "the knowledge base is too large: its names take more than 2 GiB");
         let mut trie = Self::default();
-        let (mut steps, mut forks) = (Vec::new(), 0);
+        let (mut path, mut next_id) = (Vec::new(), 0);
         for (number, name) in (0..).zip(names) {
             let mut words = folded_words(name);
             let Some((_, first)) = words.next() else { continue };
-            steps.extend(words.map(|(gap, word)| (gap, learn(&mut trie.words, &mut trie.spellings, word).number)));
-            let mut node = &mut learn(&mut trie.words, &mut trie.spellings, first).node;
-            for (gap, word) in steps.drain(..) {
-                if node.fork == NONE {
-                    node.fork = forks;
-                    forks += 1;
+            path.extend(words.map(|(gap, word)| (gap, intern(&mut trie.words, &mut trie.spellings, word).number)));
+            let mut node = &mut intern(&mut trie.words, &mut trie.spellings, first).node;
+            for (gap, word) in path.drain(..) {
+                if node.id == NONE {
+                    node.id = next_id;
+                    next_id += 1;
                 }
-                let step = Step::new(node.fork, gap, word);
-                let branch = trie.branches.entry(step.hash(), |(other, _)| *other == step, |(other, _)| other.hash());
-                node = &mut branch.or_insert((step, EMPTY)).into_mut().1;
+                let edge = Edge::new(node.id, gap, word);
+                let entry = trie.edges.entry(edge.hash(), |(other, _)| *other == edge, |(other, _)| other.hash());
+                node = &mut entry.or_insert((edge, EMPTY)).into_mut().1;
             }
             node.name = number;
         }
@@ -89,32 +89,33 @@ impl Trie {
     }
 
     /// Looks up each word of a folded text.
-    pub fn read(&self, folded: &[u8]) -> Reading<'_> {
+    pub fn look_up(&self, folded: &[u8]) -> TextWords<'_> {
         let mut words = Vec::with_capacity(folded.len() / 4);
-        words.extend(
-            folded_words(folded).map(|(gap, word)| {
-                (gap, self.words.find(xxh3_64(word), |known| known.spelling(&self.spellings) == word))
-            }),
-        );
-        Reading { trie: self, words }
+        for (gap, word) in folded_words(folded) {
+            words.push((gap, self.words.find(xxh3_64(word), |known| known.spelling(&self.spellings) == word)));
+        }
+        TextWords { trie: self, words }
     }
 
     fn follow(&self, from: Node, gap: Gap, word: &Word) -> Option<Node> {
-        let step = (from.fork != NONE).then(|| Step::new(from.fork, gap, word.number))?;
-        self.branches.find(step.hash(), |(other, _)| *other == step).map(|&(_, node)| node)
+        let edge = (from.id != NONE).then(|| Edge::new(from.id, gap, word.number))?;
+        self.edges.find(edge.hash(), |(other, _)| *other == edge).map(|&(_, node)| node)
     }
 }
 
-pub struct Reading<'a> {
+/// A text's words, each with its entry if some name has it.
+pub struct TextWords<'a> {
     trie: &'a Trie,
     words: Vec<(Gap, Option<&'a Word>)>,
 }
 
-impl Reading<'_> {
+impl TextWords<'_> {
     /// The longest `wanted` name that the words in `run` begin with, and how many of them it takes.
     pub fn longest(&self, run: Range<usize>, wanted: impl Fn(usize) -> bool) -> Option<(usize, usize)> {
         let words = self.words.get(run)?;
-        let (mut node, mut count, mut longest) = (words.first()?.1?.node, 1, None);
+        let mut node = words.first()?.1?.node;
+        let mut count = 1;
+        let mut longest = None;
         loop {
             if node.name != NONE && wanted(node.name as usize) {
                 longest = Some((node.name as usize, count));
@@ -122,13 +123,14 @@ impl Reading<'_> {
             let Some(next) = words.get(count).and_then(|&(gap, word)| self.trie.follow(node, gap, word?)) else {
                 return longest;
             };
-            (node, count) = (next, count + 1);
+            node = next;
+            count += 1;
         }
     }
 }
 
 /// The word's entry, which is added if it is new.
-fn learn<'a>(words: &'a mut HashTable<Word>, spellings: &mut Vec<u8>, word: &[u8]) -> &'a mut Word {
+fn intern<'a>(words: &'a mut HashTable<Word>, spellings: &mut Vec<u8>, word: &[u8]) -> &'a mut Word {
     let number = words.len() as u32;
     let is_it = |known: &Word| known.spelling(spellings) == word;
     let entry = words.entry(xxh3_64(word), is_it, |known| xxh3_64(known.spelling(spellings))).or_insert_with(|| {

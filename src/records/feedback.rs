@@ -1,12 +1,12 @@
 //! A person's answer about a result, and what makes one usable.
 
 use chrono::{DateTime, Utc};
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{entity_place, event_time};
 use crate::text::CodePointSpan;
+use crate::text::corpus::string_or_integer;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Feedback {
@@ -113,8 +113,8 @@ impl Feedback {
             (Missed, Some(_)) => {
                 return invalid("the answer \"missed\" takes `result`, `start` and `end`, not `entity`");
             }
-            (_, Some(entity)) => self.place_of(entity)?,
-            (Missed | Retract, None) => self.stated_place()?,
+            (_, Some(entity)) => self.entity_target(entity)?,
+            (Missed | Retract, None) => self.stated_target()?,
             (_, None) => return invalid(format!("the answer {answer:?} needs `entity`")),
         };
         match event_time(result_id) {
@@ -123,7 +123,7 @@ impl Feedback {
         }
     }
 
-    fn place_of<'a>(&self, entity: &'a str) -> Result<(&'a str, CodePointSpan), InvalidFeedback> {
+    fn entity_target<'a>(&self, entity: &'a str) -> Result<(&'a str, CodePointSpan), InvalidFeedback> {
         let Some((result_id, span)) = entity_place(entity) else {
             return invalid("`entity` is not the id of an entity");
         };
@@ -136,7 +136,7 @@ impl Feedback {
         Ok((result_id, span))
     }
 
-    fn stated_place(&self) -> Result<(&str, CodePointSpan), InvalidFeedback> {
+    fn stated_target(&self) -> Result<(&str, CodePointSpan), InvalidFeedback> {
         match (&self.result, self.start, self.end) {
             (Some(result_id), Some(start), Some(end)) if start < end => Ok((result_id, CodePointSpan { start, end })),
             (Some(_), Some(start), Some(end)) => invalid(format!("`start` ({start}) must be less than `end` ({end})")),
@@ -154,16 +154,6 @@ pub fn check_type(field: &str, name: &str) -> Result<(), InvalidFeedback> {
         return invalid(format!("{field} is empty, has white space at an end, or holds a control character"));
     }
     Ok(())
-}
-
-/// Reads an id that its sender may keep as a number.
-pub fn string_or_integer<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    match Value::deserialize(deserializer)? {
-        Value::Null => Ok(None),
-        Value::String(text) => Ok(Some(text)),
-        Value::Number(number) if !number.is_f64() => Ok(Some(number.to_string())),
-        _ => Err(D::Error::custom("expected a string or a 64-bit integer")),
-    }
 }
 
 #[cfg(test)]
@@ -203,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn each_refusal_names_its_cause() {
+    fn each_error_names_its_cause() {
         let cases = [
             (json!([ENTITY]), "must be a JSON object"),
             (json!({"entity": ENTITY}), "missing field `answer`"),

@@ -12,7 +12,7 @@ mod shown;
 
 pub use correction::{Correction, CorrectionKind, Corrections, TextKey};
 pub use erasure::{Erasure, IdHash};
-pub use feedback::{AnswerKind, Feedback, Target, check_type, string_or_integer};
+pub use feedback::{AnswerKind, Feedback, Target, check_type};
 pub use ids::{entity_id, entity_place, event_time, result_id};
 pub use result::{Ask, Asked, Candidate, Entity, Fields, Mention, Origin, Policy, SCHEMA, Source, TagResult};
 pub use shown::{Question, Shown};

@@ -5,7 +5,7 @@ use rand::{Rng, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Options;
-use super::judge::Ranked;
+use super::prediction::TypeScore;
 use crate::records::{Ask, Asked, Policy};
 use crate::text::ByteSpan;
 
@@ -19,13 +19,13 @@ pub fn may_suggest(result_id: &str, share: f64) -> bool {
     StdRng::seed_from_u64(xxh3_64(result_id.as_bytes())).random_bool(share)
 }
 
-pub fn all(ranking: &[Ranked]) -> Ask {
+pub fn all(ranking: &[TypeScore]) -> Ask {
     let types = ranking.iter().map(|ranked| Asked { r#type: ranked.name.into(), propensity: 1.0 }).collect();
     Ask { policy: Policy::Top, types }
 }
 
 /// The top K or, with the chance `explore`, K types drawn uniformly. Either way the likeliest comes first.
-pub fn draw(ranking: &[Ranked], options: &Options, seed: u64) -> Ask {
+pub fn draw(ranking: &[TypeScore], options: &Options, seed: u64) -> Ask {
     let (k, explore) = (options.top_k.min(ranking.len()), options.explore);
     let mut rng = StdRng::seed_from_u64(seed);
     let (policy, mut ranks) = if rng.random::<f64>() < explore {

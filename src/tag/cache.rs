@@ -4,23 +4,28 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use parking_lot::{Mutex, MutexGuard};
+use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::model::{Authority, Query, Scored, ScoredSpan, Scorer};
 use crate::text::ByteSpan;
 
 /// An entry's share of the table, and what the allocator rounds its parts up by.
 const ENTRY_OVERHEAD: usize = 256;
+/// The rest is for the newest texts, since repeats in a stream tend to come close together.
+const HOT_SHARE: f64 = 0.5;
+
+type ScoreCache = Cache<Key, Arc<Scored>, EntryBytes>;
 
 pub struct CachedModel {
     scorer: Arc<dyn Scorer>,
-    cache: Option<Mutex<Cache>>,
+    cache: Option<ScoreCache>,
 }
 
 impl CachedModel {
     /// With `bytes` at 0, every text is scored, even twice in a batch.
     pub(super) fn new(scorer: Arc<dyn Scorer>, bytes: usize) -> Self {
-        Self { scorer, cache: (bytes > 0).then(|| Cache { capacity: bytes, ..Cache::default() }.into()) }
+        Self { scorer, cache: (bytes > 0).then(|| new_cache(bytes)) }
     }
 
     pub fn version(&self) -> &str {
@@ -35,35 +40,35 @@ impl CachedModel {
         self.scorer.authority()
     }
 
-    /// The answers that need no work.
-    pub(super) fn recall(&self, queries: &[Query]) -> Vec<Option<Arc<Scored>>> {
-        let mut cache = self.cache.as_ref().map(lock);
-        queries.iter().map(|query| cache.as_mut()?.get(&Key::of(query))).collect()
+    /// The scores that need no work.
+    pub(super) fn cached(&self, queries: &[Query]) -> Vec<Option<Arc<Scored>>> {
+        queries.iter().map(|query| self.cache.as_ref()?.get(&Key::of(query))).collect()
     }
 
-    /// One answer for each query, and how many of them the model did not have to work for.
+    /// The scores for each query, and how many of them the model did not have to work for.
     pub(super) fn score(&self, queries: &[Query]) -> Result<(Vec<Arc<Scored>>, usize)> {
-        let Some(cache) = &self.cache else { return Ok((self.score_afresh(queries)?, 0)) };
+        let Some(cache) = &self.cache else { return Ok((self.score_uncached(queries)?, 0)) };
         let keys: Vec<_> = queries.iter().map(Key::of).collect();
-        let known: Vec<_> = {
-            let mut cache = lock(cache);
-            keys.iter().map(|key| cache.get(key)).collect()
-        };
-        let (mut unknown, mut places) = (Vec::new(), HashMap::new());
-        for (key, _) in keys.iter().zip(&known).filter(|(_, known)| known.is_none()) {
-            places.entry(key).or_insert_with(|| {
-                unknown.push(key);
-                unknown.len() - 1
-            });
+        let cached: Vec<_> = keys.iter().map(|key| cache.get(key)).collect();
+
+        // A text that comes twice in the batch is scored once.
+        let mut misses = Vec::new();
+        let mut miss_indexes = HashMap::new();
+        for (index, key) in keys.iter().enumerate() {
+            if cached[index].is_none() && !miss_indexes.contains_key(key) {
+                miss_indexes.insert(key, misses.len());
+                misses.push(queries[index]);
+            }
         }
-        let fresh = self.score_afresh(&unknown.iter().map(|key| key.query()).collect::<Vec<_>>())?;
-        let mut cache = lock(cache);
-        unknown.into_iter().zip(&fresh).for_each(|(key, scored)| cache.insert(key.clone(), scored.clone()));
-        let answers = keys.iter().zip(known).map(|(key, known)| known.unwrap_or_else(|| fresh[places[key]].clone()));
-        Ok((answers.collect(), queries.len() - fresh.len()))
+        let fresh = self.score_uncached(&misses)?;
+        for (query, scored) in misses.iter().zip(&fresh) {
+            cache.insert(Key::of(query), scored.clone());
+        }
+        let all = keys.iter().zip(cached).map(|(key, hit)| hit.unwrap_or_else(|| fresh[miss_indexes[key]].clone()));
+        Ok((all.collect(), queries.len() - fresh.len()))
     }
 
-    fn score_afresh(&self, queries: &[Query]) -> Result<Vec<Arc<Scored>>> {
+    fn score_uncached(&self, queries: &[Query]) -> Result<Vec<Arc<Scored>>> {
         if queries.is_empty() {
             return Ok(Vec::new());
         }
@@ -75,8 +80,10 @@ impl CachedModel {
     }
 }
 
-fn lock(cache: &Mutex<Cache>) -> MutexGuard<'_, Cache> {
-    cache.lock()
+fn new_cache(bytes: usize) -> ScoreCache {
+    // An entry must fit into its shard, and a long text's is large.
+    let options = OptionsBuilder::new().shards(1).weight_capacity(bytes as u64).hot_allocation(HOT_SHARE).build();
+    Cache::with_options(options.expect("the capacity is set"), EntryBytes, Default::default(), Default::default())
 }
 
 /// The whole query and not a hash of it, so that no two can be taken for one another.
@@ -90,63 +97,32 @@ impl Key {
     fn of(query: &Query) -> Self {
         Self { text: query.text.into(), wanted: query.wanted.into() }
     }
-
-    fn query(&self) -> Query<'_> {
-        Query { text: &self.text, wanted: &self.wanted }
-    }
 }
 
-/// Two generations of half the capacity each. When the young one is full, the old one goes with all that nobody
-/// has asked for since.
-#[derive(Default)]
-struct Cache {
-    capacity: usize,
-    young: HashMap<Key, Arc<Scored>>,
-    young_bytes: usize,
-    old: HashMap<Key, Arc<Scored>>,
-}
+#[derive(Clone)]
+struct EntryBytes;
 
-impl Cache {
-    fn get(&mut self, key: &Key) -> Option<Arc<Scored>> {
-        if let Some(scored) = self.young.get(key) {
-            return Some(scored.clone());
-        }
-        let (key, scored) = self.old.remove_entry(key)?;
-        self.insert(key, scored.clone());
-        Some(scored)
+impl Weighter<Key, Arc<Scored>> for EntryBytes {
+    fn weight(&self, key: &Key, scored: &Arc<Scored>) -> u64 {
+        let probabilities: usize = scored.spans.iter().map(|span| span.probabilities.capacity()).sum();
+        let spans = scored.spans.capacity() * size_of::<ScoredSpan>() + probabilities * size_of::<f32>();
+        (ENTRY_OVERHEAD + key.text.len() + size_of_val(&*key.wanted) + spans) as u64
     }
-
-    fn insert(&mut self, key: Key, scored: Arc<Scored>) {
-        let bytes = entry_bytes(&key, &scored);
-        if bytes > self.capacity / 2 {
-            return;
-        }
-        if self.young_bytes + bytes > self.capacity / 2 {
-            self.old = std::mem::take(&mut self.young);
-            self.young_bytes = 0;
-        }
-        self.young_bytes += bytes;
-        self.young.insert(key, scored);
-    }
-}
-
-fn entry_bytes(key: &Key, scored: &Scored) -> usize {
-    let probabilities: usize = scored.spans.iter().map(|span| span.probabilities.capacity()).sum();
-    let spans = scored.spans.capacity() * size_of::<ScoredSpan>() + probabilities * size_of::<f32>();
-    ENTRY_OVERHEAD + key.text.len() + size_of_val(&*key.wanted) + spans
 }
 
 #[cfg(test)]
 mod tests {
+    use parking_lot::Mutex;
+
     use super::*;
 
     /// Notes the texts that it is given, and answers with the wanted spans and the text's length.
     #[derive(Default)]
-    struct Diary(Mutex<Vec<String>>);
+    struct RecordingScorer(Mutex<Vec<String>>);
 
-    impl Scorer for Diary {
+    impl Scorer for RecordingScorer {
         fn version(&self) -> &str {
-            "diary"
+            "recording"
         }
 
         fn types(&self) -> &[String] {
@@ -166,9 +142,9 @@ mod tests {
 
     const FIRST_LETTER: &[ByteSpan] = &[ByteSpan { start: 0, end: 1 }];
 
-    fn model(bytes: usize) -> (CachedModel, Arc<Diary>) {
-        let diary = Arc::new(Diary::default());
-        (CachedModel::new(diary.clone(), bytes), diary)
+    fn model(bytes: usize) -> (CachedModel, Arc<RecordingScorer>) {
+        let scorer = Arc::new(RecordingScorer::default());
+        (CachedModel::new(scorer.clone(), bytes), scorer)
     }
 
     /// Checks the answers, and gives the number of repeats.
@@ -181,17 +157,17 @@ mod tests {
 
     #[test]
     fn a_text_is_scored_once_within_and_across_batches() {
-        let (model, diary) = model(1 << 20);
+        let (model, scorer) = model(1 << 20);
         assert_eq!(score(&model, &["a", "bb", "a"]), 1);
         assert_eq!(score(&model, &["ccc", "bb", "ccc", "a", "A"]), 3);
-        assert_eq!(*diary.0.lock(), ["a", "bb", "ccc", "A"]);
+        assert_eq!(*scorer.0.lock(), ["a", "bb", "ccc", "A"]);
     }
 
     #[test]
-    fn without_bytes_nothing_is_spared() {
-        let (model, diary) = model(0);
+    fn without_bytes_nothing_is_cached() {
+        let (model, scorer) = model(0);
         assert_eq!(score(&model, &["a", "a"]) + score(&model, &["a"]), 0);
-        assert_eq!(diary.0.lock().len(), 3);
+        assert_eq!(scorer.0.lock().len(), 3);
     }
 
     #[test]
@@ -211,19 +187,18 @@ mod tests {
         score(&model, &["in demand"]);
         for number in 0..200 {
             assert_eq!(score(&model, &[&"x".repeat(number * 37), "in demand"]), 1);
-            let cache = lock(model.cache.as_ref().unwrap());
-            let held = cache.young.iter().chain(&cache.old).map(|(key, scored)| entry_bytes(key, scored));
-            assert!(held.sum::<usize>() <= BYTES);
+            let held = model.cache.as_ref().unwrap().iter().map(|(key, scored)| EntryBytes.weight(&key, &scored));
+            assert!(held.sum::<u64>() <= BYTES as u64);
         }
-        assert_eq!(score(&model, &[""]), 0);
+        assert_eq!(score(&model, &[&"x".repeat(50 * 37)]), 0, "one that nobody asked for again has gone");
     }
 
     #[test]
     fn a_failure_is_not_kept() {
-        let (model, diary) = model(1 << 20);
+        let (model, scorer) = model(1 << 20);
         for _ in 0..2 {
             assert!(model.score(&[Query { text: "broken", wanted: FIRST_LETTER }]).is_err());
         }
-        assert_eq!(diary.0.lock().len(), 2);
+        assert_eq!(scorer.0.lock().len(), 2);
     }
 }

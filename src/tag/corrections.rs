@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::judge::{Finding, Ranked};
+use super::prediction::{Prediction, TypeScore};
 use crate::records::{Correction, CorrectionKind, Origin, TextKey};
 use crate::text::ByteSpan;
 
@@ -40,32 +40,38 @@ impl CorrectedTexts {
     }
 }
 
-/// Whether a person has said all there is to say about `span`.
-pub fn settle(corrections: &[Correction], span: ByteSpan) -> bool {
+/// Whether they leave nothing to predict for `span`.
+pub fn decide(corrections: &[Correction], span: ByteSpan) -> bool {
     corrections.iter().any(|one| one.span() == span || (one.is_entity() && one.span().overlaps(span)))
 }
 
-/// `unaided` is what the list and the model make of the span. None if it is no entity, or has no type to give.
-pub fn apply<'a>(correction: &'a Correction, unaided: Finding<'a>) -> Option<Finding<'a>> {
-    let mut ranking = unaided.ranking;
+/// `uncorrected` is what the list and the model make of the span. None if it is no entity, or has no type to give.
+pub fn apply<'a>(correction: &'a Correction, uncorrected: Prediction<'a>) -> Option<Prediction<'a>> {
+    let mut ranking = uncorrected.ranking;
     match &correction.kind {
         CorrectionKind::NotEntity => return None,
         CorrectionKind::Pick { r#type } => {
             ranking.retain(|ranked| ranked.name != r#type);
             ranking.iter_mut().for_each(|ranked| ranked.score = 0.0);
-            ranking.insert(0, Ranked { name: r#type, score: 1.0 });
+            ranking.insert(0, TypeScore { name: r#type, score: 1.0 });
         }
-        CorrectionKind::None { shown } => {
-            let (mut open, mut refused): (Vec<_>, Vec<_>) =
-                ranking.into_iter().partition(|ranked| shown.iter().all(|name| name != ranked.name));
-            if open.is_empty() {
-                return None;
-            }
-            refused.iter_mut().for_each(|ranked| ranked.score = 0.0);
-            let (total, even) = (open.iter().map(|ranked| ranked.score).sum::<f32>(), 1.0 / open.len() as f32);
-            open.iter_mut().for_each(|one| one.score = if total > 0.0 { (one.score / total).min(1.0) } else { even });
-            ranking = open.into_iter().chain(refused).collect();
-        }
+        CorrectionKind::None { shown } => ranking = rule_out(ranking, shown)?,
     }
-    Some(Finding { ranking, origin: Origin::Feedback, ..unaided })
+    Some(Prediction { ranking, origin: Origin::Feedback, ..uncorrected })
+}
+
+/// Moves the `refused` types to the end, and shares the whole score among the others. None if there are no others.
+fn rule_out<'a>(ranking: Vec<TypeScore<'a>>, refused: &[String]) -> Option<Vec<TypeScore<'a>>> {
+    let (mut open, refused): (Vec<_>, Vec<_>) =
+        ranking.into_iter().partition(|ranked| refused.iter().all(|name| name != ranked.name));
+    if open.is_empty() {
+        return None;
+    }
+    let total: f32 = open.iter().map(|ranked| ranked.score).sum();
+    let even = 1.0 / open.len() as f32;
+    for ranked in &mut open {
+        ranked.score = if total > 0.0 { (ranked.score / total).min(1.0) } else { even };
+    }
+    open.extend(refused.into_iter().map(|ranked| TypeScore { score: 0.0, ..ranked }));
+    Some(open)
 }

@@ -4,33 +4,35 @@ mod ask;
 mod cache;
 mod cascade;
 mod corrections;
-mod judge;
 mod options;
+mod prediction;
+mod resolver;
 mod result;
+mod signals;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use arc_swap::ArcSwapOption;
 use chrono::{DateTime, Utc};
-use parking_lot::RwLock;
 use rayon::prelude::*;
 
-use crate::kb::SharedKb;
+use crate::kb::{SearchResult, SharedKb};
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
 use crate::text::{ByteSpan, words};
-use cascade::Answers;
 pub use cascade::ServedModel;
+use cascade::{CascadeScores, TextScores};
 pub use corrections::CorrectedTexts;
-use judge::{Evidence, Judge};
 pub use options::Options;
-use result::Draft;
+use resolver::Resolver;
+use result::ResultBuilder;
+use signals::Signals;
 
 /// With fewer texts than this, handing them to another core costs more than it saves.
 const TEXTS_PER_TASK: usize = 32;
@@ -53,14 +55,13 @@ pub struct Tagged {
 pub struct Tagger {
     kb: SharedKb,
     options: Options,
-    /// Locked only to copy or replace the pointer, never while scoring.
-    model: RwLock<Option<Arc<ServedModel>>>,
+    model: ArcSwapOption<ServedModel>,
     pub corrections: CorrectedTexts,
 }
 
 impl Tagger {
     pub fn new(kb: impl Into<SharedKb>, options: Options) -> Self {
-        Self { kb: kb.into(), options, model: RwLock::new(None), corrections: CorrectedTexts::default() }
+        Self { kb: kb.into(), options, model: ArcSwapOption::empty(), corrections: CorrectedTexts::default() }
     }
 
     /// Serves the model at `path`, in a cascade with its teacher if the settings ask for one.
@@ -82,14 +83,11 @@ impl Tagger {
 
     /// Takes effect with the next batch. One in progress finishes on the models it began with.
     fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
-        let model = Arc::new(ServedModel::new(first, teacher, &self.options));
-        let previous = self.model.write().replace(model);
-        // Freeing the weights takes a while, so it happens after the lock is released.
-        drop(previous);
+        self.model.store(Some(Arc::new(ServedModel::new(first, teacher, &self.options))));
     }
 
     pub fn model(&self) -> Option<Arc<ServedModel>> {
-        self.model.read().clone()
+        self.model.load_full()
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
@@ -117,14 +115,15 @@ impl Tagger {
     }
 
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
-        let (kb, corrections) =
-            (self.kb.current(), self.corrections.of(inputs.iter().map(|input| input.text.as_str())));
+        let kb = self.kb.current();
+        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
         let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
-            let evidence =
-                Evidence { text: &input.text, listed: &kb.search(&input.text, &words), scored: &[], corrections };
-            let (draft, doubtful) = (Draft::new(input, &self.options, None), self.suggests().then(Vec::new));
-            (draft.finish(kb.version(), evidence.findings_of_the_list(), doubtful), words.len())
+            let listed = kb.search(&input.text, &words);
+            let entities = Signals { text: &input.text, listed: &listed, scored: &[], corrections }.list_predictions();
+            let suggestions = self.suggests().then(Vec::new);
+            let result = ResultBuilder::new(input, &self.options, None).finish(kb.version(), entities, suggestions);
+            (result, words.len())
         };
         let tagged = (inputs, &corrections).into_par_iter().with_min_len(TEXTS_PER_TASK).map(tag);
         let (results, words): (_, Vec<_>) = tagged.unzip();
@@ -138,40 +137,52 @@ impl Tagger {
         given: Option<&[Vec<ByteSpan>]>,
         deadline: Option<Instant>,
     ) -> Result<Tagged> {
-        let (kb, corrections) =
-            (self.kb.current(), self.corrections.of(inputs.iter().map(|input| input.text.as_str())));
+        let kb = self.kb.current();
+        let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
         let search = |input: &Input| kb.search(&input.text, &words(&input.text));
         let listed: Vec<_> = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(search).collect();
-        let wanted_in = |index: usize| {
-            let marked = listed[index].matches.iter().map(|found| found.span);
-            let marked = marked.chain(corrections[index].iter().map(Correction::span));
-            Vec::from_iter(
-                marked.chain(given.into_iter().flat_map(|given| given[index].clone())).collect::<BTreeSet<_>>(),
-            )
-        };
+        let given_in = |index: usize| given.map(|given| given[index].as_slice());
+
+        let wanted_in = |index: usize| wanted_spans(&listed[index], &corrections[index], given_in(index));
         let wanted: Vec<_> = (0..inputs.len()).map(wanted_in).collect();
         let queries: Vec<_> =
             inputs.iter().zip(&wanted).map(|(input, wanted)| Query { text: &input.text, wanted }).collect();
-        let Answers { scored, repeats } = model.score(&queries, deadline)?;
+        let CascadeScores { texts, repeats } = model.score(&queries, deadline)?;
 
-        let judge = |model| (Judge::new(model, kb.types(), self.options.list_weight), model.version());
-        let judges: Vec<_> = model.models().map(judge).collect();
+        let resolvers: Vec<_> =
+            model.models().map(|model| Resolver::new(model, kb.types(), self.options.list_weight)).collect();
         let result = |index: usize| {
-            let ((scored, by), listed, corrections) = (&scored[index], &listed[index], &corrections[index]);
-            let evidence = Evidence { text: &inputs[index].text, listed, scored: &scored.spans, corrections };
-            let (judge, version) = &judges[*by];
-            let (draft, found) = (Draft::new(&inputs[index], &self.options, Some(version)), judge.findings(&evidence));
-            let doubtful = match given {
-                Some(given) => {
-                    let others = given[index].iter().filter(|&&span| found.iter().all(|one| one.span != span));
-                    Some(others.filter_map(|&span| judge.question(&evidence, span)).collect())
-                }
-                None => self.suggests().then(|| judge.doubtful(&evidence, &found, self.budget_of(&draft.id))),
+            let TextScores { scored, model_index } = &texts[index];
+            let signals = Signals {
+                text: &inputs[index].text,
+                listed: &listed[index],
+                scored: &scored.spans,
+                corrections: &corrections[index],
             };
-            draft.finish(kb.version(), found, doubtful)
+            self.resolve(&inputs[index], &resolvers[*model_index], &signals, given_in(index), kb.version())
         };
         let results = (0..inputs.len()).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
-        Ok(Tagged { results, tokens: scored.iter().map(|(text, _)| text.tokens).sum(), repeats })
+        Ok(Tagged { results, tokens: texts.iter().map(|text| text.scored.tokens).sum(), repeats })
+    }
+
+    fn resolve<'a>(
+        &self,
+        input: &Input,
+        resolver: &Resolver<'a>,
+        signals: &Signals<'a>,
+        given: Option<&[ByteSpan]>,
+        kb_version: Option<&str>,
+    ) -> TagResult {
+        let builder = ResultBuilder::new(input, &self.options, Some(resolver.model_version));
+        let entities = resolver.predictions(signals);
+        let suggestions = match given {
+            Some(given) => {
+                let others = given.iter().filter(|&&span| entities.iter().all(|entity| entity.span != span));
+                Some(others.filter_map(|&span| resolver.suggestion(signals, span)).collect())
+            }
+            None => self.suggests().then(|| resolver.suggestions(signals, &entities, self.budget_of(&builder.id))),
+        };
+        builder.finish(kb_version, entities, suggestions)
     }
 
     fn suggests(&self) -> bool {
@@ -181,4 +192,14 @@ impl Tagger {
     fn budget_of(&self, result_id: &str) -> usize {
         if ask::may_suggest(result_id, self.options.suggestion_share) { self.options.suggestions } else { 0 }
     }
+}
+
+/// The spans that the model must score however unlikely it finds them, sorted.
+fn wanted_spans(listed: &SearchResult, corrections: &[Correction], given: Option<&[ByteSpan]>) -> Vec<ByteSpan> {
+    let mut spans: Vec<_> = listed.matches.iter().map(|found| found.span).collect();
+    spans.extend(corrections.iter().map(Correction::span));
+    spans.extend(given.unwrap_or_default());
+    spans.sort_unstable();
+    spans.dedup();
+    spans
 }

@@ -1,12 +1,12 @@
-//! Writes findings as the record that consumers see.
+//! Writes predictions as the record that consumers see.
 
-use super::judge::Finding;
+use super::prediction::Prediction;
 use super::{Input, Options, ask};
 use crate::kb::Match;
 use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
 use crate::text::Offsets;
 
-pub struct Draft<'a> {
+pub struct ResultBuilder<'a> {
     pub id: String,
     input: &'a Input,
     options: &'a Options,
@@ -14,14 +14,20 @@ pub struct Draft<'a> {
     offsets: Offsets,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> ResultBuilder<'a> {
     pub fn new(input: &'a Input, options: &'a Options, model_version: Option<&'a str>) -> Self {
         let id = records::result_id(&input.source, input.time, &input.text);
         Self { id, input, options, model_version, offsets: Offsets::new(&input.text) }
     }
 
-    pub fn finish(self, kb_version: Option<&str>, found: Vec<Finding>, doubtful: Option<Vec<Finding>>) -> TagResult {
-        let entities = |findings: Vec<Finding>| findings.into_iter().map(|finding| self.entity(finding)).collect();
+    pub fn finish(
+        self,
+        kb_version: Option<&str>,
+        entities: Vec<Prediction>,
+        suggestions: Option<Vec<Prediction>>,
+    ) -> TagResult {
+        let convert =
+            |predictions: Vec<Prediction>| predictions.into_iter().map(|prediction| self.entity(prediction)).collect();
         TagResult {
             schema: SCHEMA,
             time: self.input.time,
@@ -30,13 +36,13 @@ impl<'a> Draft<'a> {
             fields: None,
             model_version: self.model_version.map(Into::into),
             kb_version: kb_version.map(Into::into),
-            entities: entities(found),
-            suggestions: doubtful.map(entities),
+            entities: convert(entities),
+            suggestions: suggestions.map(convert),
             id: self.id,
         }
     }
 
-    fn entity(&self, Finding { span, ranking, origin, listed }: Finding) -> Entity {
+    fn entity(&self, Prediction { span, ranking, origin, listed }: Prediction) -> Entity {
         let (code_points, utf16) = (self.offsets.code_points(span), self.offsets.utf16(span));
         let ask = match self.model_version {
             Some(version) => ask::draw(&ranking, self.options, ask::seed(&self.id, span, version)),

@@ -1,6 +1,7 @@
 //! Lines, words, folding and offset units. Knows nothing of the rest of the crate.
 
 pub mod corpus;
+mod encoding;
 mod fold;
 mod lines;
 mod offsets;

@@ -20,11 +20,11 @@ pub struct Utf16Span {
 pub struct Offsets {
     code_points: usize,
     /// Where each code point starts, and where the last ends. Empty for ASCII, in which all units agree.
-    places: Vec<Place>,
+    positions: Vec<Position>,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     byte: usize,
     utf16: usize,
 }
@@ -32,38 +32,38 @@ struct Place {
 impl Offsets {
     pub fn new(text: &str) -> Self {
         if text.is_ascii() {
-            return Self { code_points: text.len(), places: Vec::new() };
+            return Self { code_points: text.len(), positions: Vec::new() };
         }
-        let mut place = Place { byte: 0, utf16: 0 };
-        let mut places = vec![place];
+        let mut position = Position { byte: 0, utf16: 0 };
+        let mut positions = vec![position];
         for c in text.chars() {
-            place = Place { byte: place.byte + c.len_utf8(), utf16: place.utf16 + c.len_utf16() };
-            places.push(place);
+            position = Position { byte: position.byte + c.len_utf8(), utf16: position.utf16 + c.len_utf16() };
+            positions.push(position);
         }
-        Self { code_points: places.len() - 1, places }
+        Self { code_points: positions.len() - 1, positions }
     }
 
     pub fn code_points(&self, span: ByteSpan) -> CodePointSpan {
-        let convert = |byte| match self.places.as_slice() {
+        let convert = |byte| match self.positions.as_slice() {
             [] => byte,
-            places => places.partition_point(|place| place.byte < byte),
+            positions => positions.partition_point(|position| position.byte < byte),
         };
         CodePointSpan { start: convert(span.start), end: convert(span.end) }
     }
 
     pub fn utf16(&self, span: ByteSpan) -> Utf16Span {
         let CodePointSpan { start, end } = self.code_points(span);
-        Utf16Span { start: self.place(start).utf16, end: self.place(end).utf16 }
+        Utf16Span { start: self.position(start).utf16, end: self.position(end).utf16 }
     }
 
     /// `None` if the span is empty or reaches past the text, as one from outside may.
     pub fn bytes(&self, span: CodePointSpan) -> Option<ByteSpan> {
         (span.start < span.end && span.end <= self.code_points)
-            .then(|| ByteSpan { start: self.place(span.start).byte, end: self.place(span.end).byte })
+            .then(|| ByteSpan { start: self.position(span.start).byte, end: self.position(span.end).byte })
     }
 
-    fn place(&self, code_point: usize) -> Place {
-        self.places.get(code_point).copied().unwrap_or(Place { byte: code_point, utf16: code_point })
+    fn position(&self, code_point: usize) -> Position {
+        self.positions.get(code_point).copied().unwrap_or(Position { byte: code_point, utf16: code_point })
     }
 }
 

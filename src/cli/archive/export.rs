@@ -45,7 +45,8 @@ pub fn run(args: Args, archive: Archive, settings: &Settings) -> Result<()> {
     let mut write = |out: &mut dyn Write| {
         dataset.corrected(settings.feedback.correction_users, |sample| {
             if sample.is_answered || !args.answered {
-                (texts, answered) = (texts + 1, answered + usize::from(sample.is_answered));
+                texts += 1;
+                answered += usize::from(sample.is_answered);
                 match format {
                     Format::Conll => corpus::write_conll(out, &sample.labelled)?,
                     Format::Jsonl => write_json(out, &sample)?,

@@ -49,7 +49,7 @@ pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
     ensure!(!results.is_empty() || !users.is_empty(), "there is nothing to forget: no message was found");
     let (mut erasures, request) = (Erasures::read(archive)?, Erasure::new(&results, &users));
     erasures.add(&request)?;
-    // The trainer goes first, or its next window could archive these messages' spans again.
+    // The trainer goes first, or its next round could archive these messages' spans again.
     let cleared = clear_trainer(&models, settings, &erasures, &request, Duration::from_secs(args.wait));
     let outcome = archive.forget(&results, &users)?;
     print(|out| outcome.rows.iter().try_for_each(|(table, rows)| writeln!(out, "{table}: {rows} rows removed")))?;
@@ -92,7 +92,7 @@ fn clear_trainer(
         return Ok(());
     }
     let (mut standby, began) = (Standby::new(models, &settings.trainer), Instant::now());
-    for round in 0.. {
+    for attempt in 0.. {
         if let Some(folder) = standby.try_take()? {
             return folder.read(erasures.requests()).map(drop);
         }
@@ -104,7 +104,7 @@ fn clear_trainer(
             "the trainer has yet to forget, and will when its window ends (--wait). That window may add `training` \
              rows: then repeat this with --user, or with --message for the results"
         );
-        if round == 0 {
+        if attempt == 0 {
             info!("waiting for the trainer");
         }
         thread::sleep(TRAINER_POLL);

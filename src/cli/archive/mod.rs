@@ -1,4 +1,4 @@
-//! `spanstream archive`: upkeep of a pipeline's archive.
+//! `spanstream archive`: maintenance of a pipeline's archive.
 
 mod export;
 mod forget;

@@ -9,7 +9,7 @@ const RECENT_WORDS: f32 = 50_000.0;
 const FIRST_WORDS: f32 = 1000.0;
 
 #[derive(Clone, Copy)]
-pub struct Unsure {
+pub struct TextDoubt {
     /// As in [`crate::model::Scored`]. None if the text needs no reading.
     pub doubt: Option<f32>,
     pub words: usize,
@@ -34,7 +34,7 @@ impl Threshold {
     }
 
     /// The indices of the texts for the teacher, most doubtful first.
-    pub fn pass_on(&mut self, texts: &[Unsure]) -> Vec<usize> {
+    pub fn select(&mut self, texts: &[TextDoubt]) -> Vec<usize> {
         let kept = (-(texts.iter().map(|text| text.words).sum::<usize>() as f32) / RECENT_WORDS).exp();
         self.recent_words.iter_mut().chain([&mut self.passed_words]).for_each(|words| *words *= kept);
         let mut doubtful = Vec::new();
@@ -46,13 +46,9 @@ impl Threshold {
         }
         doubtful.sort_by(|a, b| b.1.total_cmp(&a.1));
 
-        let (room, mut filled) = (self.share * self.recent_words.iter().sum::<f32>(), 0.0);
-        let is_beyond = |words: &f32| {
-            filled += words;
-            filled > room
-        };
+        let room = self.share * self.recent_words.iter().sum::<f32>();
         // The bins before it pass whole, and it passes as much as they leave.
-        let edge = self.recent_words.iter().position(is_beyond).unwrap_or(BINS);
+        let edge = self.first_bin_beyond(room);
         doubtful.retain(|&(index, worth)| {
             let words = texts[index].words as f32;
             let passes = bin(worth) < edge || (bin(worth) == edge && self.passed_words + words <= room);
@@ -61,6 +57,17 @@ impl Threshold {
         });
         doubtful.into_iter().map(|(index, _)| index).collect()
     }
+
+    fn first_bin_beyond(&self, room: f32) -> usize {
+        let mut filled = 0.0;
+        for (bin, words) in self.recent_words.iter().enumerate() {
+            filled += words;
+            if filled > room {
+                return bin;
+            }
+        }
+        BINS
+    }
 }
 
 #[cfg(test)]
@@ -68,22 +75,22 @@ mod tests {
     use super::*;
 
     /// Texts of a hundred words, whose doubts rise from 0.05 to 5.
-    fn rising() -> Vec<Unsure> {
-        (1..=100).map(|step| Unsure { doubt: Some(0.05 * step as f32), words: 100 }).collect()
+    fn rising() -> Vec<TextDoubt> {
+        (1..=100).map(|step| TextDoubt { doubt: Some(0.05 * step as f32), words: 100 }).collect()
     }
 
     #[test]
     fn a_sure_text_stays_and_so_does_all_beyond_the_share() {
-        assert_eq!(Threshold::new(4.89, 1.0).pass_on(&rising()), [99, 98, 97]);
-        assert!(Threshold::new(0.0, 0.3).pass_on(&rising()).into_iter().eq((68..100).rev()));
-        assert!(Threshold::new(0.0, 0.0).pass_on(&rising()).is_empty());
+        assert_eq!(Threshold::new(4.89, 1.0).select(&rising()), [99, 98, 97]);
+        assert!(Threshold::new(0.0, 0.3).select(&rising()).into_iter().eq((68..100).rev()));
+        assert!(Threshold::new(0.0, 0.0).select(&rising()).is_empty());
     }
 
     #[test]
     fn texts_that_come_one_by_one_are_ranked_among_the_recent_ones() {
         let (mut threshold, texts) = (Threshold::new(0.0, 0.3), rising());
         let mut round =
-            || (0..100).map(|n| n * 37 % 100).filter(|&n| threshold.pass_on(&texts[n..=n]) == [0]).collect::<Vec<_>>();
+            || (0..100).map(|n| n * 37 % 100).filter(|&n| threshold.select(&texts[n..=n]) == [0]).collect::<Vec<_>>();
         (0..5).for_each(|_| _ = round());
         let passed = round();
         assert!(passed.len().abs_diff(30) <= 4 && passed.iter().all(|&n| n > 62), "{passed:?}");
@@ -92,8 +99,8 @@ mod tests {
     #[test]
     fn a_lone_text_passes_and_equal_ones_get_the_share() {
         let (mut threshold, text) = (Threshold::new(0.0, 0.3), &rising()[..1]);
-        assert_eq!(threshold.pass_on(text), [0]);
-        let passed: usize = (0..1000).map(|_| threshold.pass_on(text).len()).sum();
+        assert_eq!(threshold.select(text), [0]);
+        let passed: usize = (0..1000).map(|_| threshold.select(text).len()).sum();
         assert!(passed.abs_diff(300) <= 10, "{passed}");
     }
 }

@@ -2,15 +2,15 @@ use std::time::Duration;
 
 use super::*;
 
-fn student() -> Fake {
-    Fake { version: "s", opinions: vec![("Ada", [0.0, 0.0, 0.0, 1.0]), ("Zed", [0.5, 0.4, 0.0, 0.0])], pause: None }
+fn student() -> FakeScorer {
+    FakeScorer { version: "s", scores: vec![("Ada", [0.0, 0.0, 0.0, 1.0]), ("Zed", [0.5, 0.4, 0.0, 0.0])], pause: None }
 }
 
-fn teacher() -> Fake {
-    Fake { version: "s/teacher", opinions: vec![("Zed", [0.0, 0.0, 0.9, 0.1])], pause: None }
+fn teacher() -> FakeScorer {
+    FakeScorer { version: "s/teacher", scores: vec![("Zed", [0.0, 0.0, 0.9, 0.1])], pause: None }
 }
 
-fn tagger_of(first: Fake, teacher: Option<Arc<dyn Scorer>>) -> Tagger {
+fn tagger_of(first: FakeScorer, teacher: Option<Arc<dyn Scorer>>) -> Tagger {
     let options = Options { top_k: 2, explore: 0.5, cascade_share: 1.0, ..Options::default() };
     let tagger = Tagger::new(Arc::default(), options);
     tagger.set_models(Arc::new(first), teacher);
@@ -23,9 +23,9 @@ fn after_waiting(tagger: &Tagger, inputs: &[Input], seconds: f64) -> Vec<TagResu
 }
 
 /// A teacher that runs this before each text.
-struct Before(fn());
+struct HookedTeacher(fn());
 
-impl Scorer for Before {
+impl Scorer for HookedTeacher {
     fn version(&self) -> &str {
         "s/teacher"
     }
@@ -53,7 +53,7 @@ fn each_result_is_wholly_that_of_the_model_it_names() {
 
 #[test]
 fn a_slow_teacher_stops_at_the_deadline() {
-    let cascade = tagger_of(student(), Some(Arc::new(Before(|| std::thread::sleep(Duration::from_millis(50))))));
+    let cascade = tagger_of(student(), Some(Arc::new(HookedTeacher(|| std::thread::sleep(Duration::from_millis(50))))));
     let texts: Vec<_> = (100..300).flat_map(|number| inputs(&format!("Zed {number}"), 1)).collect();
     let results = after_waiting(&cascade, &texts, 1.0);
     let by_teacher = results.iter().filter(|result| result.model_version.as_deref() == Some("s/teacher")).count();
@@ -62,8 +62,8 @@ fn a_slow_teacher_stops_at_the_deadline() {
 
 #[test]
 fn the_student_answers_where_its_teacher_fails() {
-    let broken = Fake { opinions: vec![("Zed", [f32::NAN; 4])], ..teacher() };
-    for teacher in [Arc::new(broken) as Arc<dyn Scorer>, Arc::new(Before(|| panic!("a bad text")))] {
+    let broken = FakeScorer { scores: vec![("Zed", [f32::NAN; 4])], ..teacher() };
+    for teacher in [Arc::new(broken) as Arc<dyn Scorer>, Arc::new(HookedTeacher(|| panic!("a bad text")))] {
         assert_eq!(tag(&tagger_of(student(), Some(teacher)), "Zed").model_version.as_deref(), Some("s"));
     }
 }

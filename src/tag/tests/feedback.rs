@@ -5,7 +5,7 @@ use crate::records::{CorrectionKind, TextKey};
 
 const TEXT: &str = "Zed met Ada in New York";
 const ROWS: [(&str, &str); 2] = [("Ada", "PER"), ("York", "LOC")];
-const OPINIONS: [(&str, [f32; 4]); 4] = [
+const SCORES: [(&str, [f32; 4]); 4] = [
     ("Zed", [0.0, 0.1, 0.6, 0.2]),
     ("met", [0.0, 0.15, 0.0, 0.0]),
     ("Ada", [0.0, 0.0, 0.0, 1.0]),
@@ -26,7 +26,7 @@ fn correct(tagger: &Tagger, kinds: &[(&str, CorrectionKind)]) {
 
 #[test]
 fn a_correction_wins_on_its_own_text_until_it_is_removed() {
-    let tagger = tagger(&ROWS, &OPINIONS, Options { top_k: 1, ..Options::default() });
+    let tagger = tagger(&ROWS, &SCORES, Options { top_k: 1, ..Options::default() });
     let (before, elsewhere) = (tag(&tagger, TEXT), tag(&tagger, "Zed met Ada"));
     let none = CorrectionKind::None { shown: vec!["ORG".into()] };
     correct(&tagger, &[("New York", pick("CITY")), ("Zed", none), ("Ada", CorrectionKind::NotEntity)]);
@@ -50,7 +50,7 @@ fn corrections_need_no_model_and_one_outside_its_text_is_ignored() {
 #[test]
 fn suggestions_are_the_likeliest_open_spans_within_the_budget() {
     let with = |suggestions, suggestion_share| {
-        tagger(&ROWS[..1], &OPINIONS, Options { suggestions, suggestion_share, ..Options::default() })
+        tagger(&ROWS[..1], &SCORES, Options { suggestions, suggestion_share, ..Options::default() })
     };
     let suggested = |tagger: &Tagger| {
         let result = tag(tagger, TEXT);

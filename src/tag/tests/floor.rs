@@ -3,9 +3,9 @@
 use super::*;
 use crate::model::{Authority, Level, UNRESTRICTED};
 
-struct Limited(Fake, Authority);
+struct RestrictedScorer(FakeScorer, Authority);
 
-impl Scorer for Limited {
+impl Scorer for RestrictedScorer {
     fn version(&self) -> &str {
         "v1"
     }
@@ -23,10 +23,13 @@ impl Scorer for Limited {
     }
 }
 
-fn limited(rows: &str, opinions: &[(&'static str, [f32; 4])], authority: Authority) -> Tagger {
+fn limited(rows: &str, scores: &[(&'static str, [f32; 4])], authority: Authority) -> Tagger {
     let options = Options { top_k: 9, suggestions: 9, ..Options::default() };
     let tagger = Tagger::new(Arc::new(KnowledgeBase::from_table(rows)), options);
-    tagger.set_model(Arc::new(Limited(Fake { opinions: opinions.into(), ..Fake::default() }, authority)));
+    tagger.set_model(Arc::new(RestrictedScorer(
+        FakeScorer { scores: scores.into(), ..FakeScorer::default() },
+        authority,
+    )));
     tagger
 }
 
@@ -40,7 +43,7 @@ fn each_level_allows_one_more_kind_of_departure() {
     let rows = "name,type,id\nGap,ORG,1\nFord,ORG,2\nIntel,ORG,3\nDell,ORG,4\nBig Blue,ORG,5";
     let text = "Gap , Ford , Intel Corp , Dell Inc , Big Blue , Acme , Apex";
     let org = |chance| [0.0, 0.0, chance, 0.0];
-    let opinions = [
+    let scores = [
         ("Ford", [0.0, 0.0, 0.0, 1.0]),
         ("Intel Corp", org(0.9)),
         ("Dell Inc", org(0.7)),
@@ -55,10 +58,10 @@ fn each_level_allows_one_more_kind_of_departure() {
         (Level::Lengthen, "Gap/ORG1 Ford/ORG2 Intel Corp/ORG Dell/ORG4 Big Blue/ORG5 Acme/ORG Apex/ORG"),
         (Level::Overrule, "Ford/PER2 Intel Corp/ORG Dell Inc/ORG Blue/ORG Acme/ORG Apex/ORG"),
     ] {
-        assert_eq!(found(&limited(rows, &opinions, UNRESTRICTED.at(level, &*TYPES)), text), expected, "{level:?}");
+        assert_eq!(found(&limited(rows, &scores, UNRESTRICTED.at(level, &*TYPES)), text), expected, "{level:?}");
     }
     let disputed = Authority { disputed_names: ["Gap".into()].into(), ..UNRESTRICTED.at(Level::Add, &*TYPES) };
-    assert_eq!(found(&limited(rows, &opinions, disputed), "Gap , Ford"), "Ford/ORG2");
+    assert_eq!(found(&limited(rows, &scores, disputed), "Gap , Ford"), "Ford/ORG2");
 }
 
 #[test]
@@ -72,10 +75,10 @@ fn a_model_chooses_among_a_names_types_only_if_it_knows_them_all() {
 
 #[test]
 fn a_retired_type_is_neither_emitted_nor_offered_until_the_list_has_it_again() {
-    let opinions = [("Zed", [0.0, 0.9, 0.0, 0.05]), ("Ada", [0.0, 1.0, 0.0, 0.0]), ("Oslo", [0.8, 0.2, 0.0, 0.0])];
+    let scores = [("Zed", [0.0, 0.9, 0.0, 0.05]), ("Ada", [0.0, 1.0, 0.0, 0.0]), ("Oslo", [0.8, 0.2, 0.0, 0.0])];
     let retired = || Authority { retired_types: ["MISC".into()].into(), ..Authority::default() };
-    let tagger = limited("name,type\nAda,PER", &opinions, retired());
+    let tagger = limited("name,type\nAda,PER", &scores, retired());
     assert_eq!(found(&tagger, "Zed Ada Oslo"), "Ada/PER Oslo/LOC");
     assert!(!serde_json::to_string(&tag(&tagger, "Zed Ada Oslo")).unwrap().contains("MISC"));
-    assert_eq!(found(&limited("name,type\nGreek,MISC", &opinions, retired()), "Zed"), "Zed/MISC");
+    assert_eq!(found(&limited("name,type\nGreek,MISC", &scores, retired()), "Zed"), "Zed/MISC");
 }

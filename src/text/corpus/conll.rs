@@ -36,7 +36,9 @@ pub fn read_labelled(lines: &mut Lines) -> Result<Option<Labelled>> {
 /// One sentence in BIO2, unless it has no word. A word is cut where an entity starts or ends within it.
 pub fn write(out: &mut dyn Write, Labelled { text, entities }: &Labelled) -> io::Result<()> {
     let edges = BTreeSet::from_iter(entities.iter().flat_map(|(span, _)| [span.start, span.end]));
-    let (words, mut entities, mut open) = (text::words(text), entities.iter().peekable(), None);
+    let words = text::words(text);
+    let mut entities = entities.iter().peekable();
+    let mut open = None;
     for word in &words {
         let mut start = word.start;
         for end in edges.range(word.start + 1..word.end).copied().chain([word.end]) {

@@ -1,6 +1,9 @@
 //! Text files: plain lines, JSON Lines and CoNLL columns. Knows nothing of what the texts are for.
+//!
+//! A new format is a file here, a variant of [`Format`], and an arm in [`Format::of`] and in `Texts::read`.
 
 mod conll;
+mod jsonl;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +13,8 @@ use anyhow::Result;
 use serde::Deserialize;
 
 pub use conll::write as write_conll;
+pub use jsonl::string_or_integer;
 
-use crate::records::string_or_integer;
 use crate::text::{ByteSpan, Lines};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -74,7 +77,7 @@ impl Texts {
         let text = match self.format {
             Format::Lines => self.lines.read()?,
             Format::Conll => conll::read_text(&mut self.lines)?,
-            Format::Jsonl => return read_json(&mut self.lines),
+            Format::Jsonl => return jsonl::read_text(&mut self.lines),
         };
         Ok(text.map(|text| Text { id: None, text }))
     }
@@ -96,21 +99,4 @@ pub fn read_texts(path: &Path, format: Option<Format>) -> Result<Vec<Text>> {
 pub fn read_labelled(path: &Path) -> Result<Vec<Labelled>> {
     let mut lines = Lines::open(path)?;
     std::iter::from_fn(|| conll::read_labelled(&mut lines).transpose()).collect()
-}
-
-fn read_json(lines: &mut Lines) -> Result<Option<Text>> {
-    while let Some(line) = lines.read()? {
-        if line.trim().is_empty() {
-            continue;
-        }
-        if !line.trim_start().starts_with('{') {
-            return Err(lines.error("expected a JSON object with a `text` field, on one line"));
-        }
-        let value: serde_json::Value = serde_json::from_str(&line).map_err(|error| {
-            // The parser counts lines from the start of this one.
-            lines.error(format!("not valid JSON: {}", error.to_string().replace("at line 1 column", "at column")))
-        })?;
-        return serde_path_to_error::deserialize(value).map(Some).map_err(|error| lines.error(error));
-    }
-    Ok(None)
 }

@@ -2,12 +2,12 @@ use super::*;
 
 fn texts(format: Format, file: &'static str) -> Result<Vec<String>> {
     let show = |Text { id, text }| id.map_or(text.clone(), |id| format!("{id}: {text}"));
-    Texts::new(Lines::new("in", file.as_bytes())?, format).map(|text| text.map(show)).collect()
+    Texts::new(Lines::new("in", file.as_bytes()), format).map(|text| text.map(show)).collect()
 }
 
 /// Each sentence, followed by its entities.
 fn labelled(file: &'static str) -> Result<Vec<String>> {
-    let mut lines = Lines::new("in", file.as_bytes())?;
+    let mut lines = Lines::new("in", file.as_bytes());
     let mut shown = Vec::new();
     while let Some(Labelled { text, entities }) = conll::read_labelled(&mut lines)? {
         shown.push(text.clone());

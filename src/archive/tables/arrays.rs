@@ -1,0 +1,64 @@
+//! Builds an Arrow array from one value of each row.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{Float32Builder, ListBuilder, StringBuilder, StructBuilder};
+use arrow_array::{
+    ArrayRef, Float32Array, Int32Array, Int64Array, StringArray, StructArray, TimestampMillisecondArray,
+};
+use arrow_schema::{DataType, Field};
+use chrono::{DateTime, Utc};
+
+pub fn strings<'a, T>(rows: &[&'a T], value: impl Fn(&'a T) -> Option<&'a str>) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| value(row)).collect::<StringArray>())
+}
+
+pub fn times<T>(rows: &[&T], value: impl Fn(&T) -> DateTime<Utc>) -> ArrayRef {
+    let milliseconds = rows.iter().map(|row| value(row).timestamp_millis());
+    Arc::new(TimestampMillisecondArray::from_iter_values(milliseconds).with_timezone("UTC"))
+}
+
+pub fn positions<T>(rows: &[&T], value: impl Fn(&T) -> usize) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| i64::try_from(value(row)).ok()).collect::<Int64Array>())
+}
+
+pub fn floats<T>(rows: &[&T], value: impl Fn(&T) -> f32) -> ArrayRef {
+    Arc::new(Float32Array::from_iter_values(rows.iter().map(|row| value(row))))
+}
+
+pub fn string_lists<'a, T>(rows: &[&'a T], value: impl Fn(&'a T) -> Option<&'a Vec<String>>) -> ArrayRef {
+    let mut lists = ListBuilder::new(StringBuilder::new());
+    for row in rows {
+        lists.append_option(value(row).map(|list| list.iter().map(Some)));
+    }
+    Arc::new(lists.finish())
+}
+
+/// Lists of `{type, <weight>}`.
+pub fn weighted_types<'a>(weight: &str, rows: impl Iterator<Item = impl Iterator<Item = (&'a str, f32)>>) -> ArrayRef {
+    let fields = vec![Field::new("type", DataType::Utf8, true), Field::new(weight, DataType::Float32, true)];
+    let mut lists = ListBuilder::new(StructBuilder::from_fields(fields, 0));
+    for row in rows {
+        let items = lists.values();
+        for (name, value) in row {
+            items.field_builder::<StringBuilder>(0).expect("declared above").append_value(name);
+            items.field_builder::<Float32Builder>(1).expect("declared above").append_value(value);
+            items.append(true);
+        }
+        lists.append(true);
+    }
+    Arc::new(lists.finish())
+}
+
+pub fn int32s<T>(rows: &[&T], value: impl Fn(&T) -> i32) -> ArrayRef {
+    Arc::new(Int32Array::from_iter_values(rows.iter().map(|row| value(row))))
+}
+
+pub fn int64s<T>(rows: &[&T], value: impl Fn(&T) -> i64) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| value(row))))
+}
+
+pub fn structs<const N: usize>(fields: [(&str, ArrayRef); N]) -> ArrayRef {
+    let fields = fields.map(|(name, values)| (Arc::new(Field::new(name, values.data_type().clone(), true)), values));
+    Arc::new(StructArray::from(Vec::from(fields)))
+}

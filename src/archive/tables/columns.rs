@@ -1,0 +1,81 @@
+//! Every table's columns. A new one is a line here, and a word in `docs/storage.md`.
+//!
+//! Older files lack it, so a query that reads it must allow for that. Compaction keeps the two kinds of file apart.
+
+use arrow_array::ArrayRef;
+
+use super::arrays::{floats, int32s, int64s, positions, string_lists, strings, structs, times, weighted_types};
+use super::{AnswerRow, TrainingRow};
+use crate::records::{Entity, TagResult};
+
+pub type NamedArrays = Vec<(&'static str, ArrayRef)>;
+
+pub fn messages(rows: &[&TagResult]) -> NamedArrays {
+    vec![
+        ("id", strings(rows, |row| Some(&row.id))),
+        ("event_time", times(rows, |row| row.time)),
+        ("source_topic", strings(rows, |row| Some(&row.source.topic))),
+        ("source_partition", int32s(rows, |row| row.source.partition)),
+        ("source_offset", int64s(rows, |row| row.source.offset)),
+        ("source_id", strings(rows, |row| row.source.id.as_deref())),
+        ("text", strings(rows, |row| row.text.as_deref())),
+        ("model_version", strings(rows, |row| row.model_version.as_deref())),
+        ("kb_version", strings(rows, |row| row.kb_version.as_deref())),
+        ("fields", strings(rows, |row| row.fields.as_ref().map(|fields| fields.0.get()))),
+    ]
+}
+
+/// Those of `suggestions` too.
+pub fn entities(rows: &[&(&TagResult, &Entity)]) -> NamedArrays {
+    let candidates = rows.iter().map(|(_, entity)| entity.candidates.iter().map(|c| (c.r#type.as_str(), c.score)));
+    let asked = rows.iter().map(|(_, entity)| entity.ask.types.iter().map(|a| (a.r#type.as_str(), a.propensity)));
+    let ask = [
+        ("policy", strings(rows, |(_, entity)| Some(entity.ask.policy.as_str()))),
+        ("types", weighted_types("propensity", asked)),
+    ];
+    vec![
+        ("id", strings(rows, |(_, entity)| Some(&entity.id))),
+        ("message_id", strings(rows, |(result, _)| Some(&result.id))),
+        ("event_time", times(rows, |(result, _)| result.time)),
+        ("span_start", positions(rows, |(_, entity)| entity.start)),
+        ("span_end", positions(rows, |(_, entity)| entity.end)),
+        ("text", strings(rows, |(_, entity)| Some(&entity.text))),
+        ("type", strings(rows, |(_, entity)| Some(&entity.r#type))),
+        ("score", floats(rows, |(_, entity)| entity.score)),
+        ("origin", strings(rows, |(_, entity)| Some(entity.origin.as_str()))),
+        ("kb_ids", string_lists(rows, |(_, entity)| Some(&entity.kb_ids))),
+        ("candidates", weighted_types("score", candidates)),
+        ("ask", structs(ask)),
+        ("model_version", strings(rows, |(result, _)| result.model_version.as_deref())),
+    ]
+}
+
+pub fn feedback(rows: &[&AnswerRow]) -> NamedArrays {
+    vec![
+        ("id", strings(rows, |row| row.feedback.id.as_deref())),
+        ("message_id", strings(rows, |row| Some(&row.target.result_id))),
+        ("entity_id", strings(rows, |row| row.feedback.entity.as_deref())),
+        ("event_time", times(rows, |row| row.time)),
+        ("user_id", strings(rows, |row| row.feedback.user.as_deref())),
+        ("answer", strings(rows, |row| Some(row.feedback.answer.as_str()))),
+        ("type", strings(rows, |row| row.feedback.r#type.as_deref())),
+        ("span_start", positions(rows, |row| row.target.span.start)),
+        ("span_end", positions(rows, |row| row.target.span.end)),
+        ("shown", string_lists(rows, |row| row.feedback.shown.as_ref())),
+        ("source_partition", int32s(rows, |row| row.partition)),
+        ("source_offset", int64s(rows, |row| row.offset)),
+    ]
+}
+
+pub fn training(rows: &[&TrainingRow]) -> NamedArrays {
+    vec![
+        ("window_id", strings(rows, |row| Some(row.window_id))),
+        ("message_id", strings(rows, |row| Some(row.message_id))),
+        ("event_time", times(rows, |row| row.time)),
+        ("span_start", positions(rows, |row| row.start)),
+        ("span_end", positions(rows, |row| row.end)),
+        ("type", strings(rows, |row| row.r#type)),
+        ("label_source", strings(rows, |row| Some(row.label_source))),
+        ("weight", floats(rows, |row| row.weight)),
+    ]
+}

@@ -1,0 +1,86 @@
+//! A list's file, as settings and flags name it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::{List, formats};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListFile {
+    pub path: PathBuf,
+    /// For the rows that name none. With it, a file may be one name a line.
+    pub r#type: Option<String>,
+    /// Pins every row that is not blocked.
+    pub pinned: bool,
+}
+
+impl From<PathBuf> for ListFile {
+    fn from(path: PathBuf) -> Self {
+        Self { path, r#type: None, pinned: false }
+    }
+}
+
+impl ListFile {
+    pub fn read_all(files: &[Self]) -> Result<Vec<List>> {
+        let mut lists = Vec::new();
+        for file in files {
+            lists.extend(file.read()?);
+        }
+        Ok(lists)
+    }
+
+    /// One list, or one for each sheet. Any error names the file and the place in it.
+    pub fn read(&self) -> Result<Vec<List>> {
+        let content = std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
+        let lists = self.parse(content.into())?;
+        if lists.iter().all(List::is_empty) {
+            tracing::warn!("{} has no names", self.path.display());
+        }
+        Ok(lists)
+    }
+
+    pub(super) fn parse(&self, content: Bytes) -> Result<Vec<List>> {
+        let mut lists = formats::read(&self.path, content, self.r#type.as_deref())?;
+        if self.pinned {
+            lists.iter_mut().for_each(List::pin);
+        }
+        Ok(lists)
+    }
+}
+
+/// A path, or a table with `path`, `type` and `pinned`.
+impl<'de> Deserialize<'de> for ListFile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Table {
+            path: PathBuf,
+            r#type: Option<String>,
+            #[serde(default)]
+            pinned: bool,
+        }
+        struct PathOrTable;
+        impl<'de> Visitor<'de> for PathOrTable {
+            type Value = ListFile;
+
+            fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.write_str("a path, or a table with `path`, `type` and `pinned`")
+            }
+
+            fn visit_str<E: de::Error>(self, path: &str) -> Result<ListFile, E> {
+                Ok(PathBuf::from(path).into())
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ListFile, A::Error> {
+                let Table { path, r#type, pinned } = Table::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(ListFile { path, r#type, pinned })
+            }
+        }
+        deserializer.deserialize_any(PathOrTable)
+    }
+}

@@ -1,0 +1,58 @@
+//! A Parquet file with a row for each name.
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use parquet::schema::types::Type;
+
+use super::columns::{Cell, Columns};
+use super::header::{NO_HEADER, filled_width};
+use crate::kb::List;
+
+pub fn read(name: &str, content: Bytes, given_type: Option<&str>) -> Result<List> {
+    let unreadable = || format!("cannot read {name} as Parquet");
+    let file = SerializedFileReader::new(content).with_context(unreadable)?;
+    let schema = file.metadata().file_metadata().schema();
+    let columns_of = |fields: &[std::sync::Arc<Type>]| {
+        let names = Vec::from_iter(fields.iter().map(|field| field.name()));
+        let columns = Columns::of(&names).with_context(|| name.to_owned())?;
+        let columns = columns.filter(|columns| columns.are_complete() || given_type.is_some());
+        columns.with_context(|| format!("{name} has the columns {names:?}: {NO_HEADER}"))
+    };
+    // Only the columns that count are read, so the others may be of any type.
+    let used = Vec::from_iter(columns_of(schema.get_fields())?.used().map(|place| schema.get_fields()[place].clone()));
+    let (columns, mut list) = (columns_of(&used)?, List::new(name, "row"));
+    let projection = Type::group_type_builder(schema.name()).with_fields(used).build()?;
+    for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).with_context(unreadable)?) {
+        let row = row.with_context(unreadable)?;
+        let cells = Vec::from_iter(row.get_column_iter().map(|(_, field)| cell(field)));
+        if filled_width(&cells) > 0 {
+            columns.add(&mut list, number, &cells, given_type).map_err(|error| list.error_at(number, error))?;
+        }
+    }
+    Ok(list)
+}
+
+fn cell(field: &Field) -> Cell<'_> {
+    use Field::{Bool, Byte, Int, Long, Short, UByte, UInt, ULong, UShort};
+    match field {
+        Field::Null => Cell::EMPTY,
+        Field::Str(text) => Cell::Text(text.into()),
+        Field::Bytes(bytes) => bytes.as_utf8().map_or(Cell::Other("binary"), |text| Cell::Text(text.into())),
+        Bool(_) | Byte(_) | Short(_) | Int(_) | Long(_) | UByte(_) | UShort(_) | UInt(_) | ULong(_) => {
+            Cell::Text(field.to_string().into())
+        }
+        // pandas turns a column of integers with gaps into this.
+        Field::Double(number) if number.is_nan() => Cell::EMPTY,
+        Field::Double(number) => Cell::Text(number.to_string().into()),
+        Field::ListInternal(items) => {
+            let texts = items.elements().iter().map(|item| match cell(item) {
+                Cell::Text(text) => Some(text.into_owned()),
+                _ => None,
+            });
+            texts.collect::<Option<_>>().map_or(Cell::Other("a list of other things than texts"), Cell::Texts)
+        }
+        _ => Cell::Other("of another type"),
+    }
+}

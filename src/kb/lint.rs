@@ -1,0 +1,170 @@
+//! What is doubtful in lists that can be read: repeats, contradictions, and names that are everyday words.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{KnowledgeBase, List, Row, RowStatus};
+use crate::text::{fold, words};
+
+/// A name without capitals is an everyday word if one text in this many has it.
+const COMMON_ONE_IN: usize = 20;
+const LEAST_TEXTS: usize = 3;
+/// A name with capitals is one if it stands in lower case at least once for so many matches.
+const MATCHES_PER_LOWER_CASE: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LintKind {
+    /// Rows that contradict each other.
+    Conflict,
+    EverydayWord,
+    Duplicate,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Lint {
+    pub kind: LintKind,
+    pub surface: String,
+    pub places: Vec<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy)]
+struct SourcedRow<'a> {
+    list: &'a List,
+    row: Row<'a>,
+}
+
+impl Lint {
+    fn new(rows: &[SourcedRow], kind: LintKind, message: String) -> Self {
+        let mut places = Vec::from_iter(rows.iter().map(|one| one.list.place(one.row.number)));
+        places.dedup();
+        Self { kind, surface: rows[0].row.surface.into(), places, message }
+    }
+}
+
+/// Sorted by kind. `texts` is a sample of what will be tagged.
+pub fn check(lists: &[List], ignore_case: bool, texts: &[String]) -> Result<Vec<Lint>> {
+    // The rows of each name in any case, in order of first appearance.
+    let mut names: Vec<Vec<SourcedRow>> = Vec::new();
+    let mut indexes = HashMap::new();
+    for list in lists {
+        for row in list.rows() {
+            let index = *indexes.entry(folded(row.surface, true)).or_insert(names.len());
+            if index == names.len() {
+                names.push(Vec::new());
+            }
+            names[index].push(SourcedRow { list, row });
+        }
+    }
+    let mut lints = Vec::new();
+    for rows in names.iter().filter(|rows| rows.len() > 1) {
+        // Rows that differ in case are one name only if one of them ignores it.
+        let ignores_case = rows.iter().any(|one| one.row.ignore_case.unwrap_or(ignore_case));
+        let mut rows = rows.clone();
+        rows.sort_by_cached_key(|one| (folded(one.row.surface, ignores_case), one.row.r#type));
+        let same = rows.chunk_by(|a, b| folded(a.row.surface, ignores_case) == folded(b.row.surface, ignores_case));
+        same.for_each(|rows| compare(rows, &mut lints));
+    }
+    if !texts.is_empty() {
+        let kb = KnowledgeBase::join(lists, &List::default(), ignore_case)?;
+        lints.extend(everyday_words(&kb, texts, |name| &names[indexes[name]])?);
+    }
+    lints.sort_by_key(|lint| lint.kind);
+    Ok(lints)
+}
+
+fn folded(name: &str, ignore_case: bool) -> Vec<u8> {
+    fold(name, &words(name), ignore_case)
+}
+
+/// The rows of one name, sorted by type.
+fn compare(rows: &[SourcedRow], lints: &mut Vec<Lint>) {
+    let is_blocked = |one: &SourcedRow| one.row.status == RowStatus::Blocked;
+    let types = BTreeSet::from_iter(rows.iter().filter(|one| !is_blocked(one)).map(|one| one.row.r#type));
+    if rows[0].row.r#type.is_empty() && !types.is_empty() {
+        return lints.push(Lint::new(rows, LintKind::Conflict, "is listed, but blocked for every type".into()));
+    }
+    if types.len() > 1 && rows.iter().all(|one| one.row.status != RowStatus::Pinned) {
+        let types = Vec::from_iter(types).join(", ");
+        lints.push(Lint::new(rows, LintKind::Conflict, format!("has several types ({types}), so the model chooses")));
+    }
+    for rows in rows.chunk_by(|a, b| a.row.r#type == b.row.r#type).filter(|rows| rows.len() > 1) {
+        let (r#type, mut ids) = (rows[0].row.r#type, BTreeSet::from_iter(rows.iter().map(|one| one.row.id)));
+        ids.remove("");
+        let (kind, message) = if rows.iter().any(is_blocked) && !rows.iter().all(is_blocked) {
+            (LintKind::Conflict, format!("is both listed and blocked as {type}, and blocking wins"))
+        } else if ids.len() > 1 {
+            (LintKind::Conflict, format!("has several ids as {type} ({})", Vec::from_iter(ids).join(", ")))
+        } else {
+            (LintKind::Duplicate, format!("stands {} times as {type}", rows.len()))
+        };
+        lints.push(Lint::new(rows, kind, message));
+    }
+}
+
+#[derive(Default)]
+struct Usage {
+    matches: usize,
+    texts: usize,
+    in_lower_case: usize,
+}
+
+impl Usage {
+    /// Why the name looks like an everyday word, if it does.
+    fn warning(&self, is_capitalised: bool, all_texts: usize) -> Option<String> {
+        let Self { matches, texts, in_lower_case } = *self;
+        if is_capitalised {
+            let is_common = in_lower_case * MATCHES_PER_LOWER_CASE >= matches;
+            is_common
+                .then(|| format!("matches {matches} times, and the sample has it in lower case {in_lower_case} times"))
+        } else {
+            let is_common = texts >= LEAST_TEXTS.min(all_texts) && texts * COMMON_ONE_IN >= all_texts;
+            is_common.then(|| format!("matches in {texts} of {all_texts} texts"))
+        }
+    }
+}
+
+/// The names that match, and that the sample also uses as plain words. The most frequent come first.
+fn everyday_words<'a>(
+    kb: &KnowledgeBase,
+    texts: &[String],
+    rows_of: impl Fn(&[u8]) -> &'a [SourcedRow<'a>],
+) -> Result<Vec<Lint>> {
+    let mut usage = HashMap::<_, Usage>::new();
+    for text in texts {
+        let mut seen = HashSet::new();
+        for name in kb.find(text).iter().map(|found| folded(found.span.of(text), true)) {
+            let usage = usage.entry(name.clone()).or_default();
+            usage.matches += 1;
+            usage.texts += usize::from(seen.insert(name));
+        }
+    }
+    let mut matched = List::default();
+    usage.keys().try_for_each(|name| {
+        matched.add(Row { surface: rows_of(name)[0].row.surface, r#type: "-", ..Row::default() })
+    })?;
+    let in_any_case = KnowledgeBase::join([&matched], &List::default(), true)?;
+    for text in texts {
+        for name in in_any_case.find(text).iter().map(|found| found.span.of(text)).filter(|name| !has_capitals(name)) {
+            usage.entry(folded(name, true)).and_modify(|usage| usage.in_lower_case += 1);
+        }
+    }
+    let mut usage = Vec::from_iter(usage);
+    usage.sort_by(|(a, a_usage), (b, b_usage)| (b_usage.matches, a).cmp(&(a_usage.matches, b)));
+    let mut lints = Vec::new();
+    for (name, usage) in usage {
+        let rows = rows_of(&name);
+        let is_capitalised = rows.iter().any(|one| has_capitals(one.row.surface));
+        if let Some(message) = usage.warning(is_capitalised, texts.len()) {
+            lints.push(Lint::new(rows, LintKind::EverydayWord, message));
+        }
+    }
+    Ok(lints)
+}
+
+fn has_capitals(name: &str) -> bool {
+    name.contains(char::is_uppercase)
+}
