@@ -3,7 +3,7 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::steps::sum_of;
+use super::rowwise::sum_of;
 use crate::runtime::cores;
 
 pub const MOMENTUM: f32 = 0.9;

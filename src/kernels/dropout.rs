@@ -1,27 +1,27 @@
-//! Dropout masks, as stretches of one endless sequence of draws. A mask is never stored: its place names it.
+//! Dropout masks, as slices of one fixed pseudo-random sequence. A mask is never stored: its offset names it.
 
 use multiversion::multiversion;
 use rand::Rng;
 
-/// A mask starts before this draw, so that a GPU can hold a table of all the draws that are ever needed.
-pub const PLACES: usize = 1 << 20;
+/// Offsets stay below this, so that a GPU can hold a table of all the draws that are ever needed.
+pub const MAX_OFFSET: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask {
-    /// Of the values that are dropped.
-    pub share: f32,
-    pub first_draw: usize,
+    /// The share of the values that are dropped.
+    pub rate: f32,
+    pub offset: usize,
 }
 
 impl Mask {
-    pub fn draw(share: f32, rng: &mut impl Rng) -> Self {
+    pub fn draw(rate: f32, rng: &mut impl Rng) -> Self {
         // A GPU reads eight values at a time, if they are aligned.
-        Self { share, first_draw: 8 * rng.random_range(0..PLACES / 8) }
+        Self { rate, offset: 8 * rng.random_range(0..MAX_OFFSET / 8) }
     }
 
     /// Drops or scales `values`, which lie `skipped` values into the masked matrix.
     pub fn apply(self, skipped: usize, values: &mut [f32]) {
-        apply(self.share, (self.first_draw + skipped) as u32, values);
+        apply(self.rate, (self.offset + skipped) as u32, values);
     }
 
     /// What each of the first `count` values is multiplied by.
@@ -33,13 +33,14 @@ impl Mask {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn apply(share: f32, first_draw: u32, values: &mut [f32]) {
-    let (threshold, kept) = ((f64::from(share) * f64::from(u32::MAX)) as u32, 1.0 / (1.0 - share));
+fn apply(rate: f32, offset: u32, values: &mut [f32]) {
+    let threshold = (f64::from(rate) * f64::from(u32::MAX)) as u32;
+    let scale = 1.0 / (1.0 - rate);
     for (index, value) in values.iter_mut().enumerate() {
-        let mut draw = first_draw.wrapping_add(index as u32).wrapping_mul(0x9e37_79b1);
+        let mut draw = offset.wrapping_add(index as u32).wrapping_mul(0x9e37_79b1);
         draw = (draw ^ draw >> 16).wrapping_mul(0x85eb_ca6b);
         draw = (draw ^ draw >> 13).wrapping_mul(0xc2b2_ae35);
-        *value *= if draw < threshold { 0.0 } else { kept };
+        *value *= if draw < threshold { 0.0 } else { scale };
     }
 }
 
@@ -49,7 +50,7 @@ mod tests {
 
     #[test]
     fn a_mask_drops_its_share_keeps_the_mean_and_has_no_pattern() {
-        let factors = Mask { share: 0.2, first_draw: 24 }.factors(100_000);
+        let factors = Mask { rate: 0.2, offset: 24 }.factors(100_000);
         assert!(factors.iter().all(|&factor| factor == 0.0 || factor == 1.25));
         assert!((factors.iter().sum::<f32>() / 1e5 - 1.0).abs() < 0.01);
         for distance in [1, 8, 256, 768] {

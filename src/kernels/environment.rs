@@ -1,4 +1,4 @@
-//! No arithmetic, but `unsafe`, which is allowed only here.
+//! Sizes the thread pools. It is among the kernels because setting a variable is `unsafe`.
 #![allow(unsafe_code)]
 
 use std::num::NonZeroUsize;

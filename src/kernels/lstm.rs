@@ -5,7 +5,7 @@
 
 use multiversion::multiversion;
 
-use super::steps::{sum_of, tanh};
+use super::rowwise::{sum_of, tanh};
 
 pub const GATES: usize = 4;
 /// Sums that stay in registers while a state passes by.
@@ -45,23 +45,25 @@ impl Lstm<'_> {
                     }
                     None => cells[at(word)..][..width].fill(0.0),
                 }
-                advance(gates, &mut cells[at(word)..][..width], &mut states[at(word)..][..width]);
+                cell_forward(gates, &mut cells[at(word)..][..width], &mut states[at(word)..][..width]);
             }
         }
     }
 
     /// From the gradient of the states, writes that of the gates' sums. `gates` and `cells` are from the forward pass.
-    pub fn backward(&self, gates: &[f32], cells: &[f32], of_states: &[f32], of_sums: &mut [f32]) {
-        let (width, zeros) = (self.width, vec![0.0; self.width]);
+    pub fn backward(&self, gates: &[f32], cells: &[f32], grad_states: &[f32], grad_sums: &mut [f32]) {
+        let width = self.width;
+        let zeros = vec![0.0; width];
         for direction in 0..2 {
             let at = |word: usize| (2 * word + direction) * width;
-            let (mut of_state, mut of_cell) = (zeros.clone(), zeros.clone());
+            let mut grad_state = zeros.clone();
+            let mut grad_cell = zeros.clone();
             for (word, before) in reading_order(cells.len() / (2 * width), direction).rev() {
-                super::steps::add(&mut of_state, &of_states[at(word)..]);
-                let of_sums = &mut of_sums[GATES * at(word)..][..GATES * width];
+                super::rowwise::add(&mut grad_state, &grad_states[at(word)..]);
+                let grad_sums = &mut grad_sums[GATES * at(word)..][..GATES * width];
                 let both = [before.map_or(&zeros[..], |before| &cells[at(before)..]), &cells[at(word)..]];
-                retreat(&gates[GATES * at(word)..], both, &of_state, &mut of_cell, of_sums);
-                row_products(self.weights(direction), of_sums, &mut of_state);
+                cell_backward(&gates[GATES * at(word)..], both, &grad_state, &mut grad_cell, grad_sums);
+                row_products(self.weights(direction), grad_sums, &mut grad_state);
             }
         }
     }
@@ -70,18 +72,22 @@ impl Lstm<'_> {
 /// `sums += x · weights`.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 fn add_products(x: &[f32], weights: &[f32], sums: &mut [f32]) {
-    let (width, (blocks, rest)) = (sums.len(), sums.as_chunks_mut::<BLOCK>());
+    let width = sums.len();
+    let (blocks, rest) = sums.as_chunks_mut::<BLOCK>();
     for (block, first) in blocks.iter_mut().zip((0..).step_by(BLOCK)) {
-        let mut held = *block;
+        let mut registers = *block;
         for (x, row) in x.iter().zip(weights.chunks_exact(width)) {
             let row: &[f32; BLOCK] = row[first..].first_chunk().expect("a row is as wide as the sums");
             for lane in 0..BLOCK {
-                held[lane] += x * row[lane];
+                registers[lane] += x * row[lane];
             }
         }
-        *block = held;
+        *block = registers;
     }
-    for (x, row) in x.iter().zip(weights.chunks_exact(width)).filter(|_| width % BLOCK > 0) {
+    if rest.is_empty() {
+        return;
+    }
+    for (x, row) in x.iter().zip(weights.chunks_exact(width)) {
         rest.iter_mut().zip(&row[width - width % BLOCK..]).for_each(|(sum, weight)| *sum += x * weight);
     }
 }
@@ -95,12 +101,13 @@ fn row_products(weights: &[f32], x: &[f32], out: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn advance(gates: &mut [f32], cell: &mut [f32], state: &mut [f32]) {
+fn cell_forward(gates: &mut [f32], cell: &mut [f32], state: &mut [f32]) {
     let width = cell.len();
-    let (valves, candidate) = gates.split_at_mut(3 * width);
-    valves.iter_mut().for_each(|x| *x = 0.5 + 0.5 * tanh(0.5 * *x));
-    let [input, forget, output] = [0, 1, 2].map(|gate| &valves[gate * width..][..width]);
-    let (candidate, state) = (&mut candidate[..width], &mut state[..width]);
+    let (sigmoids, candidate) = gates.split_at_mut(3 * width);
+    sigmoids.iter_mut().for_each(|x| *x = 0.5 + 0.5 * tanh(0.5 * *x));
+    let [input, forget, output] = [0, 1, 2].map(|gate| &sigmoids[gate * width..][..width]);
+    let candidate = &mut candidate[..width];
+    let state = &mut state[..width];
     for at in 0..width {
         candidate[at] = tanh(candidate[at]);
         cell[at] = forget[at] * cell[at] + input[at] * candidate[at];
@@ -108,22 +115,23 @@ fn advance(gates: &mut [f32], cell: &mut [f32], state: &mut [f32]) {
     }
 }
 
-/// One step back. `cells` are those before and after it, and `of_cell` goes from the later to the earlier.
+/// One step back. `cells` are those before and after it, and `grad_cell` goes from the later to the earlier.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn retreat(gates: &[f32], cells: [&[f32]; 2], of_state: &[f32], of_cell: &mut [f32], of_sums: &mut [f32]) {
-    let width = of_cell.len();
+fn cell_backward(gates: &[f32], cells: [&[f32]; 2], grad_state: &[f32], grad_cell: &mut [f32], grad_sums: &mut [f32]) {
+    let width = grad_cell.len();
     let [input, forget, output, candidate] = [0, 1, 2, 3].map(|gate| &gates[gate * width..][..width]);
-    let [before, after, of_state] = [cells[0], cells[1], of_state].map(|values| &values[..width]);
-    let mut parts = of_sums.chunks_exact_mut(width);
-    let [of_input, of_forget, of_output, of_candidate] = [(); GATES].map(|()| parts.next().expect("four gates"));
+    let [before, after, grad_state] = [cells[0], cells[1], grad_state].map(|values| &values[..width]);
+    let mut parts = grad_sums.chunks_exact_mut(width);
+    let [grad_input, grad_forget, grad_output, grad_candidate] =
+        [(); GATES].map(|()| parts.next().expect("four gates"));
     for at in 0..width {
-        let squashed = tanh(after[at]);
-        let total = of_cell[at] + of_state[at] * output[at] * (1.0 - squashed * squashed);
-        of_input[at] = total * candidate[at] * input[at] * (1.0 - input[at]);
-        of_forget[at] = total * before[at] * forget[at] * (1.0 - forget[at]);
-        of_output[at] = of_state[at] * squashed * output[at] * (1.0 - output[at]);
-        of_candidate[at] = total * input[at] * (1.0 - candidate[at] * candidate[at]);
-        of_cell[at] = total * forget[at];
+        let tanh_cell = tanh(after[at]);
+        let total = grad_cell[at] + grad_state[at] * output[at] * (1.0 - tanh_cell * tanh_cell);
+        grad_input[at] = total * candidate[at] * input[at] * (1.0 - input[at]);
+        grad_forget[at] = total * before[at] * forget[at] * (1.0 - forget[at]);
+        grad_output[at] = grad_state[at] * tanh_cell * output[at] * (1.0 - output[at]);
+        grad_candidate[at] = total * input[at] * (1.0 - candidate[at] * candidate[at]);
+        grad_cell[at] = total * forget[at];
     }
 }
 
@@ -132,7 +140,7 @@ mod tests {
     use super::super::testing::{assert_close, random};
     use super::*;
 
-    // The backward pass is compared with finite differences in `model::light`.
+    // The backward pass is compared with finite differences in `model::encoder::light`.
 
     #[test]
     fn both_directions_agree_with_the_definition() {
@@ -149,10 +157,10 @@ mod tests {
                     let input = inputs[((2 * word + direction) * GATES + gate) * width + at];
                     input + (0..width).map(|from| before[from] * weight(from)).sum::<f32>()
                 };
-                let valve = |gate, at| 1.0 / (1.0 + (-sum(gate, at)).exp());
+                let sigmoid = |gate, at| 1.0 / (1.0 + (-sum(gate, at)).exp());
                 for at in 0..width {
-                    cell[at] = valve(1, at) * cell[at] + valve(0, at) * sum(3, at).tanh();
-                    state[at] = valve(2, at) * cell[at].tanh();
+                    cell[at] = sigmoid(1, at) * cell[at] + sigmoid(0, at) * sum(3, at).tanh();
+                    state[at] = sigmoid(2, at) * cell[at].tanh();
                 }
                 expected[(2 * word + direction) * width..][..width].copy_from_slice(&state);
             }

@@ -1,34 +1,26 @@
-//! Matrix products and fused steps on plain slices, chosen by CPU at run time. Knows nothing of text.
+//! Matrix products and fused operations on plain slices, chosen by CPU at run time. Knows nothing of text.
 //!
 //! This is the only module with `unsafe`. Each kernel is tested against a plain version.
 
 pub mod adam;
 mod aligned;
-#[cfg(target_arch = "x86_64")]
-mod amx;
-mod attend;
 pub mod attention;
 mod block;
 pub mod dropout;
 pub mod environment;
-mod float;
 mod int8;
 pub mod lstm;
-mod patch;
-mod product;
-pub mod steps;
-mod strip;
+mod matmul;
+mod matrix;
+pub mod rowwise;
 #[cfg(test)]
 pub mod testing;
-mod tile;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 use serde::Deserialize;
 
-pub use float::{Matrix, multiply as multiply_f32};
-pub use int8::{ByteTile, InputProfile, Int8Linear, Int8Rows};
-pub use product::Products;
+pub use int8::{InputProfile, Int8Linear, Int8Rows, Int8Tile};
+pub use matmul::Products;
+pub use matrix::{Matrix, multiply_f32};
 
 /// A family of vector instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -45,17 +37,13 @@ pub enum Kernels {
 
 impl Kernels {
     /// The tile for int8 inference, or `None` if this CPU lacks the family.
-    pub fn for_inference(self) -> Option<ByteTile> {
+    pub fn for_inference(self) -> Option<Int8Tile> {
         int8::detected().iter().copied().find(|tile| self.allows(tile.family))
     }
 
     /// The narrowest products that keep enough precision for gradients.
     pub fn for_training(self) -> Products {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(unit) = (self == Self::Auto).then(amx::Amx::detected).flatten() {
-            return Products::Amx(unit);
-        }
-        tile::detected().iter().copied().find(|tile| self.allows(tile.family)).map_or(Products::F32, Products::Narrow)
+        Products::best(self)
     }
 
     fn allows(self, family: Self) -> bool {
@@ -63,11 +51,11 @@ impl Kernels {
     }
 }
 
-/// Those of `tiles` that agree with the plain product. No one machine can test them all, so each proves itself here.
-fn proven<T>(tiles: Vec<T>, agrees: fn(&T) -> bool, name: fn(&T) -> &'static str) -> Vec<T> {
-    let (sound, faulty): (Vec<_>, Vec<_>) = tiles.into_iter().partition(agrees);
+/// Those of `tiles` that agree with the plain product. No one machine can test them all, so each is checked at start-up.
+fn verified<T>(tiles: Vec<T>, agrees: fn(&T) -> bool, name: fn(&T) -> &'static str) -> Vec<T> {
+    let (correct, faulty): (Vec<_>, Vec<_>) = tiles.into_iter().partition(agrees);
     for tile in &faulty {
         tracing::warn!("the {} kernel gives wrong sums on this CPU, so a slower one is used", name(tile));
     }
-    sound
+    correct
 }

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::backend::gpu::device as gpu;
+use super::backend::gpu;
 use super::{ComputeBackend, Shape};
-use crate::kernels::{ByteTile, Kernels, Products};
+use crate::kernels::{Int8Tile, Kernels, Products};
 use crate::runtime::UsageError;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -55,17 +55,17 @@ impl Options {
         Self { device: DeviceChoice::Cpu, ..self.clone() }
     }
 
-    /// The light encoder runs on the CPU, where its small steps wait for no device.
+    /// The light encoder runs on the CPU, where its small operations wait for no device.
     pub fn for_shape(&self, shape: &Shape) -> Self {
         if shape.is_light() { self.on_cpu() } else { self.clone() }
     }
 
-    pub(super) fn tile(&self) -> Result<ByteTile, UsageError> {
+    pub(super) fn tile(&self) -> Result<Int8Tile, UsageError> {
         let lacking = || UsageError("model.kernels names instructions that this CPU lacks: use \"auto\"".into());
         self.kernels.for_inference().ok_or_else(lacking)
     }
 
-    /// The operations on the GPU, or none if the model is to run on the CPU.
+    /// The back end on the GPU, or none if the model is to run on the CPU.
     fn gpu(&self) -> Result<Option<ComputeBackend>> {
         let wants_half = self.precision != Precision::F32;
         match self.device {
@@ -81,9 +81,12 @@ impl Options {
         }
     }
 
-    /// What serves the network itself, or none if the int8 kernels serve.
-    pub(super) fn serving_ops(&self) -> Result<Option<ComputeBackend>> {
-        Ok(self.gpu()?.or_else(|| (self.precision == Precision::F32).then(|| ComputeBackend::cpu(Products::F32))))
+    /// None if the int8 back end serves.
+    pub(super) fn serving_backend(&self) -> Result<Option<ComputeBackend>> {
+        if let Some(gpu) = self.gpu()? {
+            return Ok(Some(gpu));
+        }
+        Ok((self.precision == Precision::F32).then(|| ComputeBackend::cpu(Products::F32)))
     }
 
     pub fn training_backend(&self) -> Result<ComputeBackend> {

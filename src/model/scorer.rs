@@ -1,4 +1,4 @@
-//! The seam around the model: texts in, scored spans out, and no tensor in sight.
+//! What tagging knows of a model: texts in, scored spans out, and no tensors.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Authority, UNRESTRICTED};
 use crate::text::ByteSpan;
 
-/// F1 gains from an entity whose chance is over half of F1 itself, which is short of even odds.
+/// F1 gains from an entity whose probability is over half of F1 itself, which is short of even odds.
 const NO_ENTITY_DISCOUNT: f32 = 0.6;
 
 pub trait Scorer: Send + Sync {
@@ -44,7 +44,7 @@ pub struct Scored {
 #[derive(Clone, Debug)]
 pub struct ScoredSpan {
     pub span: ByteSpan,
-    /// One for each type. What they leave of 1 is the chance of "no entity".
+    /// One for each type. What they leave of 1 is the probability of "no entity".
     pub probabilities: Vec<f32>,
 }
 
@@ -59,14 +59,20 @@ impl ScoredSpan {
 
 /// What a model alone finds among `scored`: each span with the index of its type and its probability.
 pub fn entities(scored: &[ScoredSpan]) -> Vec<(ByteSpan, usize, f32)> {
-    let likely = scored.iter().filter_map(|one| one.entity().map(|(r#type, score)| (one.span, r#type, score)));
-    keep_best(likely.collect(), |&(span, _, score)| (span, score))
+    let mut likely = Vec::new();
+    for candidate in scored {
+        if let Some((r#type, score)) = candidate.entity() {
+            likely.push((candidate.span, r#type, score));
+        }
+    }
+    keep_best(likely, |&(span, _, score)| (span, score))
 }
 
 /// Keeps items from the best score down, skipping overlaps, and returns them in text order.
 pub fn keep_best<T>(mut items: Vec<T>, place: impl Fn(&T) -> (ByteSpan, f32)) -> Vec<T> {
     items.sort_by(|a, b| {
-        let ((a, a_score), (b, b_score)) = (place(a), place(b));
+        let (a, a_score) = place(a);
+        let (b, b_score) = place(b);
         b_score.total_cmp(&a_score).then(a.start.cmp(&b.start)).then(b.end.cmp(&a.end))
     });
     let mut kept = BTreeMap::new();

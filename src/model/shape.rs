@@ -21,7 +21,7 @@ pub struct Shape {
     pub encoder: Encoder,
     pub span_width: usize,
     pub max_span_words: usize,
-    /// See [`super::spelling`]. Models of format 1 were trained without it.
+    /// See [`super::input`]. Models of format 1 were trained without it.
     #[serde(default)]
     pub natural_spelling: bool,
 }
@@ -46,7 +46,11 @@ impl Transformer {
     fn linear_layers(&self, width: usize) -> Vec<(String, usize, usize)> {
         let inner = self.inner_width;
         let parts = [("qkv", 3 * width, width), ("mix", width, width), ("up", inner, width), ("down", width, inner)];
-        (0..self.layers).flat_map(|n| parts.map(|(part, to, from)| (format!("layers.{n}.{part}"), to, from))).collect()
+        let mut layers = Vec::new();
+        for number in 0..self.layers {
+            layers.extend(parts.map(|(part, outputs, inputs)| (format!("layers.{number}.{part}"), outputs, inputs)));
+        }
+        layers
     }
 
     fn embeddings_and_norms(&self, vocabulary: usize, width: usize) -> Vec<(String, Vec<usize>)> {
@@ -91,23 +95,26 @@ impl Shape {
         tensors.push(("head.lengths".into(), vec![self.max_span_words, self.span_width]));
         let classes = CLASS_LAYERS.map(|name| (name.to_owned(), types + 1, self.span_width));
         for (name, outputs, inputs) in self.quantised_layers().into_iter().chain(classes) {
-            tensors
-                .extend([(format!("{name}.weight"), vec![outputs, inputs]), (format!("{name}.bias"), vec![outputs])]);
+            tensors.push((format!("{name}.weight"), vec![outputs, inputs]));
+            tensors.push((format!("{name}.bias"), vec![outputs]));
         }
         tensors
     }
 
     /// The tensors that describe each int8 layer's inputs.
     pub fn profile_tensors(&self) -> Vec<(String, Vec<usize>)> {
-        let of_layer =
-            |(name, _, inputs)| ["input_mean", "input_deviation"].map(|part| (format!("{name}.{part}"), vec![inputs]));
-        self.quantised_layers().into_iter().flat_map(of_layer).collect()
+        let mut tensors = Vec::new();
+        for (name, _, inputs) in self.quantised_layers() {
+            tensors.push((format!("{name}.input_mean"), vec![inputs]));
+            tensors.push((format!("{name}.input_deviation"), vec![inputs]));
+        }
+        tensors
     }
 
     /// The kernels trust sizes, so whatever comes from a file passes through here.
     pub fn check(&self, weights: &dyn WeightSource, types: usize) -> Result<()> {
         let encoder_fits = match self.encoder {
-            Encoder::Light { light } => light.fit(self.width),
+            Encoder::Light { light } => light.are_valid(self.width),
             Encoder::Transformer(Transformer { layers, heads, inner_width, .. }) => {
                 ![self.vocabulary, layers, heads, inner_width].contains(&0) && self.width.is_multiple_of(heads)
             }

@@ -6,7 +6,7 @@ use candle_core::{DType, Device, Tensor};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::backend::Composed;
+use super::backend::gpu::Gpu;
 use super::{ComputeBackend, Weights};
 use crate::kernels::testing::random;
 
@@ -15,11 +15,11 @@ const INNER: usize = 48;
 const POSITIONS: usize = 66;
 const LAYERS: usize = 2;
 
-/// The GPU's operations on the CPU, with memory for a batch of `tokens`.
+/// The GPU's back end on the CPU, with memory for a batch of `tokens`.
 pub fn stand_in(is_half: bool, tokens: usize) -> ComputeBackend {
-    let mut composed = Composed::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 });
-    composed.memory_tokens = tokens;
-    ComputeBackend::Composed(composed)
+    let mut gpu = Gpu::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 });
+    gpu.memory_tokens = tokens;
+    ComputeBackend::new(gpu)
 }
 
 /// As candle passes on cudarc's `DriverError`.

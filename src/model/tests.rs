@@ -18,7 +18,7 @@ pub(super) fn load_named(name: &str) -> Result<(Definition, Weights)> {
 pub(super) fn batch_of(definition: &Definition, texts: &[&str]) -> Result<Batch> {
     let mut batch = Batch::default();
     for text in texts {
-        definition.split(text)?.iter().for_each(|passage| batch.push(passage, passage.spans()));
+        definition.split(text)?.iter().for_each(|window| batch.push(window, window.spans()));
     }
     Ok(batch)
 }

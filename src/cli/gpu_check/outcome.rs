@@ -29,28 +29,25 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn on_cpu(subject: &Subject) -> Result<Self> {
-        let (device, kernels, precision) = (DeviceChoice::Cpu, Kernels::Portable, Precision::F32);
-        Self::of(subject, &model::Options { device, kernels, precision }, ComputeBackend::cpu(Products::F32))
+        let options =
+            model::Options { device: DeviceChoice::Cpu, kernels: Kernels::Portable, precision: Precision::F32 };
+        Self::of(subject, &options, ComputeBackend::cpu(Products::F32))
     }
 
     pub fn on_gpu(subject: &Subject, options: &model::Options) -> Result<Self> {
         Self::of(subject, options, options.training_backend()?)
     }
 
-    fn of(subject: &Subject, options: &model::Options, ops: ComputeBackend) -> Result<Self> {
-        let figures = [probabilities(subject, options)?, gradients(subject, &ops)?, change(subject, options)?];
-        Ok(Self { is_half: ops.dtype() == DType::BF16, figures })
+    fn of(subject: &Subject, options: &model::Options, backend: ComputeBackend) -> Result<Self> {
+        let figures = [probabilities(subject, options)?, gradients(subject, &backend)?, change(subject, options)?];
+        Ok(Self { is_half: backend.dtype() == DType::BF16, figures })
     }
 
     /// Writes each figure's worst part, and returns how many are over their limits.
     pub fn compare(&self, expected: &Self, out: &mut impl Write) -> Result<usize> {
         let mut disagreements = 0;
         for (index, (ours, expected)) in self.figures.iter().zip(&expected.figures).enumerate() {
-            let of_part = |(name, expected): (_, &Vec<f32>)| {
-                (ours.get(name).map_or(f64::INFINITY, |ours| distance(ours, expected)), name)
-            };
-            let worst = expected.iter().map(of_part).max_by(|a, b| a.0.total_cmp(&b.0));
-            let (distance, part) = worst.map_or((f64::INFINITY, ""), |(distance, name)| (distance, name));
+            let (distance, part) = worst_part(ours, expected);
             let limit = LIMITS[index][usize::from(self.is_half)];
             let verdict = if distance <= limit { "ok".into() } else { format!("DISAGREES at {part}") };
             writeln!(out, "  {:<18}differ by {distance:.6}, limit {limit:<8}{verdict}", FIGURES[index])?;
@@ -60,22 +57,38 @@ impl Outcome {
     }
 }
 
+/// The largest relative error among the parts, and that part's name.
+fn worst_part<'a>(ours: &Named, expected: &'a Named) -> (f64, &'a str) {
+    let errors = expected.iter().map(|(name, expected)| match ours.get(name) {
+        Some(ours) => (relative_error(ours, expected), name.as_str()),
+        None => (f64::INFINITY, name.as_str()),
+    });
+    errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((f64::INFINITY, ""))
+}
+
 /// The length of the difference over that of `expected`. Infinite if they cannot be compared.
-fn distance(ours: &[f32], expected: &[f32]) -> f64 {
-    let apart: f64 = ours.iter().zip(expected).map(|(ours, expected)| f64::from(ours - expected).powi(2)).sum();
-    let distance = (apart / expected.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>()).sqrt();
+fn relative_error(ours: &[f32], expected: &[f32]) -> f64 {
+    let squared_difference: f64 =
+        ours.iter().zip(expected).map(|(ours, expected)| f64::from(ours - expected).powi(2)).sum();
+    let distance = (squared_difference / expected.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>()).sqrt();
     if ours.len() == expected.len() && distance.is_finite() { distance } else { f64::INFINITY }
 }
 
-/// Of each text's spans of one word and of three, through the serving path.
+/// Its spans of one word and of three.
+fn compared_spans(text: &str) -> Vec<ByteSpan> {
+    let mut spans = Vec::new();
+    for run in words(text).windows(3) {
+        spans.push(run[0]);
+        spans.push(ByteSpan { start: run[0].start, end: run[2].end });
+    }
+    spans
+}
+
+/// Through the serving path.
 fn probabilities(subject: &Subject, options: &model::Options) -> Result<Named> {
     let model = Model::new(String::new(), &subject.model.definition, &subject.model.weights, options)?;
     let texts = subject.lessons.iter().take(COMPARED_TEXTS).map(|lesson| lesson.example.text.as_str());
-    let spans_of = |text| {
-        let from_first = |run: &[ByteSpan]| [run[0], ByteSpan { end: run[2].end, ..run[0] }];
-        words(text).windows(3).flat_map(from_first).collect::<Vec<_>>()
-    };
-    let wanted: Vec<_> = texts.clone().map(spans_of).collect();
+    let wanted: Vec<_> = texts.clone().map(compared_spans).collect();
     let queries: Vec<_> = texts.zip(&wanted).map(|(text, wanted)| Query { text, wanted }).collect();
     let mut all = Named::new();
     for (number, (scored, wanted)) in model.score(&queries)?.into_iter().zip(&wanted).enumerate() {
@@ -85,25 +98,32 @@ fn probabilities(subject: &Subject, options: &model::Options) -> Result<Named> {
     Ok(all)
 }
 
-/// Of every weight that learns, with dropout, on texts of unlike lengths.
-fn gradients(subject: &Subject, ops: &ComputeBackend) -> Result<Named> {
-    let (definition, mut batch) = (&subject.model.definition, Batch::default());
+/// Of every weight that is trained, with dropout, on texts of unlike lengths.
+fn gradients(subject: &Subject, backend: &ComputeBackend) -> Result<Named> {
+    let definition = &subject.model.definition;
+    let mut batch = Batch::default();
     for lesson in subject.lessons.iter().take(COMPARED_TEXTS) {
-        definition.split(&lesson.example.text)?.iter().for_each(|passage| batch.push(passage, passage.spans()));
-    }
-    let (mut weights, mut gradients) = (Weights::default(), Weights::default());
-    for (name, weight) in &subject.model.weights.0 {
-        weights.insert(name, ops.place(weight)?);
-        if !name.starts_with("embeddings.") {
-            gradients.insert(name, Tensor::zeros(weight.shape(), ops.dtype(), ops.device())?);
+        for window in definition.split(&lesson.example.text)? {
+            batch.push(&window, window.spans());
         }
     }
-    let network = Network { shape: &definition.shape, weights: &weights, backend: ops };
+    let mut weights = Weights::default();
+    let mut gradients = Weights::default();
+    for (name, weight) in &subject.model.weights.0 {
+        weights.insert(name, backend.place(weight)?);
+        if !name.starts_with("embeddings.") {
+            gradients.insert(name, Tensor::zeros(weight.shape(), backend.dtype(), backend.device())?);
+        }
+    }
+    let network = Network { shape: &definition.shape, weights: &weights, backend };
     network.learn(&batch, &Dropout::new(0), &gradients, |states, classifier| {
         Ok((classifier.logits(states)?.sqr()? + classifier.imputation_logits(states)?.sqr()?)?.mean_all()?)
     })?;
-    let values = |(name, gradient): (_, Tensor)| Ok((name, gradient.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?));
-    gradients.0.into_iter().map(values).collect()
+    let mut values = Named::new();
+    for (name, gradient) in gradients.0 {
+        values.insert(name, gradient.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?);
+    }
+    Ok(values)
 }
 
 /// What one step of the learner, with its losses and its optimiser, adds to the encoder and to the head.

@@ -1,12 +1,12 @@
-//! Byte tiles for 64-bit Arm: one on the dot product instruction, and one for the older cores that lack it.
+//! Int8 tiles for 64-bit Arm: one on the dot product instruction, and one for the older cores that lack it.
 #![allow(unsafe_code)]
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::mem::transmute;
 
-use super::levels::CELLS;
-use super::tile::{ByteTile, Inputs, Outputs, ROWS, Sums, WEIGHT_CELLS};
+use super::quantise::CELLS;
+use super::tile::{Inputs, Int8Tile, Outputs, ROWS, Sums, WEIGHT_CELLS};
 use crate::kernels::Kernels;
 
 /// Vectors of four columns in each tile. Either way its sums take 24 of the 32 registers.
@@ -15,10 +15,10 @@ const WIDENING_VECTORS: usize = 2;
 
 type Group<const VECTORS: usize> = [[[u32; 4]; VECTORS]; WEIGHT_CELLS];
 
-pub fn supported() -> Vec<ByteTile> {
+pub fn supported() -> Vec<Int8Tile> {
     // SAFETY: the features that each tile is compiled for are the ones detected.
     let tile =
-        |name, vectors: usize, run| unsafe { ByteTile::new(name, Kernels::Neon, Sums::Signed, 4 * vectors, run) };
+        |name, vectors: usize, run| unsafe { Int8Tile::new(name, Kernels::Neon, Sums::Signed, 4 * vectors, run) };
     let dot = is_aarch64_feature_detected!("dotprod").then(|| tile("NEON dot product", DOT_VECTORS, by_dot_product));
     let widening = is_aarch64_feature_detected!("neon").then(|| tile("NEON", WIDENING_VECTORS, by_widening));
     dot.into_iter().chain(widening).collect()
@@ -37,12 +37,12 @@ fn bytes(cells: [u32; 4]) -> int8x16_t {
 
 #[inline]
 #[target_feature(enable = "neon")]
-fn add_scaled(outputs: &mut [f32], sums: int32x4_t, steps: [u32; 4], step: f32) {
+fn add_scaled(outputs: &mut [f32], sums: int32x4_t, scales: [u32; 4], scale: f32) {
     let outputs = outputs.first_chunk_mut().expect("a tile lies within a group");
-    let scaled = vmulq_f32(vcvtq_f32_s32(sums), vreinterpretq_f32_s8(bytes(steps)));
+    let scaled = vmulq_f32(vcvtq_f32_s32(sums), vreinterpretq_f32_s8(bytes(scales)));
     // SAFETY: see `bytes`.
     unsafe {
-        let total = vfmaq_n_f32(transmute::<[f32; 4], float32x4_t>(*outputs), scaled, step);
+        let total = vfmaq_n_f32(transmute::<[f32; 4], float32x4_t>(*outputs), scaled, scale);
         *outputs = transmute::<float32x4_t, [f32; 4]>(total);
     }
 }
@@ -72,7 +72,7 @@ fn add_dots<const CELL: usize>(
 
 #[target_feature(enable = "neon,dotprod")]
 fn by_dot_product(inputs: &[Inputs], weights: &[u32], outputs: &mut Outputs, first_column: usize) {
-    for (inputs, [_, steps, cells @ ..]) in inputs.iter().zip(groups::<DOT_VECTORS>(weights)) {
+    for (inputs, [_, scales, cells @ ..]) in inputs.iter().zip(groups::<DOT_VECTORS>(weights)) {
         let mut sums = [[vdupq_n_s32(0); DOT_VECTORS]; ROWS];
         for (index, weights) in cells.as_chunks::<4>().0.iter().enumerate() {
             let rows = std::array::from_fn(|row| bytes(inputs.levels[row].as_chunks().0[index]));
@@ -84,7 +84,7 @@ fn by_dot_product(inputs: &[Inputs], weights: &[u32], outputs: &mut Outputs, fir
         for row in 0..ROWS {
             for vector in 0..DOT_VECTORS {
                 let outputs = &mut outputs[row][first_column + 4 * vector..];
-                add_scaled(outputs, sums[row][vector], steps[vector], inputs.steps[row]);
+                add_scaled(outputs, sums[row][vector], scales[vector], inputs.scales[row]);
             }
         }
     }
@@ -93,7 +93,7 @@ fn by_dot_product(inputs: &[Inputs], weights: &[u32], outputs: &mut Outputs, fir
 /// Each byte of a cell has a 16-bit sum. That covers part of a half, so it fits as the half's does.
 #[target_feature(enable = "neon")]
 fn by_widening(inputs: &[Inputs], weights: &[u32], outputs: &mut Outputs, first_column: usize) {
-    for (inputs, [_, steps, cells @ ..]) in inputs.iter().zip(groups::<WIDENING_VECTORS>(weights)) {
+    for (inputs, [_, scales, cells @ ..]) in inputs.iter().zip(groups::<WIDENING_VECTORS>(weights)) {
         let mut sums = [[[vdupq_n_s16(0); 2]; WIDENING_VECTORS]; ROWS];
         for cell in 0..CELLS {
             for (sums, levels) in sums.iter_mut().zip(&inputs.levels) {
@@ -107,7 +107,7 @@ fn by_widening(inputs: &[Inputs], weights: &[u32], outputs: &mut Outputs, first_
         for row in 0..ROWS {
             for (vector, [low, high]) in sums[row].into_iter().enumerate() {
                 let sums = vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high));
-                add_scaled(&mut outputs[row][first_column + 4 * vector..], sums, steps[vector], inputs.steps[row]);
+                add_scaled(&mut outputs[row][first_column + 4 * vector..], sums, scales[vector], inputs.scales[row]);
             }
         }
     }

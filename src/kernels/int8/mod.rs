@@ -5,7 +5,7 @@
 
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 mod arm;
-mod levels;
+mod quantise;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -16,14 +16,14 @@ use std::ops::Range;
 
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 use arm::prefetch;
-pub use levels::GROUP;
-pub use tile::{ByteTile, detected};
+pub use quantise::GROUP;
 use tile::{Inputs, Outputs, ROWS, WEIGHT_CELLS};
+pub use tile::{Int8Tile, detected};
 #[cfg(target_arch = "x86_64")]
 use x86::prefetch;
 
 use super::aligned::Aligned;
-use super::steps::sum_of;
+use super::rowwise::sum_of;
 
 #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little"))))]
 fn prefetch(_: &[u32]) {}
@@ -38,12 +38,12 @@ pub struct InputProfile<'a> {
 }
 
 pub struct Int8Linear {
-    tile: ByteTile,
+    tile: Int8Tile,
     outputs: usize,
     /// Panel after panel, in the order of their use.
     weights: Aligned<u32>,
     bias: Vec<[f32; GROUP]>,
-    centres: Vec<[f32; GROUP]>,
+    means: Vec<[f32; GROUP]>,
     gains: Vec<[f32; GROUP]>,
 }
 
@@ -53,6 +53,12 @@ pub struct Int8Rows {
     count: usize,
     inputs: Vec<Inputs>,
     sums: Aligned<f32>,
+}
+
+impl Int8Rows {
+    pub fn count(&self) -> usize {
+        self.count
+    }
 }
 
 fn in_groups(values: &[f32]) -> Vec<[f32; GROUP]> {
@@ -65,7 +71,7 @@ fn padded(values: &[f32]) -> [f32; GROUP] {
     group
 }
 
-/// Rounding costs least when each channel is as large in the inputs as in the weights. This also tames the few
+/// Rounding costs least when each channel is as large in the inputs as in the weights. This also scales down the few
 /// channels of a transformer that are far larger than the rest.
 fn balancing_gains(weight: &[f32], deviation: &[f32]) -> Vec<f32> {
     let inputs = deviation.len();
@@ -74,15 +80,16 @@ fn balancing_gains(weight: &[f32], deviation: &[f32]) -> Vec<f32> {
         squares.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
     }
     // A channel that was quiet while it was measured may not stay so.
-    let usual = deviation.to_vec().select_nth_unstable_by(inputs / 2, f32::total_cmp).1.max(1e-6);
-    let gain = |(square, deviation): (&f32, &f32)| (square.sqrt().max(1e-9) / deviation.max(usual)).sqrt();
+    let median = deviation.to_vec().select_nth_unstable_by(inputs / 2, f32::total_cmp).1.max(1e-6);
+    let gain = |(square, deviation): (&f32, &f32)| (square.sqrt().max(1e-9) / deviation.max(median)).sqrt();
     squares.iter().zip(deviation).map(gain).collect()
 }
 
 impl Int8Linear {
     /// Packs `weight`, which has a row for each output. The inputs' mean moves into the bias.
-    pub fn new(tile: ByteTile, weight: &[f32], bias: &[f32], profile: &InputProfile) -> Self {
-        let (inputs, outputs) = (profile.mean.len(), bias.len());
+    pub fn new(tile: Int8Tile, weight: &[f32], bias: &[f32], profile: &InputProfile) -> Self {
+        let inputs = profile.mean.len();
+        let outputs = bias.len();
         let gains = balancing_gains(weight, profile.deviation);
         let centred = |(row, bias): (&[f32], &f32)| bias + sum_of(row, profile.mean, |weight, mean| weight * mean);
         let bias: Vec<f32> = weight.chunks_exact(inputs).zip(bias).map(centred).collect();
@@ -91,39 +98,54 @@ impl Int8Linear {
             outputs,
             weights: Aligned::default(),
             bias: in_groups(&bias),
-            centres: in_groups(profile.mean),
+            means: in_groups(profile.mean),
             gains: in_groups(&gains),
         };
+        layer.weights = layer.pack(weight, inputs);
+        layer
+    }
 
-        let mut weights = Aligned::default();
-        let cells = weights.sized(layer.bias.len() * GROUP * layer.gains.len() * WEIGHT_CELLS);
-        let mut places = cells.chunks_exact_mut(WEIGHT_CELLS * tile.columns);
-        for first_output in (0..outputs).step_by(GROUP) {
-            for (groups, first_column) in layer.panels() {
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    fn pack(&self, weight: &[f32], inputs: usize) -> Aligned<u32> {
+        let columns = self.tile.columns;
+        let mut packed = Aligned::default();
+        let cells = packed.sized(self.bias.len() * GROUP * self.gains.len() * WEIGHT_CELLS);
+        let mut places = cells.chunks_exact_mut(WEIGHT_CELLS * columns);
+        for first_output in (0..self.outputs).step_by(GROUP) {
+            for (groups, first_column) in self.panels() {
                 for (group, place) in groups.zip(&mut places) {
-                    let rows = weight.chunks_exact(inputs).skip(first_output + first_column).take(tile.columns);
+                    let rows = weight.chunks_exact(inputs).skip(first_output + first_column).take(columns);
                     for (column, row) in rows.enumerate() {
-                        let mut values = [0.0; GROUP];
-                        let channels = row[group * GROUP..].iter().zip(&layer.gains[group]);
-                        values.iter_mut().zip(channels).for_each(|(value, (weight, gain))| *value = weight / gain);
-                        tile.pack(levels::of_weights(&values), column, place);
+                        self.tile.pack(quantise::weights(&self.balanced_group(row, group)), column, place);
                     }
                 }
             }
         }
-        layer.weights = weights;
-        layer
+        packed
+    }
+
+    /// One group of a row of weights, divided by the gains that the inputs are multiplied by.
+    fn balanced_group(&self, row: &[f32], group: usize) -> [f32; GROUP] {
+        let mut values = [0.0; GROUP];
+        for ((value, weight), gain) in values.iter_mut().zip(&row[group * GROUP..]).zip(&self.gains[group]) {
+            *value = weight / gain;
+        }
+        values
     }
 
     /// The input groups and the first column of each panel that one group of outputs needs.
     fn panels(&self) -> impl Iterator<Item = (Range<usize>, usize)> + use<> {
-        let (groups, columns) = (self.gains.len(), self.tile.columns);
+        let groups = self.gains.len();
+        let columns = self.tile.columns;
         let depth = groups.div_ceil(groups.div_ceil(PANEL_BYTES / (GROUP * columns)));
         let panels = move |first| (0..GROUP).step_by(columns).map(move |at| (first..groups.min(first + depth), at));
         (0..groups).step_by(depth).flat_map(panels)
     }
 
-    /// Makes room for `count` inputs of this layer, which [`Self::write`] must then fill.
+    /// Makes room for `count` inputs of this layer, which [`Self::quantise`] must then fill.
     pub fn begin(&self, rows: &mut Int8Rows, count: usize) {
         rows.count = count;
         let needed = count.div_ceil(ROWS) * self.gains.len();
@@ -132,15 +154,18 @@ impl Int8Linear {
 
     /// Sets part or all of an input, from a channel that is a multiple of [`GROUP`].
     #[inline]
-    pub fn write(&self, rows: &mut Int8Rows, row: usize, first_channel: usize, values: &[f32]) {
+    pub fn quantise(&self, rows: &mut Int8Rows, row: usize, first_channel: usize, values: &[f32]) {
         let mut write = |group: usize, values: &[f32; GROUP]| {
             let inputs = &mut rows.inputs[row / ROWS * self.gains.len() + group];
             let bytes = bytemuck::cast_mut(&mut inputs.levels[row % ROWS]);
-            inputs.steps[row % ROWS] =
-                levels::of_inputs(values, &self.centres[group], &self.gains[group], self.tile.zero(), bytes);
+            inputs.scales[row % ROWS] =
+                quantise::inputs(values, &self.means[group], &self.gains[group], self.tile.zero_point(), bytes);
         };
-        let (first, (whole, rest)) = (first_channel / GROUP, values.as_chunks());
-        whole.iter().zip(first..).for_each(|(values, group)| write(group, values));
+        let first = first_channel / GROUP;
+        let (whole, rest) = values.as_chunks();
+        for (values, group) in whole.iter().zip(first..) {
+            write(group, values);
+        }
         if !rest.is_empty() {
             write(first + whole.len(), &padded(rest));
         }

@@ -5,7 +5,7 @@ use crate::kernels::testing::{assert_close, plain_product, random};
 
 fn apply(layer: &Int8Linear, x: &[f32], inputs: usize, rows: &mut Int8Rows) -> Vec<f32> {
     layer.begin(rows, x.len() / inputs);
-    x.chunks(inputs).enumerate().for_each(|(row, values)| layer.write(rows, row, 0, values));
+    x.chunks(inputs).enumerate().for_each(|(row, values)| layer.quantise(rows, row, 0, values));
     let mut out = vec![f32::NAN; x.len() / inputs * layer.outputs];
     layer.apply(rows, |row, first, values| out[row * layer.outputs + first..][..values.len()].copy_from_slice(values));
     out

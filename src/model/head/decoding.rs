@@ -7,12 +7,12 @@ use super::lattice;
 use crate::model::{NO_ENTITY, ScoredSpan};
 use crate::text::ByteSpan;
 
-/// A span likelier than this to be no entity, on its own, is left out unless wanted. A NaN stays, and is noticed.
-pub(in crate::model) const HOPELESS: f32 = 0.99;
+/// A span likelier than this to be no entity, on its own, is pruned unless wanted. A NaN stays, and is noticed.
+pub(in crate::model) const PRUNING_THRESHOLD: f32 = 0.99;
 /// The same for what is reported, once spans have competed.
-pub(in crate::model) const SURELY_NO_ENTITY: f32 = 0.9;
+pub(in crate::model) const REPORTING_THRESHOLD: f32 = 0.9;
 
-/// The spans of one text that stand any chance, and the wanted ones, sorted.
+/// The spans of one text that were not pruned, and the wanted ones, sorted.
 #[derive(Clone, Debug, Default)]
 pub struct TextLogits {
     pub spans: Vec<SpanLogits>,
@@ -63,35 +63,36 @@ impl Decoding {
     }
 
     /// The spans that may be entities, and the `wanted` ones.
-    pub fn decode(&self, contenders: &[SpanLogits], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
-        self.decode_with_doubt(contenders, wanted).0
+    pub fn decode(&self, spans: &[SpanLogits], wanted: &[ByteSpan]) -> Vec<ScoredSpan> {
+        self.decode_with_doubt(spans, wanted).0
     }
 
     /// Also gives [`crate::model::Scored::doubt`].
     pub(in crate::model) fn decode_with_doubt(
         &self,
-        contenders: &[SpanLogits],
+        spans: &[SpanLogits],
         wanted: &[ByteSpan],
     ) -> (Vec<ScoredSpan>, f32) {
-        let Some(types) = contenders.first().map(|first| first.margins.len().max(1)) else { return (Vec::new(), 0.0) };
-        // Without competition, each span has a place of its own.
-        let place = |(index, one): (usize, &SpanLogits)| match self.competition {
-            true => one.span.start..one.span.end,
-            false => index..index + 1,
-        };
-        let places: Vec<_> = contenders.iter().enumerate().map(place).collect();
-        let margins = contenders.iter().flat_map(|contender| &contender.margins);
-        let scores: Vec<f64> = margins.map(|margin| f64::from(margin + self.entity_bias)).collect();
-        let chances = lattice::marginals(&places, &scores, types).probabilities;
+        let Some(first) = spans.first() else { return (Vec::new(), 0.0) };
+        let types = first.margins.len().max(1);
+        let mut extents = Vec::with_capacity(spans.len());
+        let mut scores = Vec::with_capacity(spans.len() * types);
+        for (index, SpanLogits { span, margins }) in spans.iter().enumerate() {
+            // Without competition, no span overlaps another.
+            extents.push(if self.competition { span.start..span.end } else { index..index + 1 });
+            scores.extend(margins.iter().map(|margin| f64::from(margin + self.entity_bias)));
+        }
+        let marginals = lattice::marginals(&extents, &scores, types).probabilities;
 
-        let is_reported = |(contender, row): &(&SpanLogits, &[f32])| {
-            let is_unlikely = row.iter().sum::<f32>() < 1.0 - SURELY_NO_ENTITY;
-            !is_unlikely || wanted.binary_search(&contender.span).is_ok()
-        };
-        let reported = contenders.iter().zip(chances.chunks_exact(types)).filter(is_reported);
-        let scored =
-            reported.map(|(contender, row)| ScoredSpan { span: contender.span, probabilities: self.temper(row) });
-        (scored.collect(), chances.iter().map(|&chance| chance.min(1.0 - chance).max(0.0)).sum())
+        let mut reported = Vec::new();
+        for (&SpanLogits { span, .. }, probabilities) in spans.iter().zip(marginals.chunks_exact(types)) {
+            let is_unlikely = probabilities.iter().sum::<f32>() < 1.0 - REPORTING_THRESHOLD;
+            if !is_unlikely || wanted.binary_search(&span).is_ok() {
+                reported.push(ScoredSpan { span, probabilities: self.temper(probabilities) });
+            }
+        }
+        let doubt = marginals.iter().map(|&p| p.min(1.0 - p).max(0.0)).sum();
+        (reported, doubt)
     }
 
     /// What the best type gives up goes to the other classes, in proportion.
@@ -100,9 +101,9 @@ impl Decoding {
         if best <= 0.5 || self.temperature == 1.0 {
             return probabilities.to_vec();
         }
-        let doubt = (1.0 - best).max(f32::EPSILON);
-        let tempered = 1.0 / (1.0 + (doubt / best).powf(self.temperature.recip()));
-        let others = (probabilities.iter().filter(|&&other| other != best).sum::<f32>()).max(doubt);
+        let rest = (1.0 - best).max(f32::EPSILON);
+        let tempered = 1.0 / (1.0 + (rest / best).powf(self.temperature.recip()));
+        let others = (probabilities.iter().filter(|&&other| other != best).sum::<f32>()).max(rest);
         probabilities.iter().map(|&p| if p == best { tempered } else { p * (1.0 - tempered) / others }).collect()
     }
 }
@@ -112,14 +113,14 @@ mod tests {
     use super::*;
     use crate::kernels::testing::assert_close;
 
-    /// "York" at odds of 4 and 1 for its two types, inside "New York" at 8 and 2, and a hopeless span after them.
+    /// "York" at odds of 4 and 1 for its two types, inside "New York" at 8 and 2, and an unlikely span after them.
     fn decoded(decoding: Decoding, wanted: &[ByteSpan]) -> Vec<f32> {
-        let contender = |(start, end, odds): (_, _, [f32; 2])| SpanLogits {
+        let logits = |(start, end, odds): (_, _, [f32; 2])| SpanLogits {
             span: ByteSpan { start, end },
             margins: odds.map(f32::ln).into(),
         };
-        let contenders = [(0, 8, [8.0, 2.0]), (4, 8, [4.0, 1.0]), (9, 12, [0.0125, 0.0125])].map(contender);
-        decoding.decode(&contenders, wanted).into_iter().flat_map(|scored| scored.probabilities).collect()
+        let spans = [(0, 8, [8.0, 2.0]), (4, 8, [4.0, 1.0]), (9, 12, [0.0125, 0.0125])].map(logits);
+        decoding.decode(&spans, wanted).into_iter().flat_map(|scored| scored.probabilities).collect()
     }
 
     #[test]
@@ -134,12 +135,11 @@ mod tests {
 
     #[test]
     fn doubt_is_the_mistakes_to_expect() {
-        let contender = |start, odds: [f32; 2]| SpanLogits {
+        let logits = |start, odds: [f32; 2]| SpanLogits {
             span: ByteSpan { start, end: start + 1 },
             margins: odds.map(f32::ln).into(),
         };
-        let (_, doubt) =
-            Decoding::default().decode_with_doubt(&[contender(0, [8.0, 1.0]), contender(2, [0.02, 0.02])], &[]);
+        let (_, doubt) = Decoding::default().decode_with_doubt(&[logits(0, [8.0, 1.0]), logits(2, [0.02, 0.02])], &[]);
         assert_close(&[doubt], &[0.2 + 0.1 + 0.04 / 1.04], 1e-6, "doubt");
     }
 

@@ -11,12 +11,12 @@ const PREFIX: &str = "neighbours.";
 const STATES: &str = "neighbours.states";
 const TYPES: &str = "neighbours.types";
 /// The paper's K. A small store has fewer voters, or its commonest type would always win.
-const MOST_VOTERS: usize = 64;
+const MAX_VOTERS: usize = 64;
 const STORED_PER_VOTER: usize = 16;
 /// The vote's share (μ) in `(1−μ)·log o + μ·onehot(vote)`.
 const VOTE_SHARE: f32 = 0.3;
 /// With the best type this far ahead in logits, a vote would change next to nothing.
-const SETTLED_LEAD: f32 = 3.0;
+const DECISIVE_MARGIN: f32 = 3.0;
 
 /// Empty for a model that has none.
 #[derive(Default)]
@@ -58,24 +58,27 @@ impl Neighbours {
     /// other types alone: taken from "no entity", it would only shift the threshold, which is calibrated anyway.
     pub(in crate::model) fn vote(&self, state: &[f32], margins: &mut [f32]) {
         let best = margins.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        if self.is_empty() || margins.iter().filter(|&&margin| margin > best - SETTLED_LEAD).count() < 2 {
+        if self.is_empty() || margins.iter().filter(|&&margin| margin > best - DECISIVE_MARGIN).count() < 2 {
             return;
         }
         let log_odds = |margins: &[f32]| margins.iter().map(|margin| (margin - best).exp()).sum::<f32>().ln();
         let before = log_odds(margins);
-        margins[self.choice(state, margins.len())] += VOTE_SHARE / (1.0 - VOTE_SHARE);
+        margins[self.majority_type(state, margins.len())] += VOTE_SHARE / (1.0 - VOTE_SHARE);
         let gained = log_odds(margins) - before;
         margins.iter_mut().for_each(|margin| *margin -= gained);
     }
 
-    fn choice(&self, state: &[f32], types: usize) -> usize {
-        let (mut likeness, stored) = (vec![0.0; self.types.len()], Matrix::new(&self.states, state.len()));
-        multiply_f32(Matrix::new(state, state.len()), stored.transposed(), 1.0, &mut likeness, self.types.len());
-        let mut nearest: Vec<_> = likeness.into_iter().zip(&self.types).collect();
-        let voters = nearest.len().div_ceil(STORED_PER_VOTER).min(MOST_VOTERS);
+    fn majority_type(&self, state: &[f32], types: usize) -> usize {
+        let stored = Matrix::new(&self.states, state.len());
+        let mut similarities = vec![0.0; self.types.len()];
+        multiply_f32(Matrix::new(state, state.len()), stored.transposed(), 1.0, &mut similarities, self.types.len());
+        let mut nearest: Vec<_> = similarities.into_iter().zip(&self.types).collect();
+        let voters = nearest.len().div_ceil(STORED_PER_VOTER).min(MAX_VOTERS);
         nearest.select_nth_unstable_by(voters - 1, |a, b| b.0.total_cmp(&a.0));
         let mut votes = vec![0; types];
-        nearest[..voters].iter().for_each(|&(_, &r#type)| votes[r#type] += 1);
+        for &(_, &r#type) in &nearest[..voters] {
+            votes[r#type] += 1;
+        }
         (0..types).max_by_key(|&r#type| votes[r#type]).unwrap_or(0)
     }
 }

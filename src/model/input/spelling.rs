@@ -38,22 +38,28 @@ impl Spelling {
         if !self.natural || index == 0 {
             return true;
         }
-        let is_within_a_word = |at: usize| match (at.checked_sub(1).map(|before| words[before]), words.get(at + 1)) {
-            (Some(before), Some(after)) if before.end == words[at].start && words[at].end == after.start => {
-                matches!(words[at].of(text), "-" | "." | "/" | "&" | "," | ":")
-                    && [before, *after].iter().all(|word| word.of(text).starts_with(char::is_alphanumeric))
-            }
-            _ => false,
-        };
-        let (before, word) = (words[index - 1].of(text), words[index].of(text));
-        let is_ending = || ["s", "t", "ll", "re", "ve", "d", "m"].iter().any(|one| word.eq_ignore_ascii_case(one));
+        let before = words[index - 1].of(text);
+        let word = words[index].of(text);
+        let is_clitic = || ["s", "t", "ll", "re", "ve", "d", "m"].iter().any(|one| word.eq_ignore_ascii_case(one));
         let is_closed_up = matches!(word, "." | "," | ";" | ":" | "!" | "?" | ")" | "]" | "%" | "'" | "’")
             || matches!(before, "(" | "[")
-            || (matches!(before, "'" | "’") && is_ending())
-            || is_within_a_word(index)
-            || is_within_a_word(index - 1);
+            || (matches!(before, "'" | "’") && is_clitic())
+            || is_within_a_word(text, words, index)
+            || is_within_a_word(text, words, index - 1);
         !is_closed_up
     }
+}
+
+/// Whether the word at `index` is a mark that joins the words on both sides of it.
+fn is_within_a_word(text: &str, words: &[ByteSpan], index: usize) -> bool {
+    if index == 0 || index + 1 == words.len() {
+        return false;
+    }
+    let [before, mark, after] = [words[index - 1], words[index], words[index + 1]];
+    before.end == mark.start
+        && mark.end == after.start
+        && matches!(mark.of(text), "-" | "." | "/" | "&" | "," | ":")
+        && [before, after].iter().all(|word| word.of(text).starts_with(char::is_alphanumeric))
 }
 
 #[cfg(test)]

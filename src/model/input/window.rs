@@ -1,4 +1,4 @@
-//! Passages, which are the windows of a text that an encoder reads, and batches of them.
+//! A window: the stretch of a text's tokens that an encoder reads as one sequence.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ impl WordSpan {
     }
 }
 
-/// How training shows a word to the encoder.
+/// How training alters a word before it is shown to the encoder.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Augmentation {
     None,
@@ -34,20 +34,20 @@ pub enum Augmentation {
 #[derive(Debug)]
 pub struct Window {
     /// For a transformer.
-    pub(in crate::model) tokens: Vec<u32>,
+    pub(super) tokens: Vec<u32>,
     /// For the light encoder, whose tokens are words.
-    pub(in crate::model) features: Vec<Features>,
+    pub(super) features: Vec<Features>,
     words: Vec<ByteSpan>,
     /// Each word's first token.
-    pub(in crate::model) starts: Vec<u32>,
-    /// This passage answers for the spans that start at these words. The others are context.
+    pub(super) starts: Vec<u32>,
+    /// This window scores the spans that start at these words. The others are context.
     owned: Range<usize>,
     max_span_words: usize,
 }
 
 impl Window {
     /// With nothing yet for an encoder to read.
-    pub(in crate::model) fn new(words: Vec<ByteSpan>, owned: Range<usize>, max_span_words: usize) -> Self {
+    pub(super) fn new(words: Vec<ByteSpan>, owned: Range<usize>, max_span_words: usize) -> Self {
         let starts = Vec::with_capacity(words.len());
         Self { tokens: Vec::new(), features: Vec::new(), words, starts, owned, max_span_words }
     }
@@ -56,22 +56,26 @@ impl Window {
         self.tokens.len() + self.features.len()
     }
 
+    pub(in crate::model) fn words(&self) -> &[ByteSpan] {
+        &self.words
+    }
+
     pub fn owned_words(&self) -> usize {
         self.owned.len()
     }
 
-    /// Summed over a text's passages, this counts each token once.
+    /// Summed over a text's windows, this counts each token once.
     pub fn owned_tokens(&self) -> usize {
         let start = if self.owned.start == 0 { 0 } else { self.starts[self.owned.start] as usize };
         self.starts.get(self.owned.end).map_or(self.tokens(), |&end| end as usize) - start
     }
 
-    /// Over a text's passages, this gives every span once, in order.
+    /// Over a text's windows, this gives every span once, in order.
     pub fn spans(&self) -> impl Iterator<Item = WordSpan> {
-        let from = |first| {
-            (first..self.words.len().min(first + self.max_span_words)).map(move |last| WordSpan { first, last })
-        };
-        self.owned.clone().flat_map(from)
+        self.owned.clone().flat_map(|first| {
+            let end = self.words.len().min(first + self.max_span_words);
+            (first..end).map(move |last| WordSpan { first, last })
+        })
     }
 
     pub fn bytes(&self, span: WordSpan) -> ByteSpan {
@@ -89,32 +93,14 @@ impl Window {
     }
 }
 
-/// A passage, with the index of its query.
-pub(in crate::model) type Numbered = (usize, Window);
-
-/// Passages laid end to end, with no padding.
-#[derive(Default)]
-pub struct Batch {
-    pub(in crate::model) tokens: Vec<u32>,
-    pub(in crate::model) features: Vec<Features>,
-    /// Each passage's tokens.
-    pub(in crate::model) sequences: Vec<Range<usize>>,
-    /// Each word's first token.
-    pub(in crate::model) starts: Vec<u32>,
-    pub(in crate::model) spans: Vec<WordSpan>,
+/// A window, with the index of the query whose text it is from.
+pub struct QueryWindow {
+    pub query: usize,
+    pub window: Window,
 }
 
-impl Batch {
-    pub(in crate::model) fn words(&self) -> usize {
-        self.starts.len()
-    }
-
-    pub fn push(&mut self, passage: &Window, spans: impl IntoIterator<Item = WordSpan>) {
-        let (token, word) = (self.sequences.last().map_or(0, |last| last.end), self.words());
-        self.tokens.extend(&passage.tokens);
-        self.features.extend(&passage.features);
-        self.sequences.push(token..token + passage.tokens());
-        self.starts.extend(passage.starts.iter().map(|start| start + token as u32));
-        self.spans.extend(spans.into_iter().map(|span| WordSpan { first: word + span.first, last: word + span.last }));
+impl QueryWindow {
+    pub fn tokens(&self) -> usize {
+        self.window.tokens()
     }
 }

@@ -1,31 +1,30 @@
-//! The model's one definition, for training anywhere and for inference on a GPU or in `f32`. [`super::fast`] is
-//! tested against it.
+//! Joins an encoder and the span head on a back end, to score a batch or to compute its gradients.
 //!
-//! The encoder and the span head have an explicit backward pass. candle's autograd starts at the spans' states, and
-//! sees only the class layers and the losses.
+//! The encoder and the head have an explicit backward pass. candle's autograd starts at the spans' states, and sees
+//! only the class layers and the losses.
 
-mod classifier;
-mod head;
-mod light;
-mod pass;
+mod dropout;
+mod loaded;
 #[cfg(test)]
 mod tests;
-mod transformer;
 
-use anyhow::{Context, Result, bail};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
 use candle_core::{Tensor, Var};
 
-pub use classifier::Classifier;
-pub use pass::Dropout;
+pub use dropout::Dropout;
+pub use loaded::{Inference, Loaded, Trainable};
 
-use self::pass::{Pass, Purpose};
-use super::backend::Operations;
-use super::shape::{Encoder, Shape, Transformer};
-use super::{Batch, ComputeBackend, Weights};
+use super::backend::{Purpose, TensorLoader};
+use super::head::collector::SpanCollector;
+use super::{Batch, Classifier, ComputeBackend, Encoder, Shape, Weights};
 
+/// A model's weights on a back end that can train.
 pub struct Network<'a> {
     pub shape: &'a Shape,
-    /// As [`ComputeBackend::place`] gives them.
+    /// As the back end's `place` gives them.
     pub weights: &'a Weights,
     pub backend: &'a ComputeBackend,
 }
@@ -39,92 +38,55 @@ pub struct Learned {
 impl Network<'_> {
     /// A row of `f32` for each span, on the device.
     pub fn states(&self, batch: &Batch) -> Result<Tensor> {
-        self.spans(batch, &Purpose::Serving)
+        self.load_frozen(Purpose::Serving)?.span_states(batch)
     }
 
-    pub fn logits(&self, states: &Tensor) -> Result<Tensor> {
-        Classifier::serving(self)?.logits(states)
+    pub(super) fn score(&self, batch: &Batch, collector: &mut SpanCollector) -> Result<()> {
+        self.load_frozen(Purpose::Serving)?.score(batch, collector)
     }
 
     /// What the int8 layers need to know of their inputs, measured on `batch`.
     pub fn profile(&self, batch: &Batch) -> Result<Weights> {
-        let profile = Default::default();
-        self.spans(batch, &Purpose::Profiling(&profile))?;
-        Ok(profile.into_inner())
+        let profile = Rc::new(RefCell::default());
+        self.load_frozen(Purpose::Profiling(profile.clone()))?.span_states(batch)?;
+        Ok(profile.take())
     }
 
-    fn spans(&self, batch: &Batch, purpose: &Purpose) -> Result<Tensor> {
-        self.run(batch, purpose, |states| Ok((None, states)))
-    }
-
-    /// `then` is given the spans' states. It returns their gradient if there is to be a backward pass, and the result.
-    fn run<T>(
-        &self,
-        batch: &Batch,
-        purpose: &Purpose,
-        then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
-    ) -> Result<T> {
-        match (self.backend, self.shape.encoder) {
-            (ComputeBackend::Fused(ops), Encoder::Transformer(sizes)) => {
-                transform(Pass::new(self, ops, purpose), sizes, batch, then)
-            }
-            (ComputeBackend::Composed(ops), Encoder::Transformer(sizes)) => {
-                transform(Pass::new(self, ops, purpose), sizes, batch, then)
-            }
-            (ComputeBackend::Fused(ops), Encoder::Light { light }) => {
-                let pass = Pass::new(self, ops, purpose);
-                let (words, tape) = pass.encode_lightly(light, batch)?;
-                through_the_head(&pass, words, batch, then, |of_words| {
-                    pass.encode_lightly_backward(of_words, tape, batch)
-                })
-            }
-            (ComputeBackend::Composed(_), Encoder::Light { .. }) => bail!("the light encoder runs on the CPU alone"),
-        }
-    }
-
-    /// Overwrites `gradients` with those of the `loss` of the spans' states. It must have a place for each weight of
-    /// the head and of the encoder's top layers, as many as are to learn.
+    /// Overwrites `gradients` with those of the `loss` of the spans' states. It must have a tensor for each weight of
+    /// the head and of the encoder's top layers, as many as are trained.
     pub fn learn(
         &self,
         batch: &Batch,
         dropout: &Dropout,
         gradients: &Weights,
-        loss: impl FnOnce(&Tensor, &Classifier) -> Result<Tensor>,
+        mut loss: impl FnMut(&Tensor, &Classifier) -> Result<Tensor>,
     ) -> Result<Learned> {
-        let (purpose, classifier) = (Purpose::Learning { dropout, gradients }, Classifier::learning(self, dropout)?);
-        let gradient_of = |states: Tensor| {
+        let loader = TensorLoader { weights: self.weights, gradients, purpose: Purpose::Training };
+        let classifier = Classifier::load(self.backend, &loader, dropout)?;
+        let mut outcome = None;
+        self.load(&loader)?.forward_backward(batch, dropout, &mut |states| {
             let states = Var::from_tensor(&states)?;
             let loss = loss(&states, &classifier)?;
-            let mut found = loss.backward()?;
-            let idle = classifier.store_gradients(&found, gradients)?;
-            Ok((Some(found.remove(&states).context("the loss does not depend on the spans")?), (loss, idle)))
-        };
-        let (loss, idle) = self.run(batch, &purpose, gradient_of)?;
+            let mut autograd = loss.backward()?;
+            outcome = Some((loss, classifier.store_gradients(&autograd)?));
+            autograd.remove(&states).context("the loss does not depend on the spans")
+        })?;
+        // Reading the loss waits for the device, so it comes after the backward pass is queued.
+        let (loss, idle) = outcome.context("the loss was not computed")?;
         Ok(Learned { loss: loss.to_scalar()?, idle })
     }
-}
 
-fn transform<O: Operations, T>(
-    pass: Pass<O>,
-    sizes: Transformer,
-    batch: &Batch,
-    then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
-) -> Result<T> {
-    let (words, tape) = pass.encode(sizes, batch)?;
-    through_the_head(&pass, words, batch, then, |of_words| pass.encode_backward(of_words, tape, batch))
-}
-
-fn through_the_head<O: Operations, T>(
-    pass: &Pass<O>,
-    words: O::Rows,
-    batch: &Batch,
-    then: impl FnOnce(Tensor) -> Result<(Option<Tensor>, T)>,
-    encoder_backward: impl FnOnce(O::Rows) -> Result<()>,
-) -> Result<T> {
-    let head = pass.span_states(words, batch)?;
-    let (of_states, outcome) = then(pass.ops.export(&head.states)?)?;
-    if let Some(of_states) = of_states {
-        encoder_backward(pass.span_states_backward(pass.ops.import(&of_states)?, head, batch)?)?;
+    fn load_frozen(&self, purpose: Purpose) -> Result<Box<dyn Trainable + '_>> {
+        self.load(&TensorLoader { weights: self.weights, gradients: &Weights::default(), purpose })
     }
-    Ok(outcome)
+
+    fn load(&self, loader: &TensorLoader) -> Result<Box<dyn Trainable + '_>> {
+        match self.shape.encoder {
+            Encoder::Transformer(sizes) => self.backend.load_transformer(self.shape, sizes, loader),
+            Encoder::Light { light } => {
+                let cpu = self.backend.as_cpu().context("the light encoder runs on the CPU alone")?;
+                Ok(Box::new(Loaded::light(cpu, self.shape, light, loader)?))
+            }
+        }
+    }
 }

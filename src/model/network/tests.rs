@@ -1,5 +1,6 @@
 use std::fs;
 
+use anyhow::bail;
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use candle_transformers::models::{bert, distilbert, xlm_roberta};
@@ -7,11 +8,15 @@ use candle_transformers::models::{bert, distilbert, xlm_roberta};
 use super::*;
 use crate::kernels::testing::{assert_close, random};
 use crate::kernels::{Kernels, Products};
+use crate::model::backend::cpu::Cpu;
+use crate::model::backend::gpu::Gpu;
+use crate::model::backend::{Backward, TensorDevice};
+use crate::model::encoder::{Encode, TransformerEncoder};
 use crate::model::testing::{stand_in, tiny_encoder};
 use crate::model::tests::{TEXTS, batch_of, load_named, snapshot};
 use crate::model::{CLASS_LAYERS, Snapshot, fetch_encoder};
 
-fn fused() -> ComputeBackend {
+fn cpu() -> ComputeBackend {
     ComputeBackend::cpu(Products::F32)
 }
 
@@ -19,8 +24,26 @@ fn half() -> ComputeBackend {
     stand_in(true, usize::MAX)
 }
 
-fn place(weights: &Weights, ops: &ComputeBackend) -> Result<Weights> {
-    weights.0.iter().map(|(name, weight)| Ok((name.clone(), ops.place(weight)?))).collect::<Result<_>>().map(Weights)
+fn place(weights: &Weights, backend: &dyn TensorDevice) -> Result<Weights> {
+    let mut placed = Weights::default();
+    for (name, weight) in &weights.0 {
+        placed.insert(name, backend.place(weight)?);
+    }
+    Ok(placed)
+}
+
+/// The back end's name, and the transformer's output on it.
+fn word_states<B: Backward + TensorDevice>(
+    backend: B,
+    shape: &Shape,
+    weights: &Weights,
+    batch: &Batch,
+) -> Result<(&'static str, Vec<f32>)> {
+    let Encoder::Transformer(sizes) = shape.encoder else { bail!("the encoder is no transformer") };
+    let weights = place(weights, &backend)?;
+    let loader = TensorLoader { weights: &weights, gradients: &Weights::default(), purpose: Purpose::Serving };
+    let (states, _) = TransformerEncoder::<B>::load(shape, sizes, &loader)?.forward(&backend, batch, None)?;
+    Ok((backend.name(), backend.to_tensor(&states)?.flatten_all()?.to_vec1()?))
 }
 
 fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f32) -> Result<()> {
@@ -44,20 +67,14 @@ fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f
         };
         expected.extend(states.flatten_all()?.to_vec1::<f32>()?);
     }
-    let Encoder::Transformer(sizes) = definition.shape.encoder else { bail!("{name} is no transformer") };
     // Every token is taken for a word, so that each one's state is compared.
     batch.starts = (0..batch.tokens.len() as u32).collect();
-    for (ops, tolerance) in [(fused(), tolerance), (stand_in(false, usize::MAX), tolerance), (half(), 0.05)] {
-        let network = Network { shape: &definition.shape, weights: &place(&weights, &ops)?, backend: &ops };
-        let states = match &ops {
-            ComputeBackend::Fused(ops) => {
-                ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?
-            }
-            ComputeBackend::Composed(ops) => {
-                ops.export(&Pass::new(&network, ops, &Purpose::Serving).encode(sizes, &batch)?.0)?
-            }
-        };
-        assert_close(&states.flatten_all()?.to_vec1()?, &expected, tolerance, &format!("{name} on {}", ops.name()));
+    for ((backend, states), tolerance) in [
+        (word_states(Cpu::new(Products::F32), &definition.shape, &weights, &batch)?, tolerance),
+        (word_states(Gpu::new(Device::Cpu, DType::F32), &definition.shape, &weights, &batch)?, tolerance),
+        (word_states(Gpu::new(Device::Cpu, DType::BF16), &definition.shape, &weights, &batch)?, 0.05),
+    ] {
+        assert_close(&states, &expected, tolerance, &format!("{name} on {backend}"));
     }
     Ok(())
 }
@@ -79,31 +96,33 @@ fn published_encoders_agree_with_candle_transformers() -> Result<()> {
 }
 
 /// A loss with dropout, and its gradients for the head and for the encoder's layers from `lowest` up.
-fn learn(model: &Snapshot, ops: &ComputeBackend, lowest: usize) -> Result<(Learned, Weights)> {
+fn learn(model: &Snapshot, backend: &ComputeBackend, lowest: usize) -> Result<(Learned, Weights)> {
     let (shape, mut gradients) = (&model.definition.shape, Weights::default());
     for (name, dimensions) in shape.tensors(2) {
         if name.starts_with("head.") || (lowest..shape.layers()).any(|n| name.starts_with(&format!("layers.{n}."))) {
             // Whatever is not overwritten will show.
-            gradients
-                .insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?.to_dtype(ops.dtype())?);
+            gradients.insert(
+                name,
+                Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?.to_dtype(backend.dtype())?,
+            );
         }
     }
-    let network = Network { shape, weights: &place(&model.weights, ops)?, backend: ops };
+    let network = Network { shape, weights: &place(&model.weights, &**backend)?, backend };
     // More tokens than one thread takes at a time.
     let batch = batch_of(&model.definition, &[TEXTS[0], TEXTS[1], TEXTS[2], "So on, and so on"])?;
     let learned = network.learn(&batch, &Dropout::new(7), &gradients, |states, classifier| {
         let logits = classifier.logits(states)?;
         Ok((Tensor::from_vec(random(logits.elem_count(), 3), logits.shape(), &Device::Cpu)? * logits)?.sum_all()?)
     })?;
-    let taught = gradients.0.into_iter().filter(|(name, _)| !learned.idle.iter().any(|idle| name.starts_with(idle)));
-    let widened = taught.map(|(name, gradient)| Ok((name, gradient.to_dtype(DType::F32)?))).collect::<Result<_>>()?;
+    let written = gradients.0.into_iter().filter(|(name, _)| !learned.idle.iter().any(|idle| name.starts_with(idle)));
+    let widened = written.map(|(name, gradient)| Ok((name, gradient.to_dtype(DType::F32)?))).collect::<Result<_>>()?;
     Ok((learned, Weights(widened)))
 }
 
 #[test]
 fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()> {
     let model = snapshot()?;
-    let (learned, gradients) = learn(&model, &fused(), 0)?;
+    let (learned, gradients) = learn(&model, &cpu(), 0)?;
     assert_eq!((learned.idle, gradients.len()), (vec![CLASS_LAYERS[1]], 2 * 12 + 9));
     for (name, gradient) in &gradients.0 {
         let own = (gradient / f64::from(gradient.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>()?))?;
@@ -113,7 +132,7 @@ fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()>
             let moved = |distance: f64| {
                 let mut model = model.clone();
                 model.weights.insert(name, (model.weights.get(name)? + (&direction * distance)?)?);
-                anyhow::Ok(learn(&model, &fused(), 2)?.0.loss)
+                anyhow::Ok(learn(&model, &cpu(), 2)?.0.loss)
             };
             let slope = (gradient * &direction)?.sum_all()?.to_scalar::<f32>()?;
             assert_close(&[(moved(0.01)? - moved(-0.01)?) / 0.02], &[slope], 0.01, name);
@@ -123,16 +142,16 @@ fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()>
 }
 
 #[test]
-fn all_operations_give_the_same_gradients_however_many_layers_learn() -> Result<()> {
+fn all_back_ends_give_the_same_gradients_however_many_layers_learn() -> Result<()> {
     let model = snapshot()?;
-    let (_, expected) = learn(&model, &fused(), 0)?;
+    let (_, expected) = learn(&model, &cpu(), 0)?;
     let narrow = ComputeBackend::cpu(Kernels::Auto.for_training());
-    for (ops, tolerance) in [(fused(), 0.0), (stand_in(false, usize::MAX), 1e-4), (narrow, 0.05), (half(), 0.08)] {
+    for (backend, tolerance) in [(cpu(), 0.0), (stand_in(false, usize::MAX), 1e-4), (narrow, 0.05), (half(), 0.08)] {
         for lowest in 0..=2 {
-            let (_, gradients) = learn(&model, &ops, lowest)?;
+            let (_, gradients) = learn(&model, &backend, lowest)?;
             assert_eq!(gradients.len(), (2 - lowest) * 12 + 9);
             for name in gradients.0.keys() {
-                let what = format!("{name} on {}", ops.name());
+                let what = format!("{name} on {}", backend.name());
                 assert_close(&gradients.values(name)?, &expected.values(name)?, tolerance, &what);
             }
         }

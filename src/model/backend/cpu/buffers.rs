@@ -25,14 +25,28 @@ impl Pool {
 
     /// It holds whatever its last user left.
     pub fn take(&self, rows: usize, width: usize) -> Buffer {
-        let (mut free, needed) = (self.free(), rows * width);
+        let needed = rows * width;
+        let mut free = self.free();
         // Of equals, the last one returned is the likeliest to be in the cache.
-        let newest_first = || (0..free.len()).rev();
-        let fitting = newest_first().filter(|&at| free[at].len() >= needed).min_by_key(|&at| free[at].len());
-        // One that is outgrown is replaced, so the pool never holds more buffers than were once in use together.
-        let found = fitting.or_else(|| newest_first().max_by_key(|&at| free[at].len())).map(|at| free.remove(at));
-        let memory = found.filter(|memory| memory.len() >= needed).unwrap_or_else(|| vec![0.0; needed + needed / 4]);
+        let newest_first = (0..free.len()).rev();
+        let best_fit = newest_first.clone().filter(|&at| free[at].len() >= needed).min_by_key(|&at| free[at].len());
+        let memory = match best_fit {
+            Some(at) => free.remove(at),
+            None => {
+                // One that is outgrown is replaced, so the pool never holds more buffers than were once in use together.
+                if let Some(largest) = newest_first.max_by_key(|&at| free[at].len()) {
+                    free.remove(largest);
+                }
+                vec![0.0; needed + needed / 4]
+            }
+        };
         Buffer { memory, rows, width, pool: self.clone() }
+    }
+
+    pub fn zeros(&self, rows: usize, width: usize) -> Buffer {
+        let mut buffer = self.take(rows, width);
+        buffer.fill(0.0);
+        buffer
     }
 
     pub fn clear(&self) {
@@ -43,6 +57,13 @@ impl Pool {
 impl Buffer {
     pub fn rows_in(&self, rows: &Range<usize>) -> &[f32] {
         &self[rows.start * self.width..rows.end * self.width]
+    }
+
+    /// The rows of each of `sequences`, which lie end to end.
+    pub fn split_sequences(&mut self, sequences: &[Range<usize>]) -> Vec<&mut [f32]> {
+        let width = self.width;
+        let mut rest = &mut self[..];
+        sequences.iter().filter_map(|rows| rest.split_off_mut(..rows.len() * width)).collect()
     }
 
     pub fn matrix(&self) -> Matrix<'_> {

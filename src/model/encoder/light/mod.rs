@@ -4,34 +4,35 @@
 //! plus the teacher's embeddings of its tokens if it has a teacher. A convolution over the words and an LSTM in each
 //! direction then give the states that the span head reads.
 
-mod fast;
+mod embedding;
 mod features;
-mod inputs;
-mod new;
-mod principal;
+mod init;
+mod pass;
+mod pca;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use fast::FastLight;
+pub use embedding::WordEmbedder;
 pub use features::Features;
-pub use inputs::Inputs;
-pub use new::light_encoder;
+pub use init::light_encoder;
+pub use pass::LightEncoder;
 
 use crate::kernels::lstm::GATES;
 
 pub const LIGHT: &str = "light";
 
-pub const CHARACTER_WINDOW: usize = 3;
-pub const WORD_WINDOW: usize = 5;
+/// The kernel sizes of the two convolutions.
+pub const CHARACTER_KERNEL: usize = 3;
+pub const WORD_KERNEL: usize = 5;
 
 /// The names of its tensors and layers.
 pub mod names {
     /// The teacher's, which stay as they are.
     pub const PIECES: &str = "embeddings.words";
     pub const HASHED: &str = "light.hashed";
-    /// For each character and each place in the window, what it adds to each channel: an embedding and a convolution
+    /// For each character and each place in the kernel, what it adds to each channel: an embedding and a convolution
     /// in one table.
     pub const CHARACTERS: &str = "light.characters";
     pub const CONVOLUTION: &str = "light.convolution";
@@ -54,7 +55,7 @@ impl Sizes {
         self.embedding_width + self.character_channels
     }
 
-    pub fn fit(&self, width: usize) -> bool {
+    pub fn are_valid(&self, width: usize) -> bool {
         let all = [self.hashed_rows, self.embedding_width, self.character_channels, self.word_channels, width];
         all.iter().all(|size| (1..1 << 24).contains(size))
             && (features::FIRST_CHARACTER + 1..=usize::from(u16::MAX)).contains(&self.character_rows)
@@ -65,7 +66,7 @@ impl Sizes {
     /// Name, outputs and inputs of each linear layer, for states of `width`.
     pub fn layers(&self, width: usize) -> Vec<(String, usize, usize)> {
         vec![
-            (names::CONVOLUTION.into(), self.word_channels, WORD_WINDOW * self.input_width()),
+            (names::CONVOLUTION.into(), self.word_channels, WORD_KERNEL * self.input_width()),
             (names::GATES.into(), GATES * width, self.word_channels),
         ]
     }
@@ -74,7 +75,7 @@ impl Sizes {
     pub fn tables(&self, vocabulary: usize, width: usize) -> Vec<(String, Vec<usize>)> {
         let mut tables = vec![
             (names::HASHED.into(), vec![self.hashed_rows, self.embedding_width / features::HASHES]),
-            (names::CHARACTERS.into(), vec![self.character_rows * CHARACTER_WINDOW, self.character_channels]),
+            (names::CHARACTERS.into(), vec![self.character_rows * CHARACTER_KERNEL, self.character_channels]),
             (names::RECURRENT.into(), vec![width, GATES * width / 2]),
         ];
         tables.extend((vocabulary > 0).then(|| (names::PIECES.into(), vec![vocabulary, self.embedding_width])));

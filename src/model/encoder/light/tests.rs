@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 use rand::prelude::*;
 use tempfile::TempDir;
 
-use super::principal::narrowed;
+use super::pca::reduce;
 use super::*;
 use crate::kernels::Products;
 use crate::kernels::testing::{assert_close, random};
@@ -37,7 +37,7 @@ fn light_snapshot(teacher: Option<Snapshot>) -> Result<Snapshot> {
 #[test]
 fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()> {
     let model = light_snapshot(Some(snapshot()?))?;
-    // "banana" has a window of characters twice.
+    // "banana" has a trigram twice.
     let batch = batch_of(&model.definition, &[TEXTS[0], TEXTS[1], "a banana"])?;
     let learn = |weights: &Weights| {
         let (shape, mut gradients) = (&model.definition.shape, Weights::default());
@@ -120,15 +120,15 @@ fn a_words_features_are_those_that_stored_models_were_trained_on() {
 }
 
 #[test]
-fn narrowing_keeps_the_directions_that_vary() -> Result<()> {
+fn pca_keeps_the_directions_that_vary() -> Result<()> {
     // Points on a circle in the plane of the last two columns, with a little noise in all eight.
     let (noise, angle) = (random(800, 1), |row: usize| row as f32 * std::f32::consts::TAU / 100.0);
     let point = |at: usize| [0.0, 0.0, 0.0, 0.0, 0.0, 5.0, angle(at / 8).cos(), angle(at / 8).sin()][at % 8];
     let table = Tensor::from_iter((0..800).map(|at| point(at) + 0.01 * noise[at]), &Device::Cpu)?.reshape((100, 8))?;
-    let narrow = narrowed(&table, 2, &mut StdRng::seed_from_u64(0))?;
+    let narrow = reduce(&table, 2, &mut StdRng::seed_from_u64(0))?;
     let with_the_first = narrow.matmul(&narrow.narrow(0, 0, 1)?.t()?)?.flatten_all()?.to_vec1()?;
     assert_close(&with_the_first, &(0..100).map(|row| 2.0 * angle(row).cos()).collect::<Vec<_>>(), 0.05, "product");
-    assert_eq!(narrowed(&table, 10, &mut StdRng::seed_from_u64(0))?.dims(), [100, 10]);
+    assert_eq!(reduce(&table, 10, &mut StdRng::seed_from_u64(0))?.dims(), [100, 10]);
     Ok(())
 }
 
