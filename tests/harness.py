@@ -294,6 +294,21 @@ class Pipeline:
         with self.filesystem.open_input_stream(f"{self.root}/{path}") as file:
             return file.read()
 
+    def saved_answers(self):
+        """Those of the last checkpoint of a trainer that has stopped."""
+        generation = json.loads(self.content("models/trainer/state.json"))["answers"]["generation"]
+        return json.loads(self.content(f"models/trainer/answers-{generation}.json"))
+
+    def trainer_files(self):
+        """The text of `state.json` and of every file of answers beside it."""
+        names = {path.rsplit("/", 1)[1] for path in self.stored("models/trainer")}
+        kept = [name for name in names if name == "state.json" or name.startswith("answers-")]
+        try:
+            return "".join(self.content(f"models/trainer/{name}").decode() for name in kept)
+        except FileNotFoundError:
+            # A checkpoint has replaced one.
+            return self.trainer_files()
+
     def files(self, table):
         return [path for path in self.stored(f"archive/{table}") if path.endswith(".parquet")]
 

@@ -1,6 +1,5 @@
 """What a cluster does to a running pipeline: restarts, new partitions, retention, and topics created again."""
 
-import json
 import signal
 import time
 
@@ -188,7 +187,7 @@ def test_our_own_topics_are_created_again_and_what_was_read_is_kept(pipeline, is
     tagger.stop()
     assert [n for (n,) in pipeline.query("messages", "source_id::INT", "ORDER BY 1")] == list(range(20))
     assert pipeline.query("feedback", "count(*), count(DISTINCT message_id)") == [(20, 20)]
-    assert len(json.loads(pipeline.content("models/trainer/state.json"))["pool"]["answers"]["by_text"]) == 20
+    assert len(pipeline.saved_answers()["by_text"]) == 20
 
 
 def test_a_late_commit_does_not_hide_a_new_topic_that_has_a_marker_at_that_offset(pipeline):

@@ -119,7 +119,7 @@ def test_the_trainer_resumes_with_its_steps_its_texts_and_every_answer(upgraded:
     wait_until(lambda: "Dara met Chen" in upgraded.content("models/trainer/state.json").decode(), "a checkpoint")
     process.stop()
     assert "ERROR" not in process.log
-    state = upgraded.content("models/trainer/state.json").decode()
+    state = upgraded.trainer_files()
     texts = [entry["example"]["text"] for entry in STATE["pool"]["reservoir"]]
     assert len(texts) > 100 and not [text for text in [*texts, "ann", "bo", "7"] if f'"{text}"' not in state]
     for kind, card in saved.items():

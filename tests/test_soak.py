@@ -185,7 +185,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained
     pipeline.run("archive", "compact")
 
     wrongs = audit(pipeline, soak.answer_ids, soak.bad_answers)
-    answers = json.loads(pipeline.content("models/trainer/state.json"))["pool"]["answers"]["received"]
+    answers = pipeline.saved_answers()["received"]
     quarters = [[mb for sent, mb in soak.memory if min(3, 4 * sent // RECORDS) == quarter] for quarter in range(4)]
     peaks = [max(quarter, default=0) for quarter in quarters]
     figures = {"records": RECORDS, "store": STORE, "faults": faults, "answers": answers, "wrongs": wrongs}

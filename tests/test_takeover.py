@@ -1,6 +1,5 @@
 """Several trainers: one works, another takes over, and the first can then publish nothing."""
 
-import json
 import random
 import time
 
@@ -85,7 +84,7 @@ def test_each_answer_counts_once_though_trainers_are_killed_at_any_moment(rivals
     wait_until(lambda: rivals.committed("trainer", "feedback") == 120, "all answers")
     wait_to_publish(rivals, trainer)
     trainer.stop()
-    answers = json.loads(rivals.content("models/trainer/state.json"))["pool"]["answers"]
+    answers = rivals.saved_answers()
     assert (answers["received"], len(answers["by_text"])) == (40, 40)
     letters = [letter.value() for letter in rivals.read_to_end("dead_letters")]
     assert len(letters) == len(set(letters)) == 40
@@ -109,4 +108,4 @@ def test_corrupt_saved_weights_cost_no_answers(rivals):
     second.wait_for_log("goes on without its saved weights")
     wait_to_publish(rivals, second)
     second.stop()
-    assert json.loads(rivals.content("models/trainer/state.json"))["pool"]["answers"]["received"] == 1
+    assert rivals.saved_answers()["received"] == 1

@@ -54,8 +54,7 @@ def test_forgetting_reaches_the_tables_the_trainer_and_what_is_still_in_kafka(an
     wait_until(lambda: len(pipeline.query("training", "DISTINCT message_id, span_start", answered)) == 3, "windows")
     pipeline.wait_for_rows("feedback", 3)
 
-    def memory():
-        return pipeline.content("models/trainer/state.json").decode()
+    memory = pipeline.trainer_files
 
     def everything():
         return str(

@@ -16,7 +16,7 @@ use crate::kb::KnowledgeBase;
 use crate::learn::{FeedbackMethod, Setup};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::simulate::{self, Asked, IntervalCoverage, Mode, Outcome, Plan, Point, Simulation, UserKind};
+use crate::simulate::{self, AskedSpans, IntervalCoverage, Mode, Plan, Point, Simulation, Summary, UserKind};
 use crate::text::corpus::{self, Labelled};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct Args {
     unseen: usize,
     /// The spans that the user is asked about
     #[arg(long, default_value = "emitted")]
-    asked: Asked,
+    asked: AskedSpans,
     /// Add a user of this kind; the users take the texts in turn [default: a crowd of honest ones]
     #[arg(long, value_name = "KIND")]
     user: Vec<UserKind>,
@@ -93,7 +93,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    if args.questions.is_some() && args.asked == Asked::Given {
+    if args.questions.is_some() && args.asked == AskedSpans::Given {
         bail!(UsageError("--asked given asks about every mention, so it takes no --questions".into()));
     }
     let setup = setup(&args)?;
@@ -136,7 +136,8 @@ pub fn run(args: Args) -> Result<()> {
 fn setup(args: &Args) -> Result<Setup> {
     let Settings { trainer: mut options, model, mut tagger, kb, .. } = Settings::load(args.config.as_deref())?;
     options.encoder = args.encoder.clone().unwrap_or(options.encoder);
-    (options.seed, options.distil) = (args.seed.unwrap_or(options.seed), Some(false));
+    options.seed = args.seed.unwrap_or(options.seed);
+    options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     Ok(Setup { options, model, tagger, kb: Arc::new(KnowledgeBase::load(&args.lists.files()?, kb.ignore_case)?) })
@@ -152,7 +153,7 @@ fn row(Point { texts, answers, precision, recall, f1 }: &Point) -> String {
     format!("{texts:8}  {answers:7}  {precision:9.2}  {recall:6.2}  {f1:6.2}")
 }
 
-fn summary(Outcome { unseen_types, versions, rollbacks, trust, acceptance, .. }: &Outcome) -> String {
+fn summary(Summary { unseen_types, versions, rollbacks, trust, acceptance, .. }: &Summary) -> String {
     let mut lines = vec![format!("{versions} versions passed the gate")];
     if *rollbacks > 0 {
         lines.push(format!("{rollbacks} times the trainer went back to an earlier one"));

@@ -1,4 +1,4 @@
-//! `spanstream train`: the stream's learner, fed from files or an archive.
+//! `spanstream train`: the driver, fed from files or an archive.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -95,15 +95,19 @@ pub fn run(args: Args) -> Result<()> {
     store.prepare()?;
 
     let (is_light, distils) = (options.encoder == LIGHT, options.distil == Some(true));
-    let plan = Plan { setup: Setup { options, model: settings.model, kb, tagger: settings.tagger }, examples, answers };
+    let job = Job {
+        setup: Setup { options, model: settings.model, kb, tagger: settings.tagger },
+        examples,
+        answers: answers.into(),
+    };
     let epochs = args.epochs.map(usize::from);
     let version = if args.stream {
-        plan.run(Some(epochs.unwrap_or(1)), is_light, |training| training.streaming(&store))?
+        job.run(Some(epochs.unwrap_or(1)), is_light, |training| training.streaming(&store))?
     } else {
         let model = match teacher {
-            Some(teacher) => plan.teach(epochs, teacher)?,
-            None if distils => plan.teach(None, Arc::new(plan.run(epochs, false, |training| training.in_epochs())?))?,
-            None => plan.run(epochs, is_light, |training| training.in_epochs())?,
+            Some(teacher) => job.distil(epochs, teacher)?,
+            None if distils => job.distil(None, Arc::new(job.run(epochs, false, |training| training.in_epochs())?))?,
+            None => job.run(epochs, is_light, |training| training.in_epochs())?,
         };
         let _turn = store.take_turn()?;
         store.publish(&model)?
@@ -118,37 +122,37 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-struct Plan {
+struct Job {
     setup: Setup,
     examples: Vec<Example>,
-    answers: AnswerSet,
+    answers: Arc<AnswerSet>,
 }
 
-impl Plan {
-    fn teach(&self, passes: Option<usize>, teacher: Arc<Snapshot>) -> Result<Snapshot> {
+impl Job {
+    fn distil(&self, epochs: Option<usize>, teacher: Arc<Snapshot>) -> Result<Snapshot> {
         if let Some(gate) = teacher.card.gate.as_ref().filter(|gate| !gate.passed) {
             tracing::warn!("the student will be no better than its teacher, which was {gate}");
         }
-        self.run(passes, true, |training| training.under(teacher))
+        self.run(epochs, true, |training| training.distil(teacher))
     }
 
-    /// Has `take` run a training of `passes`, or of the usual number, under a progress bar.
+    /// Has `train` run for `epochs`, or the default number, under a progress bar.
     fn run<T>(
         &self,
-        passes: Option<usize>,
+        epochs: Option<usize>,
         is_light: bool,
-        take: impl FnOnce(OfflineTraining) -> Result<T>,
+        train: impl FnOnce(OfflineTraining) -> Result<T>,
     ) -> Result<T> {
         let Self { setup, examples, answers } = self;
-        let passes = passes.unwrap_or_else(|| learn::default_epochs(examples.len(), is_light));
-        tracing::info!("{passes} × {} texts", examples.len());
-        let texts = passes * examples.len();
+        let epochs = epochs.unwrap_or_else(|| learn::default_epochs(examples.len(), is_light));
+        tracing::info!("{epochs} × {} texts", examples.len());
+        let texts = epochs * examples.len();
         let bar = progress::bar("training", Some(texts));
-        let outcome = take(OfflineTraining {
+        let outcome = train(OfflineTraining {
             setup,
             examples,
             answers,
-            passes,
+            epochs,
             progress: &|share| bar.set_position((share * texts as f64) as u64),
         });
         bar.finish_and_clear();
@@ -184,16 +188,16 @@ fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> R
             answers.set_rules(AdmissionRules { listed_types: kb.types().to_vec(), ..answers.rules().clone() });
             answers.relabel(kb);
             answers.assess();
-            answers.report_refusals(&mut Default::default());
+            answers.log_refusals(&mut Default::default());
             (location, examples)
         }
         _ => unreachable!("clap requires one of the three"),
     };
     let missing = if args.lists.kb.is_empty() { "tagged entity" } else { "name from the list" };
-    let teaches = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
+    let has_names = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
     ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
     ensure!(
-        args.teacher.is_some() || examples.iter().any(teaches),
+        args.teacher.is_some() || examples.iter().any(has_names),
         "there is nothing to learn: {} has no {missing}",
         path.display()
     );

@@ -45,7 +45,8 @@ pub enum Choice {
 #[serde(default)]
 pub struct AnswerState {
     /// Its place among all received, from 1.
-    pub turn: u64,
+    #[serde(rename = "turn")]
+    pub sequence: u64,
     pub sent: DateTime<Utc>,
     /// When a round first had it, unless the model has since gone back to before then.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! An archive as training data: its texts, with what people have action about them.
+//! An archive as training data: its texts, with what people have said about them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -34,7 +34,7 @@ pub struct CorrectedMessage {
 impl Dataset {
     pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
         archive.expect_tables()?;
-        let (mut answers, mut unusable) = (AnswerSet::complete(), BTreeMap::<_, usize>::new());
+        let (mut answers, mut unusable) = (AnswerSet::unbounded(), BTreeMap::<_, usize>::new());
         answers.set_rules(AdmissionRules { overrides, ..AdmissionRules::default() });
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;

@@ -67,15 +67,18 @@ impl Action {
             (_, Some(name)) => Choice::Pick(name.clone()),
             (_, None) => Choice::NoneShown,
         };
-        let plain = Answer { guess, ..Answer::of(span, &user, choice, &[]) };
-        let asked = ask.iter().flat_map(|ask| &ask.types);
-        let (shown, propensities): (Vec<_>, _) = asked.map(|asked| (asked.r#type.clone(), asked.propensity)).unzip();
-        let displayed = feedback.shown.as_ref().filter(|_| ask.is_some());
-        let changed = displayed.filter(|&displayed| BTreeSet::from_iter(displayed) != BTreeSet::from_iter(&shown));
-        let uniform = ask.is_some_and(|ask| ask.policy == Policy::Uniform);
-        Self::Answer(match changed {
-            Some(shown) => Answer { shown: shown.clone(), ..plain },
-            None => Answer { shown, uniform, propensities, ..plain },
-        })
+        let mut answer = Answer { guess, ..Answer::of(span, &user, choice, &[]) };
+        let Some(ask) = ask else { return Self::Answer(answer) };
+        let asked: Vec<_> = ask.types.iter().map(|asked| asked.r#type.clone()).collect();
+        match &feedback.shown {
+            // The client drew a list of its own, so the propensities are not known.
+            Some(shown) if BTreeSet::from_iter(shown) != BTreeSet::from_iter(&asked) => answer.shown = shown.clone(),
+            _ => {
+                answer.shown = asked;
+                answer.uniform = ask.policy == Policy::Uniform;
+                answer.propensities = ask.types.iter().map(|asked| asked.propensity).collect();
+            }
+        }
+        Self::Answer(answer)
     }
 }

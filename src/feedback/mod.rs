@@ -11,6 +11,7 @@ mod trust;
 pub use answer::{Answer, AnswerState, Choice, count_refusals};
 pub use answers::{
     AdmissionRules, AnswerSet, Dispute, LoggedRefusals, MOST_TYPES, MOST_USERS_OF_A_SPAN, ReplayLimits, Revoked,
+    Selection,
 };
 pub use dataset::{CorrectedMessage, Dataset};
 pub use example::{Example, Label};

@@ -90,7 +90,8 @@ pub struct Parts {
     pub mixup: bool,
     pub neighbours: bool,
     pub readings: bool,
-    pub teacher: bool,
+    #[serde(rename = "teacher")]
+    pub pseudo_labels: bool,
     pub swaps: bool,
     pub disguises: bool,
     pub calibration: bool,
@@ -107,7 +108,7 @@ impl Parts {
             mixup: on,
             neighbours: on,
             readings: on,
-            teacher: on,
+            pseudo_labels: on,
             swaps: on,
             disguises: on,
             calibration: on,
@@ -169,10 +170,10 @@ pub fn default_epochs(texts: usize, is_light: bool) -> usize {
 }
 
 impl Options {
-    /// The parts in effect. The teacher speaks through the loss on readings, and so goes with it.
+    /// The parts in effect. Pseudo-labels act through the loss on readings, and so go with it.
     pub fn parts(&self) -> Parts {
         match self.method {
-            Method::Santa => Parts { teacher: self.parts.teacher && self.parts.readings, ..self.parts },
+            Method::Santa => Parts { pseudo_labels: self.parts.pseudo_labels && self.parts.readings, ..self.parts },
             Method::Ce => Parts::all(false),
         }
     }
@@ -183,16 +184,16 @@ impl Options {
     }
 
     /// Whether a span with no label and no answer is less likely a name for that.
-    pub(super) fn silence_speaks_in(&self, example: &Example) -> bool {
+    pub(super) fn has_negatives(&self, example: &Example) -> bool {
         !example.is_unlabelled || self.answer_coverage > 0.0
     }
 
     /// The light encoder starts from nothing, so its steps are larger, its average is longer, and that knows too
-    /// little to teach it.
+    /// little to make pseudo-labels.
     pub(super) fn for_light(&self) -> Self {
         const LONGER_AVERAGE: usize = 10;
         let (rate, average_steps) = (self.light_learning_rate, LONGER_AVERAGE * self.average_steps);
-        let parts = Parts { teacher: false, ..self.parts };
+        let parts = Parts { pseudo_labels: false, ..self.parts };
         Self { learning_rate: rate, head_learning_rate: rate, average_steps, parts, ..self.clone() }
     }
 

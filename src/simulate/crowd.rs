@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::DateTime;
 use clap::ValueEnum;
 
-use super::{Asked, SimulatedUser, UserBehaviour, UserKind};
+use super::{AskedSpans, SimulatedUser, UserBehaviour, UserKind};
 use crate::feedback::JoinedAnswer;
 use crate::records::{Entity, Feedback, Shown, Source};
 use crate::tag::{Input, Tagger};
@@ -14,7 +14,7 @@ use crate::text::corpus::Labelled;
 const USERS: usize = 101;
 
 pub struct Crowd {
-    asked: Asked,
+    asked: AskedSpans,
     user: SimulatedUser,
     /// They take the messages in turn.
     members: Vec<(String, UserKind)>,
@@ -23,7 +23,7 @@ pub struct Crowd {
 }
 
 impl Crowd {
-    pub fn new(asked: Asked, behaviour: UserBehaviour, kinds: &[UserKind], seed: u64) -> Self {
+    pub fn new(asked: AskedSpans, behaviour: UserBehaviour, kinds: &[UserKind], seed: u64) -> Self {
         let kinds = if kinds.is_empty() { &[UserKind::Honest; USERS] } else { kinds };
         let member = |(number, &kind): (usize, &UserKind)| {
             let value = kind.to_possible_value().unwrap_or_default();
@@ -37,7 +37,7 @@ impl Crowd {
         }
     }
 
-    /// The replies on each sentence, and the number of questions. A `budget` goes to the spans nearest to even odds.
+    /// The answers on each sentence, and the number of questions. A `budget` goes to the spans nearest to even odds.
     pub fn ask(
         &mut self,
         tagger: &Tagger,
@@ -53,14 +53,16 @@ impl Crowd {
         self.next_offset += inputs.len() as i64;
         let mentions = |sentence: &&Labelled| sentence.entities.iter().map(|(span, _)| *span).collect();
         let results = match self.asked {
-            Asked::Given => tagger.ask_about(&inputs, &sentences.iter().map(mentions).collect::<Vec<_>>())?.results,
-            Asked::Emitted => tagger.tag(&inputs)?.results,
+            AskedSpans::Given => {
+                tagger.ask_about(&inputs, &sentences.iter().map(mentions).collect::<Vec<_>>())?.results
+            }
+            AskedSpans::Emitted => tagger.tag(&inputs)?.results,
         };
 
         let mut questions: Vec<(usize, &Entity)> = Vec::new();
         for (index, result) in results.iter().enumerate() {
             let is_asked =
-                |one: &&Entity| self.asked == Asked::Emitted || sentences[index].type_at(one.span()).is_some();
+                |one: &&Entity| self.asked == AskedSpans::Emitted || sentences[index].type_at(one.span()).is_some();
             let spans = result.entities.iter().chain(result.suggestions.iter().flatten());
             questions.extend(spans.filter(is_asked).map(|entity| (index, entity)));
         }
@@ -70,14 +72,14 @@ impl Crowd {
         }
 
         let shown: Vec<_> = results.iter().cloned().map(Shown::from).collect();
-        let mut replies: Vec<_> = sentences.iter().map(|_| Vec::new()).collect();
+        let mut answers_by_text: Vec<_> = sentences.iter().map(|_| Vec::new()).collect();
         for &(index, entity) in &questions {
             let (name, kind) = &self.members[inputs[index].source.offset as usize % self.members.len()];
             if let Some(feedback) = self.user.answer(entity, sentences[index], *kind) {
                 let feedback = Feedback { user: Some(name.clone()), ..feedback };
-                replies[index].push(JoinedAnswer::join(&feedback, &feedback.validate()?, &shown[index])?);
+                answers_by_text[index].push(JoinedAnswer::join(&feedback, &feedback.validate()?, &shown[index])?);
             }
         }
-        Ok((replies, questions.len()))
+        Ok((answers_by_text, questions.len()))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use rand::prelude::*;
@@ -41,9 +42,8 @@ pub fn publish(
         examples.iter().any(|example| !example.labels.is_empty()),
         "the first {used} sentences have no name of a type that is seen: try another --seed, or fewer --unseen"
     );
-    let passes = default_epochs(used, false).max(LEAST_STEPS.div_ceil(used.div_ceil(setup.options.batch_texts)));
-    let training =
-        OfflineTraining { setup, examples: &examples, answers: &Default::default(), passes, progress: &|_| {} };
+    let epochs = default_epochs(used, false).max(LEAST_STEPS.div_ceil(used.div_ceil(setup.options.batch_texts)));
+    let training = OfflineTraining { setup, examples: &examples, answers: &Arc::default(), epochs, progress: &|_| {} };
     store.publish(&training.in_epochs()?)?;
     Ok((used, unseen))
 }

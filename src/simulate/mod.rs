@@ -27,7 +27,7 @@ pub use user::{SimulatedUser, UserBehaviour, UserKind};
 /// With `emitted`, a budget that few sentences reach.
 const SUGGESTIONS: usize = 20;
 /// People answer slowly, so a real trainer's rounds are seldom full of new answers.
-const ROUNDS_PER_ROUND: usize = 2;
+const ROUNDS_PER_FULL_ROUND: usize = 2;
 /// A short stream, too, must meet models that have learned from it.
 const LEAST_ROUNDS: usize = 16;
 /// With a budget of questions, the last answers are replayed this often, as a trainer would go on to do.
@@ -41,7 +41,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Asked {
+pub enum AskedSpans {
     /// Every true mention, as in the paper
     Given,
     /// The tagger's entities and suggestions, as in real use
@@ -50,7 +50,7 @@ pub enum Asked {
 
 pub struct Plan {
     pub method: Mode,
-    pub asked: Asked,
+    pub asked: AskedSpans,
     pub passes: usize,
     /// Types that the first model is not shown.
     pub unseen: usize,
@@ -78,7 +78,7 @@ pub struct Point {
 }
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct Summary {
     #[serde(flatten)]
     pub last: Point,
     pub unseen_types: Vec<String>,
@@ -99,7 +99,7 @@ pub struct Simulation<'a> {
     pub setup: Setup,
     pub train: Vec<Labelled>,
     pub test: Vec<Labelled>,
-    /// Hears the share of the stream that is done.
+    /// Is told the share of the stream that is done.
     pub progress: &'a dyn Fn(f64),
 }
 
@@ -116,11 +116,14 @@ impl Plan {
             Mode::Feedback(FeedbackMethod::Imputation) => 1.0,
             Mode::Feedback(_) => tagger.explore,
         };
-        (tagger.suggestions, tagger.suggestion_share, tagger.include_text) = (SUGGESTIONS, 1.0, true);
+        tagger.suggestions = SUGGESTIONS;
+        tagger.suggestion_share = 1.0;
+        tagger.include_text = true;
         let types = train.iter().flat_map(|sentence| &sentence.entities).map(|(_, name)| name.clone());
         options.types.extend(types.collect::<BTreeSet<_>>());
-        (options.skip_repeats, options.keep_versions) = (false, 2);
-        if self.asked == Asked::Given {
+        options.skip_repeats = false;
+        options.keep_versions = 2;
+        if self.asked == AskedSpans::Given {
             options.answer_coverage = 1.0 - self.silent as f32;
         }
         // It would replay nothing but the texts with no name.
@@ -131,8 +134,8 @@ impl Plan {
 }
 
 impl Simulation<'_> {
-    /// `report` hears each point of the curve.
-    pub fn run(self, report: &mut dyn FnMut(&Point) -> Result<()>) -> Result<Outcome> {
+    /// `report` is given each point of the curve.
+    pub fn run(self, report: &mut dyn FnMut(&Point) -> Result<()>) -> Result<Summary> {
         let Self { plan, mut setup, mut train, test, progress } = self;
         let mut rng = StdRng::seed_from_u64(setup.options.seed);
         let folder = tempfile::tempdir().context("cannot make a folder for the models")?;
@@ -148,7 +151,7 @@ impl Simulation<'_> {
         report(&last)?;
         let mut lowest_f1 = last.f1;
         let total = plan.passes * stream.len();
-        let rounds = (ROUNDS_PER_ROUND * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
+        let rounds = (ROUNDS_PER_FULL_ROUND * stream.len()).div_ceil(setup.options.window_texts).max(LEAST_ROUNDS);
         let (mut halfway, mut asked) = (run.model.clone(), 0);
         for _ in 0..plan.passes {
             stream.shuffle(&mut rng);
@@ -172,11 +175,11 @@ impl Simulation<'_> {
         if asked == 0 {
             tracing::warn!("the user was never asked anything, so no answer was learned");
         }
-        let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.exam.sentences, &mut rng);
+        let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.test_set.sentences, &mut rng);
         let acceptance = (plan.trials > 0).then(trials).transpose()?;
         let named = run.trainer.data.users().into_iter().filter(|_| !plan.users.is_empty());
         let trust = named.map(|(name, user)| (name, user.trust)).collect();
-        Ok(Outcome {
+        Ok(Summary {
             last,
             unseen_types,
             versions: run.versions,
@@ -196,7 +199,7 @@ struct Run<'a> {
     /// The one that is served.
     model: Arc<Model>,
     crowd: Crowd,
-    exam: Evaluator,
+    test_set: Evaluator,
     texts: usize,
     answers: usize,
     versions: usize,
@@ -208,24 +211,38 @@ impl<'a> Run<'a> {
         let model = store.load(&store.newest()?.context("there is no first model")?, &setup.model)?;
         let tagger = Tagger::new(setup.kb.clone(), setup.tagger.clone());
         tagger.set_model(model.clone());
-        let exam = Evaluator { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
+        let test_set = Evaluator { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
         let trainer = Trainer::open(setup, store.clone())?;
-        Ok(Self { setup, store, trainer, tagger, model, crowd, exam, texts: 0, answers: 0, versions: 0, rollbacks: 0 })
+        Ok(Self {
+            setup,
+            store,
+            trainer,
+            tagger,
+            model,
+            crowd,
+            test_set,
+            texts: 0,
+            answers: 0,
+            versions: 0,
+            rollbacks: 0,
+        })
     }
 
     /// Tags `sentences`, asks up to `budget` questions, and learns a round. Returns how many were asked.
     fn round(&mut self, sentences: &[&Labelled], budget: Option<usize>) -> Result<usize> {
-        let (replies, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
+        let (answers_by_text, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
         let data = &self.trainer.data;
-        for reply in replies.into_iter().flatten().filter(|reply| data.check(reply).is_ok()) {
+        for joined in answers_by_text.into_iter().flatten().filter(|joined| data.check(joined).is_ok()) {
             self.answers += 1;
-            data.add_answer(reply);
+            data.add_answer(joined);
         }
         // An answer that is learned brings its text along.
-        let taught = data.teaches(sentences.iter().map(|sentence| sentence.text.as_str()));
-        for (sentence, _) in sentences.iter().zip(taught).filter(|(_, is_taught)| !is_taught) {
+        let answers = data.assessed_answers();
+        for sentence in sentences.iter().filter(|sentence| !answers.will_be_learned(&sentence.text)) {
             data.add_text(String::new(), 0, sentence.text.clone());
         }
+        // Or the round would have to copy them.
+        drop(answers);
         self.texts += sentences.len();
         self.trainer.train_round(&mut |_| true)?;
         self.serve_the_next_version().map(|()| asked)
@@ -237,7 +254,9 @@ impl<'a> Run<'a> {
         while self.trainer.data.has_news() {
             self.trainer.train_round(&mut |_| true)?;
         }
-        (0..further).try_for_each(|_| self.trainer.train_round(&mut |_| true).map(drop))?;
+        for _ in 0..further {
+            self.trainer.train_round(&mut |_| true)?;
+        }
         self.serve_the_next_version()
     }
 
@@ -245,14 +264,17 @@ impl<'a> Run<'a> {
         if let Some(version) = self.trainer.publish()? {
             self.model = self.store.load(&version, &self.setup.model)?;
             self.tagger.set_model(self.model.clone());
-            let is_rollback = self.store.card(&version)?.rollback.is_some();
-            *if is_rollback { &mut self.rollbacks } else { &mut self.versions } += 1;
+            if self.store.card(&version)?.rollback.is_some() {
+                self.rollbacks += 1;
+            } else {
+                self.versions += 1;
+            }
         }
         Ok(())
     }
 
     fn point(&self) -> Result<Point> {
-        let scores = self.exam.evaluate(Some(self.model.clone()))?.0.overall;
+        let scores = self.test_set.evaluate(Some(self.model.clone()))?.0.overall;
         let (texts, answers) = (self.texts, self.answers);
         Ok(Point { texts, answers, precision: scores.precision, recall: scores.recall, f1: scores.f1 })
     }

@@ -34,6 +34,15 @@ pub struct Covered {
     pub mean_width: f32,
 }
 
+fn answers_on(crowd: &mut Crowd, tagger: &Tagger, sentences: &[&Labelled]) -> Result<Vec<Vec<Answer>>> {
+    let answer = |joined: JoinedAnswer| match joined.action {
+        Action::Answer(answer) => Some(answer),
+        Action::Retract { .. } => None,
+    };
+    let (by_text, _) = crowd.ask(tagger, sentences, None)?;
+    Ok(by_text.into_iter().map(|joined| joined.into_iter().filter_map(answer).collect()).collect())
+}
+
 /// People answer on the lists of `served`, and the rate is that of `candidate`.
 pub fn run(
     plan: &Plan,
@@ -46,23 +55,18 @@ pub fn run(
     let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() });
     tagger.set_model(served);
     let mut crowd = Crowd::new(plan.asked, UserBehaviour::default(), &[], rng.random());
-    let mut answers_on = |sentences: &[&Labelled]| {
-        let answer = |reply: JoinedAnswer| if let Action::Answer(answer) = reply.action { Some(answer) } else { None };
-        let replies = crowd.ask(&tagger, sentences, None)?.0.into_iter();
-        anyhow::Ok(
-            replies.map(|replies| replies.into_iter().filter_map(answer).collect()).collect::<Vec<Vec<Answer>>>(),
-        )
-    };
 
     // Every trial asks about the same spans of a sentence.
     let item = |(sentence, answers): (&Labelled, _)| TrainingItem { answers, ..Example::from(sentence.clone()).into() };
-    let items: Vec<_> = test.iter().zip(answers_on(&Vec::from_iter(test))?).map(item).collect();
-    let guesses = acceptance::guesses(&candidate, candidate.decoding, &items)?;
-    let guesses: Vec<_> = guesses.into_iter().map(|guesses| guesses.on_answers).collect();
+    let items: Vec<_> = test.iter().zip(answers_on(&mut crowd, &tagger, &Vec::from_iter(test))?).map(item).collect();
+    let predictions =
+        acceptance::predict(&candidate, candidate.decoding, &items, &TrainingItem::logits(&items, &candidate)?);
+    let predictions: Vec<_> = predictions.into_iter().map(|predictions| predictions.on_answers).collect();
     let (mut right, mut asked) = (0.0, 0.0);
-    for ((sentence, item), guesses) in test.iter().zip(&items).zip(&guesses) {
-        for (answer, guess) in item.answers.iter().zip(guesses) {
-            (right, asked) = (right + f32::from(sentence.type_at(answer.span) == guess.r#type.as_deref()), asked + 1.0);
+    for ((sentence, item), predictions) in test.iter().zip(&items).zip(&predictions) {
+        for (answer, prediction) in item.answers.iter().zip(predictions) {
+            right += f32::from(sentence.type_at(answer.span) == prediction.r#type.as_deref());
+            asked += 1.0;
         }
     }
 
@@ -73,11 +77,11 @@ pub fn run(
         let (mut drawn, mut expected) = (Vec::new(), 0);
         while expected < ANSWERS {
             let index = rng.random_range(0..test.len());
-            expected += guesses[index].len();
+            expected += predictions[index].len();
             drawn.push(index);
         }
-        let answers = answers_on(&drawn.iter().map(|&index| &test[index]).collect::<Vec<_>>())?;
-        let texts = answers.iter().zip(&drawn).map(|(answers, &index)| (&answers[..], &guesses[index][..]));
+        let answers = answers_on(&mut crowd, &tagger, &drawn.iter().map(|&index| &test[index]).collect::<Vec<_>>())?;
+        let texts = answers.iter().zip(&drawn).map(|(answers, &index)| (&answers[..], &predictions[index][..]));
         let estimate = acceptance::estimate(texts, candidate.types().len()).context("a trial has too few answers")?;
         for (sum, interval) in [(&mut snips, estimate.snips), (&mut doubly_robust, estimate.doubly_robust)] {
             let Interval { value, low, high } = interval;

@@ -10,7 +10,7 @@ const NAME: &str = "simulated";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum UserKind {
-    /// AnswerSet by the true tags
+    /// Answers by the true tags
     #[default]
     Honest,
     /// Picks a wrong type on every span
@@ -29,7 +29,7 @@ pub struct UserBehaviour {
     pub silent: f64,
     /// The chance that an answer is any other of those on offer.
     pub wrong: f64,
-    /// NameSwaps the true type even if it is not shown.
+    /// Names the true type even if it is not shown.
     pub corrects: bool,
 }
 
@@ -59,7 +59,7 @@ impl SimulatedUser {
                 ..answer(AnswerKind::Missed, Some(r#type))
             }
         });
-        result.entities.iter().map(|entity| self.judge(entity, truth)).chain(missed).collect()
+        result.entities.iter().map(|entity| self.honest_answer(entity, truth)).chain(missed).collect()
     }
 
     pub fn answer(&mut self, entity: &Entity, truth: &Labelled, kind: UserKind) -> Option<Feedback> {
@@ -69,7 +69,7 @@ impl SimulatedUser {
         let mut shown = entity.ask.types.iter().map(|asked| asked.r#type.as_str());
         let pick = |name| (AnswerKind::Pick, Some(name));
         let (said, name) = match kind {
-            UserKind::Honest => return Some(self.judge(entity, truth)),
+            UserKind::Honest => return Some(self.honest_answer(entity, truth)),
             UserKind::Hostile => {
                 let right = truth.type_at(entity.span()).unwrap_or(&entity.r#type);
                 shown.find(|&name| name != right).map_or((AnswerKind::None, None), pick)
@@ -81,7 +81,7 @@ impl SimulatedUser {
         Some(Feedback { entity: Some(entity.id.clone()), ..answer(said, name) })
     }
 
-    fn judge(&mut self, entity: &Entity, truth: &Labelled) -> Feedback {
+    fn honest_answer(&mut self, entity: &Entity, truth: &Labelled) -> Feedback {
         let shown = || entity.ask.types.iter().map(|asked| asked.r#type.as_str());
         let mut said = match truth.type_at(entity.span()) {
             Some(name) if self.behaviour.corrects || shown().any(|shown| shown == name) => {

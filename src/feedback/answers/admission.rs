@@ -1,4 +1,4 @@
-//! Which answers teach the model. The others are kept all the same, and may come to teach it later.
+//! Which answers are learned. The others are kept all the same, and may be admitted later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{AnswerSet, AnsweredText};
 use crate::feedback::trust::{self, Observation, Overrides, UserStatus, UserTrust};
 use crate::feedback::{Answer, AnswerState, Choice};
+use crate::records::TextKey;
 
 /// For each user, what the log has last said: why answers are refused, and whether trust is nil.
 pub type LoggedRefusals = BTreeMap<String, (&'static str, bool)>;
@@ -21,7 +22,7 @@ pub struct AdmissionRules {
     pub retired_types: BTreeSet<String>,
 }
 
-/// AnswerSet that the model has learned, and that are no longer admitted or have been retracted.
+/// Answers that the model has learned, and that are no longer admitted or have been retracted.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Revoked {
     pub answers: usize,
@@ -45,26 +46,19 @@ pub struct Dispute {
     pub listed_types: Vec<String>,
 }
 
-impl AnsweredText {
-    pub(super) fn admitted(&self) -> impl DoubleEndedIterator<Item = &Answer> + Clone {
-        self.answers().filter(|answer| !answer.state.is_refused)
-    }
+/// Each user's trust, and which answers are admitted, at one revision of the set.
+pub struct Assessment {
+    revision: u64,
+    users: BTreeMap<String, UserTrust>,
+    /// For each answer, by its text and its index there.
+    admitted: Vec<((TextKey, usize), bool)>,
+}
 
-    /// It has nothing to teach, and nothing to undo.
-    pub(super) fn is_ignored(&self) -> bool {
-        let is_idle = |answer: &Answer| answer.state.is_refused && answer.state.learned.is_none();
-        !self.answers.is_empty() && self.answers().all(is_idle)
-    }
-
-    /// For answers that were saved without states.
-    pub(super) fn complete_states(&mut self) {
-        let sent = DateTime::from_timestamp_millis(self.example.time_ms).unwrap_or_default().min(Utc::now());
-        for (_, answer) in self.answers.iter_mut().filter(|(_, answer)| answer.state.turn == 0) {
-            // No stored version is known to have learned it, so a rollback to any of them suspends it.
-            let learned = (self.uses > 0).then(Utc::now);
-            answer.state = AnswerState { turn: self.turn, sent, learned, ..AnswerState::default() };
-        }
-    }
+#[derive(Default)]
+struct NameTally<'a> {
+    against: usize,
+    confirming: usize,
+    listed_types: &'a [String],
 }
 
 impl AnswerSet {
@@ -76,7 +70,9 @@ impl AnswerSet {
         if rules.overrides != self.rules.overrides || rules.retired_types != self.rules.retired_types {
             self.send_all_again();
         }
-        self.is_assessed &= rules == self.rules;
+        if rules != self.rules {
+            self.revision += 1;
+        }
         self.rules = rules;
     }
 
@@ -94,12 +90,13 @@ impl AnswerSet {
         &self.users
     }
 
-    /// Tells the log of each user whose answers are refused for another reason than `reported` has.
-    pub fn report_refusals(&self, reported: &mut LoggedRefusals) {
-        reported.retain(|name, _| self.users.contains_key(name));
+    /// Tells the log of each user whose answers are refused for another reason than `logged` has.
+    pub fn log_refusals(&self, logged: &mut LoggedRefusals) {
+        logged.retain(|name, _| self.users.contains_key(name));
         for (name, UserTrust { trust, answers, admitted, reason, .. }) in &self.users {
-            let news = reason.map(|reason| (reason, *trust == 0.0));
-            if let Some((reason, _)) = news.filter(|&news| reported.insert(name.clone(), news) != Some(news)) {
+            let Some(reason) = *reason else { continue };
+            let news = (reason, *trust == 0.0);
+            if logged.insert(name.clone(), news) != Some(news) {
                 let refused = answers - admitted;
                 tracing::warn!(
                     "{refused} of the {answers} answers of user {name:?} are not learned, as {reason} (trust {trust:.2})"
@@ -108,11 +105,19 @@ impl AnswerSet {
         }
     }
 
-    /// Estimates each user's trust afresh, if anything has changed. A text whose admitted answers change is new again.
+    pub fn is_assessed(&self) -> bool {
+        self.assessed_revision == Some(self.revision)
+    }
+
+    /// Estimates each user's trust afresh, if anything has changed.
     pub fn assess(&mut self) {
-        if std::mem::replace(&mut self.is_assessed, true) {
-            return;
+        if !self.is_assessed() {
+            self.apply(self.assessment());
         }
+    }
+
+    /// The slow half of [`Self::assess`], which a snapshot can do.
+    pub fn assessment(&self) -> Assessment {
         let AdmissionRules { overrides, listed_types, .. } = &self.rules;
         let mut observed = Vec::new();
         for (&key, answered) in &self.by_text {
@@ -121,17 +126,27 @@ impl AnswerSet {
                 observed.push(((key, index), Observation { example: &answered.example, answer, is_suspended }));
             }
         }
-        observed.sort_by_key(|(_, observation)| observation.answer.state.turn);
+        observed.sort_by_key(|(_, observation)| observation.answer.state.sequence);
         let (places, observations): (Vec<_>, Vec<_>) = observed.into_iter().unzip();
-        let trust::Assessment { users, admitted } = trust::assess(&observations, listed_types, overrides);
-        self.users = users;
+        let trust::Estimate { users, admitted } = trust::estimate(&observations, listed_types, overrides);
+        Assessment { revision: self.revision, users, admitted: places.into_iter().zip(admitted).collect() }
+    }
 
-        for ((key, index), is_admitted) in places.into_iter().zip(admitted) {
+    /// The other half. It does nothing if the set has changed since. A text whose admitted answers change is new again.
+    pub fn apply(&mut self, assessment: Assessment) {
+        if assessment.revision != self.revision || self.is_assessed() {
+            return;
+        }
+        self.assessed_revision = Some(self.revision);
+        self.users = assessment.users;
+        for ((key, index), is_admitted) in assessment.admitted {
             let Some(answered) = self.by_text.get_mut(&key) else { continue };
             let state = &mut answered.answers[index].1.state;
-            if std::mem::replace(&mut state.is_refused, !is_admitted) != is_admitted {
+            let was_admitted = !state.is_refused;
+            if is_admitted == was_admitted {
                 continue;
             }
+            state.is_refused = !is_admitted;
             if !is_admitted {
                 Revoked::add(&mut self.revoked, state);
             }
@@ -139,7 +154,8 @@ impl AnswerSet {
                 answered.uses = 0;
             }
         }
-        self.held.retain(|key| self.by_text.get(key).is_some_and(|answered| answered.admitted().next().is_some()));
+        let has_admitted = |answered: &AnsweredText| answered.admitted().next().is_some();
+        self.held_out.retain(|key| self.by_text.get(key).is_some_and(has_admitted));
     }
 
     /// The model has gone back to what it was at `time`, so what it learned later is due again. With `suspend`, the
@@ -151,12 +167,18 @@ impl AnswerSet {
                 if state.learned.is_some_and(|learned| learned <= time) {
                     continue;
                 }
-                if let Some([first, _]) = state.learned_before.filter(|&[first, last]| (first..last).contains(&time)) {
-                    (state.learned, state.suspended) = (Some(first), None);
+                // This undoes an earlier rollback.
+                if let Some([first, last]) = state.learned_before
+                    && (first..last).contains(&time)
+                {
+                    state.learned = Some(first);
+                    state.suspended = None;
                     continue;
                 }
-                state.learned_before = state.learned.map(|first| [first, Utc::now()]).or(state.learned_before);
-                (state.learned, answered.uses) = (None, 0);
+                if let Some(first) = state.learned.take() {
+                    state.learned_before = Some([first, Utc::now()]);
+                }
+                answered.uses = 0;
                 if suspend.is_some_and(|until| state.sent <= until) {
                     state.suspended = suspend;
                     suspended += usize::from(!state.is_refused);
@@ -164,16 +186,15 @@ impl AnswerSet {
             }
         }
         self.revoked = self.revoked.filter(|revoked| revoked.since <= time);
-        (self.rolled_back, self.is_assessed) = (self.rolled_back.max(suspend), false);
-        self.assess();
+        self.rolled_back = self.rolled_back.max(suspend);
+        self.revision += 1;
         suspended
     }
 
-    /// How many answers were first learned after `time`, and how many of them are no longer admitted.
-    pub fn learned_after(&self, time: DateTime<Utc>) -> (usize, usize) {
+    /// Of the answers that were first learned after `time`.
+    pub fn learned_after(&self, time: DateTime<Utc>) -> impl Iterator<Item = AnswerState> {
         let states = self.by_text.values().flat_map(AnsweredText::answers).map(|answer| answer.state);
-        let later = states.filter(|state| state.learned > Some(time));
-        (later.clone().count(), later.filter(|state| state.is_refused).count())
+        states.filter(move |state| state.learned > Some(time))
     }
 
     /// Those that were picked, but in no answer that is admitted.
@@ -186,27 +207,28 @@ impl AnswerSet {
     }
 
     pub fn disputes(&self) -> BTreeMap<String, Dispute> {
-        // For each name: the answers against it, those for it, and its types in the list.
-        let mut names: BTreeMap<&str, (usize, usize, &[String])> = BTreeMap::new();
+        let mut names: BTreeMap<&str, NameTally> = BTreeMap::new();
         for answered in self.learnable() {
             for answer in answered.admitted() {
                 let observation = Observation { example: &answered.example, answer, is_suspended: false };
-                let (against, confirming, listed) = names.entry(observation.name()).or_default();
-                let types = observation.listed_types();
-                let agrees = match &answer.guess {
-                    _ if !types.is_empty() => types.iter().any(|name| answer.is_met_by(Some(name))),
-                    Some(guess) => answer.is_met_by(Some(&guess.r#type)),
-                    None => answer.choice != Choice::NotEntity,
+                let tally = names.entry(observation.name()).or_default();
+                let agrees = match (observation.agrees_with_the_list(), &answer.guess) {
+                    (Some(agrees), _) => {
+                        tally.listed_types = observation.listed_types();
+                        agrees
+                    }
+                    (None, Some(guess)) => answer.is_met_by(Some(&guess.r#type)),
+                    (None, None) => answer.choice != Choice::NotEntity,
                 };
-                *if agrees { confirming } else { against } += 1;
-                if !types.is_empty() {
-                    *listed = types;
+                if agrees {
+                    tally.confirming += 1;
+                } else {
+                    tally.against += 1;
                 }
             }
         }
-        let disputed = names.into_iter().filter(|(_, (against, confirming, _))| against > confirming);
-        disputed
-            .map(|(name, (answers, _, types))| (name.into(), Dispute { answers, listed_types: types.into() }))
-            .collect()
+        names.retain(|_, tally| tally.against > tally.confirming);
+        let dispute = |tally: NameTally| Dispute { answers: tally.against, listed_types: tally.listed_types.into() };
+        names.into_iter().map(|(name, tally)| (name.into(), dispute(tally))).collect()
     }
 }

@@ -16,7 +16,7 @@ const TEXTS_OF_A_TYPE: usize = 3;
 impl AnswerSet {
     /// The topic may have been replaced, or the number of users changed.
     pub fn send_all_again(&mut self) {
-        self.unsent.extend(self.by_text.iter().map(|(&key, answered)| (key, answered.turn)));
+        self.unsent.extend(self.by_text.iter().map(|(&key, answered)| (key, answered.sequence)));
     }
 
     /// For corrections that someone else has sent.
@@ -27,7 +27,7 @@ impl AnswerSet {
 
     /// For up to `most` texts, latest first, the corrections on which `users` agree. Texts with none are included.
     pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
-        let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &turn)| (Reverse(turn), key)).collect();
+        let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &sequence)| (Reverse(sequence), key)).collect();
         keys.sort_unstable();
         keys.into_iter().take(most).map(|(_, key)| (key, self.corrections(key, users))).collect()
     }
@@ -71,9 +71,9 @@ impl AnsweredText {
     /// Of entities that overlap, the one that was answered last stays.
     fn corrections(&self, users: usize, stands: impl Fn(&Answer) -> bool) -> Vec<Correction> {
         let mut by_span: BTreeMap<_, (usize, Vec<&Answer>)> = BTreeMap::new();
-        for (turn, answer) in self.answers().filter(|answer| stands(answer)).enumerate() {
+        for (sequence, answer) in self.answers().filter(|answer| stands(answer)).enumerate() {
             let (last, answers) = by_span.entry(answer.span).or_default();
-            *last = turn;
+            *last = sequence;
             answers.push(answer);
         }
         let mut latest_first = Vec::from_iter(by_span);
@@ -99,26 +99,28 @@ impl AnsweredText {
 
 /// `answers` are on one span, oldest first and one for each user. The commonest wins, and of equals the latest.
 fn agreed_kind(answers: &[&Answer], users: usize) -> Option<CorrectionKind> {
-    let count = |agrees: &dyn Fn(&Answer) -> bool| answers.iter().filter(|answer| agrees(answer)).count();
-    let refusals = |name: &String| count(&|one| one.refused().any(|refused| refused == name));
-    let supported = |answer: &&Answer| {
-        let same = count(&|other| other.choice == answer.choice);
-        let kind = match &answer.choice {
-            _ if same < users => return None,
-            Choice::Pick(name) => CorrectionKind::Pick { r#type: name.clone() },
-            Choice::NotEntity => CorrectionKind::NotEntity,
-            Choice::NoneShown => {
-                let shown: BTreeSet<_> = answers.iter().flat_map(|one| one.refused()).collect();
-                CorrectionKind::None {
-                    shown: shown.into_iter().filter(|name| refusals(name) >= users).cloned().collect(),
-                }
-            }
-        };
-        // Whoever was not shown a type has no quarrel with a pick of it.
-        let allowing = answer.picked().map_or(0, |name| {
-            count(&|one| one.choice == Choice::NoneShown && one.refused().all(|refused| refused != name))
-        });
-        Some((same + allowing, kind))
-    };
-    answers.iter().filter_map(supported).max_by_key(|(support, _)| *support).map(|(_, kind)| kind)
+    let count = |holds: &dyn Fn(&Answer) -> bool| answers.iter().filter(|answer| holds(answer)).count();
+    let mut winner: Option<(usize, &Answer)> = None;
+    for &answer in answers {
+        let mut support = count(&|other| other.choice == answer.choice);
+        if support < users {
+            continue;
+        }
+        if let Choice::Pick(name) = &answer.choice {
+            // Whoever was not shown a type has no quarrel with a pick of it.
+            support += count(&|other| other.choice == Choice::NoneShown && other.is_met_by(Some(name)));
+        }
+        if winner.is_none_or(|(most, _)| support >= most) {
+            winner = Some((support, answer));
+        }
+    }
+    Some(match &winner?.1.choice {
+        Choice::Pick(name) => CorrectionKind::Pick { r#type: name.clone() },
+        Choice::NotEntity => CorrectionKind::NotEntity,
+        Choice::NoneShown => {
+            let mut shown: BTreeSet<_> = answers.iter().flat_map(|one| one.refused()).collect();
+            shown.retain(|&name| count(&|one| one.refused().any(|refused| refused == name)) >= users);
+            CorrectionKind::None { shown: shown.into_iter().cloned().collect() }
+        }
+    })
 }

@@ -10,8 +10,8 @@ use crate::text::ByteSpan;
 
 const MOST_KEPT: usize = 100_000;
 
-/// For each text, span and user: when their last word on it was sent, and on which result. Retractions count too.
-#[derive(Default, Serialize, Deserialize)]
+/// For each text, span and user: when their last answer on it was sent, and on which result. Retractions count too.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct LatestAnswers(BTreeMap<u64, (i64, u64)>);
 
 impl LatestAnswers {
@@ -38,9 +38,9 @@ mod tests {
 
     #[test]
     fn time_orders_one_users_answers_on_different_results_and_arrival_those_on_one() {
-        let mut words = LatestAnswers::default();
+        let mut latest = LatestAnswers::default();
         let sent = [("ann", "second", 20), ("ann", "first", 10), ("bo", "first", 10), ("ann", "second", 5)];
-        let admit = |(user, result, ms)| words.admit(("Ada", ByteSpan { start: 0, end: 3 }, user), result, ms);
+        let admit = |(user, result, ms)| latest.admit(("Ada", ByteSpan { start: 0, end: 3 }, user), result, ms);
         assert_eq!(sent.map(admit), [true, false, true, true]);
     }
 }

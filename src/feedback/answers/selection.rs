@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 
 use super::{AnswerSet, AnsweredText};
 use crate::feedback::{Example, count_refusals};
@@ -34,24 +34,42 @@ enum Priority {
 
 impl AnsweredText {
     fn priority(&self, limits: ReplayLimits) -> Priority {
-        let wants_refusals = self.uses < REFUSAL_PASSES && limits.favours_refusals;
-        match () {
-            () if self.uses >= limits.passes => Priority::Ordinary,
-            () if self.admitted().any(|answer| answer.propensity() < LUCKY) => Priority::LuckyPick,
-            () if wants_refusals && count_refusals(self.admitted()) > 0 => Priority::Refusal,
-            () => Priority::Ordinary,
+        if self.uses >= limits.passes {
+            return Priority::Ordinary;
+        }
+        if self.admitted().any(|answer| answer.propensity() < LUCKY) {
+            return Priority::LuckyPick;
+        }
+        if limits.favours_refusals && self.uses < REFUSAL_PASSES && count_refusals(self.admitted()) > 0 {
+            return Priority::Refusal;
+        }
+        Priority::Ordinary
+    }
+
+    fn mark_used(&mut self, now: DateTime<Utc>) {
+        self.uses = self.uses.saturating_add(1);
+        for (_, answer) in self.answers.iter_mut().filter(|(_, answer)| !answer.state.is_refused) {
+            answer.state.learned.get_or_insert(now);
         }
     }
 }
 
+/// The answered texts of one round.
+pub struct Selection {
+    /// Each with whether it is new. A text may come several times.
+    pub texts: Vec<(Example, bool)>,
+    /// Some answered text had passes left.
+    pub were_due: bool,
+}
+
 impl AnswerSet {
     /// Texts used in fewer than `passes` rounds.
-    pub fn unfinished(&self, passes: u32) -> usize {
+    pub fn due(&self, passes: u32) -> usize {
         self.learnable().filter(|answered| answered.uses < passes).count()
     }
 
     pub fn has_new(&self) -> bool {
-        self.unfinished(1) > 0
+        self.due(1) > 0
     }
 
     pub fn limit_uses(&mut self, most: u32) {
@@ -67,17 +85,18 @@ impl AnswerSet {
     }
 
     /// New texts may fill the whole round. Replayed ones fill it to a half, or get a quarter as much as the new
-    /// ones if that is more. Each says whether it is new.
-    pub fn take(&mut self, limits: ReplayLimits) -> Vec<(Example, bool)> {
+    /// ones if that is more.
+    pub fn select(&mut self, limits: ReplayLimits) -> Selection {
         self.assess();
-        let (size, passes, now) = (limits.round_texts, limits.passes, Utc::now());
-        let unheld = self.by_text.iter_mut().filter(|(key, _)| !self.held.contains(key));
-        let learnable = unheld.map(|(_, one)| one).filter(|one| !one.is_ignored());
+        let ReplayLimits { round_texts: size, passes, .. } = limits;
+        let were_due = self.due(passes) > 0;
+        let not_held_out = self.by_text.iter_mut().filter(|(key, _)| !self.held_out.contains(key));
+        let learnable = not_held_out.map(|(_, one)| one).filter(|one| !one.is_ignored());
         let (new, mut old): (Vec<_>, Vec<_>) = learnable.partition(|answered| answered.uses == 0);
-        old.sort_by_cached_key(|one| (one.priority(limits), one.uses, one.turn));
+        old.sort_by_cached_key(|one| (one.priority(limits), one.uses, one.sequence));
 
         let (mut chosen, mut filled) = (Vec::new(), 0);
-        for answered in by_turns_of_users(new) {
+        for answered in round_robin_by_user(new) {
             if filled < size {
                 filled += answered.example.cost();
                 chosen.push(answered);
@@ -93,29 +112,27 @@ impl AnswerSet {
             }
         }
 
-        let copies = (size / 4 / filled.max(1)).clamp(1, COPIES);
-        let repeated = |answered: &mut AnsweredText| {
-            answered.uses = answered.uses.saturating_add(1);
-            for (_, answer) in answered.answers.iter_mut().filter(|(_, answer)| !answer.state.is_refused) {
-                answer.state.learned.get_or_insert(now);
-            }
-            let copies = if answered.uses <= passes { copies } else { 1 };
-            (0..copies).map(|copy| (answered.example.clone(), answered.uses == 1 && copy == 0)).collect::<Vec<_>>()
-        };
-        chosen.into_iter().flat_map(repeated).collect()
+        let copies_of_due_texts = (size / 4 / filled.max(1)).clamp(1, COPIES);
+        let (now, mut texts) = (Utc::now(), Vec::new());
+        for answered in chosen {
+            answered.mark_used(now);
+            let copies = if answered.uses <= passes { copies_of_due_texts } else { 1 };
+            texts.extend((0..copies).map(|copy| (answered.example.clone(), answered.uses == 1 && copy == 0)));
+        }
+        Selection { texts, were_due }
     }
 }
 
 /// Each user's oldest text, then each one's next, so that nobody waits behind another's flood.
-fn by_turns_of_users(mut texts: Vec<&mut AnsweredText>) -> Vec<&mut AnsweredText> {
-    texts.sort_by_key(|answered| answered.turn);
-    let mut counts = HashMap::new();
-    let mut ranked: Vec<_> = (texts.into_iter())
-        .map(|answered| {
-            let user = answered.last_user().map(String::from);
-            (*counts.entry(user).and_modify(|count| *count += 1).or_insert(0), answered)
-        })
-        .collect();
+fn round_robin_by_user(mut texts: Vec<&mut AnsweredText>) -> Vec<&mut AnsweredText> {
+    texts.sort_by_key(|answered| answered.sequence);
+    let mut counts = HashMap::<_, usize>::new();
+    let mut ranked = Vec::new();
+    for answered in texts {
+        let count = counts.entry(answered.last_user().map(String::from)).or_default();
+        ranked.push((*count, answered));
+        *count += 1;
+    }
     ranked.sort_by_key(|(rank, _)| *rank);
     ranked.into_iter().map(|(_, answered)| answered).collect()
 }

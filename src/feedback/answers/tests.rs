@@ -1,4 +1,5 @@
 use super::*;
+use crate::feedback::Choice;
 use crate::records::CorrectionKind;
 
 const LIMITS: ReplayLimits = ReplayLimits { round_texts: 512, passes: 8, favours_refusals: true };
@@ -41,7 +42,7 @@ fn an_answer_that_comes_twice_is_not_new_again() {
     let mut answers = AnswerSet::default();
     let is_new = [(); 2].map(|()| {
         answers.add(example(1), answer("ann", "LOC"));
-        answers.take(LIMITS)[0].1
+        answers.select(LIMITS).texts[0].1
     });
     assert_eq!(is_new, [true, false]);
 }
@@ -103,7 +104,7 @@ fn one_users_flood_keeps_nobody_waiting_and_a_lucky_pick_is_replayed_first() {
     (0..100).for_each(|n| answers.add(example(n), answer("flood", "LOC")));
     answers.add(example(100), Answer { propensities: vec![0.02], ..answer("ann", "LOC") });
     for _ in 0..limits.passes {
-        assert!(answers.take(limits).iter().any(|(example, _)| example.id == "100"));
+        assert!(answers.select(limits).texts.iter().any(|(example, _)| example.id == "100"));
     }
 }
 
@@ -114,7 +115,8 @@ fn a_refusal_is_replayed_twice_ahead_of_its_turn_where_the_loss_learns_from_it()
         (0..6).for_each(|n| answers.add(example(n), answer("ann", "LOC")));
         answers.add(example(6), Answer { uniform: true, ..answer("ann", "none") });
         answers.add(example(7), answer("ann", "none"));
-        let rounds = [(); 4].map(|()| String::from_iter(answers.take(limits).into_iter().map(|(text, _)| text.id)));
+        let rounds =
+            [(); 4].map(|()| String::from_iter(answers.select(limits).texts.into_iter().map(|(text, _)| text.id)));
         assert_eq!(rounds.join(" "), expected);
     }
 }
@@ -123,12 +125,12 @@ fn a_refusal_is_replayed_twice_ahead_of_its_turn_where_the_loss_learns_from_it()
 fn held_answers_correct_at_once_and_are_learned_once_released() {
     let mut answers = AnswerSet::default();
     (0..1000).for_each(|n| answers.add(example(n), answer("ann", "LOC")));
-    let held = Vec::from_iter(answers.held_out().map(|(example, _)| example.text.clone()));
-    assert!((70..130).contains(&held.len()) && answers.unfinished(1) == 1000 - held.len());
-    assert!(answers.learnable_on(&held[0]).is_empty());
+    let held_out = Vec::from_iter(answers.held_out().map(|(example, _)| example.text.clone()));
+    assert!((70..130).contains(&held_out.len()) && answers.due(1) == 1000 - held_out.len());
+    assert!(answers.learnable_on(&held_out[0]).is_empty());
     assert!(answers.unsent(1, 1000).iter().all(|(_, corrections)| corrections.len() == 1));
-    held.iter().for_each(|text| answers.release(text));
-    assert_eq!(answers.unfinished(1), 1000);
+    held_out.iter().for_each(|text| answers.release(text));
+    assert_eq!(answers.due(1), 1000);
 }
 
 #[test]
@@ -141,4 +143,16 @@ fn memory_is_bounded_and_a_flood_loses_only_its_own_corrections() {
     assert_eq!(answers.by_text[&TextKey::of("text 4999")].answers.len(), MOST_USERS_OF_A_SPAN);
     let corrections = BTreeMap::from_iter(answers.unsent(1, usize::MAX));
     assert_eq!(["text 0", "text 5000"].map(|text| corrections[&TextKey::of(text)].len()), [0, 1]);
+}
+
+#[test]
+fn an_assessment_of_a_snapshot_counts_only_if_nothing_has_changed_since() {
+    let mut answers = AnswerSet::default();
+    answers.add(example(1), answer("ann", "LOC"));
+    let stale = answers.clone().assessment();
+    answers.add(example(2), answer("bo", "LOC"));
+    answers.apply(stale);
+    assert!(!answers.is_assessed() && answers.users().is_empty());
+    answers.apply(answers.clone().assessment());
+    assert!(answers.is_assessed() && answers.users().len() == 2);
 }

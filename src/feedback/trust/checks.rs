@@ -21,7 +21,7 @@ const MOST_WITNESSES: usize = 8;
 pub struct AnswerCheck<'a> {
     pub weight: f32,
     pub agrees: bool,
-    /// The type that the list or a sure model gives the span, unless the answer teaches a new one.
+    /// The type that the list or a sure model gives the span, unless the answer names a new one.
     pub r#type: Option<&'a str>,
 }
 
@@ -38,27 +38,26 @@ pub fn against_the_tagger<'a>(
         let sure = answer.guess.as_ref().filter(|guess| guess.score >= SURE);
         established.extend(listed.iter().chain(sure.map(|guess| &guess.r#type)).map(String::as_str));
         let is_new_type = answer.picked().is_some_and(|name| !established.contains(name));
-        checks.push(match &answer.guess {
-            _ if !listed.is_empty() => Some(AnswerCheck {
-                weight: if is_new_type { WEIGHT_AGAINST_A_NEW_TYPE } else { 1.0 },
-                agrees: listed.iter().any(|name| answer.is_met_by(Some(name))),
-                r#type: (!is_new_type).then_some(&listed[0]).map(String::as_str),
-            }),
-            _ if is_new_type => None,
-            Some(guess) if guess.score >= SURE => Some(AnswerCheck {
-                weight: WEIGHT_OF_SURE,
-                agrees: answer.is_met_by(Some(&guess.r#type)),
-                r#type: Some(&guess.r#type),
-            }),
-            Some(guess) if guess.score >= LIKELY && answer.picked().is_some() => Some(AnswerCheck {
-                weight: WEIGHT_OF_LIKELY,
-                agrees: answer.is_met_by(Some(&guess.r#type)),
-                r#type: None,
-            }),
-            _ => None,
+        checks.push(match observation.agrees_with_the_list() {
+            Some(agrees) if is_new_type => {
+                Some(AnswerCheck { weight: WEIGHT_AGAINST_A_NEW_TYPE, agrees, r#type: None })
+            }
+            Some(agrees) => Some(AnswerCheck { weight: 1.0, agrees, r#type: Some(&listed[0]) }),
+            None if is_new_type => None,
+            None => against_the_guess(answer),
         });
     }
     checks
+}
+
+fn against_the_guess(answer: &Answer) -> Option<AnswerCheck<'_>> {
+    let guess = answer.guess.as_ref()?;
+    let agrees = answer.is_met_by(Some(&guess.r#type));
+    if guess.score >= SURE {
+        return Some(AnswerCheck { weight: WEIGHT_OF_SURE, agrees, r#type: Some(&guess.r#type) });
+    }
+    let checks_the_type = guess.score >= LIKELY && answer.picked().is_some();
+    checks_the_type.then_some(AnswerCheck { weight: WEIGHT_OF_LIKELY, agrees, r#type: None })
 }
 
 /// Whoever shares the view of most `witnesses` on a name agrees, whatever the list says. Where the tagger has no view,

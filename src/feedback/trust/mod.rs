@@ -16,7 +16,7 @@ use checks::AnswerCheck;
 pub use overrides::{Overrides, UserStatus};
 use stats::UserStats;
 
-/// Each run of this many answers is also judged alone, so that a good past does not cover a bad hour.
+/// Each run of this many answers is also assessed alone, so that a good past does not cover a bad hour.
 const RUN: usize = 100;
 /// Of one user's answers on one name, beside those that confirm it. More would only be a loop.
 const MOST_ON_A_NAME: usize = 32;
@@ -44,6 +44,12 @@ impl<'a> Observation<'a> {
         &self.answer.user
     }
 
+    /// None if the span is no match of the list.
+    pub fn agrees_with_the_list(&self) -> Option<bool> {
+        let listed = self.listed_types();
+        (!listed.is_empty()).then(|| listed.iter().any(|name| self.answer.is_met_by(Some(name))))
+    }
+
     /// Empty if the span is no match of the list.
     pub fn listed_types(&self) -> &'a [String] {
         let labels = &self.example.labels;
@@ -59,7 +65,7 @@ pub struct UserTrust {
     /// Their trust rests on enough checked answers, or on the operator's word.
     pub proven: bool,
     pub answers: usize,
-    /// Those that teach the model.
+    /// Those that are learned.
     pub admitted: usize,
     pub suspended: usize,
     pub agreement: Option<f32>,
@@ -68,14 +74,14 @@ pub struct UserTrust {
     pub reason: Option<&'static str>,
 }
 
-pub struct Assessment {
+pub struct Estimate {
     pub users: BTreeMap<String, UserTrust>,
     /// For each observation, whether it is to be learned.
     pub admitted: Vec<bool>,
 }
 
 /// `observations` are oldest first. All answers without a user are those of one.
-pub fn assess(observations: &[Observation], listed_types: &[String], overrides: &Overrides) -> Assessment {
+pub fn estimate(observations: &[Observation], listed_types: &[String], overrides: &Overrides) -> Estimate {
     let mut by_user: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     observations.iter().enumerate().for_each(|(index, one)| by_user.entry(one.user()).or_default().push(index));
     let mut checks = checks::against_the_tagger(observations, listed_types);
@@ -94,7 +100,7 @@ pub fn assess(observations: &[Observation], listed_types: &[String], overrides: 
     for (user, own) in by_user {
         users.insert(user.to_owned(), assessor.admit(&own, overrides.status(user), &mut admitted));
     }
-    Assessment { users, admitted }
+    Estimate { users, admitted }
 }
 
 struct Assessor<'a, 'b> {
@@ -157,7 +163,7 @@ impl Assessor<'_, '_> {
     }
 }
 
-/// From 0 to under 1, and always the same for one user and name. So trust is the share of names that they teach.
+/// From 0 to under 1, and always the same for one user and name. So trust is the share of names on which their answers are learned.
 fn draw(observation: &Observation) -> f32 {
     let hash = xxh3_64_with_seed(observation.name().as_bytes(), xxh3_64(observation.user().as_bytes()));
     let (draw, state) = ((hash >> 40) as f32 / (1 << 24) as f32, observation.answer.state);

@@ -48,7 +48,7 @@ pub struct UserStats<'a> {
     by_type: BTreeMap<&'a str, Share>,
     /// Of second answers on a name with the first.
     pub consistency: Share,
-    /// AnswerSet other than the first key, and other than "not an entity", against what the scores lead one to expect.
+    /// Answers other than the first key, and other than "not an entity", against what the scores lead one to expect.
     other_keys: Share,
     entities: Share,
     days: f32,

@@ -8,7 +8,7 @@ use crate::text::ByteSpan;
 
 const TYPES: [&str; 3] = ["LOC", "ORG", "PER"];
 
-/// AnswerSet on texts that are just a name, whose true type follows from its number.
+/// Answers on texts that are just a name, whose true type follows from its number.
 #[derive(Default)]
 struct Log {
     rows: Vec<(Example, Answer)>,
@@ -51,7 +51,7 @@ impl Log {
 
     fn of(&self, user: &str) -> UserTrust {
         let observe = self.rows.iter().map(|(example, answer)| Observation { example, answer, is_suspended: false });
-        assess(&Vec::from_iter(observe), &TYPES.map(String::from), &self.overrides).users[user].clone()
+        estimate(&Vec::from_iter(observe), &TYPES.map(String::from), &self.overrides).users[user].clone()
     }
 
     fn admitted(&self, user: &str) -> usize {

@@ -14,7 +14,7 @@ const SWAPPED_LABELS: f64 = 0.25;
 const CAPITAL_TEXTS: f64 = 0.04;
 const MASKED_WORDS: f64 = 0.1;
 
-/// NameSwaps from the list, by type. Most of a list never occurs in the text, and is learned only this way.
+/// Names from the list, by type. Most of a list never occurs in the text, and is learned only this way.
 #[derive(Clone, Default)]
 pub struct NameSwaps(BTreeMap<String, Vec<String>>);
 
@@ -28,11 +28,15 @@ impl NameSwaps {
     /// These, and further names of their types.
     pub fn and<'a>(&self, further: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let mut names = self.clone();
-        further.for_each(|(name, r#type)| names.0.get_mut(r#type).into_iter().for_each(|all| all.push(name.into())));
+        for (name, r#type) in further {
+            if let Some(of_the_type) = names.0.get_mut(r#type) {
+                of_the_type.push(name.into());
+            }
+        }
         names
     }
 
-    /// `item` with some of its names replaced by others of their type. AnswerSet hold only for the text as it was.
+    /// `item` with some of its names replaced by others of their type. Answers hold only for the text as it was.
     pub fn swap(&self, item: &TrainingItem, rng: &mut impl Rng) -> TrainingItem {
         let mut swapped = item.clone();
         if self.0.is_empty() || !item.answers.is_empty() {
@@ -71,7 +75,7 @@ fn moved(span: ByteSpan, moves: &[(ByteSpan, ByteSpan)]) -> Option<ByteSpan> {
     Some(ByteSpan { start: edge(span.start)?, end: edge(span.end)? })
 }
 
-/// How to show each word of `item`. Masking needs a teacher, who has seen the words, to say what they were.
+/// How to show each word of `item`. Masking needs pseudo-labels, made from the words, to say what they were.
 pub fn disguises(
     item: &TrainingItem,
     capitals: bool,
@@ -81,10 +85,14 @@ pub fn disguises(
     let draw = if capitals { rng.random::<f64>() / CAPITAL_TEXTS } else { f64::INFINITY };
     let labels = item.example.labels.iter().map(|label| label.span);
     let loud: Vec<_> = labels.filter(|_| draw < 2.0 && rng.random()).collect();
-    move |word| match () {
-        () if masks && rng.random_bool(MASKED_WORDS) => Augmentation::Masked,
-        () if draw < 1.0 || loud.iter().any(|name| name.overlaps(word)) => Augmentation::Capitals,
-        () => Augmentation::None,
+    move |word| {
+        if masks && rng.random_bool(MASKED_WORDS) {
+            Augmentation::Masked
+        } else if draw < 1.0 || loud.iter().any(|name| name.overlaps(word)) {
+            Augmentation::Capitals
+        } else {
+            Augmentation::None
+        }
     }
 }
 

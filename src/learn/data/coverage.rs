@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// NameSwaps of one word, of two, and of more.
+/// Names of one word, of two, and of more.
 const LENGTHS: usize = 3;
 /// A kind of name with few labels is partly rare in the text and partly rare in the list. This is the list's part.
 const EXPONENT: f32 = 0.3;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::Result;
 use rand::prelude::*;
 
-use super::{NamePrior, TargetSource, TrainingItem, augment};
+use super::{NamePrior, TrainingItem, augment};
 use crate::feedback::{Answer, Choice};
 use crate::learn::Options;
 use crate::learn::loss::AnswerTarget;
@@ -21,13 +21,25 @@ pub enum SpanTarget {
     Matched(Vec<usize>),
     /// Probably no entity.
     Unmatched,
-    AnsweredText(AnswerTarget),
+    Answered(AnswerTarget),
 }
 
 impl SpanTarget {
     fn is_entity(&self) -> bool {
-        !matches!(self, Self::Unmatched | Self::AnsweredText(AnswerTarget { chosen: Some(NO_ENTITY), .. }))
+        !matches!(self, Self::Unmatched | Self::Answered(AnswerTarget { chosen: Some(NO_ENTITY), .. }))
     }
+}
+
+/// Who says what a text's spans are, given its labels.
+pub enum TargetSource {
+    /// The model that is learning.
+    Learner,
+    /// The same, but the labels are of a type that is too new to doubt them.
+    TrustedLabels,
+    /// The learner's averaged model.
+    PseudoLabels(Vec<SpanLogits>),
+    /// Another model, whose scores are the target as they stand. Only answers outrank them.
+    Teacher(Vec<SpanLogits>),
 }
 
 /// A labelled span that a round learned from.
@@ -52,15 +64,15 @@ pub struct Instance {
     pub spans: Vec<WordSpan>,
     /// The labels and answers, and then a sample of the other spans.
     pub targets: Vec<(usize, SpanTarget)>,
-    /// For the spans that the teacher gives any chance.
+    /// Pseudo-labels or a teacher's scores, for the spans that those give any chance.
     pub soft_margins: Option<Vec<(usize, Vec<f32>)>>,
-    /// For the spans whose names people have answered on elsewhere, each type's [`super::name_prior::NameVotes::log_odds`].
+    /// For the spans whose names people have answered on elsewhere, each type's log odds.
     pub prior: BTreeMap<usize, Vec<f64>>,
     /// Its labels are taken as they stand.
     pub is_trusted: bool,
-    /// The teacher's margins are, and it has no labels.
+    /// Its soft margins are those of a teacher and are taken as they stand, and it has no labels.
     pub is_distilled: bool,
-    /// As in [`super::Example`].
+    /// As in [`crate::feedback::Example`].
     pub is_unlabelled: bool,
     /// Of the loss on its readings: the mean of its answers'.
     pub weight: f32,
@@ -99,55 +111,86 @@ impl<'a> UserWeights<'a> {
 }
 
 impl InstanceBuilder<'_> {
-    pub fn instances(&self, definition: &Definition, options: &Options, rng: &mut impl Rng) -> Result<Vec<Instance>> {
-        let (example, parts) = (&self.original.example, options.parts());
+    pub fn build(&self, definition: &Definition, options: &Options, rng: &mut impl Rng) -> Result<Vec<Instance>> {
+        let example = &self.original.example;
+        let disguises = options.parts().disguises;
+        let masks = disguises && (definition.shape.is_light() || matches!(self.source, TargetSource::PseudoLabels(_)));
+        let windows =
+            definition.split_augmented(self.shown.text(), augment::disguises(self.shown, disguises, masks, rng))?;
         let offsets = Offsets::new(&example.text);
-        let used = |span: ByteSpan, r#type: Option<&str>, source, weight| {
-            let (span, message_id, r#type) = (offsets.code_points(span), example.id.clone(), r#type.map(Into::into));
-            UsedSpan { message_id, time_ms: example.time_ms, start: span.start, end: span.end, r#type, source, weight }
-        };
-        let classes = |types: &[String]| types.iter().filter_map(|name| definition.class_of(name)).collect::<Vec<_>>();
-        let is_distilled = matches!(self.source, TargetSource::Distilled(_));
-        let labels: Vec<_> =
-            self.original.standing_labels().zip(self.shown.standing_labels()).filter(|_| !is_distilled).collect();
-        let masks = parts.disguises && (definition.shape.is_light() || matches!(self.source, TargetSource::Teacher(_)));
-        let disguises = augment::disguises(self.shown, parts.disguises, masks, rng);
-        let windows = definition.split_augmented(self.shown.text(), disguises)?;
+        let is_distilled = matches!(self.source, TargetSource::Teacher(_));
+        let has_negatives = options.has_negatives(example);
 
-        let silence_speaks = options.silence_speaks_in(example);
-        let instance = |window: Window| {
+        let mut instances = Vec::new();
+        for window in windows {
             let mut instance = Instance { is_unlabelled: example.is_unlabelled, ..Instance::new(window) };
-            for (original, label) in &labels {
-                if instance.add(label.span, || SpanTarget::Matched(classes(&label.types))) && !example.is_unlabelled {
-                    let share = 1.0 / label.types.len() as f32;
-                    instance.used.extend(label.types.iter().map(|name| used(original.span, Some(name), "kb", share)));
-                }
+            if !is_distilled {
+                self.add_labels(&mut instance, definition, &offsets);
             }
-            let mut weights = Vec::new();
-            for answer in &self.shown.answers {
-                let weight = self.weights.of(&answer.user);
-                if instance.add(answer.span, || SpanTarget::AnsweredText(observed(answer, weight, definition))) {
-                    instance.used.push(used(answer.span, answer.picked(), "feedback", weight));
-                    weights.push(weight);
-                }
-            }
-            if !weights.is_empty() {
-                instance.weight = weights.iter().sum::<f32>() / weights.len() as f32;
-            }
+            self.add_answers(&mut instance, definition, &offsets);
             instance.apply_source(&self.source, definition.types.len());
             if !example.is_unlabelled && !self.name_prior.is_empty() {
                 instance.apply_name_prior(self.name_prior, self.shown.text(), &definition.types);
             }
             if !is_distilled {
-                instance.sample_negatives(silence_speaks.then_some(options.negatives_per_word), rng);
+                instance.sample_negatives(has_negatives.then_some(options.negatives_per_word), rng);
             }
-            instance
-        };
-        Ok(windows.into_iter().map(instance).filter(|one| silence_speaks || !one.targets.is_empty()).collect())
+            if has_negatives || !instance.targets.is_empty() {
+                instances.push(instance);
+            }
+        }
+        Ok(instances)
+    }
+
+    fn add_labels(&self, instance: &mut Instance, definition: &Definition, offsets: &Offsets) {
+        for (original, label) in self.original.standing_labels().zip(self.shown.standing_labels()) {
+            let Some(index) = instance.index_of(label.span) else { continue };
+            let classes = label.types.iter().filter_map(|name| definition.class_of(name)).collect();
+            instance.targets.push((index, SpanTarget::Matched(classes)));
+            if !instance.is_unlabelled {
+                let share = 1.0 / label.types.len() as f32;
+                let used = label.types.iter().map(|name| self.used(offsets, original.span, Some(name), "kb", share));
+                instance.used.extend(used);
+            }
+        }
+    }
+
+    fn add_answers(&self, instance: &mut Instance, definition: &Definition, offsets: &Offsets) {
+        let mut weights = Vec::new();
+        for answer in &self.shown.answers {
+            let Some(index) = instance.index_of(answer.span) else { continue };
+            let weight = self.weights.of(&answer.user);
+            instance.targets.push((index, SpanTarget::Answered(answer_target(answer, weight, definition))));
+            instance.used.push(self.used(offsets, answer.span, answer.picked(), "feedback", weight));
+            weights.push(weight);
+        }
+        if !weights.is_empty() {
+            instance.weight = weights.iter().sum::<f32>() / weights.len() as f32;
+        }
+    }
+
+    fn used(
+        &self,
+        offsets: &Offsets,
+        span: ByteSpan,
+        r#type: Option<&str>,
+        source: &'static str,
+        weight: f32,
+    ) -> UsedSpan {
+        let (example, span) = (&self.original.example, offsets.code_points(span));
+        UsedSpan {
+            message_id: example.id.clone(),
+            time_ms: example.time_ms,
+            start: span.start,
+            end: span.end,
+            r#type: r#type.map(Into::into),
+            source,
+            weight,
+        }
     }
 }
 
-fn observed(answer: &Answer, weight: f32, definition: &Definition) -> AnswerTarget {
+fn answer_target(answer: &Answer, weight: f32, definition: &Definition) -> AnswerTarget {
     let shown = answer.shown.iter().chain(&answer.refused_before);
     let mut shown: Vec<_> = shown.filter_map(|name| definition.class_of(name)).collect();
     let chosen = match &answer.choice {
@@ -194,27 +237,24 @@ impl Instance {
         self.spans.binary_search(&self.window.find(span)?).ok()
     }
 
-    fn add(&mut self, span: ByteSpan, target: impl FnOnce() -> SpanTarget) -> bool {
-        self.index_of(span).map(|index| self.targets.push((index, target()))).is_some()
-    }
-
     fn apply_source(&mut self, source: &TargetSource, types: usize) {
         match source {
-            TargetSource::Own => {}
-            TargetSource::TrustLabels => self.is_trusted = true,
-            TargetSource::Teacher(logits) => {
+            TargetSource::Learner => {}
+            TargetSource::TrustedLabels => self.is_trusted = true,
+            TargetSource::PseudoLabels(logits) => {
                 let rows = self.rows_of(logits);
-                // A label that cuts one of the model's words has no score, and the teacher could not explain it.
+                // A label that cuts one of the model's words has no score, and the pseudo-labels could not explain it.
                 if self.targets.iter().all(|(index, _)| rows.contains_key(index)) {
                     self.soft_margins = Some(rows.into_iter().collect());
                 }
             }
-            TargetSource::Distilled(logits) => {
+            TargetSource::Teacher(logits) => {
                 let mut rows = self.rows_of(logits);
-                // An answer or a type may have come since the teacher read the text.
+                // An answer or a type may have come since the teacher scored the text.
                 self.targets.iter().for_each(|(index, _)| _ = rows.entry(*index).or_default());
                 rows.values_mut().for_each(|margins| margins.resize(types, UNSCORED));
-                (self.soft_margins, self.is_distilled) = (Some(rows.into_iter().collect()), true);
+                self.soft_margins = Some(rows.into_iter().collect());
+                self.is_distilled = true;
             }
         }
     }
@@ -237,7 +277,7 @@ impl Instance {
         own.filter_map(|one| Some((self.index_of(one.span)?, one.margins.clone()))).collect()
     }
 
-    /// Few are drawn, so that a name which the list lacks is seldom taught as no entity. That leaves too few inside
+    /// Few are drawn, so that a name which the list lacks is seldom learned as no entity. That leaves too few inside
     /// names, where "States" would come to outscore "United States", so each name also gives some of its fragments.
     fn sample_negatives(&mut self, per_word: Option<f32>, rng: &mut impl Rng) {
         let mut taken: HashSet<usize> = self.targets.iter().map(|(index, _)| *index).collect();

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
+
 use crate::feedback::{Answer, AnswerSet, Choice, Example, Label};
-use crate::model::SpanLogits;
+use crate::model::{Model, Query, SpanLogits, TextLogits};
 use crate::text::ByteSpan;
 
 /// An example with all answers on its text.
@@ -13,7 +15,7 @@ pub struct TrainingItem {
     pub answers: Vec<Answer>,
     /// No round has had it before.
     pub is_new: bool,
-    /// For a student. Its labels are then the teacher's finds.
+    /// For a student. Its labels are then the names that the teacher finds.
     pub teacher_scores: Option<Vec<SpanLogits>>,
 }
 
@@ -37,6 +39,13 @@ impl TrainingItem {
     pub fn marked_spans(&self) -> Vec<ByteSpan> {
         let labelled = self.example.labels.iter().map(|label| label.span);
         Vec::from_iter(labelled.chain(self.answers.iter().map(|answer| answer.span)).collect::<BTreeSet<_>>())
+    }
+
+    /// What `model` makes of each of `items`, with every marked span among the scored ones.
+    pub fn logits(items: &[Self], model: &Model) -> Result<Vec<TextLogits>> {
+        let marked: Vec<_> = items.iter().map(Self::marked_spans).collect();
+        let queries = items.iter().zip(&marked).map(|(item, wanted)| Query { text: item.text(), wanted });
+        model.logits(&Vec::from_iter(queries))
     }
 
     pub fn answers_met_by_the_list(&self) -> impl Iterator<Item = &Answer> {

@@ -5,11 +5,11 @@ mod coverage;
 mod instance;
 mod item;
 mod name_prior;
-pub mod pseudo_labels;
+mod pseudo_labels;
 
 pub use augment::NameSwaps;
 pub use coverage::ListCoverage;
-pub use instance::{Instance, InstanceBuilder, SpanTarget, UNSCORED, UsedSpan, UserWeights};
+pub use instance::{Instance, InstanceBuilder, SpanTarget, TargetSource, UNSCORED, UsedSpan, UserWeights};
 pub use item::TrainingItem;
 pub use name_prior::NamePrior;
-pub use pseudo_labels::TargetSource;
+pub use pseudo_labels::PseudoLabels;

@@ -1,4 +1,4 @@
-//! What answers on a name say of its mentions in other texts. They log_odds the odds there, and demand nothing, since a
+//! What answers on a name say of its mentions in other texts. They shift the odds there, and demand nothing, since a
 //! word may be a name in one place only.
 
 use std::collections::BTreeMap;
@@ -64,7 +64,7 @@ mod tests {
     use crate::text::ByteSpan;
 
     #[test]
-    fn picks_tilt_toward_their_type_and_rejections_away_within_a_bound() {
+    fn picks_shift_the_odds_toward_their_type_and_rejections_away_within_a_bound() {
         let pick = || Choice::Pick("LOC".into());
         let said = [("Oslo", pick()), ("Nice", pick()), ("Nice", Choice::NotEntity), ("Lima", Choice::NoneShown)];
         let said = said.into_iter().chain(vec![("Mild", Choice::NotEntity); 99]);

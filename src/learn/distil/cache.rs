@@ -1,4 +1,4 @@
-//! Texts with a teacher's scores. One reading by the teacher costs as much as many passes of the student.
+//! Texts with a teacher's scores. One pass of the teacher costs as much as many of the student.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,23 +9,23 @@ use crate::learn::TrainingItem;
 
 /// AnsweredText texts are added to each draw, up to one for this many others.
 const TEXTS_PER_ANSWERED: usize = 8;
-/// The latest of them are looked for in the other notes.
+/// The latest of them are looked for in the other entries.
 const MOST_ANSWERED_NAMES: usize = 64;
 
 #[derive(Default)]
 pub struct ScoreCache {
     /// By the hash of their text.
-    notes: BTreeMap<u128, CacheEntry>,
-    /// Those that the present pass has yet to draw.
+    entries: BTreeMap<u128, CacheEntry>,
+    /// Those that the present epoch has yet to draw.
     to_draw: Vec<u128>,
-    turns: u64,
+    additions: u64,
 }
 
 struct CacheEntry {
     item: TrainingItem,
-    /// When it was last brought.
-    turn: u64,
-    /// The present teacher wrote it.
+    /// When it was last added, counted in calls of [`ScoreCache::refresh`].
+    added: u64,
+    /// The present teacher scored it.
     is_current: bool,
 }
 
@@ -34,75 +34,80 @@ fn key(item: &TrainingItem) -> u128 {
 }
 
 impl ScoreCache {
-    /// For a new teacher. The notes stand until it has read their texts, but for those with a name that was answered
+    /// For a new teacher. The entries stand until it has scored their texts, but for those with a name that was answered
     /// elsewhere: the old teacher may have taught the opposite.
-    pub fn age(&mut self) {
-        let mut answered: Vec<_> = self.notes.values().filter(|note| !note.item.answers.is_empty()).collect();
-        answered.sort_by_key(|note| std::cmp::Reverse(note.turn));
-        let names_in = |note: &&CacheEntry| {
-            note.item.answers.iter().map(|answer| answer.span.of(note.item.text()).to_owned()).collect::<Vec<_>>()
+    pub fn mark_stale(&mut self) {
+        let mut answered: Vec<_> = self.entries.values().filter(|entry| !entry.item.answers.is_empty()).collect();
+        answered.sort_by_key(|entry| std::cmp::Reverse(entry.added));
+        let names_in = |entry: &&CacheEntry| {
+            entry.item.answers.iter().map(|answer| answer.span.of(entry.item.text()).to_owned()).collect::<Vec<_>>()
         };
         let names: BTreeSet<String> = answered.iter().flat_map(names_in).take(MOST_ANSWERED_NAMES).collect();
-        self.notes.retain(|_, note| {
-            note.is_current = false;
-            !note.item.answers.is_empty() || !names.iter().any(|name| note.item.text().contains(name))
+        self.entries.retain(|_, entry| {
+            entry.is_current = false;
+            !entry.item.answers.is_empty() || !names.iter().any(|name| entry.item.text().contains(name))
         });
     }
 
-    /// Brings the answers up to date in the current notes on `items`, and returns the other items, each once.
-    pub fn renew<'a>(&mut self, items: &'a [TrainingItem]) -> Vec<&'a TrainingItem> {
-        self.turns += 1;
-        let mut unread = BTreeMap::new();
+    /// Brings the answers up to date in the current entries on `items`, and returns the other items, each once.
+    pub fn refresh<'a>(&mut self, items: &'a [TrainingItem]) -> Vec<&'a TrainingItem> {
+        self.additions += 1;
+        let mut unscored = BTreeMap::new();
         for item in items {
-            match self.notes.get_mut(&key(item)).filter(|note| note.is_current) {
-                Some(note) => (note.item.answers, note.turn) = (item.answers.clone(), self.turns),
-                None => _ = unread.entry(key(item)).or_insert(item),
+            if let Some(entry) = self.entries.get_mut(&key(item)).filter(|entry| entry.is_current) {
+                entry.item.answers = item.answers.clone();
+                entry.added = self.additions;
+            } else {
+                unscored.entry(key(item)).or_insert(item);
             }
         }
-        unread.into_values().collect()
+        unscored.into_values().collect()
     }
 
-    /// Drops the oldest notes beyond `most` texts, where a long one counts as several.
-    pub fn add(&mut self, items: Vec<TrainingItem>, most: usize) {
-        let turn = self.turns;
+    /// Drops the oldest entries beyond `most` texts, where a long one counts as several.
+    pub fn insert(&mut self, items: Vec<TrainingItem>, most: usize) {
+        let added = self.additions;
         for mut item in items {
-            item.is_new |= !self.notes.contains_key(&key(&item));
-            self.notes.insert(key(&item), CacheEntry { item, turn, is_current: true });
+            item.is_new |= !self.entries.contains_key(&key(&item));
+            self.entries.insert(key(&item), CacheEntry { item, added, is_current: true });
         }
-        let mut held: usize = self.notes.values().map(|note| note.item.example.cost()).sum();
-        if held > most {
-            let older = self.notes.iter().filter(|(_, note)| note.turn < turn);
-            for (_, key) in older.map(|(&key, note)| (note.turn, key)).collect::<BTreeSet<_>>() {
-                if held > most {
-                    held -= self.notes.remove(&key).map_or(0, |note| note.item.example.cost());
-                }
+        let mut held: usize = self.entries.values().map(|entry| entry.item.example.cost()).sum();
+        if held <= most {
+            return;
+        }
+        let older = self.entries.iter().filter(|(_, entry)| entry.added < added);
+        let oldest_first: BTreeSet<_> = older.map(|(&key, entry)| (entry.added, key)).collect();
+        for (_, key) in oldest_first {
+            if held <= most {
+                break;
             }
+            held -= self.entries.remove(&key).map_or(0, |entry| entry.item.example.cost());
         }
     }
 
     pub fn drop_answered(&mut self) {
-        self.notes.retain(|_, note| note.item.answers.is_empty());
+        self.entries.retain(|_, entry| entry.item.answers.is_empty());
     }
 
     pub fn has_names(&self) -> bool {
-        self.notes.values().any(|note| note.item.entities().next().is_some())
+        self.entries.values().any(|entry| entry.item.entities().next().is_some())
     }
 
-    /// About `texts` items, where a long one counts as several. Each note has its turn before any has another.
+    /// About `texts` items, where a long one counts as several. Each entry is drawn once before any is drawn again.
     pub fn draw(&mut self, texts: usize, rng: &mut impl Rng) -> Vec<TrainingItem> {
         let (mut drawn, mut filled) = (Vec::new(), 0);
-        while filled < texts && !self.notes.is_empty() {
+        while filled < texts && !self.entries.is_empty() {
             if self.to_draw.is_empty() {
-                self.to_draw.extend(self.notes.keys());
+                self.to_draw.extend(self.entries.keys());
                 self.to_draw.shuffle(rng);
             }
-            if let Some(note) = self.to_draw.pop().and_then(|key| self.notes.get_mut(&key)) {
-                filled += note.item.example.cost();
-                drawn.push(note.item.clone());
-                note.item.is_new = false;
+            if let Some(entry) = self.to_draw.pop().and_then(|key| self.entries.get_mut(&key)) {
+                filled += entry.item.example.cost();
+                drawn.push(entry.item.clone());
+                entry.item.is_new = false;
             }
         }
-        let answered = self.notes.values().map(|note| &note.item).filter(|item| !item.answers.is_empty());
+        let answered = self.entries.values().map(|entry| &entry.item).filter(|item| !item.answers.is_empty());
         let again = answered.choose_multiple(rng, drawn.len() / TEXTS_PER_ANSWERED);
         drawn.extend(again.into_iter().map(|item| TrainingItem { is_new: false, ..item.clone() }));
         drawn
@@ -120,11 +125,11 @@ mod tests {
         texts.iter().map(example).map(TrainingItem::from).collect()
     }
 
-    /// How many of `items` the teacher had to read.
+    /// How many of `items` the teacher had to score.
     fn bring(cache: &mut ScoreCache, items: &[TrainingItem]) -> usize {
-        let unread: Vec<_> = cache.renew(items).into_iter().cloned().collect();
-        let count = unread.len();
-        cache.add(unread, 3);
+        let unscored: Vec<_> = cache.refresh(items).into_iter().cloned().collect();
+        let count = unscored.len();
+        cache.insert(unscored, 3);
         count
     }
 
@@ -135,22 +140,22 @@ mod tests {
     }
 
     #[test]
-    fn a_teacher_reads_a_text_once_and_the_oldest_notes_leave() {
+    fn a_teacher_scores_a_text_once_and_the_oldest_entries_leave() {
         let mut cache = ScoreCache::default();
         let read = [&["a", "b", "a"][..], &["a", "c"], &["d"]].map(|texts| bring(&mut cache, &items(texts)));
         assert_eq!((read, drawn(&mut cache, 6).concat()), ([2, 1, 1], "aaccdd".into()));
-        cache.age();
+        cache.mark_stale();
         assert_eq!(bring(&mut cache, &items(&["a"])), 1);
     }
 
     #[test]
-    fn a_new_teacher_voids_the_notes_with_a_name_that_was_answered() {
+    fn a_new_teacher_voids_the_entries_with_a_name_that_was_answered() {
         let (mut cache, mut all) = (ScoreCache::default(), items(&["Rome fell", "to Rome", "to Oslo"]));
         bring(&mut cache, &all);
         let (span, choice) = (ByteSpan { start: 0, end: 4 }, Choice::NotEntity);
         all[0].answers.push(Answer::of(span, "", choice, &[]));
         assert_eq!(bring(&mut cache, &all), 0);
-        cache.age();
+        cache.mark_stale();
         assert_eq!(drawn(&mut cache, 2), ["Rome fell", "to Oslo"]);
     }
 }

@@ -1,7 +1,11 @@
-//! The trainer's door. Texts and answers come in, and corrections go out, also while a round is being learned.
+//! The texts and answers that a trainer holds. They come in, and corrections go out, also during a round.
+//!
+//! The replay buffer and the answers each have a lock, and nobody holds both. Whoever reads either at length takes a
+//! snapshot, which is one `Arc`, and lets go of the lock. A change meanwhile works on a copy.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
@@ -9,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::prelude::*;
 
 use crate::feedback::{
-    Action, AdmissionRules, Answer, Example, JoinedAnswer, LoggedRefusals, Overrides, UnusableAnswer, UserTrust,
+    Action, AdmissionRules, AnswerSet, Example, JoinedAnswer, LoggedRefusals, Overrides, UnusableAnswer, UserTrust,
 };
 use crate::kb::KnowledgeBase;
 use crate::learn::replay::ReplayBuffer;
@@ -18,98 +22,342 @@ use crate::model::{CardFile, Definition};
 use crate::records::{Correction, TextKey};
 use crate::text;
 
-/// Held answers are learned after all once none has come for this many times `publish_seconds`.
-const QUIET_SITTINGS: f64 = 10.0;
+/// Held-out answers are learned after all once none has come for this many times `publish_seconds`.
+const QUIET_PERIODS: f64 = 10.0;
+/// If answers keep coming during this many estimates of trust, they must wait for the next one.
+const UNLOCKED_ASSESSMENTS: usize = 2;
 
+/// A handle: its clones share the data.
 #[derive(Clone)]
 pub struct TrainingData {
     options: Arc<Options>,
-    shared: Arc<Mutex<Shared>>,
+    texts: Arc<Mutex<TextSide>>,
+    answers: Arc<Mutex<AnswerSide>>,
+    is_unsaved: Arc<AtomicBool>,
 }
 
-pub(super) struct Shared {
-    pub pool: ReplayBuffer,
-    /// What labels the pool.
-    pub kb: Arc<KnowledgeBase>,
-    pub rng: StdRng,
-    pub is_unsaved: bool,
-    /// The learner's, as of its last round. None while that is being loaded.
-    pub definition: Option<Definition>,
+#[derive(Clone, Default)]
+pub struct DataSnapshot {
+    pub replay: Arc<ReplayBuffer>,
+    pub answers: Arc<AnswerSet>,
+}
+
+struct TextSide {
+    replay: Arc<ReplayBuffer>,
+    /// What labels the texts.
+    kb: Arc<KnowledgeBase>,
+    rng: StdRng,
     /// A stream of a few texts would otherwise come to rest before its first model.
-    pub wants_repeats: bool,
-    last_answer: Instant,
-    reported: LoggedRefusals,
+    wants_repeats: bool,
 }
 
+struct AnswerSide {
+    set: Arc<AnswerSet>,
+    /// What labels the answered texts.
+    kb: Arc<KnowledgeBase>,
+    /// The learner's, as of its last round. None while that is being loaded.
+    definition: Option<Definition>,
+    last_answer: Instant,
+    logged_refusals: LoggedRefusals,
+}
+
+impl AnswerSide {
+    fn set_mut(&mut self) -> &mut AnswerSet {
+        Arc::make_mut(&mut self.set)
+    }
+}
+
+/// For whoever reads the stream.
 impl TrainingData {
-    pub(super) fn new(setup: &Setup, mut pool: ReplayBuffer, wants_repeats: bool) -> Self {
-        pool.answers.upgrade();
-        pool.answers
-            .set_rules(AdmissionRules { listed_types: setup.kb.types().to_vec(), ..pool.answers.rules().clone() });
-        pool.answers.send_all_again();
-        let (rng, last_answer) = (StdRng::seed_from_u64(setup.options.seed), Instant::now());
-        let shared = Shared {
-            pool,
-            kb: setup.kb.clone(),
-            rng,
-            is_unsaved: false,
-            definition: None,
-            wants_repeats,
-            last_answer,
-            reported: BTreeMap::new(),
+    /// Labels it with the list that the other texts have their labels from.
+    pub fn add_text(&self, id: String, time_ms: i64, text: String) {
+        let kb = self.texts.lock().kb.clone();
+        self.add_example(Example::from_list(id, time_ms, text, &kb));
+    }
+
+    pub fn add_example(&self, example: Example) {
+        let TextSide { replay, rng, wants_repeats, .. } = &mut *self.texts.lock();
+        Arc::make_mut(replay).add(example, *wants_repeats, &self.options, rng);
+        self.mark_unsaved();
+    }
+
+    /// Whether [`Self::add_answer`] may have it.
+    pub fn check(&self, joined: &JoinedAnswer) -> Result<(), UnusableAnswer> {
+        let Action::Answer(answer) = &joined.action else { return Ok(()) };
+        let side = self.answers.lock();
+        // A listed name of any length is emitted, and so must be open to correction.
+        if answer.shown.is_empty() {
+            self.check_length(answer.span.of(&joined.text), &side)?;
+        }
+        answer.picked().map_or(Ok(()), |name| self.check_type(name, &side))
+    }
+
+    fn check_length(&self, name: &str, side: &AnswerSide) -> Result<(), UnusableAnswer> {
+        let (words, most) = match &side.definition {
+            Some(definition) => (definition.words(name).len(), definition.shape.max_span_words),
+            None => (text::words(name).len(), self.options.max_span_words),
         };
-        Self { options: Arc::new(setup.options.clone()), shared: Arc::new(shared.into()) }
+        if words <= most {
+            return Ok(());
+        }
+        let message = format!("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)");
+        Err(UnusableAnswer { code: "span_too_long", message })
     }
 
-    pub(super) fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock()
+    fn check_type(&self, name: &str, side: &AnswerSide) -> Result<(), UnusableAnswer> {
+        let models_types = side.definition.iter().flat_map(|definition| &definition.types);
+        let mut known = models_types.chain(side.kb.types()).chain(&self.options.types);
+        let message = if side.set.rules().retired_types.contains(name) {
+            format!("the type {name:?} is retired: it has left the list, or is in trainer.retired_types")
+        } else if self.options.only_known_types && !known.any(|known| known == name) {
+            format!("{name:?} is no type of the list, the model or trainer.types")
+        } else {
+            return Ok(());
+        };
+        Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, message })
     }
 
-    pub(super) fn take_round(&self) -> Vec<TrainingItem> {
-        let shared = &mut *self.shared();
-        shared.is_unsaved = true;
-        shared.pool.take_round(&self.options, &mut shared.rng)
+    pub fn add_answer(&self, joined: JoinedAnswer) {
+        let mut side = self.answers.lock();
+        let kb = side.kb.clone();
+        if side.set_mut().receive(joined, &kb) {
+            side.last_answer = Instant::now();
+            self.mark_unsaved();
+        }
     }
 
-    pub(super) fn sample(&self) -> Vec<TrainingItem> {
-        let shared = &mut *self.assessed();
-        shared.pool.sample(&self.options, &mut shared.rng)
+    /// For up to `most` texts whose answers have changed, the corrections on which `users` agree.
+    pub fn take_corrections(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
+        let mut side = self.answers.lock();
+        let unsent = side.set.unsent(users, most);
+        for (key, _) in &unsent {
+            side.set_mut().mark_sent(*key);
+        }
+        unsent
     }
 
-    /// With each user's trust up to date.
-    pub(super) fn assessed(&self) -> MutexGuard<'_, Shared> {
-        let mut shared = self.shared();
-        let Shared { pool, reported, .. } = &mut *shared;
-        pool.answers.assess();
-        pool.answers.report_refusals(reported);
-        shared
+    pub fn withdraw_unless_answered(&self, texts: impl IntoIterator<Item = TextKey>) {
+        self.answers.lock().set_mut().withdraw_unless_answered(texts);
+    }
+
+    pub fn release_held_answers(&self) {
+        let mut side = self.answers.lock();
+        if side.set.has_held_out() {
+            side.set_mut().release_all();
+        }
+    }
+
+    pub fn release_held_answers_if_quiet(&self) {
+        let quiet_seconds = self.answers.lock().last_answer.elapsed().as_secs_f64();
+        if quiet_seconds >= QUIET_PERIODS * self.options.publish_seconds {
+            self.release_held_answers();
+        }
     }
 
     /// As of the last round.
     pub fn users(&self) -> BTreeMap<String, UserTrust> {
-        self.shared().pool.answers.users().clone()
+        self.answers().users().clone()
     }
 
     pub fn set_overrides(&self, overrides: Overrides) {
-        let mut shared = self.shared();
-        if overrides != shared.pool.answers.rules().overrides {
-            let rules = AdmissionRules { overrides, ..shared.pool.answers.rules().clone() };
-            shared.pool.answers.set_rules(rules);
-            shared.pool.answers.assess();
-            shared.is_unsaved = true;
+        let mut side = self.answers.lock();
+        if overrides == side.set.rules().overrides {
+            return;
         }
+        let rules = AdmissionRules { overrides, ..side.set.rules().clone() };
+        side.set_mut().set_rules(rules);
+        drop(side);
+        self.mark_unsaved();
+        self.assessed_answers();
+    }
+
+    /// Whether any text or answer has yet to be in a round.
+    pub fn has_news(&self) -> bool {
+        self.replay().has_fresh() || self.answers().has_new()
+    }
+
+    /// A snapshot, with each user's trust up to date.
+    pub fn assessed_answers(&self) -> Arc<AnswerSet> {
+        self.lock_assessed().set.clone()
+    }
+}
+
+/// For the driver.
+impl TrainingData {
+    pub(super) fn new(setup: &Setup, DataSnapshot { replay, answers }: DataSnapshot) -> Self {
+        let rng = StdRng::seed_from_u64(setup.options.seed);
+        let texts = TextSide { replay, kb: setup.kb.clone(), rng, wants_repeats: false };
+        let answers = AnswerSide {
+            set: answers,
+            kb: setup.kb.clone(),
+            definition: None,
+            last_answer: Instant::now(),
+            logged_refusals: LoggedRefusals::new(),
+        };
+        Self {
+            options: Arc::new(setup.options.clone()),
+            texts: Arc::new(texts.into()),
+            answers: Arc::new(answers.into()),
+            is_unsaved: Arc::default(),
+        }
+    }
+
+    /// From a checkpoint. Since then the list may have changed, and the topic of corrections may have been replaced.
+    pub(super) fn resume(setup: &Setup, saved: DataSnapshot) -> Self {
+        let data = Self::new(setup, saved);
+        data.set_list(&setup.kb);
+        data.answers.lock().set_mut().send_all_again();
+        data
+    }
+
+    /// A snapshot, in which the latest answers may not have been assessed.
+    pub(super) fn answers(&self) -> Arc<AnswerSet> {
+        self.answers.lock().set.clone()
+    }
+
+    fn replay(&self) -> Arc<ReplayBuffer> {
+        self.texts.lock().replay.clone()
+    }
+
+    /// Locks the answers, with each user's trust up to date. The estimate is made before, on a snapshot.
+    fn lock_assessed(&self) -> MutexGuard<'_, AnswerSide> {
+        let mut side = self.answers.lock();
+        for _ in 0..UNLOCKED_ASSESSMENTS {
+            if side.set.is_assessed() {
+                break;
+            }
+            let snapshot = side.set.clone();
+            let assessment = MutexGuard::unlocked(&mut side, move || snapshot.assessment());
+            side.set_mut().apply(assessment);
+        }
+        if !side.set.is_assessed() {
+            side.set_mut().assess();
+        }
+        let AnswerSide { set, logged_refusals, .. } = &mut *side;
+        set.log_refusals(logged_refusals);
+        side
+    }
+
+    pub(super) fn is_unsaved(&self) -> bool {
+        self.is_unsaved.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn mark_unsaved(&self) {
+        self.is_unsaved.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn snapshot_for_saving(&self) -> DataSnapshot {
+        self.is_unsaved.store(false, Ordering::SeqCst);
+        DataSnapshot { replay: self.replay(), answers: self.answers() }
+    }
+
+    pub(super) fn reseed(&self, seed: u64) {
+        self.texts.lock().rng = StdRng::seed_from_u64(seed);
+    }
+
+    pub(super) fn set_wants_repeats(&self, wants_repeats: bool) {
+        self.texts.lock().wants_repeats = wants_repeats;
+    }
+
+    /// Without a list, the texts keep the labels that they have.
+    pub(super) fn set_list(&self, kb: &Arc<KnowledgeBase>) {
+        let mut texts = self.texts.lock();
+        texts.kb = kb.clone();
+        if kb.version().is_some() {
+            Arc::make_mut(&mut texts.replay).relabel(kb, &self.options);
+        }
+        drop(texts);
+
+        let mut side = self.answers.lock();
+        side.kb = kb.clone();
+        if kb.version().is_some() {
+            side.set_mut().relabel(kb);
+        }
+        let rules = AdmissionRules { listed_types: kb.types().to_vec(), ..side.set.rules().clone() };
+        side.set_mut().set_rules(rules);
+    }
+
+    /// Answers are checked against this model.
+    pub(super) fn set_model(&self, definition: &Definition) {
+        let mut side = self.answers.lock();
+        side.definition = Some(definition.clone());
+        let retired_types = &definition.authority.retired_types;
+        if *retired_types != side.set.rules().retired_types {
+            let rules = AdmissionRules { retired_types: retired_types.clone(), ..side.set.rules().clone() };
+            side.set_mut().set_rules(rules);
+            // The next checkpoint publishes the change.
+            self.mark_unsaved();
+        }
+    }
+
+    /// Texts that are new or have passes left. At none, the trainer rests.
+    pub fn due_texts(&self) -> usize {
+        let unanswered = self.replay().due(&self.options);
+        unanswered + self.answers().due(self.options.replay_passes)
+    }
+
+    /// How many texts [`Self::sample`] draws from.
+    pub(super) fn kept_texts(&self) -> usize {
+        let unanswered = self.replay().kept();
+        unanswered + self.answers().examples().count()
+    }
+
+    pub(super) fn held_out_texts(&self) -> Vec<Example> {
+        self.replay().held_out.texts().to_vec()
+    }
+
+    /// Answered texts first, then a sample of what is new, then replay.
+    pub(super) fn take_round(&self) -> Vec<TrainingItem> {
+        self.mark_unsaved();
+        let mut side = self.lock_assessed();
+        let answered = side.set_mut().select(self.options.replay_limits());
+        let answers = side.set.clone();
+        drop(side);
+
+        let TextSide { replay, rng, .. } = &mut *self.texts.lock();
+        Arc::make_mut(replay).take_round(answered, &answers, &self.options, rng)
+    }
+
+    pub(super) fn sample(&self) -> Vec<TrainingItem> {
+        let answers = self.assessed_answers();
+        let TextSide { replay, rng, .. } = &mut *self.texts.lock();
+        replay.sample(&answers, &self.options, rng)
+    }
+
+    /// Makes every text and answer due, since what was learned from them has been lost.
+    pub(super) fn repeat_once(&self) {
+        let most_uses = self.options.replay_passes - 1;
+        Arc::make_mut(&mut self.texts.lock().replay).limit_uses(most_uses);
+        self.answers.lock().set_mut().limit_uses(most_uses);
+    }
+
+    pub(super) fn renew_picks_of(&self, types: &[String]) {
+        self.answers.lock().set_mut().renew_picks_of(types);
+    }
+
+    /// Those held-out answers may now be learned.
+    pub(super) fn release(&self, held_out: &[TrainingItem]) {
+        let mut side = self.answers.lock();
+        for item in held_out {
+            side.set_mut().release(item.text());
+        }
+    }
+
+    pub(super) fn clear_revoked(&self) {
+        self.answers.lock().set_mut().revoked = None;
     }
 
     /// If `adopted` is a rollback, keeps the answers that it has undone from being learned again. Where those at
     /// fault are known, the others are learned again instead.
-    pub(super) fn go_back_to(&self, adopted: &CardFile) {
+    pub(super) fn apply_rollback(&self, adopted: &CardFile) {
         if adopted.card.replaces.is_none() {
             return;
         }
         if adopted.card.rollback.as_ref().is_some_and(|rollback| rollback.undoes_revoked_answers) {
             return self.relearn_since(adopted.learned_until());
         }
-        let count = self.shared().pool.answers.go_back_to(adopted.learned_until(), Some(adopted.created));
+        let count = self.answers.lock().set_mut().go_back_to(adopted.learned_until(), Some(adopted.created));
+        self.assessed_answers();
         if count > 0 {
             tracing::warn!(
                 "the {count} answers that rollback {} has undone are suspended. `spanstream users list` shows whose \
@@ -120,102 +368,29 @@ impl TrainingData {
     }
 
     pub(super) fn relearn_since(&self, time: DateTime<Utc>) {
-        let pool = &mut self.shared().pool;
-        pool.answers.go_back_to(time, None);
-        pool.repeat_once(&self.options);
+        self.answers.lock().set_mut().go_back_to(time, None);
+        self.assessed_answers();
+        self.repeat_once();
     }
+}
 
-    /// For each of `texts`, whether rounds will have it for the sake of its answers.
-    pub fn teaches<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<bool> {
-        let shared = self.assessed();
-        texts.map(|text| shared.pool.answers.teach(text)).collect()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::feedback::{Answer, Choice};
+    use crate::text::ByteSpan;
 
-    /// Labels it with the list that the rest of the pool has its labels from.
-    pub fn add_text(&self, id: String, time_ms: i64, text: String) {
-        let kb = self.shared().kb.clone();
-        self.add_example(Example::from_list(id, time_ms, text, &kb));
-    }
+    #[test]
+    fn an_answer_becomes_a_correction_while_the_replay_buffer_is_locked_and_a_snapshot_is_out() {
+        let data = TrainingData::new(&Setup::default(), DataSnapshot::default());
+        let snapshot = data.snapshot_for_saving();
+        let _locked = data.texts.lock();
 
-    pub fn add_example(&self, example: Example) {
-        let shared = &mut *self.shared();
-        shared.pool.offer(example, shared.wants_repeats, &self.options, &mut shared.rng);
-        shared.is_unsaved = true;
-    }
-
-    /// Whether [`Self::add_answer`] may have it.
-    pub fn check(&self, reply: &JoinedAnswer) -> Result<(), UnusableAnswer> {
-        let (Action::Answer(answer), options) = (&reply.action, &self.options) else { return Ok(()) };
-        let (name, shared) = (answer.span.of(&reply.text), self.shared());
-        let (words, most, types) = match &shared.definition {
-            Some(definition) => (definition.words(name).len(), definition.shape.max_span_words, &definition.types[..]),
-            None => (text::words(name).len(), options.max_span_words, &[][..]),
-        };
-        // A listed name of any length is emitted, and so must be open to correction.
-        if words > most && answer.shown.is_empty() {
-            let message =
-                format!("the span has {words} words, and the model scores up to {most} (trainer.max_span_words)");
-            return Err(UnusableAnswer { code: "span_too_long", message });
-        }
-        if let Some(name) = answer.picked().filter(|&name| shared.pool.answers.rules().retired_types.contains(name)) {
-            let message = format!("the type {name:?} is retired: it has left the list, or is in trainer.retired_types");
-            return Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, message });
-        }
-        let mut known = types.iter().chain(shared.kb.types()).chain(&options.types);
-        match answer.picked().filter(|&name| options.only_known_types && !known.any(|known| known == name)) {
-            Some(name) => {
-                let message = format!("{name:?} is no type of the list, the model or trainer.types");
-                Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, message })
-            }
-            None => Ok(()),
-        }
-    }
-
-    pub fn add_answer(&self, JoinedAnswer { result_id, time_ms, sent_ms, text, action }: JoinedAnswer) {
-        let mut shared = self.shared();
-        let example = Example::from_list(result_id, time_ms, text, &shared.kb);
-        let (Action::Answer(Answer { span, user, .. }) | Action::Retract { span, user }) = &action;
-        let about = (example.text.as_str(), *span, user.as_str());
-        if sent_ms.is_some_and(|sent_ms| !shared.pool.answers.latest.admit(about, &example.id, sent_ms)) {
-            return;
-        }
-        match action {
-            Action::Answer(mut answer) => {
-                // A producer's clock may run ahead.
-                let sent = sent_ms.and_then(DateTime::from_timestamp_millis);
-                answer.state.sent = sent.map_or(answer.state.sent, |sent| sent.min(answer.state.sent));
-                shared.pool.answers.add(example, answer);
-            }
-            Action::Retract { span, user } => shared.pool.answers.retract(&example.text, span, &user),
-        }
-        (shared.is_unsaved, shared.last_answer) = (true, Instant::now());
-    }
-
-    /// Whether any text or answer has yet to be in a round.
-    pub fn has_news(&self) -> bool {
-        let pool = &self.shared().pool;
-        pool.has_fresh() || pool.answers.has_new()
-    }
-
-    /// For up to `most` texts whose answers have changed, the corrections on which `users` agree.
-    pub fn take_corrections(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
-        let answers = &mut self.shared().pool.answers;
-        let unsent = answers.unsent(users, most);
-        unsent.iter().for_each(|(key, _)| answers.mark_sent(*key));
-        unsent
-    }
-
-    pub fn withdraw_unless_answered(&self, texts: impl IntoIterator<Item = TextKey>) {
-        self.shared().pool.answers.withdraw_unless_answered(texts);
-    }
-
-    pub fn release_held_answers(&self) {
-        self.shared().pool.answers.release_all();
-    }
-
-    pub fn release_held_answers_if_quiet(&self) {
-        if self.shared().last_answer.elapsed().as_secs_f64() >= QUIET_SITTINGS * self.options.publish_seconds {
-            self.release_held_answers();
-        }
+        let action = Action::Answer(Answer::of(ByteSpan { start: 0, end: 3 }, "ann", Choice::NotEntity, &[]));
+        let joined = JoinedAnswer { result_id: "1".into(), time_ms: 0, sent_ms: None, text: "Ada".into(), action };
+        data.check(&joined).unwrap();
+        data.add_answer(joined);
+        assert_eq!(data.take_corrections(1, 9)[0].1.len(), 1);
+        assert!(data.is_unsaved() && !snapshot.answers.are_about(TextKey::of("Ada")));
     }
 }

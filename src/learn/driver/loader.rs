@@ -1,14 +1,10 @@
 //! A trainer that has its store and its answers, but no model yet. Loading that may take long, or fail.
 
-use std::mem::take;
-use std::time::Instant;
-
 use anyhow::Result;
-use rand::prelude::*;
 
-use super::start::{self, Start};
-use super::state::{State, StateFolder, Unreadable};
-use super::{Trainer, TrainingData};
+use super::checkpoint::{SavedState, StateFolder, Unreadable};
+use super::stored::StoredVersions;
+use super::{Driver, Models, Trainer, TrainingData};
 use crate::feedback::Overrides;
 use crate::learn::Setup;
 use crate::learn::distil::Distiller;
@@ -19,22 +15,24 @@ use crate::records::Erasure;
 pub struct TrainerLoader {
     pub data: TrainingData,
     setup: Setup,
-    store: ModelStore,
+    versions: StoredVersions,
     folder: StateFolder,
-    state: State,
+    state: SavedState,
 }
 
-pub struct LoadedModels(Gate, Start);
+pub struct LoadedModels {
+    gate: Gate,
+    models: Models,
+}
 
 impl TrainerLoader {
     pub fn new(setup: &Setup, store: ModelStore, folder: StateFolder, erasures: &[Erasure]) -> Result<Self> {
-        let mut state = folder.read(erasures)?;
-        if setup.kb.version().is_some() {
-            state.pool.relabel(&setup.kb, &setup.options);
-        }
-        let data = TrainingData::new(setup, take(&mut state.pool), store.newest()?.is_none());
+        let (state, saved) = folder.read(erasures)?;
+        let data = TrainingData::resume(setup, saved);
         data.set_overrides(Overrides::read(&store)?);
-        Ok(Self { data, setup: setup.clone(), store, folder, state })
+        let versions = StoredVersions::new(store, folder.lease.hold.term.clone(), data.clone(), state.adopted.clone())?;
+        data.set_wants_repeats(!versions.has_published);
+        Ok(Self { data, setup: setup.clone(), versions, folder, state })
     }
 
     /// What the last checkpoint was given.
@@ -44,61 +42,54 @@ impl TrainerLoader {
 
     /// From the saved state, or else the store's newest model, or else the encoder. It may be tried again.
     pub fn load(&mut self) -> Result<LoadedModels> {
-        let Self { data, setup, store, folder, state } = self;
-        let (distil, gate) = (setup.options.distil, Gate::new(setup)?);
-        let Some(learner) = unless_lost("weights", folder.read_learner(state, setup))? else {
-            let import = store.newest_import()?;
-            if let Some(version) = import.as_ref().filter(|_| import > state.adopted) {
-                data.go_back_to(&store.card_file(version)?);
+        let gate = Gate::new(&self.setup)?;
+        let models = match unless_lost("weights", self.folder.read_learner(&self.state, &self.setup))? {
+            Some(learner) => {
+                tracing::info!("the trainer resumes after {} steps", learner.steps());
+                Models { learner, distiller: self.load_distiller()? }
             }
-            state.adopted = import;
-            state.drop_models();
-            return Ok(LoadedModels(gate, start::afresh(store, setup)?));
+            None => self.load_without_saved_weights()?,
         };
-        tracing::info!("the trainer resumes after {} steps", learner.steps());
-        let student = if distil == Some(false) { Ok(None) } else { folder.read_student(state, setup) };
-        let class = match unless_lost("student", student)? {
-            Some(student) => Some(Distiller::of(student, state.owed_by_student)),
-            // The setting may be new, and the store's model can then teach at once.
-            None if distil == Some(true) => start::class_from_newest(store, setup)?,
-            None => None,
-        };
-        Ok(LoadedModels(gate, (learner, class)))
+        Ok(LoadedModels { gate, models })
     }
 
-    pub fn finish(self, LoadedModels(gate, (learner, class)): LoadedModels) -> Result<Trainer> {
-        let Self { data, setup, store, folder, state } = self;
+    fn load_distiller(&self) -> Result<Option<Distiller>> {
+        let distil = self.setup.options.distil;
+        if distil == Some(false) {
+            return Ok(None);
+        }
+        match unless_lost("student", self.folder.read_distiller(&self.state, &self.setup))? {
+            // The setting may be new, and the store's model can then be the teacher at once.
+            None if distil == Some(true) => self.versions.newest_distiller(&self.setup),
+            saved => Ok(saved),
+        }
+    }
+
+    fn load_without_saved_weights(&mut self) -> Result<Models> {
+        let import = self.versions.store.newest_import()?;
+        if let Some(version) = import.as_ref().filter(|_| import > self.versions.adopted) {
+            self.data.apply_rollback(&self.versions.store.card_file(version)?);
+        }
+        self.versions.adopted = import;
+        self.state.forget_models();
+        self.versions.newest_models(&self.setup)
+    }
+
+    pub fn finish(self, LoadedModels { gate, models }: LoadedModels) -> Result<Trainer> {
+        let Self { data, setup, mut versions, folder, state } = self;
+        let learner = &models.learner;
         if learner.encoder() != setup.options.encoder {
             tracing::info!("the store's model is built on {}, so trainer.encoder is not used", learner.encoder());
         }
         tracing::info!("training {} with {} products", learner.encoder(), learner.products());
-        data.shared().rng = StdRng::seed_from_u64(setup.options.seed.wrapping_add(learner.steps()));
-        let trainer = Trainer {
-            data,
-            setup,
-            gate,
-            has_published: store.newest()?.is_some(),
-            store,
-            folder,
-            state,
-            threads: rayon::ThreadPoolBuilder::new()
-                .thread_name(|n| format!("trainer-{n}"))
-                .start_handler(|_| crate::runtime::cores::work_in_background())
-                .build()?,
-            learner,
-            class,
-            last_round: Instant::now(),
-            last_checkpoint: Instant::now(),
-            unsaved_weights: false,
-            unjudged_weights: false,
-            has_collapsed: false,
-            has_restarted: false,
-            explanation: None,
-        };
-        trainer.brief_intake();
+        data.reseed(setup.options.seed.wrapping_add(learner.steps()));
+        // A model may have been imported during a long load.
+        versions.has_published = versions.store.newest()?.is_some();
+        let driver = Driver::new(setup, data, gate, versions, models);
+        driver.share_learner_facts();
         // So that the log and the metrics have each user's trust before the first round.
-        drop(trainer.data.assessed());
-        Ok(trainer)
+        driver.data.assessed_answers();
+        Trainer::new(driver, folder, state)
     }
 }
 

@@ -1,247 +1,257 @@
-//! The trainer of a stream: it gathers rounds, has them learned, publishes models, and resumes after a restart.
+//! Runs rounds, evaluates what they have learned, publishes what passes, and goes back after a collapse.
+//!
+//! [`Driver`] does that for everyone. Its callers say which texts a round has and when to evaluate: [`Trainer`] for a
+//! stream, `train --stream` and `simulate`, and [`OfflineTraining`] for epochs over a file.
 
+mod checkpoint;
 mod data;
 mod loader;
 mod offline;
-mod publishing;
 mod rollback;
-mod start;
-pub mod state;
+mod stored;
+mod stream;
+mod versions;
 
-use std::mem::swap;
+use std::mem::{replace, take};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::data::NamePrior;
-use super::distil::Distiller;
-use super::gate::Gate;
+use super::distil::{Distiller, Teacher};
+use super::gate::{CandidateModel, Evaluation, Gate, ValidationSet, VersionComparison};
 use super::{Learner, RoundReport, Setup, TrainingItem};
-use crate::feedback::{AdmissionRules, MOST_TYPES};
-use crate::kb::KnowledgeBase;
-use crate::model::ModelStore;
+use crate::feedback::MOST_TYPES;
+use crate::model::Snapshot;
+#[cfg(test)]
+pub use checkpoint::StoreBusy;
+pub use checkpoint::{STATE_FOLDER, Standby, StateFolder, saved_answers};
 pub use data::TrainingData;
 pub use loader::TrainerLoader;
 pub use offline::OfflineTraining;
-use state::State;
-pub use state::{STATE_FOLDER, Standby, StateFolder, saved_answers};
+pub use stream::Trainer;
+use versions::{Part, Versions};
 
-pub struct Trainer {
-    pub data: TrainingData,
-    setup: Setup,
-    gate: Gate,
-    store: ModelStore,
-    folder: StateFolder,
-    /// Its pool is with the data.
-    state: State,
+const DIVERGED: &str = "its gradients are not finite";
+
+/// After each step it is told how many texts are done, and says whether to go on.
+type KeepGoing<'a> = &'a mut (dyn FnMut(usize) -> bool + Send);
+
+/// A learner, and its student if it has one yet.
+struct Models {
     learner: Learner,
-    /// If it distils, from when the learner has first passed the gate.
-    class: Option<Distiller>,
-    /// Its own, so that a step never stands before a tagger's batch in the queue.
-    threads: rayon::ThreadPool,
-    last_round: Instant,
-    last_checkpoint: Instant,
-    unsaved_weights: bool,
-    unjudged_weights: bool,
-    has_published: bool,
-    /// Since it last published.
-    has_collapsed: bool,
-    /// For answers that had lost trust, since it last published.
-    has_restarted: bool,
-    /// Why there is no version yet, as the log last said.
-    explanation: Option<&'static str>,
+    distiller: Option<Distiller>,
 }
 
-impl Trainer {
-    pub fn open(setup: &Setup, store: ModelStore) -> Result<Self> {
-        let folder = StateFolder::lock(&store, &setup.options)?;
-        let mut opening = TrainerLoader::new(setup, store, folder, &[])?;
-        let loaded = opening.load()?;
-        opening.finish(loaded)
-    }
+struct Driver<V> {
+    setup: Setup,
+    data: TrainingData,
+    gate: Gate,
+    versions: V,
+    learner: Learner,
+    /// If it distils, from when the learner has first passed the gate.
+    distiller: Option<Distiller>,
+    has_unsaved_weights: bool,
+    has_unevaluated_weights: bool,
+    /// Since a candidate last passed.
+    has_collapsed: bool,
+}
 
-    /// What the last checkpoint was given.
-    pub fn position(&self) -> &serde_json::Value {
-        &self.state.position
-    }
+/// What has come of putting the learner before the gate.
+#[derive(Default)]
+struct Submission {
+    version: Option<String>,
+    /// The two incumbents against each other, which the gate has measured on the way.
+    incumbents: Option<VersionComparison>,
+}
 
-    /// Tells the data what it needs to know of the learner.
-    fn brief_intake(&self) {
-        let mut shared = self.data.shared();
-        shared.definition = Some(self.learner.definition().clone());
-        shared.wants_repeats = !self.has_published && self.learner.is_young();
-        let (listed_types, retired_types) = (self.setup.kb.types().to_vec(), self.learner.retired_types().clone());
-        // The next checkpoint publishes the change.
-        shared.is_unsaved |= retired_types != shared.pool.answers.rules().retired_types;
-        let overrides = shared.pool.answers.rules().overrides.clone();
-        shared.pool.answers.set_rules(AdmissionRules { overrides, listed_types, retired_types });
-    }
-
-    /// Says why the list is still in service, if only the user can change that.
-    fn explain_the_wait(&mut self) {
-        let is_idle = self.data.shared().pool.waiting(&self.setup.options) == 0;
-        let explanation = match () {
-            () if self.has_published || self.class.is_some() => return,
-            () if self.learner.recent().next().is_some() && !is_idle => return,
-            () if self.learner.recent().next().is_some() => {
-                "all texts have been learned, and no model has passed the gate. Send more text, or add names"
-            }
-            () if self.setup.kb.version().is_none() => {
-                "there is no list and no trusted answer. Give it a list with --kb"
-            }
-            () => "the list matches nothing in the texts. Try it with `spanstream kb check LIST --text SAMPLE`",
-        };
-        if self.explanation.replace(explanation) != Some(explanation) {
-            tracing::warn!("there is no model yet, so the list alone stays in service: {explanation}");
+impl<V: Versions> Driver<V> {
+    fn new(setup: Setup, data: TrainingData, gate: Gate, versions: V, models: Models) -> Self {
+        Self {
+            setup,
+            data,
+            gate,
+            versions,
+            learner: models.learner,
+            distiller: models.distiller,
+            has_unsaved_weights: false,
+            has_unevaluated_weights: false,
+            has_collapsed: false,
         }
     }
 
-    /// Labels all that is kept afresh, if the list is another. Texts whose labels change are learned again.
-    pub fn set_list(&mut self, kb: Arc<KnowledgeBase>) {
-        if kb.version() == self.setup.kb.version() {
-            return;
-        }
-        self.gate.follow(&kb);
-        self.learner.follow(&kb);
-        self.class.iter_mut().for_each(|class| class.student.follow(&kb));
-        let mut shared = self.data.shared();
-        if kb.version().is_some() {
-            shared.pool.relabel(&kb, &self.setup.options);
-        }
-        (shared.kb, self.setup.kb) = (kb.clone(), kb);
-        drop(shared);
-        self.brief_intake();
-    }
-
-    fn held_texts(&self) -> usize {
-        self.data.shared().pool.held()
-    }
-
-    /// True when there is a round for the learner, or else work for its student.
-    pub fn round_due(&self) -> bool {
-        self.has_a_round_due() || self.has_a_student_due()
-    }
-
-    pub fn has_a_student_due(&self) -> bool {
-        self.class.as_ref().is_some_and(|class| class.is_due(self.held_texts()))
-    }
-
-    /// A round's worth of texts waits, or any do and `window_seconds` have passed.
-    fn has_a_round_due(&self) -> bool {
-        let options = &self.setup.options;
-        let is_late = self.last_round.elapsed().as_secs_f64() >= options.window_seconds;
-        self.data.shared().pool.waiting(options) >= if is_late { 1 } else { options.window_texts }
-    }
-
-    /// Adds the types of the settings, and those that answers have earned a place for.
-    fn grow(&mut self) -> Result<()> {
+    /// Adds the types that answers have earned a place for, and `further` ones.
+    fn add_new_types(&mut self, further: &[String]) -> Result<()> {
         let Setup { options, kb, .. } = &self.setup;
         let is_new = |name: &str| self.learner.definition().class_of(name).is_none();
-        let mut new = self.data.assessed().pool.answers.new_types(is_new, kb.types(), options.new_type_users);
+        let mut new = self.data.assessed_answers().new_types(is_new, kb.types(), options.new_type_users);
         let room = MOST_TYPES.saturating_sub(self.learner.types().len());
         if new.len() > room {
-            tracing::warn!(
-                "answers name {} further types, but a model takes up no more than {MOST_TYPES}",
-                new.len() - room
-            );
+            let left_out = new.len() - room;
+            tracing::warn!("answers name {left_out} further types, but a model takes up no more than {MOST_TYPES}");
             new.truncate(room);
         }
-        new.extend(options.types.iter().filter(|name| is_new(name)).cloned());
+        new.extend(further.iter().filter(|name| is_new(name)).cloned());
         if !new.is_empty() {
             tracing::info!("new types: {new:?}");
-            self.data.shared().pool.answers.renew_picks_of(&new);
+            self.data.renew_picks_of(&new);
         }
         self.learner.add_types(new.iter().map(String::as_str))
     }
 
-    /// Does what [`Self::round_due`] has found.
-    pub fn work(&mut self, keep_going: &mut (dyn FnMut(usize) -> bool + Send)) -> Result<RoundReport> {
-        if self.has_a_round_due() {
-            return self.train_round(keep_going);
-        }
-        self.adopt_import()?;
-        self.train_student(&[], keep_going).map(|()| RoundReport::default())
+    fn refresh_name_prior(&mut self) {
+        self.learner.name_prior = NamePrior::of(self.data.assessed_answers().learnable_answers());
     }
 
-    pub fn train_round(&mut self, keep_going: &mut (dyn FnMut(usize) -> bool + Send)) -> Result<RoundReport> {
-        self.adopt_import()?;
-        self.grow()?;
-        let (items, steps) = (self.data.take_round(), self.learner.steps());
-        self.learner.name_prior = NamePrior::of(self.data.assessed().pool.answers.learnable_answers());
-        let report = self.threads.install(|| self.learner.learn(&items, keep_going));
-        let has_learned = self.learner.steps() > steps;
-        self.brief_intake();
-        self.unsaved_weights |= has_learned;
-        self.unjudged_weights |= has_learned;
-        self.last_round = Instant::now();
-        if report.as_ref().is_ok_and(|report| report.has_failed) {
-            self.recover_from_a_collapse("its gradients are not finite")?;
+    /// Trains the learner on `items`, and then its student if that has anything to learn.
+    fn train_round(&mut self, items: &[TrainingItem], keep_going: KeepGoing) -> Result<RoundReport> {
+        let steps_before = self.learner.steps();
+        let report = self.learner.learn(items, keep_going);
+        // Also after an error, which leaves the steps before it in place.
+        if self.learner.steps() > steps_before {
+            self.has_unsaved_weights = true;
+            self.has_unevaluated_weights = true;
         }
-        if !items.is_empty() && !self.learner.has_candidate() {
-            self.explain_the_wait();
+        let report = report?;
+        if report.has_diverged {
+            self.recover_from_collapse(DIVERGED)?;
         }
         let has_new_answers = items.iter().any(|item| item.is_new && !item.answers.is_empty());
-        if report.is_ok() && (has_new_answers || self.has_a_student_due()) && keep_going(items.len()) {
-            self.train_student(&items, keep_going)?;
+        if self.distiller.is_some() && (has_new_answers || self.student_is_due()) && keep_going(items.len()) {
+            self.train_student(items, keep_going)?;
         }
-        report
+        Ok(report)
     }
 
-    /// One round of study, which starts with `items` or else with any texts.
-    pub fn train_student(
-        &mut self,
-        items: &[TrainingItem],
-        keep_going: &mut (dyn FnMut(usize) -> bool + Send),
-    ) -> Result<()> {
-        let Some(class) = &mut self.class else { return Ok(()) };
-        let drawn = items.is_empty().then(|| self.data.sample());
-        let (items, began) = (drawn.as_deref().unwrap_or(items), Instant::now());
-        let studied = self.threads.install(|| class.hold(items, &self.setup, keep_going))?;
-        tracing::info!("the student has studied {studied} texts in {:.1} s", began.elapsed().as_secs_f32());
-        if class.student.learner().has_failed() {
-            class.start_again(&self.setup, "its gradients are not finite")?;
+    fn student_is_due(&self) -> bool {
+        self.distiller.as_ref().is_some_and(|distiller| distiller.is_due(self.data.kept_texts()))
+    }
+
+    /// One round of the student's, which starts with `items`, or with a sample if there are none.
+    fn train_student(&mut self, items: &[TrainingItem], keep_going: KeepGoing) -> Result<()> {
+        let Some(distiller) = &mut self.distiller else { return Ok(()) };
+        let items = if items.is_empty() { &self.data.sample() } else { items };
+        let began = Instant::now();
+        let texts = distiller.train_round(items, &self.setup, keep_going)?;
+        tracing::info!("the student has studied {texts} texts in {:.1} s", began.elapsed().as_secs_f32());
+        if distiller.student.learner().has_diverged() {
+            distiller.restart(&self.setup, DIVERGED)?;
         }
         Ok(())
     }
 
-    /// The first model is offered to the gate after every round, and later ones only with a checkpoint.
-    pub fn first_model_due(&self) -> bool {
-        (self.unjudged_weights || self.class.as_ref().is_some_and(|class| class.is_unjudged)) && !self.has_published
+    fn validation_set(&self, learner: &Learner) -> ValidationSet {
+        ValidationSet::gather(self.data.held_out_texts(), &self.data.assessed_answers(), learner)
     }
 
-    pub fn checkpoint_due(&self) -> bool {
-        let is_time = self.last_checkpoint.elapsed().as_secs_f64() >= self.setup.options.publish_seconds;
-        let student_is_unsaved = self.class.as_ref().is_some_and(|class| class.is_unsaved);
-        is_time && (self.data.shared().is_unsaved || self.unsaved_weights || student_is_unsaved)
+    /// Evaluates the learner's averaged model. If that passes, it becomes a version, or else the student's teacher.
+    fn submit_learner(&mut self) -> Result<Submission> {
+        self.has_unevaluated_weights = false;
+        let incumbents = match &self.distiller {
+            Some(distiller) => distiller.teachers.clone(),
+            None => self.versions.incumbents(Part::Learner, &self.setup)?,
+        };
+        let candidate = CandidateModel::of_learner(&self.learner)?;
+        let evaluation = self.gate.evaluate(candidate, &self.validation_set(&self.learner), &incumbents)?;
+        // Each holds a whole model.
+        drop(incumbents);
+        let evaluated = match evaluation {
+            Evaluation::Evaluated(evaluated) => *evaluated,
+            Evaluation::Collapsed(reason) => {
+                self.recover_from_collapse(&reason)?;
+                return Ok(Submission::default());
+            }
+        };
+        if let Some(tuning) = evaluated.tuning {
+            self.learner.tune(tuning);
+        }
+        let mut submission = Submission { version: None, incumbents: evaluated.incumbents };
+        if !self.distils() {
+            submission.version = self.submit(evaluated.snapshot)?;
+        } else if evaluated.snapshot.card.has_passed() {
+            self.change_teacher(&evaluated.snapshot)?;
+        }
+        Ok(submission)
     }
 
-    /// Does what [`Self::publish`] does, and saves all state together with `position`.
-    pub fn checkpoint(&mut self, position: serde_json::Value) -> Result<Option<String>> {
-        let version = self.prepare_checkpoint()?;
-        self.commit_checkpoint(position).map(|()| version)
+    /// Evaluates the student, if it has learned since the last time. If it passes, it becomes a version.
+    fn submit_student(&mut self) -> Result<Option<String>> {
+        let is_new = self.distiller.as_mut().is_some_and(|distiller| take(&mut distiller.is_unevaluated));
+        let Some(distiller) = &self.distiller else { return Ok(None) };
+        let student = &distiller.student;
+        if !is_new || !student.learner().has_candidate() {
+            return Ok(None);
+        }
+        let incumbents = self.versions.incumbents(Part::Student, &self.setup)?;
+        let kept_texts = self.data.kept_texts();
+        let is_first = incumbents.is_empty();
+        let is_training = distiller.is_due(kept_texts);
+        // The list is a low bar for one that would take the place of a transformer.
+        if is_first && !self.versions.is_empty() && distiller.is_young(kept_texts) && is_training {
+            return Ok(None);
+        }
+        let candidate = CandidateModel::of_student(student)?;
+        match self.gate.evaluate(candidate, &self.validation_set(student.learner()), &incumbents)? {
+            Evaluation::Evaluated(evaluated) => {
+                if !evaluated.snapshot.card.has_passed() && is_first && !is_training {
+                    tracing::warn!("no student has passed the gate, and the next try needs more text or answers");
+                }
+                self.submit(evaluated.snapshot)
+            }
+            Evaluation::Collapsed(reason) => {
+                if let Some(distiller) = &mut self.distiller {
+                    distiller.restart(&self.setup, &reason)?;
+                }
+                Ok(None)
+            }
+        }
     }
 
-    /// The slow part of [`Self::checkpoint`], during which the data may be used.
-    pub fn prepare_checkpoint(&mut self) -> Result<Option<String>> {
-        let version = self.publish()?;
-        self.state.owed_by_student = self.class.as_ref().map_or(0, |class| class.owed);
-        let learner = self.unsaved_weights.then_some(&self.learner);
-        let student = self.class.as_ref().map(|class| (&class.student, class.is_unsaved));
-        self.threads.install(|| self.folder.write_models(&mut self.state, learner, student))?;
-        self.class.iter_mut().for_each(|class| class.is_unsaved = false);
-        self.unsaved_weights = false;
+    fn submit(&mut self, evaluated: Snapshot) -> Result<Option<String>> {
+        let version = self.versions.submit(evaluated, self.learner.retired_types(), &self.setup)?;
+        if version.is_some() {
+            self.has_collapsed = false;
+        }
         Ok(version)
     }
 
-    /// The rest. `position` must cover just what the data has had.
-    pub fn commit_checkpoint(&mut self, position: serde_json::Value) -> Result<()> {
-        let mut shared = self.data.shared();
-        self.state.position = position;
-        swap(&mut self.state.pool, &mut shared.pool);
-        let outcome = self.folder.commit(&self.state);
-        swap(&mut self.state.pool, &mut shared.pool);
-        (shared.is_unsaved, self.last_checkpoint) = (outcome.is_err(), Instant::now());
-        outcome
+    fn distils(&self) -> bool {
+        self.distiller.is_some() || (self.setup.options.distil == Some(true) && !self.learner.is_light())
     }
+
+    fn change_teacher(&mut self, passed: &Snapshot) -> Result<()> {
+        let teacher = Teacher::new(Arc::new(passed.detached()?), &self.setup)?;
+        match &mut self.distiller {
+            Some(distiller) => distiller.change_teacher(teacher, self.data.kept_texts()),
+            None => self.distiller = Some(Distiller::new(teacher, &self.setup)?),
+        }
+        self.has_collapsed = false;
+        Ok(())
+    }
+
+    fn recover_from_collapse(&mut self, reason: &str) -> Result<()> {
+        let last_good = match &self.distiller {
+            Some(distiller) => {
+                Some(Learner::starting_from(&self.setup, Snapshot::clone(&distiller.student.teacher().snapshot))?)
+            }
+            None => self.versions.last_good(&self.setup)?,
+        };
+        let last_good = last_good.ok_or_else(|| training_failed(&self.learner, reason))?;
+        tracing::warn!("training has collapsed, and goes back to the last good model: {reason}");
+        self.learner.go_back_to(last_good);
+        self.has_unsaved_weights = true;
+        self.has_unevaluated_weights = false;
+        // Only once, or texts that always end in a collapse would never let the trainer rest.
+        if !replace(&mut self.has_collapsed, true) {
+            self.data.repeat_once();
+        }
+        Ok(())
+    }
+}
+
+/// For a collapse with nothing to go back to.
+fn training_failed(learner: &Learner, reason: &str) -> anyhow::Error {
+    let rate = if learner.is_light() { "light_learning_rate" } else { "learning_rate" };
+    anyhow!("training has failed: {reason}. Try a lower trainer.{rate}")
 }

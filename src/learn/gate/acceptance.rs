@@ -1,17 +1,15 @@
 //! How often people would agree with a model, from their answers on another model's lists.
 //!
-//! An answer judges the model's guess only if that was on offer, so it stands for those where it was not.
-
-use anyhow::Result;
+//! An answer judges the model's prediction only if that was on offer, so it stands for those where it was not.
 
 use crate::feedback::{Answer, Choice};
 use crate::learn::TrainingItem;
-use crate::model::{Acceptance, Decoding, Interval, Model, Query, Scorer, entities};
+use crate::model::{Acceptance, Decoding, Interval, Model, Scorer, TextLogits, entities};
 
 /// Fewer say too little to be worth holding back.
 pub const LEAST_ANSWERS: usize = 50;
 const Z: f64 = 1.96;
-/// A guess with less chance than this of being on offer is judged too seldom for the answers to show its spread.
+/// A prediction with less chance than this of being on offer is judged too seldom for the answers to show its spread.
 const SELDOM: f64 = 0.5;
 /// So its squared error leans to this, as if two more answers had it.
 const PRIOR_ERROR: f64 = 0.4;
@@ -33,15 +31,13 @@ pub struct Predictions {
     pub unrejected: usize,
 }
 
-pub fn guesses(model: &Model, decoding: Decoding, items: &[TrainingItem]) -> Result<Vec<Predictions>> {
-    let wanted: Vec<_> = items.iter().map(TrainingItem::marked_spans).collect();
-    let query = |(item, wanted): (_, _)| Query { text: TrainingItem::text(item), wanted: Vec::as_slice(wanted) };
-    let read = model.logits(&items.iter().zip(&wanted).map(query).collect::<Vec<_>>())?;
-    let mut guesses = Vec::new();
-    for ((item, wanted), read) in items.iter().zip(&wanted).zip(read) {
-        let scored = decoding.decode(&read.spans, wanted);
+/// `logits` are from [`TrainingItem::logits`].
+pub fn predict(model: &Model, decoding: Decoding, items: &[TrainingItem], logits: &[TextLogits]) -> Vec<Predictions> {
+    let mut predictions = Vec::new();
+    for (item, logits) in items.iter().zip(logits) {
+        let scored = decoding.decode(&logits.spans, &item.marked_spans());
         let found = entities(&scored);
-        let guess = |answer: &Answer| match found.binary_search_by_key(&answer.span, |one| one.0) {
+        let prediction = |answer: &Answer| match found.binary_search_by_key(&answer.span, |one| one.0) {
             Ok(at) => Prediction { r#type: Some(model.types()[found[at].1].clone()), probability: found[at].2 },
             Err(_) => {
                 let of_types = scored.iter().filter(|one| one.span == answer.span).flat_map(|one| &one.probabilities);
@@ -50,15 +46,15 @@ pub fn guesses(model: &Model, decoding: Decoding, items: &[TrainingItem]) -> Res
         };
         let is_rejected = |span| item.answers.iter().any(|one| one.span == span && one.choice == Choice::NotEntity);
         let unrejected = found.iter().filter(|one| !is_rejected(one.0)).count();
-        guesses.push(Predictions { on_answers: item.answers.iter().map(guess).collect(), unrejected });
+        predictions.push(Predictions { on_answers: item.answers.iter().map(prediction).collect(), unrejected });
     }
-    Ok(guesses)
+    predictions
 }
 
 struct Trial {
     /// Its text's number.
     text: usize,
-    /// That the guess had of being on offer.
+    /// That the prediction had of being on offer.
     chance: f64,
     /// 1 or 0, if it was.
     reward: Option<f64>,
@@ -66,9 +62,9 @@ struct Trial {
 }
 
 impl Trial {
-    fn of(text: usize, answer: &Answer, guess: &Prediction, types: usize) -> Self {
-        let reward = Some(f64::from(answer.is_met_by(guess.r#type.as_ref())));
-        let (chance, reward) = match guess.r#type.as_deref().map_or(Some(1.0), |name| answer.propensity_of(name)) {
+    fn of(text: usize, answer: &Answer, prediction: &Prediction, types: usize) -> Self {
+        let reward = Some(f64::from(answer.is_met_by(prediction.r#type.as_ref())));
+        let (chance, reward) = match prediction.r#type.as_deref().map_or(Some(1.0), |name| answer.propensity_of(name)) {
             Some(chance) => (f64::from(chance).max(f64::EPSILON), reward),
             // Mostly a top type, whose absence the weights of the others allow for.
             None if answer.uniform => (1.0, None),
@@ -78,7 +74,7 @@ impl Trial {
                 (f64::from(left) / types.saturating_sub(answer.shown.len()).max(1) as f64, None)
             }
         };
-        Self { text, chance, reward, expected: guess.probability.into() }
+        Self { text, chance, reward, expected: prediction.probability.into() }
     }
 
     fn is_seldom(&self) -> bool {
@@ -86,7 +82,7 @@ impl Trial {
     }
 }
 
-/// How many guesses had little chance. A uniform list that lacks a guess hides its chance, so those count pro rata.
+/// How many predictions had little chance. A uniform list that lacks a prediction hides its chance, so those count pro rata.
 fn count_seldom(trials: &[Trial]) -> f64 {
     let count = |test: fn(&Trial) -> bool| trials.iter().filter(|trial| test(trial)).count() as f64;
     let hidden = count(|trial| trial.chance >= 1.0 && trial.reward.is_none());
@@ -96,15 +92,15 @@ fn count_seldom(trials: &[Trial]) -> f64 {
 /// None with too few answers whose propensities are known. `types` is how many the lists were drawn from.
 pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Prediction])>, types: usize) -> Option<Acceptance> {
     let mut trials = Vec::new();
-    for (text, (answers, guesses)) in texts.enumerate() {
-        let known = answers.iter().zip(guesses).filter(|(answer, _)| !answer.propensities.is_empty());
-        trials.extend(known.map(|(answer, guess)| Trial::of(text, answer, guess, types)));
+    for (text, (answers, predictions)) in texts.enumerate() {
+        let known = answers.iter().zip(predictions).filter(|(answer, _)| !answer.propensities.is_empty());
+        trials.extend(known.map(|(answer, prediction)| Trial::of(text, answer, prediction, types)));
     }
     if trials.len() < LEAST_ANSWERS {
         return None;
     }
     let all_seldom = count_seldom(&trials);
-    // The few that were judged stand for no more such guesses than there are, or one answer would swing the estimate.
+    // The few that were judged stand for no more such predictions than there are, or one answer would swing the estimate.
     let judged = trials.iter().filter(|trial| trial.is_seldom() && trial.reward.is_some());
     let damping = (all_seldom / judged.map(|trial| trial.chance.recip()).sum::<f64>()).min(1.0);
     let weight = |trial: &Trial| if trial.is_seldom() { damping } else { 1.0 } / trial.chance;
@@ -122,7 +118,7 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Prediction])
     })
 }
 
-/// The variance is that of a sample in which every guess is judged, plus what the draw of the lists adds, and
+/// The variance is that of a sample in which every prediction is judged, plus what the draw of the lists adds, and
 /// what comes of one text's answers going together.
 fn interval(trials: &[Trial], all_seldom: f64, value: f64, baseline: impl Fn(&Trial) -> f64) -> Interval {
     let (count, value) = (trials.len() as f64, value.clamp(0.0, 1.0));
@@ -130,7 +126,7 @@ fn interval(trials: &[Trial], all_seldom: f64, value: f64, baseline: impl Fn(&Tr
     let (seldom, often): (Vec<_>, Vec<_>) = trials.iter().partition(|trial| trial.is_seldom());
     let errors: Vec<_> = seldom.iter().filter_map(|trial| error(trial)).collect();
     let typical = (errors.iter().sum::<f64>() + PRIOR_ANSWERS * PRIOR_ERROR) / (errors.len() as f64 + PRIOR_ANSWERS);
-    // Even guesses that are never judged can be wrong by no more than all of them.
+    // Even predictions that are never judged can be wrong by no more than all of them.
     let of_known: f64 = seldom.iter().map(|trial| typical * (1.0 / trial.chance - 1.0).min(all_seldom)).sum();
     let of_seldom = of_known * all_seldom / seldom.len().max(1) as f64;
     let of_often: f64 =
@@ -161,14 +157,14 @@ mod tests {
     /// The old model lists A and B. The new one strays from A in this share of spans, and is then right half of the
     /// time. Otherwise it is right 8 times in 10, though it always thinks so.
     fn trial(explore: f32, strays: f64, rng: &mut impl Rng) -> (Answer, Prediction) {
-        let (guess, right) = if rng.random_bool(strays) { ("D", 0.5) } else { ("A", 0.8) };
-        let truth = if rng.random_bool(right) { guess } else { "B" };
+        let (prediction, right) = if rng.random_bool(strays) { ("D", 0.5) } else { ("A", 0.8) };
+        let truth = if rng.random_bool(right) { prediction } else { "B" };
         let uniform = rng.random::<f32>() < explore;
         let shown: Vec<_> = if uniform { TYPES.choose_multiple(rng, 2).copied().collect() } else { vec!["A", "B"] };
         let propensities = shown.iter().map(|&name| explore / 3.0 + (1.0 - explore) * f32::from(name < "C")).collect();
         let choice = if shown.contains(&truth) { Choice::Pick(truth.into()) } else { Choice::NoneShown };
         let answer = Answer { uniform, propensities, ..Answer::of(ByteSpan { start: 0, end: 1 }, "", choice, &shown) };
-        (answer, Prediction { r#type: Some(guess.into()), probability: 0.95 })
+        (answer, Prediction { r#type: Some(prediction.into()), probability: 0.95 })
     }
 
     fn estimate_of(answers: usize, explore: f32, strays: f64, rng: &mut impl Rng) -> Option<[Interval; 2]> {
@@ -176,7 +172,7 @@ mod tests {
     }
 
     fn estimate_from(log: &[(Answer, Prediction)]) -> Option<[Interval; 2]> {
-        estimate(log.iter().map(|(answer, guess)| (from_ref(answer), from_ref(guess))), TYPES.len())
+        estimate(log.iter().map(|(answer, prediction)| (from_ref(answer), from_ref(prediction))), TYPES.len())
             .map(|one| [one.snips, one.doubly_robust])
     }
 
@@ -211,9 +207,12 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(0);
         let log: Vec<_> = (0..200).map(|_| trial(0.0, 0.0, &mut rng)).collect();
         let [alone, crowded] = [1, 20].map(|users| {
-            let texts: Vec<_> =
-                log.iter().map(|(answer, guess)| (vec![answer.clone(); users], vec![guess.clone(); users])).collect();
-            let snips = estimate(texts.iter().map(|(answers, guesses)| (&answers[..], &guesses[..])), 6).unwrap().snips;
+            let texts: Vec<_> = log
+                .iter()
+                .map(|(answer, prediction)| (vec![answer.clone(); users], vec![prediction.clone(); users]))
+                .collect();
+            let snips =
+                estimate(texts.iter().map(|(answers, predictions)| (&answers[..], &predictions[..])), 6).unwrap().snips;
             snips.high - snips.low
         });
         assert!((crowded / alone - 1.0).abs() < 0.1, "{alone} and {crowded}");

@@ -18,7 +18,7 @@ const LEAST_LABELS: f32 = 20.0;
 /// A type with less than this share of the labels is a watch list, whose names must keep their ids. So a label that
 /// is lengthened does not count as found.
 const RARE: f32 = 0.05;
-/// Of the labels that have one type, and of those that begin with a capital. See [`LevelFacts::is_untaught`].
+/// Of the labels that have one type, and of those that begin with a capital. See [`LevelFacts::has_only_the_list`].
 const NEARLY_ALL: f32 = 0.8;
 /// One answer may be about one context, or be a slip.
 const LEAST_ANSWERS_AGAINST_A_NAME: usize = 2;
@@ -31,7 +31,7 @@ pub struct LevelFacts<'a> {
     pub is_held_out: bool,
     /// It started from nothing, and has had no teacher and few answers. From a list of one type of proper name, such
     /// a model learns that any capitalised word is one, and the labels cannot show that it is wrong.
-    pub is_untaught: bool,
+    pub has_only_the_list: bool,
     /// Those of its types that the list lacks.
     pub unlisted_types: &'a [String],
     /// That of the version before it.
@@ -44,7 +44,7 @@ impl LevelFacts<'_> {
     }
 
     fn level(&self, name: &str) -> Level {
-        // A type that is still being taught is given, doubtfully, to all sorts of words.
+        // A type that is still being learned is given, doubtfully, to all sorts of words.
         if self.unlisted_types.iter().any(|unlisted| unlisted == name) {
             let is_settled = 2 * self.metrics.sure_of(name) >= self.metrics.found_as(name);
             return if is_settled { Level::Add } else { Level::AddSure };
@@ -54,11 +54,11 @@ impl LevelFacts<'_> {
             return before.unwrap_or(Level::AddSure);
         };
         let share = labels / self.metrics.labels();
-        if self.is_untaught && share >= NEARLY_ALL && capitalised >= NEARLY_ALL * labels {
+        if self.has_only_the_list && share >= NEARLY_ALL && capitalised >= NEARLY_ALL * labels {
             return Level::Nothing;
         }
         // It knows its own texts by heart, and may take any new word for a name.
-        if self.is_untaught && !self.is_held_out && before < Some(Level::Add) {
+        if self.has_only_the_list && !self.is_held_out && before < Some(Level::Add) {
             return Level::AddSure;
         }
         let recall = if share < RARE { exact } else { found } / labels;
@@ -72,11 +72,14 @@ impl LevelFacts<'_> {
                 }
             }
         };
-        match () {
-            () if reaches(Level::Overrule, RECALL_TO_OVERRULE) => Level::Overrule,
-            () if share < RARE => Level::AddSure,
-            () if reaches(Level::Lengthen, RECALL_TO_LENGTHEN) => Level::Lengthen,
-            () => Level::Add,
+        if reaches(Level::Overrule, RECALL_TO_OVERRULE) {
+            Level::Overrule
+        } else if share < RARE {
+            Level::AddSure
+        } else if reaches(Level::Lengthen, RECALL_TO_LENGTHEN) {
+            Level::Lengthen
+        } else {
+            Level::Add
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::FitEstimator;
+use super::fit::FitEstimator;
 use crate::eval::{Evaluator, Report};
 use crate::model::{Authority, Decoding, Model, Query, Scored, Scorer, SpanLogits, TextLogits};
 
@@ -18,14 +18,17 @@ const CAUTION: f32 = 0.004;
 fn best(values: &[f32], mut worth: impl FnMut(f32) -> Result<f32>) -> Result<f32> {
     let mut best = (values[0], f32::NEG_INFINITY);
     for &value in values {
-        best = Some((value, worth(value)?)).filter(|new| new.1 > best.1).unwrap_or(best);
+        let worth = worth(value)?;
+        if worth > best.1 {
+            best = (value, worth);
+        }
     }
     Ok(best.0)
 }
 
-/// `read` is what `model` made of `estimator`, whose texts it must not have learned.
-pub fn from_labels(model: &Model, estimator: &FitEstimator, read: &[TextLogits], coverage: f32) -> Result<Decoding> {
-    let (start, metrics) = (model.decoding, |decoding| estimator.metrics(model, read, decoding));
+/// `logits` are those of `model` on the estimator's texts, which it must not have learned.
+pub fn from_labels(model: &Model, estimator: &FitEstimator, logits: &[TextLogits], coverage: f32) -> Result<Decoding> {
+    let (start, metrics) = (model.decoding, |decoding| estimator.metrics(model, logits, decoding));
     // A higher threshold costs the learned names of a thin list nothing, and loses all the others.
     let is_thin = metrics(start).thin_coverage().is_some();
     let biases: Vec<f32> = BIASES.into_iter().filter(|&bias| bias >= 0.0 || !is_thin).collect();
@@ -48,29 +51,31 @@ pub fn from_gold(cached: &CachedScores, start: Decoding, authority: &Authority) 
 
 /// A model's scores on a gold file, to be served in many ways for the price of one pass.
 pub struct CachedScores<'a> {
-    exam: &'a Evaluator,
+    gold: &'a Evaluator,
     types: Vec<String>,
-    read: Arc<HashMap<String, Vec<SpanLogits>>>,
+    logits: Arc<HashMap<String, Vec<SpanLogits>>>,
 }
 
 impl<'a> CachedScores<'a> {
-    pub fn of(model: &Model, exam: &'a Evaluator) -> Result<Self> {
-        let wanted = |text| exam.kb.find(text).iter().map(|found| found.span).collect::<Vec<_>>();
-        let texts: Vec<_> = exam.sentences.iter().map(|sentence| (&sentence.text, wanted(&sentence.text))).collect();
-        let read = model.logits(&texts.iter().map(|(text, wanted)| Query { text, wanted }).collect::<Vec<_>>())?;
-        let read = Arc::new(texts.iter().zip(read).map(|((text, _), read)| (text.to_string(), read.spans)).collect());
-        Ok(Self { exam, types: model.types().to_vec(), read })
+    pub fn of(model: &Model, gold: &'a Evaluator) -> Result<Self> {
+        let texts = gold.sentences.iter().map(|sentence| sentence.text.as_str());
+        let matches = |text| Vec::from_iter(gold.kb.find(text).iter().map(|found| found.span));
+        let wanted: Vec<_> = texts.clone().map(matches).collect();
+        let queries: Vec<_> = texts.clone().zip(&wanted).map(|(text, wanted)| Query { text, wanted }).collect();
+        let spans = model.logits(&queries)?.into_iter().map(|logits| logits.spans);
+        let logits = Arc::new(texts.map(String::from).zip(spans).collect());
+        Ok(Self { gold, types: model.types().to_vec(), logits })
     }
 
     pub fn report(&self, decoding: Decoding, authority: &Authority) -> Result<Report> {
-        let (types, read, authority) = (self.types.clone(), self.read.clone(), authority.clone());
-        Ok(self.exam.evaluate(Some(Arc::new(CachedScorer { types, read, decoding, authority })))?.0)
+        let (types, logits, authority) = (self.types.clone(), self.logits.clone(), authority.clone());
+        Ok(self.gold.evaluate(Some(Arc::new(CachedScorer { types, logits, decoding, authority })))?.0)
     }
 }
 
 struct CachedScorer {
     types: Vec<String>,
-    read: Arc<HashMap<String, Vec<SpanLogits>>>,
+    logits: Arc<HashMap<String, Vec<SpanLogits>>>,
     decoding: Decoding,
     authority: Authority,
 }
@@ -89,10 +94,10 @@ impl Scorer for CachedScorer {
     }
 
     fn score(&self, queries: &[Query]) -> Result<Vec<Scored>> {
-        let recite = |query: &Query| {
-            let read = self.read.get(query.text).context("the text is not in the gold file")?;
-            Ok(Scored { spans: self.decoding.decode(read, query.wanted), ..Scored::default() })
+        let decode = |query: &Query| {
+            let logits = self.logits.get(query.text).context("the text is not in the gold file")?;
+            Ok(Scored { spans: self.decoding.decode(logits, query.wanted), ..Scored::default() })
         };
-        queries.iter().map(recite).collect()
+        queries.iter().map(decode).collect()
     }
 }

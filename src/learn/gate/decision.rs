@@ -1,9 +1,9 @@
-//! The gate's decision: facts in, a decision out. `train`, the trainer and students all come here.
+//! The gate's decision: pure functions of the facts.
 
 use crate::learn::Options;
 use crate::model::{Acceptance, GOLD};
 
-/// A first model needs this many labels to be judged on.
+/// A first model needs this many labels to be evaluated on.
 pub const LEAST_LABELS: usize = 10;
 /// Fewer names than this are no measure of what a model has lost.
 pub const LEAST_NAMES: usize = 20;
@@ -22,7 +22,7 @@ const LOSS_OF_A_TYPE: f32 = 0.1;
 /// After this many new answers, each point of change past the free ones needs a further answer that is met.
 const LEAST_ANSWERS_TO_EXPLAIN: usize = 20;
 const FREE_CHANGE: f32 = 33.0;
-/// A served model is judged again once this share of the answers that it learned since an earlier one has lost trust.
+/// A served model is evaluated again once this share of the answers that it learned since an earlier one has lost trust.
 const TAINTED: f32 = 0.25;
 
 /// What scores are measured on.
@@ -33,7 +33,7 @@ pub enum Basis {
     #[default]
     List,
     Teacher,
-    AnswerSet,
+    Answers,
 }
 
 impl Basis {
@@ -43,7 +43,7 @@ impl Basis {
             Self::Gold => GOLD,
             Self::List => "estimate",
             Self::Teacher => "teacher",
-            Self::AnswerSet => "answers",
+            Self::Answers => "answers",
         }
     }
 }
@@ -52,7 +52,7 @@ impl Basis {
 #[derive(Clone, Debug, Default)]
 pub struct GateFacts {
     pub basis: Basis,
-    /// That it was judged on.
+    /// That it was evaluated on.
     pub labels: usize,
     /// With the labels, or where there are none, with the answers.
     pub agreement: f32,
@@ -75,10 +75,10 @@ pub struct Comparison {
     pub change: Option<f32>,
     /// Learned since the incumbent.
     pub new_answers: usize,
-    pub backing: Vec<UserSupport>,
+    pub support: Vec<UserSupport>,
     /// On answers that neither has learned.
     pub acceptance: Option<Acceptance>,
-    /// The same without the user who has given most of them, so that nobody's teaching is its own proof.
+    /// The same without the user who has given most of them, so that nobody's answers are their own proof.
     pub acceptance_by_others: Option<Acceptance>,
 }
 
@@ -86,6 +86,16 @@ pub struct Comparison {
 pub struct Pair<T> {
     pub ours: T,
     pub theirs: T,
+}
+
+impl<T> Pair<T> {
+    pub fn map<U>(self, of: impl Fn(T) -> U) -> Pair<U> {
+        Pair { ours: of(self.ours), theirs: of(self.theirs) }
+    }
+
+    pub fn try_map<U>(self, of: impl Fn(T) -> Option<U>) -> Option<Pair<U>> {
+        Some(Pair { ours: of(self.ours)?, theirs: of(self.theirs)? })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -130,13 +140,13 @@ pub fn decide(facts: &GateFacts, options: &Options) -> Decision {
     let reason = match facts.basis {
         _ if facts.comparisons.iter().all(|one| one.is_preferred(facts)) => "people would accept it more often",
         _ if facts.comparisons[0].incumbent.is_some() => "it keeps up with the best version",
-        Basis::AnswerSet => "it meets enough of the answers",
+        Basis::Answers => "it meets enough of the answers",
         _ => "it is at least as good as the list",
     };
     Decision::Pass { reason, best }
 }
 
-/// Why a version that is served is judged again.
+/// Why a version that is served is evaluated again.
 #[derive(Clone, Copy, Debug)]
 pub enum RollbackTrigger {
     /// The evidence has grown since it passed, at this distance behind the best version.
@@ -146,7 +156,7 @@ pub enum RollbackTrigger {
 }
 
 /// Why the served version, whose `facts` these are, should give way to the earlier one that it is compared with.
-pub fn reason_to_go_back(facts: &GateFacts, trigger: RollbackTrigger, options: &Options) -> Option<String> {
+pub fn reason_to_roll_back(facts: &GateFacts, trigger: RollbackTrigger, options: &Options) -> Option<String> {
     let (earlier, tolerance) = (facts.comparisons.first()?, options.gate_tolerance);
     match trigger {
         _ if is_off(facts, options) => None,
@@ -160,12 +170,8 @@ pub fn reason_to_go_back(facts: &GateFacts, trigger: RollbackTrigger, options: &
         // Any difference is then more likely the work of the others.
         RollbackTrigger::RevokedAnswers(count) if (count as f32) < TAINTED * earlier.new_answers as f32 => None,
         RollbackTrigger::RevokedAnswers(count) => {
-            let is_worse = earlier.behind() - earlier.allowance(facts) > tolerance;
-            let is_no_better = count >= LEAST_ANSWERS_TO_EXPLAIN && earlier.behind() > -tolerance;
-            let harm = earlier.collapse(facts).or_else(|| earlier.lost_type(facts));
-            let harm = harm.or_else(|| is_worse.then(|| format!("it scores {:.1} less", earlier.behind())));
-            let harm = harm.or_else(|| is_no_better.then(|| "it is no better".into()));
-            harm.map(|harm| format!("it has learned {count} answers that are no longer trusted, and {harm}"))
+            let harm = earlier.harm_from_revoked(count, facts, tolerance)?;
+            Some(format!("it has learned {count} answers that are no longer trusted, and {harm}"))
         }
     }
 }
@@ -186,21 +192,21 @@ impl Comparison {
 
     /// The points of score that answers excuse, since they outrank the list and the teacher.
     fn allowance(&self, facts: &GateFacts) -> f32 {
-        if matches!(facts.basis, Basis::Gold | Basis::AnswerSet) {
+        if matches!(facts.basis, Basis::Gold | Basis::Answers) {
             return 0.0;
         }
         let of = |is_proven| -> f32 {
-            let users = self.backing.iter().filter(|user| user.is_proven == is_proven);
+            let users = self.support.iter().filter(|user| user.is_proven == is_proven);
             users.map(|user| user.answers.min(MOST_EXCUSED_BY_A_USER)).sum()
         };
         (of(true) + of(false).min(MOST_EXCUSED_ON_TRUST)).max(0.0)
     }
 
     /// The answers that speak for a change: from all users, and from all but the one with most.
-    fn support(&self) -> (f32, f32) {
+    fn supporting_answers(&self) -> (f32, f32) {
         let of =
             |user: &UserSupport| if user.is_proven { user.answers } else { user.answers.min(MOST_EXCUSED_ON_TRUST) };
-        let (all, most) = (self.backing.iter().map(of).sum::<f32>(), self.backing.iter().map(of).fold(0.0, f32::max));
+        let (all, most) = (self.support.iter().map(of).sum::<f32>(), self.support.iter().map(of).fold(0.0, f32::max));
         (all.max(0.0), (all - most).max(0.0))
     }
 
@@ -226,7 +232,7 @@ impl Comparison {
             Basis::Gold => ("F1", self.score.theirs, self.score.ours, 0.0),
             Basis::List => ("agreement", self.incumbents_agreement, facts.agreement, self.allowance(facts)),
             Basis::Teacher => return None,
-            Basis::AnswerSet => {
+            Basis::Answers => {
                 let Pair { ours, theirs } = self.names.filter(|names| names.theirs >= LEAST_NAMES)?;
                 return self.has_fallen_silent().then(|| format!("it finds {ours} of the names, and not {theirs}"));
             }
@@ -235,9 +241,19 @@ impl Comparison {
             .then(|| format!("its {measure} has fallen from {before:.1} to {now:.1}"))
     }
 
+    fn harm_from_revoked(&self, answers: usize, facts: &GateFacts, tolerance: f32) -> Option<String> {
+        if let Some(harm) = self.collapse(facts).or_else(|| self.lost_type(facts)) {
+            return Some(harm);
+        }
+        if self.behind() - self.allowance(facts) > tolerance {
+            return Some(format!("it scores {:.1} less", self.behind()));
+        }
+        (answers >= LEAST_ANSWERS_TO_EXPLAIN && self.behind() > -tolerance).then(|| "it is no better".into())
+    }
+
     fn objection(&self, facts: &GateFacts, options: &Options) -> Option<String> {
         let Some(incumbent) = &self.incumbent else { return self.objection_to_a_first_model(facts, options) };
-        let is_silent = facts.basis != Basis::AnswerSet && facts.agreement < COLLAPSE * options.min_agreement;
+        let is_silent = facts.basis != Basis::Answers && facts.agreement < COLLAPSE * options.min_agreement;
         if let Some(reason) = self.lost_type(facts) {
             return Some(reason);
         }
@@ -250,7 +266,7 @@ impl Comparison {
         if self.is_preferred(facts) && !is_silent {
             return None;
         }
-        if let Some(reason) = self.lack_of_agreement(facts, options).filter(|_| facts.basis != Basis::AnswerSet) {
+        if let Some(reason) = self.lack_of_agreement(facts, options).filter(|_| facts.basis != Basis::Answers) {
             return Some(reason.into());
         }
         if facts.basis != Basis::Gold && self.has_leapt() {
@@ -261,8 +277,8 @@ impl Comparison {
                 "it differs from {incumbent} on {change:.0}% of the names, and too few answers bear that out"
             ));
         }
-        // AnswerSet that were held out have had their say above, with the noise allowed for.
-        let is_scored = facts.basis != Basis::AnswerSet || self.acceptance.is_none();
+        // Answers that were held out have had their say above, with the noise allowed for.
+        let is_scored = facts.basis != Basis::Answers || self.acceptance.is_none();
         (is_scored && self.behind() - self.allowance(facts) > options.gate_tolerance)
             .then(|| format!("it is {:.1} behind {incumbent}", self.behind()))
     }
@@ -275,7 +291,7 @@ impl Comparison {
                     "the list matches only {labels} names in the texts, too few to judge by: add names or text"
                 ));
             }
-            Some(_) if facts.basis == Basis::AnswerSet => "it meets too few of the answers",
+            Some(_) if facts.basis == Basis::Answers => "it meets too few of the answers",
             Some(reason) => reason,
             None if self.behind() > self.allowance(facts) => "it is not yet as good as the list",
             None => return None,
@@ -286,13 +302,10 @@ impl Comparison {
     fn lack_of_agreement(&self, facts: &GateFacts, options: &Options) -> Option<&'static str> {
         // Any model beats a list that finds nothing.
         let needs_agreement = facts.basis != Basis::Gold || self.score.theirs == 0.0;
-        match () {
-            () if self.score.ours == 0.0 => Some("it finds no name rightly"),
-            () if needs_agreement && facts.agreement < options.min_agreement => {
-                Some("it agrees with too few of its labels")
-            }
-            () => None,
+        if self.score.ours == 0.0 {
+            return Some("it finds no name rightly");
         }
+        (needs_agreement && facts.agreement < options.min_agreement).then_some("it agrees with too few of its labels")
     }
 
     fn lost_type(&self, facts: &GateFacts) -> Option<String> {
@@ -303,7 +316,8 @@ impl Comparison {
 
     /// No one user can excuse the loss of labelled names, and nobody that of a gold file's.
     fn has_lost(&self, count: &TypeCount, facts: &GateFacts) -> bool {
-        let (before, now, (all, others)) = (count.found.theirs as f32, count.found.ours as f32, self.support());
+        let (before, now, (all, others)) =
+            (count.found.theirs as f32, count.found.ours as f32, self.supporting_answers());
         let excused = match count.is_labelled {
             true if facts.basis == Basis::Gold => 0.0,
             true => others,
@@ -318,6 +332,6 @@ impl Comparison {
 
     fn unexplained_change(&self) -> Option<f32> {
         let change = self.change.filter(|_| self.new_answers >= LEAST_ANSWERS_TO_EXPLAIN)?;
-        (change > FREE_CHANGE + self.support().0).then_some(change)
+        (change > FREE_CHANGE + self.supporting_answers().0).then_some(change)
     }
 }

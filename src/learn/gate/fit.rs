@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-
+use super::ValidationSet;
 use crate::feedback::{Example, Label};
+use crate::learn::Learner;
 use crate::learn::data::ListCoverage;
 use crate::learn::replay::Seen;
-use crate::model::{Decoding, Model, Query, Scorer, TextLogits, entities};
+use crate::model::{Decoding, Model, Scorer, TextLogits, entities};
 use crate::text::{ByteSpan, words};
 
 const SURE: f32 = 0.9;
@@ -28,7 +28,7 @@ const MOST_UNLISTED: f32 = 4.0;
 const SOUND_AGREEMENT: f32 = 0.8;
 const THIN_DISCOVERIES: f32 = 0.7;
 
-/// Texts to judge a model on.
+/// Labelled texts to estimate the fit on.
 pub struct FitEstimator<'a> {
     /// Without the labels of disputed names.
     pub texts: Vec<Example>,
@@ -74,20 +74,29 @@ pub struct LabelMetrics {
     scores: f32,
 }
 
-impl FitEstimator<'_> {
+impl<'a> FitEstimator<'a> {
+    /// What is said of a disputed name, by a label or by a model, is left out.
+    pub fn new(mut texts: Vec<Example>, learner: &'a Learner, validation: &'a ValidationSet) -> Self {
+        let disputed: BTreeSet<_> = validation.disputes.keys().map(String::as_str).collect();
+        for Example { text, labels, .. } in &mut texts {
+            labels.retain(|label| !disputed.contains(label.span.of(text)));
+        }
+        let mut ignored_types = learner.retired_types().clone();
+        // Or unlearning the answers of a distrusted user would count as a loss.
+        ignored_types
+            .extend(learner.unlisted_types().into_iter().filter(|name| validation.untrusted_types.contains(name)));
+        Self { texts, disputed, ignored_types, seen: learner.seen_names(), coverage: learner.list_coverage() }
+    }
+
     pub fn labels(&self) -> usize {
         self.texts.iter().map(|one| one.labels.len()).sum()
     }
 
-    pub fn read_by(&self, model: &Model) -> Result<Vec<TextLogits>> {
-        model.logits(&self.texts.iter().map(|one| Query { text: &one.text, wanted: &[] }).collect::<Vec<_>>())
-    }
-
-    /// `read` is from [`Self::read_by`] with the same model.
-    pub fn metrics(&self, model: &Model, read: &[TextLogits], decoding: Decoding) -> LabelMetrics {
+    /// `logits` are those of `model` on the texts.
+    pub fn metrics(&self, model: &Model, logits: &[TextLogits], decoding: Decoding) -> LabelMetrics {
         let (mut metrics, types) = (LabelMetrics::default(), model.types());
-        for (number, (example, read)) in self.texts.iter().zip(read).enumerate() {
-            let mut found = entities(&decoding.decode(&read.spans, &[]));
+        for (number, (example, logits)) in self.texts.iter().zip(logits).enumerate() {
+            let mut found = entities(&decoding.decode(&logits.spans, &[]));
             found.retain(|&(span, index, _)| {
                 !self.disputed.contains(span.of(&example.text)) && !self.ignored_types.contains(&types[index])
             });

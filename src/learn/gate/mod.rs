@@ -1,25 +1,30 @@
 //! Decides whether a candidate is served, and whether a served version should give way to an earlier one.
+//!
+//! Learners and students take the same steps: `measure` on the `validation` set, `calibration`, and the pure
+//! `decision`. Nothing here changes a learner or a store.
 
 pub mod acceptance;
 mod answers;
 mod authority;
 mod calibration;
+mod compare;
 mod decision;
 mod fit;
 mod measure;
-mod student;
 #[cfg(test)]
 mod tests;
 mod validation;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::distil::{Student, Teacher};
 use super::{Learner, Options, Setup};
-use crate::eval::{Evaluator, Report};
+use crate::eval::Evaluator;
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Definition, Level, Model, Scorer, Snapshot};
+use crate::model::{self, Authority, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
 use crate::text::corpus;
 pub use answers::are_enough;
@@ -27,23 +32,51 @@ use authority::LevelFacts;
 use calibration::CachedScores;
 pub use decision::RollbackTrigger;
 use decision::{Basis, Decision, GateFacts};
-pub use fit::FitEstimator;
 use measure::{Measurements, Measurer};
-pub use validation::{Incumbent, Incumbents, ValidationSet, held_answers};
+use validation::TeacherLabels;
+pub use validation::{Incumbent, Incumbents, ValidationSet, held_out_answers};
 
 /// With this many answers admitted, a light model no longer has only the list to go by.
-const ANSWERS_THAT_TEACH: usize = 100;
+const ENOUGH_ANSWERS: usize = 100;
 
 pub struct Gate {
     options: Options,
+    kb: Arc<KnowledgeBase>,
     gold: Option<Evaluator>,
 }
 
+/// The averaged model of a learner or of a student.
+pub struct CandidateModel<'a> {
+    snapshot: Snapshot,
+    model: Arc<Model>,
+    learner: &'a Learner,
+    teacher: Option<&'a Teacher>,
+}
+
+impl<'a> CandidateModel<'a> {
+    pub fn of_learner(learner: &'a Learner) -> Result<Self> {
+        let (snapshot, model) = learner.candidate()?;
+        Ok(Self { snapshot, model, learner, teacher: None })
+    }
+
+    pub fn of_student(student: &'a Student) -> Result<Self> {
+        let (snapshot, model) = student.candidate()?;
+        Ok(Self { snapshot, model, learner: student.learner(), teacher: Some(student.teacher()) })
+    }
+}
+
 pub enum Evaluation {
-    /// With the decision in its card.
-    Judged(Box<Snapshot>),
+    Evaluated(Box<Evaluated>),
     /// Training should start again from the last good model, for this reason.
     Collapsed(String),
+}
+
+pub struct Evaluated {
+    /// Calibrated, and with the decision in its card.
+    pub snapshot: Snapshot,
+    pub tuning: Option<Tuning>,
+    /// The newest incumbent against the best, where a learner had both and there is unseen data.
+    pub incumbents: Option<VersionComparison>,
 }
 
 /// What calibration has found out for further training.
@@ -54,155 +87,201 @@ pub struct Tuning {
     pub thin_coverage: Option<f32>,
 }
 
+/// One model that has passed, measured against an earlier one.
+pub struct VersionComparison {
+    pub newer: String,
+    pub earlier: String,
+    /// How far the newer was behind the best version when it passed.
+    pub was_behind: f32,
+    facts: GateFacts,
+}
+
+impl VersionComparison {
+    fn of(measurer: &Measurer, newer: &(&Incumbent, Measurements), earlier: &(&Incumbent, Measurements)) -> Self {
+        Self {
+            newer: newer.0.model.version().into(),
+            earlier: earlier.0.model.version().into(),
+            was_behind: newer.0.card.gate.as_ref().and_then(|gate| gate.behind_best).unwrap_or(0.0),
+            facts: measurer.facts(&newer.1, vec![measurer.compare(&newer.1, earlier.0, &earlier.1)]),
+        }
+    }
+}
+
 impl Gate {
-    pub fn new(Setup { options, kb, tagger, .. }: &Setup) -> Result<Self> {
-        let exam = |path: &std::path::PathBuf| {
-            let sentences = corpus::read_labelled(path)?;
-            ensure!(sentences.iter().any(|one| !one.entities.is_empty()), "{} has no tagged entity", path.display());
-            Ok(Evaluator { kb: kb.clone(), options: tag::Options { cache_bytes: 0, ..tagger.clone() }, sentences })
-        };
-        let gold = options.gold.as_ref().map(exam).transpose().context("cannot use trainer.gold")?;
-        Ok(Self { options: options.clone(), gold })
+    pub fn new(setup: &Setup) -> Result<Self> {
+        let gold = setup.options.gold.as_deref().map(|path| read_gold(path, setup));
+        let gold = gold.transpose().context("cannot use trainer.gold")?;
+        Ok(Self { options: setup.options.clone(), kb: setup.kb.clone(), gold })
     }
 
-    pub fn follow(&mut self, kb: &Arc<KnowledgeBase>) {
-        self.gold.iter_mut().for_each(|exam| exam.kb = kb.clone());
+    pub fn set_list(&mut self, kb: &Arc<KnowledgeBase>) {
+        self.kb = kb.clone();
+        if let Some(gold) = &mut self.gold {
+            gold.kb = kb.clone();
+        }
     }
 
-    fn measurer<'a>(&'a self, learner: &'a Learner, evidence: &'a ValidationSet) -> Measurer<'a> {
-        Measurer::new(learner, evidence, evidence.texts(), self.gold.as_ref().map(|exam| (Basis::Gold, exam)))
-    }
-
-    /// Calibrates the learner's averaged model, and compares it with `incumbents`, or else with the list.
-    pub fn judge(
+    /// Calibrates the candidate, and compares it with `incumbents`, or else with the list. It is scored on the gold
+    /// file, or else on its teacher's labels, or else on the list's, or else on answers.
+    pub fn evaluate(
         &self,
-        learner: &Learner,
-        evidence: &ValidationSet,
+        mut candidate: CandidateModel,
+        validation: &ValidationSet,
         incumbents: &Incumbents,
-    ) -> Result<(Evaluation, Option<Tuning>)> {
-        let (mut snapshot, model) = learner.candidate()?;
-        let measurer = self.measurer(learner, evidence);
-        let mut ours = measurer.measure(&model)?;
-        if !ours.is_finite() {
-            return Ok((Evaluation::Collapsed("its scores are not numbers".into()), None));
-        }
-        let facts = LevelFacts {
-            metrics: &ours.metrics,
-            is_held_out: evidence.has_held_out_labels(),
-            is_untaught: learner.is_light() && evidence.admitted_answers < ANSWERS_THAT_TEACH,
-            unlisted_types: &learner.unlisted_types(),
-            before: incumbents.0.first().map(|newest| newest.model.authority()),
-        };
-        snapshot.definition.authority.levels = facts.levels(model.types());
-
-        let calibrates = self.options.parts().calibration && evidence.has_held_out_labels();
-        if calibrates && measurer.basis == Basis::List {
-            let coverage = self.options.list_coverage;
-            snapshot.definition.decoding = calibration::from_labels(&model, &measurer.estimator, &ours.read, coverage)?;
-        }
-        let list = self.sit_the_gold_exam(&mut snapshot, &model, &mut ours, evidence)?;
-        let thin_coverage = ours.metrics.thin_coverage().filter(|_| calibrates);
-        let tuning = Tuning { entity_bias: snapshot.definition.decoding.entity_bias, thin_coverage };
-        let outcome = self.conclude(&measurer, (snapshot, &model), ours, incumbents, list.as_ref())?;
-        Ok((outcome, (measurer.basis != Basis::AnswerSet).then_some(tuning)))
-    }
-
-    /// Completes the candidate's authority. With a gold file, calibrates it on that and returns the list's report.
-    fn sit_the_gold_exam(
-        &self,
-        candidate: &mut Snapshot,
-        model: &Model,
-        ours: &mut Measurements,
-        evidence: &ValidationSet,
-    ) -> Result<Option<Report>> {
-        let Definition { decoding, authority, types, .. } = &mut candidate.definition;
-        let gold = self
-            .gold
-            .as_ref()
-            .map(|exam| anyhow::Ok((CachedScores::of(model, exam)?, exam.evaluate(None)?.0)))
-            .transpose()?;
-        if let Some((cached, _)) = &gold {
-            if self.options.parts().calibration {
-                *decoding = calibration::from_gold(cached, *decoding, &authority.at(Level::Overrule, types))?;
-            }
-            let by_gold = authority::levels_by_gold(|level| cached.report(*decoding, &authority.at(level, types)))?;
-            authority.levels.extend(by_gold.into_iter().filter(|(name, _)| types.contains(name)));
-        }
-        authority.disputed_names = authority::disputed_names(&evidence.disputes, authority);
-        let Some((cached, list)) = gold else { return Ok(None) };
-        ours.report = Some(cached.report(*decoding, authority)?);
-        Ok(Some(list))
-    }
-
-    /// Has the decision made, and writes it into the candidate's card.
-    fn conclude<'s>(
-        &self,
-        measurer: &'s Measurer,
-        (mut snapshot, model): (Snapshot, &Model),
-        mut ours: Measurements<'s>,
-        incumbents: &Incumbents,
-        list: Option<&Report>,
     ) -> Result<Evaluation> {
-        measurer.hear_held_answers(&mut ours, model, snapshot.definition.decoding)?;
-        let theirs = incumbents.0.iter().map(|incumbent| Ok((incumbent, measurer.measure_stored(incumbent)?)));
-        let facts = measurer.facts(&ours, &theirs.collect::<Result<Vec<_>>>()?, list);
+        let teacher_labels = candidate.teacher.map(|teacher| TeacherLabels::new(teacher, validation)).transpose()?;
+        let measurer = Measurer::new(candidate.learner, validation, self.gold.as_ref(), teacher_labels.as_ref());
+        let mut ours = measurer.measure_uncalibrated(&candidate.model)?;
+        if !ours.is_finite() {
+            return Ok(Evaluation::Collapsed("its scores are not numbers".into()));
+        }
+        let tuning = self.calibrate(&mut candidate, &measurer, &mut ours, incumbents)?;
+        ours.on_held_answers = measurer.on_held_answers(&candidate.model, candidate.snapshot.definition.decoding)?;
+
+        let mut theirs = Vec::new();
+        for incumbent in incumbents.as_slice() {
+            theirs.push((incumbent, measurer.measure_incumbent(incumbent)?));
+        }
+        let comparisons = match theirs.is_empty() {
+            true => vec![measurer.compare_with_list(&ours, measurer.report_of_list(&self.kb)?.as_ref())],
+            false => theirs.iter().map(|(incumbent, theirs)| measurer.compare(&ours, incumbent, theirs)).collect(),
+        };
+        let facts = measurer.facts(&ours, comparisons);
+
         let (passed, reason, best) = match decision::decide(&facts, &self.options) {
             Decision::Pass { reason, best } => (true, reason.to_owned(), best),
             Decision::Hold(reason) => (false, reason, None),
             Decision::Collapse(reason) => return Ok(Evaluation::Collapsed(reason)),
         };
-        let decision = model::Gate { passed, reason: Some(reason), ..figures_for_the_card(&facts, &ours, best) };
-        let whose = if snapshot.teacher.is_some() { "the student's step" } else { "step" };
-        tracing::info!("{whose} {}: {decision}", snapshot.card.steps);
-        if !passed {
-            // `train` writes such a model if it has no other.
-            snapshot.definition.authority = snapshot.definition.authority.at(Level::Nothing, model.types());
-        }
-        snapshot.card.gate = Some(decision);
-        Ok(Evaluation::Judged(Box::new(snapshot)))
+        let entry = model::Gate { passed, reason: Some(reason), best, ..figures_for_card(&facts, &ours) };
+        let incumbents = match &theirs[..] {
+            [newest, best] if candidate.teacher.is_none() && self.has_unseen_data(validation) => {
+                Some(VersionComparison::of(&measurer, newest, best))
+            }
+            _ => None,
+        };
+        let snapshot = with_decision(candidate.snapshot, entry);
+        Ok(Evaluation::Evaluated(Box::new(Evaluated { snapshot, tuning, incumbents })))
     }
 
-    /// Why `served` should give way to `earlier`, if it should.
-    pub fn review(
+    /// Sets the candidate's decoding and authority, and scores it so on the gold file or its teacher's labels.
+    fn calibrate(
         &self,
+        candidate: &mut CandidateModel,
+        measurer: &Measurer,
+        ours: &mut Measurements,
+        incumbents: &Incumbents,
+    ) -> Result<Option<Tuning>> {
+        let CandidateModel { snapshot, model, learner, teacher } = candidate;
+        let Definition { decoding, authority, types, .. } = &mut snapshot.definition;
+        let validation = measurer.validation;
+        let teachers_authority: Option<&Authority> = teacher.map(|teacher| &teacher.snapshot.definition.authority);
+        let unlisted_types = if teacher.is_some() { Vec::new() } else { learner.unlisted_types() };
+        let level_facts = LevelFacts {
+            metrics: &ours.on_labels,
+            is_held_out: measurer.is_held_out,
+            has_only_the_list: teacher.is_none() && learner.is_light() && validation.admitted_answers < ENOUGH_ANSWERS,
+            unlisted_types: &unlisted_types,
+            before: incumbents.as_slice().first().map(|newest| newest.model.authority()),
+        };
+        authority.levels = level_facts.levels(model.types());
+        if let Some(teachers) = teachers_authority {
+            // Following its teacher on a type shows no more than the teacher has.
+            for (name, level) in &mut authority.levels {
+                *level = teachers.level(name).min(*level);
+            }
+        }
+
+        let calibrates = self.options.parts().calibration;
+        let calibrates_on_labels = calibrates && validation.has_held_out_labels();
+        if calibrates_on_labels && measurer.basis == Basis::List {
+            *decoding = calibration::from_labels(model, &measurer.estimator, &ours.logits, self.options.list_coverage)?;
+        }
+        let on_gold = self.gold.as_ref().map(|gold| CachedScores::of(model, gold)).transpose()?;
+        if let Some(on_gold) = &on_gold {
+            if calibrates {
+                *decoding = calibration::from_gold(on_gold, *decoding, &authority.at(Level::Overrule, types))?;
+            }
+            let levels = authority::levels_by_gold(|level| on_gold.report(*decoding, &authority.at(level, types)))?;
+            authority.levels.extend(levels.into_iter().filter(|(name, _)| types.contains(name)));
+        }
+        authority.disputed_names = authority::disputed_names(&validation.disputes, authority);
+        ours.report = match &on_gold {
+            Some(on_gold) => Some(on_gold.report(*decoding, authority)?),
+            None => measurer.report_of(model)?,
+        };
+        if let Some(teachers) = teachers_authority {
+            authority.disputed_names.extend(teachers.disputed_names.iter().cloned());
+        }
+
+        let thin_coverage = ours.on_labels.thin_coverage().filter(|_| calibrates_on_labels);
+        Ok((measurer.basis != Basis::Answers).then_some(Tuning { entity_bias: decoding.entity_bias, thin_coverage }))
+    }
+
+    /// Measures two models that have passed. `learner` says which names training has shown.
+    pub fn compare(
+        &self,
+        newer: &Incumbent,
+        earlier: &Incumbent,
         learner: &Learner,
-        evidence: &ValidationSet,
-        [served, earlier]: [&Incumbent; 2],
-        trigger: RollbackTrigger,
-    ) -> Result<Option<String>> {
-        let measurer = self.measurer(learner, evidence);
-        let (ours, theirs) = (measurer.measure_stored(served)?, measurer.measure_stored(earlier)?);
-        Ok(decision::reason_to_go_back(&measurer.facts(&ours, &[(earlier, theirs)], None), trigger, &self.options))
+        validation: &ValidationSet,
+    ) -> Result<VersionComparison> {
+        let measurer = Measurer::new(learner, validation, self.gold.as_ref(), None);
+        let newer = (newer, measurer.measure_incumbent(newer)?);
+        let earlier = (earlier, measurer.measure_incumbent(earlier)?);
+        Ok(VersionComparison::of(&measurer, &newer, &earlier))
+    }
+
+    /// Why the newer model should give way to the earlier, if it should.
+    pub fn reason_to_roll_back(&self, comparison: &VersionComparison, trigger: RollbackTrigger) -> Option<String> {
+        decision::reason_to_roll_back(&comparison.facts, trigger, &self.options)
     }
 
     /// Whether it has anything to go by that no version has learned.
-    pub fn has_fresh_evidence(&self, evidence: &ValidationSet) -> bool {
-        self.gold.is_some() || evidence.has_held_out_labels() || are_enough(&evidence.held_answers)
+    pub fn has_unseen_data(&self, validation: &ValidationSet) -> bool {
+        self.gold.is_some() || validation.has_held_out_labels() || are_enough(&validation.held_answers)
     }
 }
 
-fn figures_for_the_card(facts: &GateFacts, ours: &Measurements, best: Option<String>) -> model::Gate {
+fn read_gold(path: &Path, setup: &Setup) -> Result<Evaluator> {
+    let sentences = corpus::read_labelled(path)?;
+    ensure!(sentences.iter().any(|one| !one.entities.is_empty()), "{} has no tagged entity", path.display());
+    Ok(Evaluator { kb: setup.kb.clone(), options: tag::Options { cache_bytes: 0, ..setup.tagger.clone() }, sentences })
+}
+
+fn with_decision(mut snapshot: Snapshot, entry: model::Gate) -> Snapshot {
+    let whose = if snapshot.teacher.is_some() { "the student's step" } else { "step" };
+    tracing::info!("{whose} {}: {entry}", snapshot.card.steps);
+    if !entry.passed {
+        // `train` writes such a model if it has no other.
+        let definition = &mut snapshot.definition;
+        definition.authority = definition.authority.at(Level::Nothing, &definition.types);
+    }
+    snapshot.card.gate = Some(entry);
+    snapshot
+}
+
+fn figures_for_card(facts: &GateFacts, ours: &Measurements) -> model::Gate {
     let (basis, newest) = (facts.basis, &facts.comparisons[0]);
     let (f1, fit) = match basis {
         Basis::Gold => (Some(newest.score), None),
         Basis::List | Basis::Teacher => (None, Some(newest.score)),
-        Basis::AnswerSet => (None, None),
+        Basis::Answers => (None, None),
     };
     let has_labels = matches!(basis, Basis::Gold | Basis::List);
     let gold = ours.report.as_ref().filter(|_| basis == Basis::Gold);
     model::Gate {
         agreement: facts.agreement,
         evidence: Some(basis.as_str().into()),
-        texts: Some(gold.map_or(ours.read.len(), |report| report.texts)),
+        texts: Some(gold.map_or(ours.logits.len(), |report| report.texts)),
         f1: f1.map(|f1| f1.ours),
         fit: fit.map(|fit| fit.ours),
-        rival: newest.incumbent.clone().or_else(|| (basis != Basis::AnswerSet).then(|| "list".into())),
+        rival: newest.incumbent.clone().or_else(|| (basis != Basis::Answers).then(|| "list".into())),
         rival_f1: f1.map(|f1| f1.theirs),
         rival_fit: fit.map(|fit| fit.theirs),
         behind_best: Some(facts.comparisons.iter().map(|one| one.behind()).fold(0.0, f32::max)),
-        best,
-        unseen_recall: has_labels.then(|| 100.0 * ours.metrics.unseen_recall()),
-        discoveries: has_labels.then(|| 100.0 * ours.metrics.discoveries_per_label()),
+        unseen_recall: has_labels.then(|| 100.0 * ours.on_labels.unseen_recall()),
+        discoveries: has_labels.then(|| 100.0 * ours.on_labels.discoveries_per_label()),
         calibration_error: gold.map(|report| report.calibration_error as f32),
         acceptance: newest.acceptance,
         ..model::Gate::default()

@@ -66,25 +66,25 @@ fn a_leap_or_a_lack_of_agreement_holds_it_back_and_a_fall_by_half_is_a_collapse(
 
 #[test]
 fn answers_excuse_a_loss_within_bounds_and_never_make_the_loser_the_best() {
-    for (backing, most) in [
+    for (support, most) in [
         (users(1, 900.0, true), 4.5),
         (users(6, 900.0, true), 19.5),
         (users(900, 1.0, false), 11.5),
         (users(1, -9.0, true), 1.5),
     ] {
-        let of = |behind| decision(&facts(&[Comparison { backing: backing.clone(), ..against("v", behind) }]));
+        let of = |behind| decision(&facts(&[Comparison { support: support.clone(), ..against("v", behind) }]));
         assert_eq!(of(most - 0.1), "pass, best v");
-        assert!(of(most + 0.1).starts_with("hold"), "{backing:?}");
+        assert!(of(most + 0.1).starts_with("hold"), "{support:?}");
     }
-    let backed = Comparison { backing: users(6, 9.0, true), ..against("v", 1.6) };
+    let backed = Comparison { support: users(6, 9.0, true), ..against("v", 1.6) };
     assert!(decision(&GateFacts { basis: Basis::Gold, ..facts(&[backed]) }).starts_with("hold"));
 }
 
 #[test]
 fn a_type_cannot_vanish_inside_a_better_average_on_one_users_word() {
-    let lost = |ours, is_labelled, backing| {
+    let lost = |ours, is_labelled, support| {
         let types = vec![TypeCount { name: "SHIP".into(), found: Pair { ours, theirs: 9 }, is_labelled }];
-        Comparison { types, backing, acceptance: accepted(10.0), ..against("v", -5.0) }
+        Comparison { types, support, acceptance: accepted(10.0), ..against("v", -5.0) }
     };
     assert!(passes(lost(6, true, vec![])));
     let held = decision(&facts(&[lost(5, true, users(1, 99.0, true))]));
@@ -95,7 +95,7 @@ fn a_type_cannot_vanish_inside_a_better_average_on_one_users_word() {
 
 #[test]
 fn a_large_change_after_answers_needs_answers_in_proportion() {
-    for (change, new_answers, backing, expected) in [
+    for (change, new_answers, support, expected) in [
         (30.0, 500, vec![], true),
         (60.0, 0, vec![], true),
         (60.0, 500, users(1, 20.0, true), false),
@@ -103,7 +103,7 @@ fn a_large_change_after_answers_needs_answers_in_proportion() {
         (60.0, 500, users(1, 300.0, false), false),
         (60.0, 500, users(3, 10.0, false), true),
     ] {
-        let comparison = Comparison { change: Some(change), new_answers, backing, ..against("v", -1.0) };
+        let comparison = Comparison { change: Some(change), new_answers, support, ..against("v", -1.0) };
         assert_eq!(passes(comparison.clone()), expected, "{comparison:?}");
     }
 }
@@ -131,7 +131,11 @@ fn a_served_version_gives_way_when_it_falls_well_behind_or_is_tainted_and_no_bet
         (-2.0, RollbackTrigger::RevokedAnswers(100), false),
     ] {
         let facts = facts(&[Comparison { new_answers: 100, ..against("earlier", behind) }]);
-        assert_eq!(reason_to_go_back(&facts, trigger, &Options::default()).is_some(), expected, "{behind} {trigger:?}");
+        assert_eq!(
+            reason_to_roll_back(&facts, trigger, &Options::default()).is_some(),
+            expected,
+            "{behind} {trigger:?}"
+        );
     }
 }
 
@@ -139,10 +143,10 @@ fn a_served_version_gives_way_when_it_falls_well_behind_or_is_tainted_and_no_bet
 fn a_level_is_gained_on_enough_labels_and_kept_until_they_speak_against_it() {
     use Level::*;
     let types = ["X".to_owned()];
-    let level = |[labels, found, exact]: [f32; 3], all: f32, is_held_out, is_untaught, before| {
+    let level = |[labels, found, exact]: [f32; 3], all: f32, is_held_out, has_only_the_list, before| {
         let metrics = LabelMetrics::of_one_type("X", TypeMetrics { labels, found, exact, capitalised: labels }, all);
         let before = UNRESTRICTED.at(before, &types);
-        LevelFacts { metrics: &metrics, is_held_out, is_untaught, unlisted_types: &[], before: Some(&before) }
+        LevelFacts { metrics: &metrics, is_held_out, has_only_the_list, unlisted_types: &[], before: Some(&before) }
             .levels(&types)["X"]
     };
     assert_eq!(level([100.0, 98.0, 80.0], 200.0, true, false, Add), Overrule);
@@ -166,7 +170,7 @@ fn a_type_that_the_list_lacks_is_given_only_where_sure_while_most_of_its_names_a
         let facts = LevelFacts {
             metrics: &metrics,
             is_held_out: true,
-            is_untaught: false,
+            has_only_the_list: false,
             unlisted_types: &types,
             before: None,
         };

@@ -1,14 +1,21 @@
-//! What candidates are judged on. AnswerSet enter it only where their users are trusted.
+//! What candidates are evaluated on, and against. Answers count only where their users are trusted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use anyhow::Result;
+
+use crate::eval::Evaluator;
 use crate::feedback::{AnswerSet, Dispute, Example};
+use crate::learn::distil::Teacher;
 use crate::learn::{Learner, TrainingItem};
 use crate::model::{Card, Model, Scorer};
+use crate::tag;
 
 /// With fewer labels among the held-out texts, recent training texts stand in for them.
 const LEAST_HELD_OUT_LABELS: usize = 60;
+/// The same for a student, whose teacher has yet to label them.
+const LEAST_HELD_OUT_TEXTS: usize = 50;
 
 pub struct ValidationSet {
     pub held_texts: Vec<Example>,
@@ -23,13 +30,13 @@ pub struct ValidationSet {
 
 impl ValidationSet {
     /// `answers` have been assessed.
-    pub fn gather(held_texts: &[Example], answers: &AnswerSet, learner: &Learner) -> Self {
-        let mut texts = BTreeSet::new();
-        let recent = learner.recent().filter(|item| item.answers.is_empty() || texts.insert(item.text()));
+    pub fn gather(held_texts: Vec<Example>, answers: &AnswerSet, learner: &Learner) -> Self {
+        let mut answered_texts = BTreeSet::new();
+        let recent = learner.recent().filter(|item| item.answers.is_empty() || answered_texts.insert(item.text()));
         let proven = answers.users().iter().filter(|(_, user)| user.proven && user.trust == 1.0);
         Self {
-            held_texts: held_texts.to_vec(),
-            held_answers: held_answers(answers),
+            held_texts,
+            held_answers: held_out_answers(answers),
             recent: recent.map(|item| TrainingItem::with_answers(item.example.clone(), answers, false)).collect(),
             disputes: answers.disputes(),
             untrusted_types: answers.untrusted_types(),
@@ -51,8 +58,31 @@ impl ValidationSet {
     }
 }
 
-pub fn held_answers(answers: &AnswerSet) -> Vec<TrainingItem> {
+pub fn held_out_answers(answers: &AnswerSet) -> Vec<TrainingItem> {
     answers.held_out().map(|(example, answers)| TrainingItem { answers, ..example.clone().into() }).collect()
+}
+
+/// The validation texts as a student's teacher labels them.
+pub struct TeacherLabels {
+    /// It has no list, so that a model is scored alone.
+    pub evaluator: Evaluator,
+    pub is_held_out: bool,
+}
+
+impl TeacherLabels {
+    pub fn new(teacher: &Teacher, validation: &ValidationSet) -> Result<Self> {
+        let is_held_out = validation.held_texts.len() >= LEAST_HELD_OUT_TEXTS;
+        let sentences = match is_held_out {
+            true => teacher.label(validation.held_texts.iter().map(|one| one.text.as_str()))?,
+            false => teacher.label(validation.recent.iter().map(TrainingItem::text))?,
+        };
+        let options = tag::Options { cache_bytes: 0, ..tag::Options::default() };
+        Ok(Self { evaluator: Evaluator { kb: Arc::default(), options, sentences }, is_held_out })
+    }
+
+    pub fn texts(&self) -> Vec<Example> {
+        self.evaluator.sentences.iter().cloned().map(Example::from).collect()
+    }
 }
 
 /// A model that a candidate must keep up with.
@@ -71,12 +101,24 @@ impl Incumbent {
 }
 
 /// The newest model that has passed, and then the best so far if that is another.
-#[derive(Default)]
-pub struct Incumbents(pub Vec<Incumbent>);
+#[derive(Clone, Default)]
+pub struct Incumbents(Vec<Incumbent>);
 
 impl Incumbents {
+    pub fn new(newest: Incumbent, best: Option<Incumbent>) -> Self {
+        Self([newest].into_iter().chain(best).collect())
+    }
+
+    pub fn as_slice(&self) -> &[Incumbent] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `passed` has just passed the gate against these.
-    pub fn admit(&mut self, passed: Incumbent) {
+    pub fn push(&mut self, passed: Incumbent) {
         self.0.retain(|incumbent| Some(incumbent.model.version()) == passed.card.best());
         self.0.insert(0, passed);
     }

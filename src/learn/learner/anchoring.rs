@@ -13,8 +13,8 @@ const SURE: f32 = 0.9;
 
 impl Learner {
     /// `items` with the averaged model's sure names of those types as labels. None where that is not needed.
-    pub fn anchored(&self, items: &[TrainingItem]) -> Result<Option<Vec<TrainingItem>>> {
-        let has_labels = items.iter().any(|item| self.options.silence_speaks_in(&item.example));
+    pub(super) fn anchored(&self, items: &[TrainingItem]) -> Result<Option<Vec<TrainingItem>>> {
+        let has_labels = items.iter().any(|item| self.options.has_negatives(&item.example));
         let picked: BTreeSet<_> = items.iter().flat_map(|item| &item.answers).filter_map(Answer::picked).collect();
         let types = &self.definition.types;
         if has_labels || !self.has_candidate() || types.iter().all(|name| picked.contains(name.as_str())) {

@@ -1,40 +1,31 @@
-//! Learns from one round at a time. The stream and the `train` command both drive this.
+//! A model in training, which learns from one round at a time.
 
 mod anchoring;
 mod averaged;
 mod preparation;
 mod recent;
 mod refusals;
+mod steps;
 mod types;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rand::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::data::{Instance, ListCoverage, NamePrior, NameSwaps};
-use super::gate::FitEstimator;
-use super::loss::{Assumptions, Memory, Objective};
+use super::data::{ListCoverage, NamePrior, NameSwaps};
+use super::loss::Memory;
 use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::replay::Seen;
 use super::{Options, Setup, TrainingItem, UsedSpan};
-use crate::feedback::Example;
 use crate::kb::KnowledgeBase;
-use crate::model::{
-    self, Authority, Batch, Card, Decoding, Definition, Dropout, Model, Neighbours, Network, Snapshot, Weights,
-};
+use crate::model::{self, Authority, Card, Decoding, Definition, Model, Neighbours, Snapshot, Weights};
 pub use preparation::STEPS_BEFORE_PSEUDO_LABELS;
 use recent::RecentItems;
 
-/// A batch of long texts ends here, which bounds a step's memory.
-const CPU_BATCH_TOKENS: usize = 2048;
-const GPU_BATCH_TOKENS: usize = 16_384;
-/// Where attention pads, texts are sorted by length within this many steps. More would make the steps less random.
-const SORTED_STEPS: usize = 4;
 /// One step may meet an odd batch. This many in a row mean that the weights are at fault.
 const MOST_SKIPPED_STEPS: u32 = 3;
 
@@ -43,9 +34,9 @@ pub struct Learner {
     model_options: model::Options,
     definition: Definition,
     optimiser: Optimiser,
-    progress: LearnerState,
+    state: LearnerState,
     card: Card,
-    names: NameSwaps,
+    swaps: NameSwaps,
     /// None without a list.
     listed_types: Option<Vec<String>>,
     pub name_prior: NamePrior,
@@ -59,7 +50,6 @@ pub struct Learner {
 
 /// With the weights and the optimiser's moments, all that a learner needs to carry on.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct LearnerState {
     optimiser_steps: u64,
     memory: Memory,
@@ -74,8 +64,19 @@ pub struct LearnerState {
     thin_coverage: Option<f32>,
 }
 
-/// A model, the optimiser's moments, and the rest.
-pub type Suspended = (Snapshot, Weights, LearnerState);
+pub struct LearnerCheckpoint {
+    pub snapshot: Snapshot,
+    /// The optimiser's, with the average of the weights.
+    pub moments: Weights,
+    pub state: LearnerState,
+}
+
+/// For a model that has no optimiser's state.
+impl From<Snapshot> for LearnerCheckpoint {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, moments: Weights::default(), state: LearnerState::default() }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct RoundReport {
@@ -84,7 +85,7 @@ pub struct RoundReport {
     pub loss: f32,
     pub spans: Vec<UsedSpan>,
     /// The gradients are no longer finite.
-    pub has_failed: bool,
+    pub has_diverged: bool,
 }
 
 impl Learner {
@@ -96,71 +97,68 @@ impl Learner {
     }
 
     pub fn starting_from(setup: &Setup, snapshot: Snapshot) -> Result<Self> {
-        Self::resume(setup, snapshot, &Weights::default(), LearnerState::default())
+        Self::resume(setup, snapshot.into())
     }
 
-    pub fn resume(setup: &Setup, snapshot: Snapshot, moments: &Weights, mut progress: LearnerState) -> Result<Self> {
-        let (Setup { options, model: model_options, kb, .. }, parts) = (setup, setup.options.parts());
-        let Snapshot { mut definition, mut weights, card, .. } = snapshot;
-        let options = &if definition.shape.is_light() { options.for_light() } else { options.clone() };
-        let model_options = model_options.for_shape(&definition.shape);
-        definition.shape.profile_tensors().iter().for_each(|(name, _)| drop(weights.0.remove(name)));
-        Neighbours::remove_from(&mut weights);
-        if definition.decoding.competition != parts.readings {
-            progress.first_step = card.steps;
+    pub fn resume(setup: &Setup, checkpoint: LearnerCheckpoint) -> Result<Self> {
+        let LearnerCheckpoint { mut snapshot, moments, mut state } = checkpoint;
+        let parts = setup.options.parts();
+        let has_another_loss = snapshot.definition.decoding.competition != parts.readings;
+        if has_another_loss {
+            state.first_step = snapshot.card.steps;
         }
-        definition.decoding = Decoding { competition: parts.readings, ..Decoding::default() };
-        definition.authority = Authority { retired_types: definition.authority.retired_types, ..Authority::default() };
-        let list_types = card.list_types.clone().unwrap_or_else(|| types::presumably_listed(&definition, &card, kb));
-        let kb_version = kb.version().map(Into::into);
+        strip_for_training(&mut snapshot, parts.readings);
+        let Snapshot { definition, weights, card, .. } = snapshot;
+
+        let options = if definition.shape.is_light() { setup.options.for_light() } else { setup.options.clone() };
+        let model_options = setup.model.for_shape(&definition.shape);
+        let trained = trained_prefixes(definition.shape.layers(), options.trained_layers);
+        let is_trained = |name: &str| trained.iter().any(|prefix| name.starts_with(prefix));
         let backend = model_options.training_backend()?;
-        let first_trained = definition.shape.layers().saturating_sub(options.trained_layers.unwrap_or(usize::MAX));
-        let trained: Vec<String> =
-            (first_trained..definition.shape.layers()).map(|layer| format!("layers.{layer}.")).collect();
-        // The embeddings stay as they are: they are half the weights, and teaching them gains next to nothing.
-        let trained = [trained, vec!["head.".into(), "light.".into()]].concat();
-        let learns = |name: &str| trained.iter().any(|part| name.starts_with(part));
+        let optimiser = Optimiser::new(backend, weights, is_trained, &moments, state.optimiser_steps)?;
+
         let mut learner = Self {
-            options: options.clone(),
+            rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
+            card: card_for_training(card, &definition, &setup.kb),
+            options,
             model_options,
-            optimiser: Optimiser::new(backend, weights, learns, moments, progress.optimiser_steps)?,
-            progress,
-            names: if parts.swaps { NameSwaps::of(kb) } else { NameSwaps::default() },
+            definition,
+            optimiser,
+            state,
+            swaps: NameSwaps::default(),
             listed_types: None,
             name_prior: NamePrior::default(),
             recent: RecentItems::default(),
-            rng: StdRng::seed_from_u64(options.seed.wrapping_add(card.steps.rotate_left(32) + 1)),
-            card: Card { gate: None, kb_version, list_types: Some(list_types), ..card.without_its_past() },
-            definition,
             skipped_steps: 0,
             stepped_tokens: 0,
             stepping_time: Duration::ZERO,
         };
-        learner.follow_types(kb);
+        learner.set_list(&setup.kb);
         Ok(learner)
     }
 
-    /// What [`Self::resume`] takes. The steps' buffers are freed, since saving needs memory and a rest may follow.
-    pub fn suspend(&self) -> Result<Suspended> {
+    /// The steps' buffers are freed, since saving needs memory and a rest may follow.
+    pub fn checkpoint(&self) -> Result<LearnerCheckpoint> {
         self.optimiser.backend.release_memory();
-        let (definition, card) = (self.definition.clone(), self.card.clone());
-        let progress = LearnerState { optimiser_steps: self.optimiser.steps, ..self.progress.clone() };
-        Ok((
-            Snapshot { definition, weights: self.optimiser.current()?, card, teacher: None },
-            self.optimiser.moments()?,
-            progress,
-        ))
+        Ok(LearnerCheckpoint {
+            snapshot: self.snapshot_of(self.optimiser.current()?),
+            moments: self.optimiser.moments()?,
+            state: LearnerState { optimiser_steps: self.optimiser.steps, ..self.state.clone() },
+        })
     }
 
-    /// The list has changed.
-    pub fn follow(&mut self, kb: &KnowledgeBase) {
+    fn snapshot_of(&self, weights: Weights) -> Snapshot {
+        Snapshot { definition: self.definition.clone(), weights, card: self.card.clone(), teacher: None }
+    }
+
+    pub fn set_list(&mut self, kb: &KnowledgeBase) {
         self.card.kb_version = kb.version().map(Into::into);
-        self.follow_types(kb);
+        self.update_retired_types(kb);
         if kb.version().is_some() {
             self.recent.relabel(kb);
         }
         if self.options.parts().swaps {
-            self.names = NameSwaps::of(kb);
+            self.swaps = NameSwaps::of(kb);
         }
     }
 
@@ -199,117 +197,31 @@ impl Learner {
     }
 
     /// Its gradients are no longer finite.
-    pub fn has_failed(&self) -> bool {
+    pub fn has_diverged(&self) -> bool {
         self.skipped_steps >= MOST_SKIPPED_STEPS
     }
 
-    /// After each step `keep_going` hears how many texts are done, and may end the round.
-    pub fn learn(&mut self, items: &[TrainingItem], keep_going: &mut dyn FnMut(usize) -> bool) -> Result<RoundReport> {
-        let teaches = |item: &&TrainingItem| !item.answers.is_empty() || self.options.silence_speaks_in(&item.example);
-        let items = &items.iter().filter(teaches).cloned().collect::<Vec<_>>();
-        // Whether an answer's type is added is for the trainer to say.
-        self.add_types(
-            items.iter().flat_map(TrainingItem::standing_labels).flat_map(|label| &label.types).map(String::as_str),
-        )?;
-        self.recent.refresh(items);
-        // With no type yet, there is nothing to tell apart.
-        let mut instances = if self.definition.types.is_empty() { Vec::new() } else { self.prepare(items)? };
-        instances.shuffle(&mut self.rng);
-        let (mut budget, average_steps) =
-            (CPU_BATCH_TOKENS, refusals::average_steps(self.options.average_steps, items));
-        if self.optimiser.backend.pads() {
-            let runs = instances.chunks_mut(SORTED_STEPS * self.options.batch_texts);
-            runs.for_each(|run| run.sort_by_key(Instance::tokens));
-            budget = GPU_BATCH_TOKENS;
-        }
-
-        let (mut done, mut texts, mut losses) = (0, 0, Vec::new());
-        while done < instances.len() {
-            let size = self.batch_size(&instances[done..], budget);
-            let batch = &instances[done..done + size];
-            match self.step(batch, average_steps) {
-                Ok(loss) => losses.extend(loss),
-                Err(error) => {
-                    budget = self.optimiser.backend.halved_budget(error, batch.iter().map(Instance::tokens))?;
-                    continue;
-                }
-            }
-            done += size;
-            texts = items.len() * done / instances.len();
-            if !keep_going(texts) {
-                break;
-            }
-        }
-        self.progress.memory.end_round();
-        self.card.texts += texts as u64;
-        for item in items[..texts].iter().filter(|item| item.is_new) {
-            self.card.new_texts += 1;
-            self.card.answers += item.answers.len() as u64;
-        }
-        Ok(RoundReport {
-            // A round that a crash undid was still used, and its successor must not take its id.
-            id: format!("{:08}-{:08x}", self.card.steps, rand::random::<u32>()),
-            texts,
-            has_failed: self.has_failed(),
-            loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32,
-            spans: merge_repeats(instances.drain(..done).flat_map(|instance| instance.used)),
-        })
-    }
-
-    /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
-    fn batch_size(&self, left: &[Instance], budget: usize) -> usize {
-        let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
-        self.optimiser.backend.count_fitting(left[..even].iter().map(Instance::tokens), budget)
-    }
-
-    /// The loss, unless the step had to be skipped. After an error nothing has been learned, so it can be tried again.
-    fn step(&mut self, instances: &[Instance], average_steps: usize) -> Result<Option<f32>> {
-        let (began, mut batch) = (Instant::now(), Batch::default());
-        instances.iter().for_each(|instance| batch.push(&instance.window, instance.spans.iter().copied()));
-        let (dropout, mut memory) = (Dropout::new(self.rng.random()), self.progress.memory.clone());
-        let best_coverage = self.options.list_coverage.min(self.progress.thin_coverage.unwrap_or(1.0));
-        let assumptions = Assumptions { coverage: &self.progress.coverage, best_coverage, options: &self.options };
-        let mut objective = Objective { options: &self.options, assumptions, memory: &mut memory };
-        let learned = Network {
-            shape: &self.definition.shape,
-            weights: &self.optimiser.placed()?,
-            backend: &self.optimiser.backend,
-        }
-        .learn(&batch, &dropout, &self.optimiser.gradients()?, |states, classifier| {
-            objective.loss(instances, states, classifier, &mut self.rng)
-        })?;
-        crate::runtime::cores::give_way();
-        if !self.optimiser.step(&learned.idle, &self.options, average_steps)? {
-            tracing::warn!("a training step was skipped, because its gradient was not finite");
-            self.skipped_steps += 1;
-            return Ok(None);
-        }
-        (self.progress.memory, self.skipped_steps) = (memory, 0);
-        self.card.steps += 1;
-        self.stepped_tokens += instances.iter().map(Instance::tokens).sum::<usize>();
-        self.stepping_time += began.elapsed();
-        Ok(Some(learned.loss))
+    /// Whether a text with a label or an answer has come since it was loaded.
+    pub fn has_met_labels(&self) -> bool {
+        !self.recent.is_empty()
     }
 
     /// Before the warm-up ends, a model can agree with a text or two only by luck.
     pub fn has_candidate(&self) -> bool {
-        !self.recent.is_empty() && self.card.steps >= WARM_UP_STEPS.into()
+        self.has_met_labels() && self.card.steps >= WARM_UP_STEPS.into()
     }
 
-    /// Takes the place of `collapsed`, whose names this one has mostly met too.
-    pub fn replace(mut self, collapsed: &mut Self) {
-        self.progress.seen = take(&mut collapsed.progress.seen);
-        *collapsed = self;
+    /// `earlier` has mostly met the same names, so those stay.
+    pub fn go_back_to(&mut self, mut earlier: Self) {
+        earlier.state.seen = take(&mut self.state.seen);
+        *self = earlier;
     }
 
     /// The averaged model, to store and to serve. The snapshot may change with the next step, so write it first.
     pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
-        ensure!(!self.recent.is_empty(), "there is nothing to learn from: no text has a labelled entity");
+        ensure!(self.has_met_labels(), "there is nothing to learn from: no text has a labelled entity");
         let (weights, model) = self.averaged(self.options.parts().neighbours)?;
-        Ok((
-            Snapshot { definition: self.definition.clone(), weights, card: self.card.clone(), teacher: None },
-            Arc::new(model),
-        ))
+        Ok((self.snapshot_of(weights), Arc::new(model)))
     }
 
     fn averaged(&self, with_neighbours: bool) -> Result<(Weights, Model)> {
@@ -320,21 +232,36 @@ impl Learner {
         self.recent.items()
     }
 
-    /// What is said of a `disputed` name, by a label or by a model, is left out.
-    pub fn estimator<'a>(&'a self, mut texts: Vec<Example>, disputed: BTreeSet<&'a str>) -> FitEstimator<'a> {
-        for Example { text, labels, .. } in &mut texts {
-            labels.retain(|label| !disputed.contains(label.span.of(text)));
-        }
-        let (seen, coverage) = (&self.progress.seen, &self.progress.coverage);
-        FitEstimator { texts, disputed, ignored_types: self.retired_types().clone(), seen, coverage }
+    /// The labelled names that training has shown.
+    pub fn seen_names(&self) -> &Seen {
+        &self.state.seen
+    }
+
+    pub fn list_coverage(&self) -> &ListCoverage {
+        &self.state.coverage
     }
 }
 
-fn merge_repeats(spans: impl Iterator<Item = UsedSpan>) -> Vec<UsedSpan> {
-    let mut merged = BTreeMap::new();
-    for span in spans {
-        let key = (span.message_id.clone(), span.start, span.end, span.r#type.clone(), span.source);
-        merged.entry(key).and_modify(|first: &mut UsedSpan| first.weight += span.weight).or_insert(span);
+/// Removes what was fitted to one set of weights: the int8 ranges, the neighbours, the calibration and the levels.
+fn strip_for_training(snapshot: &mut Snapshot, competition: bool) {
+    let Snapshot { definition, weights, .. } = snapshot;
+    for (name, _) in definition.shape.profile_tensors() {
+        weights.0.remove(&name);
     }
-    merged.into_values().collect()
+    Neighbours::remove_from(weights);
+    definition.decoding = Decoding { competition, ..Decoding::default() };
+    let retired_types = take(&mut definition.authority.retired_types);
+    definition.authority = Authority { retired_types, ..Authority::default() };
+}
+
+fn card_for_training(card: Card, definition: &Definition, kb: &KnowledgeBase) -> Card {
+    let list_types = card.list_types.clone().unwrap_or_else(|| types::presumably_listed(definition, &card, kb));
+    Card { gate: None, list_types: Some(list_types), ..card.without_its_past() }
+}
+
+/// What the names of the weights that learn start with. The embeddings stay as they are: they are half the weights,
+/// and training them gains next to nothing.
+fn trained_prefixes(layers: usize, trained_layers: Option<usize>) -> Vec<String> {
+    let first = layers.saturating_sub(trained_layers.unwrap_or(usize::MAX));
+    (first..layers).map(|layer| format!("layers.{layer}.")).chain(["head.".into(), "light.".into()]).collect()
 }

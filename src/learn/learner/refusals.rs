@@ -10,7 +10,7 @@ const HASTE: f32 = 30.0;
 const LEAST_SPANS: usize = 50;
 
 /// The length of the moving average for this round. While many spans are refused, their true types are found by
-/// facts others in turn, so the served model must not lag behind what has been ruled out.
+/// showing others in turn, so the served model must not lag behind what has been ruled out.
 pub fn average_steps(usual: usize, round: &[TrainingItem]) -> usize {
     // Replay favours refusals, and those were of older models.
     let new = round.iter().filter(|item| item.is_new);

@@ -39,7 +39,7 @@ impl Learner {
 
     /// Retires the types that have left the list, and those that the settings name. Having no list at all is no
     /// statement on any type.
-    pub fn follow_types(&mut self, kb: &KnowledgeBase) {
+    pub(super) fn update_retired_types(&mut self, kb: &KnowledgeBase) {
         self.listed_types = kb.version().map(|_| kb.types().to_vec());
         let before = self.retired_types();
         let from_a_list = self.card.list_types.iter().flatten();

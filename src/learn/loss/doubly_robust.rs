@@ -97,7 +97,7 @@ impl AnswerTarget {
 }
 
 /// `−log` of the chance of each answer, times its `weight`. For a pick this is the paper's `Σ_shown CE(o, answer)`.
-fn surprise(logits: &Tensor, answers: &[AnswerTarget], weight: impl Fn(usize) -> f32) -> Result<Tensor> {
+fn weighted_nll(logits: &Tensor, answers: &[AnswerTarget], weight: impl Fn(usize) -> f32) -> Result<Tensor> {
     let classes = logits.dim(1)?;
     // With every type shown, `none` means a type that the model lacks, and teaches it nothing.
     let says_nothing: Vec<_> = answers.iter().map(|answer| !(0..classes).any(|class| answer.allows(class))).collect();
@@ -118,10 +118,9 @@ pub fn of_answers(
     let imputed = table(logits, |row, class| {
         answers[row].weight * method.imputes(&answers[row], class, omega) * sigma[row][class]
     })?;
-    let teaches_sigma =
-        |answer: &AnswerTarget| answer.uniform && (answer.chosen.is_some() || method.learns_from_none());
-    (surprise(logits, answers, |row| method.weight_of(&answers[row], &o[row]))? + cross_entropy(logits, &imputed)?)?
-        + surprise(imputation_logits, answers, |row| f32::from(teaches_sigma(&answers[row])))?
+    let trains_sigma = |answer: &AnswerTarget| answer.uniform && (answer.chosen.is_some() || method.learns_from_none());
+    (weighted_nll(logits, answers, |row| method.weight_of(&answers[row], &o[row]))? + cross_entropy(logits, &imputed)?)?
+        + weighted_nll(imputation_logits, answers, |row| f32::from(trains_sigma(&answers[row])))?
 }
 
 #[cfg(test)]

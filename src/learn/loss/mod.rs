@@ -1,4 +1,7 @@
-//! One step's loss: SANTA's on single spans, that on answers, and that on whole readings.
+//! One step's loss: `santa` on single spans, `doubly_robust` on answers, and `readings` on whole windows.
+//!
+//! A new loss is one more file here, a switch in [`Parts`], and one more call in [`Objective::loss`]. `tensors` has
+//! the shared steps, and `testing` a gradient check.
 
 mod doubly_robust;
 mod readings;
@@ -14,7 +17,6 @@ use rand::Rng;
 use super::data::{Instance, SpanTarget};
 use super::{Options, Parts};
 use crate::model::Classifier;
-use doubly_robust::of_answers;
 pub use doubly_robust::{AnswerTarget, FeedbackMethod};
 pub use readings::Assumptions;
 use readings::ReadingLoss;
@@ -51,7 +53,7 @@ impl SpanRows {
                 }
                 SpanTarget::Unmatched if belief.is_some_and(|belief| belief.iter().sum::<f32>() >= 0.5) => {}
                 SpanTarget::Unmatched => self.unmatched.push(row),
-                SpanTarget::AnsweredText(answer) => self.answered.push((row, answer.clone())),
+                SpanTarget::Answered(answer) => self.answered.push((row, answer.clone())),
             }
         }
     }
@@ -63,6 +65,30 @@ pub struct Objective<'a> {
     pub memory: &'a mut Memory,
 }
 
+/// The model's output on a batch, with a row for each span of each instance.
+struct Outputs<'a> {
+    states: &'a Tensor,
+    logits: Tensor,
+    probabilities: Vec<Vec<f32>>,
+}
+
+#[derive(Default)]
+struct Terms {
+    /// A loss for each of some spans. They are averaged together.
+    of_spans: Vec<Tensor>,
+    /// Scalars, which are added as they are.
+    whole: Vec<Tensor>,
+}
+
+impl Terms {
+    fn sum(mut self) -> Result<Tensor> {
+        if !self.of_spans.is_empty() {
+            self.whole.push((Tensor::cat(&self.of_spans, 0)?.mean_all()? * (1.0 - CONTRAST_WEIGHT))?);
+        }
+        Ok(Tensor::stack(&self.whole, 0)?.sum_all()?)
+    }
+}
+
 impl Objective<'_> {
     /// `states` has a row for each span of each instance.
     pub fn loss(
@@ -72,55 +98,85 @@ impl Objective<'_> {
         classifier: &Classifier,
         rng: &mut impl Rng,
     ) -> Result<Tensor> {
-        let (logits, parts) = (classifier.logits(states)?, self.options.parts());
-        let (values, probabilities) = (logits.to_vec2::<f32>()?, probabilities(&logits)?);
-        let (mut sorted, mut readings, mut first_row) = (SpanRows::default(), Vec::new(), 0);
-        for instance in instances {
-            let values = &values[first_row..][..instance.spans.len()];
-            let reading = parts.readings.then(|| ReadingLoss::of(instance, values, &self.assumptions));
-            sorted.add(instance, first_row, &probabilities, reading.as_ref());
-            readings.extend(reading);
-            first_row += values.len();
-        }
+        let parts = self.options.parts();
+        let logits = classifier.logits(states)?;
+        let outputs = Outputs { states, probabilities: probabilities(&logits)?, logits };
+        let (spans, readings) = self.sort_spans(instances, &outputs)?;
+        let per_instance = |sum: Tensor| sum / instances.len() as f64;
 
-        let SpanRows { matched, unmatched, answered } = sorted;
-        let (mut of_spans, mut terms) = (Vec::new(), Vec::new());
-        if !matched.is_empty() {
-            let (picked, labels): (Vec<_>, Vec<_>) = matched.iter().copied().unzip();
-            of_spans.push(santa::of_matched(&rows(&logits, picked.clone())?, &labels, self.memory, &parts)?);
-            if parts.contrast
-                && let Some(contrast) = santa::contrastive(&rows(states, picked)?, &labels)?
-            {
-                terms.push((contrast * CONTRAST_WEIGHT)?);
-            }
-            matched.iter().for_each(|&(row, label)| self.memory.observe(label, &probabilities[row]));
-        }
-        let mixes = if parts.mixup { Mix::draw(&probabilities, &unmatched, &matched, rng) } else { Vec::new() };
-        if !mixes.is_empty() {
-            of_spans.push(Mix::loss(&mixes, &classifier.logits(&Mix::states(&mixes, states)?)?, self.memory, &parts)?);
-        }
-        if !unmatched.is_empty() {
-            of_spans.push(santa::of_unmatched(&rows(&logits, unmatched)?, &parts)?);
-        }
-
-        let per_window = |sum: Tensor| sum / instances.len() as f64;
-        if !answered.is_empty() {
-            let (picked, answers): (Vec<_>, Vec<_>) = answered.into_iter().unzip();
-            let imputation = classifier.imputation_logits(&rows(states, picked.clone())?)?;
-            let (method, omega) = (self.options.feedback_method, self.options.imputation_weight);
-            let loss = of_answers(method, omega, [&rows(&logits, picked)?, &imputation], &answers)?;
+        let mut terms = Terms::default();
+        self.add_santa(&mut terms, &spans, &outputs, classifier, rng)?;
+        if !spans.answered.is_empty() {
+            let of_answers = self.of_answers(spans.answered, &outputs, classifier)?;
             // An answer weighs as much as a label does in the heaviest loss.
-            match parts {
-                Parts { readings: true, .. } => terms.push(per_window(loss.sum_all()?)?),
-                _ => of_spans.push(loss),
+            if parts.readings {
+                terms.whole.push(per_instance(of_answers.sum_all()?)?);
+            } else {
+                terms.of_spans.push(of_answers);
             }
         }
         if parts.readings {
-            terms.push(per_window(ReadingLoss::loss(&readings, &logits)?)?);
+            terms.whole.push(per_instance(ReadingLoss::sum(&readings, &outputs.logits)?)?);
         }
-        if !of_spans.is_empty() {
-            terms.push((Tensor::cat(&of_spans, 0)?.mean_all()? * (1.0 - CONTRAST_WEIGHT))?);
+        terms.sum()
+    }
+
+    /// Also gives each instance's loss on readings, if that is in use.
+    fn sort_spans(&self, instances: &[Instance], outputs: &Outputs) -> Result<(SpanRows, Vec<ReadingLoss>)> {
+        let logits = outputs.logits.to_vec2::<f32>()?;
+        let (mut spans, mut readings, mut first_row) = (SpanRows::default(), Vec::new(), 0);
+        for instance in instances {
+            let own = &logits[first_row..][..instance.spans.len()];
+            let reading = self.options.parts().readings.then(|| ReadingLoss::of(instance, own, &self.assumptions));
+            spans.add(instance, first_row, &outputs.probabilities, reading.as_ref());
+            readings.extend(reading);
+            first_row += own.len();
         }
-        Ok(Tensor::stack(&terms, 0)?.sum_all()?)
+        Ok((spans, readings))
+    }
+
+    fn add_santa(
+        &mut self,
+        terms: &mut Terms,
+        SpanRows { matched, unmatched, .. }: &SpanRows,
+        Outputs { states, logits, probabilities }: &Outputs,
+        classifier: &Classifier,
+        rng: &mut impl Rng,
+    ) -> Result<()> {
+        let parts: Parts = self.options.parts();
+        if !matched.is_empty() {
+            let (picked, labels): (Vec<_>, Vec<_>) = matched.iter().copied().unzip();
+            terms.of_spans.push(santa::of_matched(&rows(logits, picked.clone())?, &labels, self.memory, &parts)?);
+            if parts.contrast
+                && let Some(contrast) = santa::contrastive(&rows(states, picked)?, &labels)?
+            {
+                terms.whole.push((contrast * CONTRAST_WEIGHT)?);
+            }
+            for &(row, label) in matched {
+                self.memory.observe(label, &probabilities[row]);
+            }
+        }
+        let mixes = if parts.mixup { Mix::draw(probabilities, unmatched, matched, rng) } else { Vec::new() };
+        if !mixes.is_empty() {
+            let mixed_logits = classifier.logits(&Mix::states(&mixes, states)?)?;
+            terms.of_spans.push(Mix::loss(&mixes, &mixed_logits, self.memory, &parts)?);
+        }
+        if !unmatched.is_empty() {
+            terms.of_spans.push(santa::of_unmatched(&rows(logits, unmatched.iter().copied())?, &parts)?);
+        }
+        Ok(())
+    }
+
+    fn of_answers(
+        &self,
+        answered: Vec<(usize, AnswerTarget)>,
+        outputs: &Outputs,
+        classifier: &Classifier,
+    ) -> Result<Tensor> {
+        let (picked, answers): (Vec<_>, Vec<_>) = answered.into_iter().unzip();
+        let imputation = classifier.imputation_logits(&rows(outputs.states, picked.clone())?)?;
+        let logits = rows(&outputs.logits, picked)?;
+        let Options { feedback_method, imputation_weight, .. } = *self.options;
+        Ok(doubly_robust::of_answers(feedback_method, imputation_weight, [&logits, &imputation], &answers)?)
     }
 }

@@ -1,9 +1,11 @@
 //! The loss on whole readings of a window (see [`crate::model::lattice`]).
 //!
 //! Labels are not taken for the truth but for its trace in a faulty list. The target is what the model itself, or
-//! its teacher, believes of each span once it has seen the labels and knows how lists go wrong.
+//! its average, believes of each span once it has seen the labels and knows how lists go wrong. A student's target is
+//! what its teacher believes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use candle_core::{Result, Tensor};
 
@@ -16,7 +18,7 @@ const WRONG_TYPE: f64 = 0.02;
 const PART_OF_A_NAME: f64 = 0.1;
 /// Outweighs any logit, so that only the readings count which meet the most demands.
 const DEMAND: f64 = 200.0;
-/// The teacher leans to entities by this much, and its odds are raised to this power. Left as they are, its doubts
+/// Pseudo-labels lean to entities by this much, and their odds are raised to this power. Left as they are, their doubts
 /// would compound from round to round until only the list's names remained.
 const PSEUDO_LABEL_LEAN: f64 = 0.6;
 const PSEUDO_LABEL_SHARPNESS: f64 = 2.0;
@@ -44,16 +46,16 @@ impl Assumptions<'_> {
             SpanTarget::Matched(_) if is_trusted => None,
             SpanTarget::Matched(_) if marked == span => Some((1.0, WRONG_TYPE.ln())),
             SpanTarget::Matched(_) => Some((1.0, PART_OF_A_NAME.ln())),
-            SpanTarget::AnsweredText(answer) if marked == span => {
+            SpanTarget::Answered(answer) if marked == span => {
                 Some((self.options.feedback_method.merit(answer, class), 0.0))
             }
-            SpanTarget::AnsweredText(_) | SpanTarget::Unmatched => None,
+            SpanTarget::Answered(_) | SpanTarget::Unmatched => None,
         });
         evidence.reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1))
     }
 
     /// For each type, the log of the chance that a name of this many words has neither a label nor an answer.
-    fn silence(&self, words: usize, types: usize, is_unlabelled: bool) -> Vec<f64> {
+    fn log_unmarked(&self, words: usize, types: usize, is_unlabelled: bool) -> Vec<f64> {
         let unlisted =
             |index| if is_unlabelled { 1.0 } else { 1.0 - self.best_coverage * self.coverage.relative(index, words) };
         (0..types)
@@ -71,61 +73,91 @@ pub struct ReadingLoss {
     gradient: Vec<f32>,
 }
 
+/// What is believed of some of an instance's spans before the labels are seen.
+struct Beliefs {
+    /// Each span's index, and its margins.
+    margins: Vec<(usize, Vec<f64>)>,
+    /// The power that the odds are raised to.
+    sharpness: f64,
+}
+
+impl Beliefs {
+    /// `own_margins` are the model's, with one for each span and type.
+    fn of(instance: &Instance, own_margins: &[f64], types: usize) -> Self {
+        let Some(soft_margins) = &instance.soft_margins else {
+            return Self {
+                margins: own_margins.chunks_exact(types).map(Vec::from).enumerate().collect(),
+                sharpness: 1.0,
+            };
+        };
+        let (lean, sharpness) =
+            if instance.is_distilled { (0.0, 1.0) } else { (PSEUDO_LABEL_LEAN, PSEUDO_LABEL_SHARPNESS) };
+        let leaning = |row: &[f32]| row.iter().map(|&margin| f64::from(margin) + lean).collect();
+        Self { margins: soft_margins.iter().map(|(index, row)| (*index, leaning(row))).collect(), sharpness }
+    }
+
+    /// For each span and type: its score once the labels and answers are seen, and the part of that which is demands.
+    fn informed_scores(&self, instance: &Instance, types: usize, assumptions: &Assumptions) -> (Vec<f64>, Vec<f64>) {
+        let marks = instance.marks();
+        let (mut scores, mut demands) = (Vec::new(), Vec::new());
+        let mut log_unmarked_by_length = BTreeMap::new();
+        for (index, row) in &self.margins {
+            let span = instance.spans[*index];
+            let within: Vec<_> = marks.iter().filter(|(marked, _)| span.contains(*marked)).collect();
+            let priors = instance.prior.get(index);
+            let log_unmarked = log_unmarked_by_length
+                .entry(span.words())
+                .or_insert_with(|| assumptions.log_unmarked(span.words(), types, instance.is_unlabelled));
+            for ((class, margin), &log_unmarked) in (NO_ENTITY + 1..).zip(row).zip(&*log_unmarked) {
+                let prior = priors.map_or(0.0, |priors| priors[class - 1]);
+                // That the list lacks a confirmed name is no news.
+                let unmarked = (0.0, if prior > 0.0 { 0.0 } else { log_unmarked });
+                let (met, log_odds) =
+                    assumptions.evidence(&within, span, class, instance.is_trusted).unwrap_or(unmarked);
+                let log_odds = if instance.is_distilled { 0.0 } else { log_odds + prior };
+                scores.push(self.sharpness * (margin + log_odds) + DEMAND * met);
+                demands.push(DEMAND * met);
+            }
+        }
+        (scores, demands)
+    }
+}
+
+/// The words that each of these spans covers.
+fn word_ranges(instance: &Instance, indices: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+    indices.map(|index| instance.spans[index].first..instance.spans[index].last + 1).collect()
+}
+
+fn expectation(probabilities: &[f32], values: &[f64]) -> f64 {
+    probabilities.iter().zip(values).map(|(&probability, value)| f64::from(probability) * value).sum()
+}
+
 impl ReadingLoss {
     /// `logits` has a row for each of the instance's spans.
     pub fn of(instance: &Instance, logits: &[Vec<f32>], assumptions: &Assumptions) -> Self {
         let types = logits.first().map_or(1, |row| row.len() - 1);
-        let margins_of = |row: &Vec<f32>| {
-            row[NO_ENTITY + 1..].iter().map(|logit| f64::from(logit - row[NO_ENTITY])).collect::<Vec<_>>()
-        };
-        let margins: Vec<f64> = logits.iter().flat_map(margins_of).collect();
-        let (believed, sharpness): (Vec<(usize, Vec<f64>)>, _) = match &instance.soft_margins {
-            Some(rows) => {
-                let (lean, sharpness) =
-                    if instance.is_distilled { (0.0, 1.0) } else { (PSEUDO_LABEL_LEAN, PSEUDO_LABEL_SHARPNESS) };
-                let leaning = |row: &[f32]| row.iter().map(|&margin| f64::from(margin) + lean).collect();
-                (rows.iter().map(|(index, row)| (*index, leaning(row))).collect(), sharpness)
-            }
-            None => (margins.chunks_exact(types).map(Vec::from).enumerate().collect(), 1.0),
-        };
-
-        let (marks, mut scores, mut demands) = (instance.marks(), Vec::new(), Vec::new());
-        let mut silences = BTreeMap::new();
-        for (index, row) in &believed {
-            let span = instance.spans[*index];
-            let within: Vec<_> = marks.iter().filter(|(marked, _)| span.contains(*marked)).collect();
-            let (prior, silence) = (instance.prior.get(index), silences.entry(span.words()));
-            let silence = silence.or_insert_with(|| assumptions.silence(span.words(), types, instance.is_unlabelled));
-            for ((class, margin), &silence) in (NO_ENTITY + 1..).zip(row).zip(&*silence) {
-                let log_odds = prior.map_or(0.0, |prior| prior[class - 1]);
-                // That the list lacks a confirmed name is no news.
-                let unmarked = (0.0, if log_odds > 0.0 { 0.0 } else { silence });
-                let (met, log_odds) =
-                    assumptions.evidence(&within, span, class, instance.is_trusted).unwrap_or(unmarked);
-                let log_odds = if instance.is_distilled { 0.0 } else { log_odds + log_odds };
-                scores.push(sharpness * (margin + log_odds) + DEMAND * met);
-                demands.push(DEMAND * met);
-            }
+        let mut margins = Vec::with_capacity(logits.len() * types);
+        for row in logits {
+            margins.extend(row[NO_ENTITY + 1..].iter().map(|logit| f64::from(logit - row[NO_ENTITY])));
         }
-        let place = |index: usize| instance.spans[index].first..instance.spans[index].last + 1;
-        let informed = lattice::marginals(&believed.iter().map(|row| place(row.0)).collect::<Vec<_>>(), &scores, types);
+        let own = lattice::marginals(&word_ranges(instance, 0..logits.len()), &margins, types);
+
+        let beliefs = Beliefs::of(instance, &margins, types);
+        let believed_spans = || beliefs.margins.iter().map(|(index, _)| *index);
+        let (scores, demands) = beliefs.informed_scores(instance, types, assumptions);
+        let informed = lattice::marginals(&word_ranges(instance, believed_spans()), &scores, types);
         let mut target = vec![0.0; margins.len()];
-        for ((index, _), chances) in believed.iter().zip(informed.probabilities.chunks_exact(types)) {
-            target[index * types..][..types].copy_from_slice(chances);
+        for (index, probabilities) in believed_spans().zip(informed.probabilities.chunks_exact(types)) {
+            target[index * types..][..types].copy_from_slice(probabilities);
         }
 
-        let own = lattice::marginals(&(0..logits.len()).map(place).collect::<Vec<_>>(), &margins, types);
-        let expected = |chances: &[f32], values: &[f64]| -> f64 {
-            chances.iter().zip(values).map(|(&chance, value)| f64::from(chance) * value).sum()
-        };
-        // Against a teacher this is a cross-entropy. Without one, it is the labels' negative log likelihood.
+        // Against soft margins this is a cross-entropy. Without them, it is the labels' negative log likelihood.
         let fit = match instance.soft_margins {
-            Some(_) => expected(&target, &margins),
-            None => informed.log_partition - DEMAND * (expected(&informed.probabilities, &demands) / DEMAND).round(),
+            Some(_) => expectation(&target, &margins),
+            None => informed.log_partition - DEMAND * (expectation(&informed.probabilities, &demands) / DEMAND).round(),
         };
-        let gradient =
-            own.probabilities.iter().zip(&target).map(|(own, target)| instance.weight * (own - target)).collect();
-        Self { types, loss: f64::from(instance.weight) * (own.log_partition - fit), target, gradient }
+        let slopes = own.probabilities.iter().zip(&target).map(|(own, target)| instance.weight * (own - target));
+        Self { types, loss: f64::from(instance.weight) * (own.log_partition - fit), gradient: slopes.collect(), target }
     }
 
     /// The target's probability for each type of the span at `index`.
@@ -134,7 +166,7 @@ impl ReadingLoss {
     }
 
     /// The sum over `readings`, whose spans are the rows of `logits`.
-    pub fn loss(readings: &[Self], logits: &Tensor) -> Result<Tensor> {
+    pub fn sum(readings: &[Self], logits: &Tensor) -> Result<Tensor> {
         let rows = readings.iter().flat_map(|reading| reading.gradient.chunks_exact(reading.types));
         let gradient = rows.flat_map(|row| [-row.iter().sum::<f32>()].into_iter().chain(row.iter().copied()));
         // The gradient is known in closed form, so autograd is handed a plane with that slope and the loss's height.
@@ -166,7 +198,7 @@ mod tests {
     }
 
     fn answer(chosen: Option<usize>) -> SpanTarget {
-        SpanTarget::AnsweredText(AnswerTarget::of(chosen, &[1]))
+        SpanTarget::Answered(AnswerTarget::of(chosen, &[1]))
     }
 
     #[test]
@@ -197,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn answers_on_a_name_elsewhere_tilt_its_odds() {
+    fn answers_on_a_name_elsewhere_shift_its_odds() {
         let prior = [(0, vec![-50.0; 2]), (NEW_YORK, vec![2_f64.ln(), -50.0])].into();
         // "New York" 30 × 2, and "York" unlisted (2 + 50) × 0.25.
         let expected = [0.0, 0.0, 60.0, 0.0, 0.5, 12.5].map(|weight| weight / 74.0);
@@ -211,7 +243,7 @@ mod tests {
     }
 
     #[test]
-    fn a_teachers_odds_are_sharpened_and_replace_the_models() {
+    fn the_odds_of_pseudo_labels_are_sharpened_and_replace_the_models() {
         let margins = [40.0_f32, 4.0].map(|odds| odds.ln() - PSEUDO_LABEL_LEAN as f32).into();
         let instance = Instance { soft_margins: Some(vec![(NEW_YORK, margins)]), ..instance_of("New York", vec![]) };
         assert_close(&target(&instance), &[0.0, 0.0, 100.0 / 102.0, 1.0 / 102.0, 0.0, 0.0], 1e-5, "target");
@@ -230,12 +262,12 @@ mod tests {
     }
 
     #[test]
-    fn the_gradient_matches_finite_differences_with_a_teacher_and_without() {
+    fn the_gradient_matches_finite_differences_with_pseudo_labels_and_without() {
         for soft_margins in [None, Some(vec![(NEW_YORK, vec![2.0, 1.0]), (YORK, vec![0.5, 1.0])])] {
             let labelled = instance_of("New York", vec![(YORK, SpanTarget::Matched(vec![1]))]);
             let instances = [Instance { soft_margins, ..labelled }, instance_of("Oslo", vec![])];
             assert_gradient(|x| {
-                ReadingLoss::loss(
+                ReadingLoss::sum(
                     &[read(&instances[0], &x.narrow(0, 0, 3)?), read(&instances[1], &x.narrow(0, 3, 1)?)],
                     x,
                 )

@@ -13,7 +13,7 @@ const MOST_TEXTS: usize = 400;
 const MOST_TEXT_BYTES: usize = 4096;
 const MOST_BYTES: usize = 96 << 10;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HeldOut {
     texts: Vec<Example>,
     offered: usize,
@@ -36,13 +36,16 @@ impl HeldOut {
         {
             return vec![example];
         }
-        let (mut released, bytes) =
-            (Vec::new(), |texts: &[Example]| texts.iter().map(|one| one.text.len()).sum::<usize>());
-        while self.texts.len() >= MOST_TEXTS || bytes(&self.texts) + example.text.len() > MOST_BYTES {
+        let mut released = Vec::new();
+        while self.texts.len() >= MOST_TEXTS || self.bytes() + example.text.len() > MOST_BYTES {
             released.push(self.texts.swap_remove(rng.random_range(0..self.texts.len())));
         }
         self.texts.push(example);
         released
+    }
+
+    fn bytes(&self) -> usize {
+        self.texts.iter().map(|one| one.text.len()).sum()
     }
 
     pub fn retain(&mut self, stays: impl Fn(&Example) -> bool) {

@@ -122,7 +122,10 @@ fn answers_that_were_saved_without_propensities_are_learned_and_become_correctio
     let example = json!({"id": "m", "time_ms": 0, "text": "Bo", "labels": []});
     let answered = json!({"example": example, "answers": [["m", answer]], "uses": 0, "turn": 1});
     let key = xxhash_rust::xxh3::xxh3_64(b"Bo").to_string();
-    state["pool"]["answers"] = json!({"by_text": {key: answered}, "received": 1, "bytes": 514});
+    state["format"] = json!(1);
+    state["answers"] = json!(null);
+    state["pool"]["answers"] =
+        json!({"by_text": {key: answered}, "received": 1, "bytes": 514, "held": [], "unsent": {}, "last_words": {}});
     std::fs::write(&path, state.to_string())?;
 
     let mut trainer = world.open()?;

@@ -1,4 +1,4 @@
-//! How the trainer guards itself: the gate, going back, resting, and the teacher.
+//! How the trainer guards itself: the gate, going back, resting, and self-training.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ impl World {
     }
 
     /// A trainer that is past the start of self-training, and has learned all that it was given.
-    fn taught(&self) -> Result<Trainer> {
+    fn self_trained(&self) -> Result<Trainer> {
         let mut trainer = self.trained()?;
         for _ in 0..2 {
             self.examples().into_iter().for_each(|example| trainer.data.add_example(example));
@@ -112,11 +112,11 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
         let world = World::new();
         drop(world.trained()?);
         let (good, folder) =
-            (world.store().newest()?.unwrap(), state::StateFolder::lock(&world.store(), &world.setup.options)?);
+            (world.store().newest()?.unwrap(), StateFolder::lock(&world.store(), &world.setup.options)?);
         let (mut ruined, _) = Snapshot::read(&world.store().folder(&good))?;
         ruined.weights.insert("head.classes.bias", Tensor::new(&bias, &Device::Cpu)?);
         ruined.card.steps += 10;
-        save(&folder, folder.read(&[])?, &Learner::starting_from(&world.setup, ruined)?)?;
+        save(&folder, &Learner::starting_from(&world.setup, ruined)?)?;
         drop(folder);
 
         let mut trainer = world.open()?;
@@ -135,7 +135,7 @@ fn weights_that_have_collapsed_or_are_not_numbers_give_way_to_the_last_good_mode
 #[test]
 fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type() -> Result<()> {
     let world = World::new();
-    let mut trainer = world.taught()?;
+    let mut trainer = world.self_trained()?;
     trainer.data.add_example(world.example("Cy saw Kyiv today"));
     assert_eq!(trainer.train_round(&mut |_| true)?.texts, 0);
 
@@ -160,7 +160,7 @@ fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entr
         world.setup.options =
             Options { method, rest: false, min_agreement: 0.0, reservoir_texts: 96, ..world.setup.options };
         world.setup.options.parts.swaps = false;
-        let mut trainer = world.taught()?;
+        let mut trainer = world.self_trained()?;
         for _ in 0..20 {
             for mut example in world.examples() {
                 example.labels.retain(|label| label.span.of(&example.text) != "Lima");
@@ -171,24 +171,5 @@ fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entr
         trainer.publish()?;
         assert_eq!(world.tag("Di toured Lima by bus")?, expected, "{method:?}");
     }
-    Ok(())
-}
-
-#[test]
-fn a_state_from_before_the_gate_held_texts_out_is_resumed() -> Result<()> {
-    let world = World::new();
-    drop(world.trained()?);
-    let path = world.store().trainer_folder().join("state.json");
-    let mut state: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
-    state["pool"].as_object_mut().unwrap().retain(|key, _| !["held_out", "seen"].contains(&key.as_str()));
-    state["saved"]["progress"]
-        .as_object_mut()
-        .unwrap()
-        .retain(|key, _| ["optimiser_steps", "memory"].contains(&key.as_str()));
-    fs::write(&path, state.to_string())?;
-    let mut trainer = world.open()?;
-    trainer.data.add_example(world.example("Ada saw Oslo today"));
-    trainer.train_round(&mut |_| false)?;
-    assert_eq!(world.store().card(&trainer.publish()?.unwrap())?.steps, STEPS + 1);
     Ok(())
 }

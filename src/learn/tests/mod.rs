@@ -1,5 +1,6 @@
 //! The trainer as a whole, on a tiny encoder and a tiny language.
 
+mod checkpoints;
 mod feedback;
 mod gpu;
 mod guards;
@@ -14,7 +15,7 @@ use rand::prelude::*;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::driver::state;
+use super::driver::StoreBusy;
 use super::*;
 use crate::feedback::{Action, Answer, Choice, Example, JoinedAnswer, Label, Overrides, UnusableAnswer, UserStatus};
 use crate::kb::KnowledgeBase;
@@ -110,9 +111,10 @@ fn tell(trainer: &Trainer, Example { id, time_ms, text, .. }: Example, answer: A
     trainer.data.check(&reply).map(|()| trainer.data.add_answer(reply))
 }
 
-fn save(folder: &state::StateFolder, mut state: state::State, learner: &Learner) -> Result<()> {
+fn save(folder: &StateFolder, learner: &Learner) -> Result<()> {
+    let (mut state, data) = folder.read(&[])?;
     folder.write_models(&mut state, Some(learner), None)?;
-    folder.commit(&state)
+    folder.commit(&mut state, data)
 }
 
 fn answer_on(text: &str, word: &str, choice: Choice, shown: &[&str]) -> Answer {
@@ -194,7 +196,7 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
         )?)?)
     };
     let mut trainer = world.trained()?;
-    assert!(world.open().err().unwrap().is::<state::StoreBusy>());
+    assert!(world.open().err().unwrap().is::<StoreBusy>());
     tell(&trainer, world.example("Bo saw Oslo"), answer_on("Bo saw Oslo", "Bo", Choice::NotEntity, &[]))?;
     assert_eq!(trainer.checkpoint(json!({"offset": 9}))?, None, "nothing was learned since the last version");
     let before = state()?;
@@ -213,11 +215,11 @@ fn a_restart_loses_nothing_that_was_checkpointed() -> Result<()> {
 }
 
 #[test]
-fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
+fn a_checkpoint_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
     let world = World::new();
     let items: Vec<TrainingItem> = world.examples().into_iter().map(TrainingItem::from).collect();
     let everything = |learner: &Learner| {
-        let (snapshot, mut all, _) = learner.suspend().unwrap();
+        let learner::LearnerCheckpoint { snapshot, moments: mut all, .. } = learner.checkpoint().unwrap();
         all.0.extend(snapshot.weights.0);
         all.0.keys().map(|name| all.values(name).unwrap()).collect::<Vec<_>>()
     };
@@ -225,9 +227,9 @@ fn suspending_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
         let mut learner = Learner::new(&world.setup)?;
         learner.learn(&items, &mut |_| true).map(|_| learner)
     };
-    let (learner, folder) = (learn()?, state::StateFolder::lock(&world.store(), &world.setup.options)?);
-    save(&folder, state::State::default(), &learner)?;
-    let resumed = folder.read_learner(&folder.read(&[])?, &world.setup)?.unwrap();
+    let (learner, folder) = (learn()?, StateFolder::lock(&world.store(), &world.setup.options)?);
+    save(&folder, &learner)?;
+    let resumed = folder.read_learner(&folder.read(&[])?.0, &world.setup)?.unwrap();
     assert!(everything(&resumed) == everything(&learner));
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
     Ok(())

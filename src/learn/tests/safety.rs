@@ -22,7 +22,7 @@ impl World {
     }
 
     /// Ann calls `word` a `name` in every text.
-    fn teach(&self, trainer: &mut Trainer, word: &str, name: &str) -> Result<()> {
+    fn answer_all(&self, trainer: &mut Trainer, word: &str, name: &str) -> Result<()> {
         for example in self.examples().into_iter().filter(|example| example.text.contains(word)) {
             tell(trainer, example.clone(), answer_on(&example.text, word, Choice::Pick(name.into()), &[]))?;
         }
@@ -50,7 +50,7 @@ fn a_rollback_lasts_across_a_restart_until_the_user_is_restored() -> Result<()> 
     let mut world = World::new();
     (world.setup.options.rest, world.setup.options.keep_versions) = (false, 99);
     let mut trainer = world.trained()?;
-    world.teach(&mut trainer, "Rome", "PER")?;
+    world.answer_all(&mut trainer, "Rome", "PER")?;
     assert_eq!(world.served(SENTENCE)?, "Di/PER Rome/PER", "one reviewer mends a list entry");
 
     let taught = world.newest()?.version;
@@ -79,7 +79,7 @@ fn setting_a_user_aside_takes_their_model_and_corrections_out_of_service_and_era
     let world = World::new();
     let mut trainer = world.trained()?;
     let before = world.newest()?.version;
-    world.teach(&mut trainer, "Rome", "PER")?;
+    world.answer_all(&mut trainer, "Rome", "PER")?;
     let (taught, text) = (world.newest()?.version, world.examples().into_iter().find(|one| one.text.contains("Rome")));
     let key = TextKey::of(&text.unwrap().text);
     let corrections = |trainer: &Trainer| {
@@ -107,7 +107,7 @@ fn a_version_that_a_new_gold_file_shows_to_be_worse_gives_way_but_a_pin_stays() 
     let mut world = World::new();
     let mut trainer = world.trained()?;
     let best = world.newest()?.version;
-    world.teach(&mut trainer, "Rome", "PER")?;
+    world.answer_all(&mut trainer, "Rome", "PER")?;
     // As if it had passed a little behind the first.
     let (mut worse, _) = model::read_model(world.folder.path())?;
     worse.card.gate.as_mut().unwrap().best = Some(best.clone());
@@ -131,7 +131,7 @@ fn a_version_that_a_new_gold_file_shows_to_be_worse_gives_way_but_a_pin_stays() 
 fn a_type_leaves_with_the_list_and_one_from_answers_only_when_it_is_retired() -> Result<()> {
     let mut world = World::new();
     let mut trainer = world.trained()?;
-    world.teach(&mut trainer, "bus", "BUS")?;
+    world.answer_all(&mut trainer, "bus", "BUS")?;
     let whole = world.setup.kb.clone();
     world.set_list(&PEOPLE.map(|name| (name, "PER")));
     trainer.set_list(world.setup.kb.clone());

@@ -52,10 +52,10 @@ fn a_student_learns_from_texts_with_no_labels() -> Result<()> {
         setup: &setup,
         examples: &examples,
         answers: &Default::default(),
-        passes: 10,
+        epochs: 10,
         progress: &|_| {},
     };
-    let student = training.under(Arc::new(model::read_model(source.folder.path())?.0))?;
+    let student = training.distil(Arc::new(model::read_model(source.folder.path())?.0))?;
     let different = examples.iter().map(|one| &one.text).collect::<std::collections::BTreeSet<_>>().len() as u64;
     assert_eq!((student.card.new_texts, student.card.texts, student.card.has_passed()), (different, 960, true));
     world.store().publish(&student)?;

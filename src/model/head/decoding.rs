@@ -20,6 +20,15 @@ pub struct TextLogits {
     pub tokens: usize,
 }
 
+impl TextLogits {
+    /// Without the spans that are here only because they were wanted.
+    pub fn as_if_none_were_wanted(&self) -> Self {
+        let no_entity = |span: &SpanLogits| 1.0 / (1.0 + span.margins.iter().map(|margin| margin.exp()).sum::<f32>());
+        let is_pruned = |span: &SpanLogits| no_entity(span) > PRUNING_THRESHOLD;
+        Self { spans: self.spans.iter().filter(|span| !is_pruned(span)).cloned().collect(), tokens: self.tokens }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SpanLogits {
     pub span: ByteSpan,

@@ -260,9 +260,9 @@ impl<'a> Listener<'a> {
         position
     }
 
-    /// After [`Self::position`] has been saved.
-    pub fn checkpointed(&mut self) -> Result<()> {
-        self.progress.checkpointed();
+    /// After `saved` has been saved. More may have been read since it was taken.
+    pub fn checkpointed(&mut self, saved: &Position) -> Result<()> {
+        self.progress.checkpointed(saved);
         self.commit(0)
     }
 }

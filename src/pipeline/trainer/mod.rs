@@ -243,7 +243,9 @@ impl Session<'_> {
         if let Some(version) = self.while_listening(|trainer, _| trainer.prepare_checkpoint())? {
             self.report(&version);
         }
-        self.trainer.commit_checkpoint(serde_json::to_value(self.listener.position())?)?;
-        self.listener.checkpointed()
+        let position = self.listener.position();
+        let pending = self.trainer.capture_checkpoint(serde_json::to_value(&position)?);
+        self.while_listening(|trainer, _| trainer.commit_checkpoint(pending))?;
+        self.listener.checkpointed(&position)
     }
 }

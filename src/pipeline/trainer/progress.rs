@@ -146,11 +146,12 @@ impl Progress {
         Position { format: FORMAT, partitions: saved.into_values().collect(), answer_ids, remembered: BTreeMap::new() }
     }
 
-    /// Forgets the dead letters of records that no restart will read again.
-    pub fn checkpointed(&mut self) {
-        for Track { last, to_read_again, dead_lettered, .. } in self.0.values_mut() {
-            dead_lettered
-                .retain(|offset| last.is_none_or(|last| *offset > last.offset) || to_read_again.contains(offset));
+    /// Forgets the dead letters of records that no restart from `position` will read again.
+    pub fn checkpointed(&mut self, position: &Position) {
+        for Saved { partition, last, unsettled } in &position.partitions {
+            if let Some(track) = self.0.get_mut(partition) {
+                track.dead_lettered.retain(|offset| *offset > last.offset || unsettled.contains(offset));
+            }
         }
     }
 }
@@ -187,9 +188,9 @@ mod tests {
     }
 
     fn save(progress: &mut Progress, unsettled: &[Record]) -> Value {
-        let saved = serde_json::to_value(progress.position(unsettled.iter(), Vec::new())).unwrap();
-        progress.checkpointed();
-        saved
+        let position = progress.position(unsettled.iter(), Vec::new());
+        progress.checkpointed(&position);
+        serde_json::to_value(position).unwrap()
     }
 
     /// Starts from a checkpoint and reads up to `end`. Also gives the offsets that were admitted.
@@ -224,6 +225,16 @@ mod tests {
         let (mut halfway, _) = restart(&saved, &committed, 6);
         save(&mut halfway, &[]);
         assert_eq!(note(&halfway, &[]), "dead-lettered/1:6-7");
+    }
+
+    #[test]
+    fn what_is_dead_lettered_while_a_checkpoint_is_written_stays_in_the_note() {
+        let (mut progress, _) = restart(&Value::Null, "", 3);
+        let position = progress.position([record(1)].iter(), Vec::new());
+        progress.admit(&record(3));
+        [0, 1, 3].into_iter().for_each(|offset| progress.dead_lettered(&record(offset)));
+        progress.checkpointed(&position);
+        assert_eq!(note(&progress, &[]), "dead-lettered/1:1,3");
     }
 
     #[test]
