@@ -9,7 +9,10 @@ pub const VARIABLE: &str = "SPANSTREAM_ENCODING";
 
 pub fn guess(sample: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(sample, false);
+    // Lines of UTF-8, as a joined file may have, say nothing of the others' encoding.
+    for line in sample.split_inclusive(|&byte| byte == b'\n').filter(|line| str::from_utf8(line).is_err()) {
+        detector.feed(line, false);
+    }
     detector.guess(None, Utf8Detection::Deny)
 }
 
