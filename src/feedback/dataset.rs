@@ -7,9 +7,9 @@ use rand::prelude::*;
 use tracing::warn;
 
 use super::{Action, AdmissionRules, AnswerSet, Example, JoinedAnswer, Overrides};
-use crate::archive::{Archive, ArchivedMessage, ArchivedSpan, Days};
+use crate::archive::{AnswerRow, Archive, ArchivedMessage, ArchivedSpan, Days};
 use crate::kb::KnowledgeBase;
-use crate::records::{Correction, CorrectionKind, TextKey};
+use crate::records::{Correction, CorrectionKind, Shown, TextKey};
 use crate::text::corpus::Labelled;
 use crate::text::{ByteSpan, CodePointSpan, Offsets};
 
@@ -39,18 +39,8 @@ impl Dataset {
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
             for row in rows {
-                let shown = shown.get(&row.target.result_id).ok_or("unknown_result");
-                match shown
-                    .and_then(|shown| JoinedAnswer::join(&row.feedback, &row.target, shown).map_err(|why| why.code))
-                {
-                    Ok(JoinedAnswer { text, action: Action::Retract { span, user }, .. }) => {
-                        answers.retract(&text, span, &user)
-                    }
-                    Ok(JoinedAnswer { result_id: id, time_ms, text, action: Action::Answer(mut answer), .. }) => {
-                        answer.state.sent = row.time;
-                        answers.add(Example { id, time_ms, text, ..Example::default() }, answer);
-                    }
-                    Err(code) => *unusable.entry(code).or_default() += 1,
+                if let Err(code) = add_row(&mut answers, row, shown.get(&row.target.result_id)) {
+                    *unusable.entry(code).or_default() += 1;
                 }
             }
         }
@@ -62,9 +52,12 @@ impl Dataset {
     fn texts(&self, mut visit: impl FnMut(ArchivedMessage, String) -> Result<()>) -> Result<()> {
         let (mut with, mut without) = (0, 0);
         self.archive.read_messages(self.days, |mut message| {
-            let text = message.text.take();
-            *if text.is_some() { &mut with } else { &mut without } += 1;
-            text.map_or(Ok(()), |text| visit(message, text))
+            let Some(text) = message.text.take() else {
+                without += 1;
+                return Ok(());
+            };
+            with += 1;
+            visit(message, text)
         })?;
         let lack = format!("{without} messages were archived without their text (archive.include_text)");
         ensure!(with > 0 || without == 0, "all {lack}");
@@ -139,6 +132,20 @@ impl Dataset {
         answered.append(&mut sample);
         Ok(answered)
     }
+}
+
+/// The error is the code that the answer's dead letter would have.
+fn add_row(answers: &mut AnswerSet, row: &AnswerRow, shown: Option<&Shown>) -> Result<(), &'static str> {
+    let joined = JoinedAnswer::join(&row.feedback, &row.target, shown.ok_or("unknown_result")?);
+    let JoinedAnswer { result_id: id, time_ms, text, action, .. } = joined.map_err(|unusable| unusable.code)?;
+    match action {
+        Action::Retract { span, user } => answers.retract(&text, span, &user),
+        Action::Answer(mut answer) => {
+            answer.state.sent = row.time;
+            answers.add(Example { id, time_ms, text, ..Example::default() }, answer);
+        }
+    }
+    Ok(())
 }
 
 /// Without what corrections put there: those that still stand are among the answers.

@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn each_bad_manner_has_its_own_answers() {
+    fn each_bad_kind_of_user_has_its_own_answers() {
         let (result, truth) = tagged();
         let mut user = SimulatedUser::new(UserBehaviour::default(), 0);
         for (kind, expected) in [

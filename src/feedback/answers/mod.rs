@@ -181,7 +181,8 @@ impl AnswerSet {
         Some(removed)
     }
 
-    /// Frees a tenth. A text goes by how much its user has added since, so that one user's flood removes only their own.
+    /// Frees a tenth. A text goes by how much its user has added since, so that one user's flood removes only their
+    /// own.
     fn evict_oldest(&mut self) {
         let mut newest_first = Vec::from_iter(&self.by_text);
         newest_first.sort_unstable_by_key(|(_, answered)| Reverse(answered.sequence));

@@ -128,14 +128,16 @@ impl Assessor<'_, '_> {
         };
         let earned = (MISSED_NAMES_PER_AGREEMENT * stats.agreements()) as usize;
         let most_missed = if status == UserStatus::Trusted { usize::MAX } else { FREE_MISSED_NAMES + earned };
-        let (overall, mut limits) = (stats.trust(), Limits { most_missed, ..Limits::default() });
+        let mut limits = Limits { most_missed, ..Limits::default() };
+        let overall = stats.trust();
         for (number, run) in own.chunks(RUN).enumerate() {
             if status == UserStatus::Estimated {
                 // The last run is made up to a whole one from the answers before it.
                 let end = number * RUN + run.len();
                 let local = UserStats::of(&own[end.saturating_sub(RUN)..end], self.observations, self.checks).trust();
                 let (trust, reason) = if local.0 < overall.0 { local } else { overall };
-                (user.trust, user.reason) = (trust, reason.or(user.reason));
+                user.trust = trust;
+                user.reason = reason.or(user.reason);
             }
             for &index in run.iter().filter(|&&index| !self.observations[index].is_suspended) {
                 let (observation, check) = (&self.observations[index], self.checks[index]);
@@ -163,7 +165,8 @@ impl Assessor<'_, '_> {
     }
 }
 
-/// From 0 to under 1, and always the same for one user and name. So trust is the share of names on which their answers are learned.
+/// From 0 to under 1, and always the same for one user and name. So trust is the share of names on which their answers
+/// are learned.
 fn draw(observation: &Observation) -> f32 {
     let hash = xxh3_64_with_seed(observation.name().as_bytes(), xxh3_64(observation.user().as_bytes()));
     let (draw, state) = ((hash >> 40) as f32 / (1 << 24) as f32, observation.answer.state);

@@ -42,7 +42,8 @@ impl NameSwaps {
         if self.0.is_empty() || !item.answers.is_empty() {
             return swapped;
         }
-        let (original, mut text, mut copied) = (&item.example.text, String::new(), 0);
+        let original = &item.example.text;
+        let (mut text, mut copied) = (String::new(), 0);
         // Each replaced name's span, and that of its replacement.
         let mut moves = Vec::new();
         for label in &mut swapped.example.labels {
@@ -59,7 +60,11 @@ impl NameSwaps {
         }
         swapped.example.text = text + &original[copied..];
         if let Some(scores) = &mut swapped.teacher_scores {
-            scores.retain_mut(|one| moved(one.span, &moves).map(|span| one.span = span).is_some());
+            scores.retain_mut(|one| {
+                let Some(span) = moved(one.span, &moves) else { return false };
+                one.span = span;
+                true
+            });
         }
         swapped
     }

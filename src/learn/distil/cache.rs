@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::learn::TrainingItem;
 
-/// AnsweredText texts are added to each draw, up to one for this many others.
+/// Answered texts are added to each draw, up to one for this many others.
 const TEXTS_PER_ANSWERED: usize = 8;
 /// The latest of them are looked for in the other entries.
 const MOST_ANSWERED_NAMES: usize = 64;
@@ -34,15 +34,14 @@ fn key(item: &TrainingItem) -> u128 {
 }
 
 impl ScoreCache {
-    /// For a new teacher. The entries stand until it has scored their texts, but for those with a name that was answered
-    /// elsewhere: the old teacher may have taught the opposite.
+    /// For a new teacher. The entries stand until it has scored their texts, but for those with a name that was
+    /// answered elsewhere: the old teacher may have said the opposite.
     pub fn mark_stale(&mut self) {
         let mut answered: Vec<_> = self.entries.values().filter(|entry| !entry.item.answers.is_empty()).collect();
         answered.sort_by_key(|entry| std::cmp::Reverse(entry.added));
-        let names_in = |entry: &&CacheEntry| {
-            entry.item.answers.iter().map(|answer| answer.span.of(entry.item.text()).to_owned()).collect::<Vec<_>>()
-        };
-        let names: BTreeSet<String> = answered.iter().flat_map(names_in).take(MOST_ANSWERED_NAMES).collect();
+        let items = answered.iter().map(|entry| &entry.item);
+        let names = items.flat_map(|item| item.answers.iter().map(|answer| answer.span.of(item.text())));
+        let names: BTreeSet<String> = names.take(MOST_ANSWERED_NAMES).map(String::from).collect();
         self.entries.retain(|_, entry| {
             entry.is_current = false;
             !entry.item.answers.is_empty() || !names.iter().any(|name| entry.item.text().contains(name))

@@ -134,7 +134,7 @@ impl<V: Versions> Driver<V> {
         let items = if items.is_empty() { &self.data.sample() } else { items };
         let began = Instant::now();
         let texts = distiller.train_round(items, &self.setup, keep_going)?;
-        tracing::info!("the student has studied {texts} texts in {:.1} s", began.elapsed().as_secs_f32());
+        tracing::info!("the student has trained on {texts} texts in {:.1} s", began.elapsed().as_secs_f32());
         if distiller.student.learner().has_diverged() {
             distiller.restart(&self.setup, DIVERGED)?;
         }

@@ -82,7 +82,8 @@ impl Trial {
     }
 }
 
-/// How many predictions had little chance. A uniform list that lacks a prediction hides its chance, so those count pro rata.
+/// How many predictions had little chance. A uniform list that lacks a prediction hides its chance, so those count pro
+/// rata.
 fn count_seldom(trials: &[Trial]) -> f64 {
     let count = |test: fn(&Trial) -> bool| trials.iter().filter(|trial| test(trial)).count() as f64;
     let hidden = count(|trial| trial.chance >= 1.0 && trial.reward.is_none());
@@ -100,7 +101,8 @@ pub fn estimate<'a>(texts: impl Iterator<Item = (&'a [Answer], &'a [Prediction])
         return None;
     }
     let all_seldom = count_seldom(&trials);
-    // The few that were judged stand for no more such predictions than there are, or one answer would swing the estimate.
+    // The few that were judged stand for no more such predictions than there are, or one answer would swing the
+    // estimate.
     let judged = trials.iter().filter(|trial| trial.is_seldom() && trial.reward.is_some());
     let damping = (all_seldom / judged.map(|trial| trial.chance.recip()).sum::<f64>()).min(1.0);
     let weight = |trial: &Trial| if trial.is_seldom() { damping } else { 1.0 } / trial.chance;

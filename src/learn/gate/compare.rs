@@ -13,7 +13,8 @@ use crate::learn::learner::STEPS_BEFORE_PSEUDO_LABELS;
 use crate::model::{Acceptance, Level, Scorer};
 use crate::text::ByteSpan;
 
-/// A first student need follow no more closely than this, even if the list does. A young teacher is little but the list.
+/// A first student need follow no more closely than this, even if the list does. A young teacher is little but the
+/// list.
 const CLOSE_ENOUGH: f32 = 90.0;
 
 impl Measurer<'_> {

@@ -22,7 +22,8 @@ const LOSS_OF_A_TYPE: f32 = 0.1;
 /// After this many new answers, each point of change past the free ones needs a further answer that is met.
 const LEAST_ANSWERS_TO_EXPLAIN: usize = 20;
 const FREE_CHANGE: f32 = 33.0;
-/// A served model is evaluated again once this share of the answers that it learned since an earlier one has lost trust.
+/// A served model is evaluated again once this share of the answers that it learned since an earlier one has lost
+/// trust.
 const TAINTED: f32 = 0.25;
 
 /// What scores are measured on.

@@ -20,7 +20,8 @@ pub fn serve(
     let average = optimiser.average()?;
     // `placed` is the average as `backend` reads it.
     let complete = |placed: &Weights, backend: &ComputeBackend, options: &model::Options| {
-        let (network, mut weights) = (Network { shape: &definition.shape, weights: placed, backend }, average.clone());
+        let network = Network { shape: &definition.shape, weights: placed, backend };
+        let mut weights = average.clone();
         weights.0.extend(network.profile(&recent.typical(definition)?)?.0);
         if with_neighbours {
             let (batches, types) = recent.labelled(definition, NEIGHBOUR_BATCH_WINDOWS)?;

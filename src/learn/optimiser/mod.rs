@@ -93,23 +93,16 @@ impl Optimiser {
     }
 
     pub fn add_classes(&mut self, count: usize) -> Result<()> {
-        let grow = |(name, old): (String, Tensor)| {
-            let (types, is_moment) = (old.dim(0)? - 1, name.ends_with("/mean") || name.ends_with("/square"));
-            if types == 0 || is_moment {
-                return Ok((name, old.pad_with_zeros(0, 0, count)?));
-            }
-            let handicap = if name.contains(".bias") { NEW_TYPE_HANDICAP } else { 0.0 };
-            let new = (old.narrow(0, NO_ENTITY + 1, types)?.mean_keepdim(0)? - handicap)?;
-            anyhow::Ok((name, Tensor::cat(&[vec![&old], vec![&new; count]].concat(), 0)?))
-        };
         let mut grown = Vec::new();
         for (index, group) in self.groups.iter().enumerate().filter(|(_, group)| CLASS_LAYERS.contains(&group.prefix)) {
-            let weights = Weights(group.on_host(&group.state.weights)?.into_iter().map(grow).collect::<Result<_>>()?);
-            let moments = Weights(group.moments()?.0.into_iter().map(grow).collect::<Result<_>>()?);
+            let weights = with_more_classes(group.on_host(&group.state.weights)?, count)?;
+            let moments = with_more_classes(group.moments()?.0, count)?;
             grown.push((index, Group::new(group.prefix, &weights, &moments, &self.backend)?));
         }
         self.backend.device().synchronize()?;
-        grown.into_iter().for_each(|(index, group)| self.groups[index] = group);
+        for (index, group) in grown {
+            self.groups[index] = group;
+        }
         Ok(())
     }
 
@@ -126,17 +119,37 @@ impl Optimiser {
             let rate = if group.prefix.is_empty() { options.learning_rate } else { options.head_learning_rate };
             schedule((self.steps + 1) as f32, rate, norm, average_steps)
         };
-        match self.backend.is_cpu() {
-            true => groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?,
-            false => {
-                let new: Vec<_> = groups.iter().map(|group| group.stepped(step_of(group))).collect::<Result<_, _>>()?;
-                self.backend.device().synchronize()?;
-                groups.iter_mut().zip(new).for_each(|(group, state)| group.state = state);
+        if self.backend.is_cpu() {
+            groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?;
+        } else {
+            // All are computed before any is replaced, since the device may run out of memory.
+            let new: Vec<_> = groups.iter().map(|group| group.stepped(step_of(group))).collect::<Result<_, _>>()?;
+            self.backend.device().synchronize()?;
+            for (group, state) in groups.iter_mut().zip(new) {
+                group.state = state;
             }
         }
         self.steps += 1;
         Ok(true)
     }
+}
+
+/// Adds `count` rows to each of the tensors of a layer that has a row for each class.
+fn with_more_classes(tensors: impl IntoIterator<Item = (String, Tensor)>, count: usize) -> Result<Weights> {
+    let mut grown = Weights::default();
+    for (name, old) in tensors {
+        let types = old.dim(0)? - 1;
+        let is_moment = name.ends_with("/mean") || name.ends_with("/square");
+        let new = if types == 0 || is_moment {
+            old.pad_with_zeros(0, 0, count)?
+        } else {
+            let handicap = if name.contains(".bias") { NEW_TYPE_HANDICAP } else { 0.0 };
+            let row = (old.narrow(0, NO_ENTITY + 1, types)?.mean_keepdim(0)? - handicap)?;
+            Tensor::cat(&[vec![&old], vec![&row; count]].concat(), 0)?
+        };
+        grown.insert(name, new);
+    }
+    Ok(grown)
 }
 
 fn schedule(step: f32, rate: f32, gradient_norm: f32, average_steps: usize) -> Step {

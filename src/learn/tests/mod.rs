@@ -37,7 +37,7 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        // A failed test then shows the gate's verdicts.
+        // A failed test then shows the gate's decisions.
         tracing_subscriber::fmt().with_test_writer().with_ansi(false).try_init().ok();
         let encoder = tiny_encoder("bert", &[PEOPLE, PLACES, VERBS, ["by", "bus", "today", "and"]].concat());
         let options = Options {
