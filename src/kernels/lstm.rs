@@ -145,11 +145,14 @@ mod tests {
     #[test]
     fn both_directions_agree_with_the_definition() {
         // The gates fill one block and part of the next.
-        let (width, words) = (20, 5);
-        let (recurrent, inputs) = (random(2 * GATES * width * width, 1), random(words * 2 * GATES * width, 2));
+        let width = 20;
+        let words = 5;
+        let recurrent = random(2 * GATES * width * width, 1);
+        let inputs = random(words * 2 * GATES * width, 2);
         let mut expected = vec![0.0; words * 2 * width];
         for (direction, order) in [(0, [0, 1, 2, 3, 4]), (1, [4, 3, 2, 1, 0])] {
-            let (mut state, mut cell) = (vec![0.0_f32; width], vec![0.0_f32; width]);
+            let mut state = vec![0.0_f32; width];
+            let mut cell = vec![0.0_f32; width];
             for word in order {
                 let before = state.clone();
                 let sum = |gate: usize, at: usize| {
@@ -165,7 +168,8 @@ mod tests {
                 expected[(2 * word + direction) * width..][..width].copy_from_slice(&state);
             }
         }
-        let (mut cells, mut states) = (vec![f32::NAN; expected.len()], vec![f32::NAN; expected.len()]);
+        let mut cells = vec![f32::NAN; expected.len()];
+        let mut states = vec![f32::NAN; expected.len()];
         Lstm { recurrent: &recurrent, width }.forward(&mut inputs.clone(), &mut cells, &mut states);
         assert_close(&states, &expected, 1e-5, "state");
     }

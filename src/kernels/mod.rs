@@ -51,7 +51,7 @@ impl Kernels {
     }
 }
 
-/// Those of `tiles` that agree with the plain product. No one machine can test them all, so each is checked at start-up.
+/// Those of `tiles` that agree with the plain product. No one machine can test them all, so each is checked here.
 fn verified<T>(tiles: Vec<T>, agrees: fn(&T) -> bool, name: fn(&T) -> &'static str) -> Vec<T> {
     let (correct, faulty): (Vec<_>, Vec<_>) = tiles.into_iter().partition(agrees);
     for tile in &faulty {

@@ -194,7 +194,8 @@ mod tests {
     #[test]
     fn approximate_gelu_stays_near_the_exact_one() {
         let x: Vec<f32> = (-6000..6000).map(|n| n as f32 / 1000.0).chain([-300.0, 300.0]).collect();
-        let (mut approximate, mut exact) = (x.clone(), x.clone());
+        let mut approximate = x.clone();
+        let mut exact = x.clone();
         approximate_gelu(&mut approximate);
         gelu(&x, &mut exact);
         for ((approximate, exact), x) in approximate.iter().zip(exact).zip(x) {
@@ -205,7 +206,8 @@ mod tests {
     #[test]
     fn tanh_agrees_with_the_standard_one_even_far_out() {
         let sums: Vec<f32> = random(101, 1).iter().map(|x| 6.0 * x).chain([0.0, 300.0, -300.0]).collect();
-        let (mut x, zeros) = (sums.clone(), vec![0.0; sums.len()]);
+        let mut x = sums.clone();
+        let zeros = vec![0.0; sums.len()];
         add_and_tanh(&mut x, &sums, &zeros, &zeros);
         assert_close(&x, &sums.iter().map(|x| (2.0 * x).tanh()).collect::<Vec<_>>(), 1e-6, "tanh");
     }

@@ -24,19 +24,19 @@ const WORDS_IN_A_TEXT: RangeInclusive<usize> = 8..=52;
 pub struct Check {
     device: DeviceChoice,
     shape: Shape,
-    /// In a call to the model, and in a window of training.
+    /// In a call to the model, and in a round of training.
     timed_texts: usize,
     /// For each figure.
     timed_for: Duration,
 }
 
 /// A random model, and random texts for it.
-struct Subject {
+struct Fixture {
     model: Snapshot,
     /// Of many lengths.
-    lessons: Vec<TrainingItem>,
+    items: Vec<TrainingItem>,
     /// Of one length, so that every device takes them in the same order.
-    even_lessons: Vec<TrainingItem>,
+    equal_length_items: Vec<TrainingItem>,
 }
 
 impl Check {
@@ -60,16 +60,17 @@ impl Check {
         let [exact, fast] = [Precision::F32, Precision::Int8].map(|precision| self.options(precision));
         // Before the slow part, in case there is no GPU.
         let names = [exact.training_backend()?.name(), fast.training_backend()?.name()];
-        let (subject, mut disagreements) = (self.subject()?, 0);
-        let expected = Outcome::on_cpu(&subject)?;
+        let fixture = self.fixture()?;
+        let mut disagreements = 0;
+        let expected = Outcome::on_cpu(&fixture)?;
         for (name, options) in names.iter().zip([&exact, &fast]) {
             writeln!(out, "{name}, against the CPU in f32")?;
-            disagreements += Outcome::on_gpu(&subject, options)?.compare(&expected, out)?;
+            disagreements += Outcome::on_gpu(&fixture, options)?.compare(&expected, out)?;
         }
         writeln!(out, "{}, {} layers of width {}", names[1], self.shape.layers(), self.shape.width)?;
-        writeln!(out, "  {:<32}{:>10.0} tokens/s", "inference", self.inference_speed(&subject, &fast)?)?;
+        writeln!(out, "  {:<32}{:>10.0} tokens/s", "inference", self.inference_speed(&fixture, &fast)?)?;
         for batch_texts in [learn::Options::default().batch_texts, 256] {
-            let speed = self.training_speed(&subject, &fast, batch_texts)?;
+            let speed = self.training_speed(&fixture, &fast, batch_texts)?;
             writeln!(out, "  {:<32}{speed:>10.0} tokens/s", format!("training, {batch_texts} texts a step"))?;
         }
         ensure!(disagreements == 0, "the GPU disagrees with the CPU in {disagreements} comparisons");
@@ -80,53 +81,60 @@ impl Check {
         model::Options { device: self.device, precision, ..model::Options::default() }
     }
 
-    fn subject(&self) -> Result<Subject> {
+    fn fixture(&self) -> Result<Fixture> {
         let mut rng = StdRng::seed_from_u64(0);
         let (model, known) = random_model(self.shape.clone(), TYPES.map(String::from).into(), &mut rng)?;
-        let mut lesson = |lengths: RangeInclusive<usize>| {
-            let count = rng.random_range(lengths);
-            let text = known.choose_multiple(&mut rng, count).cloned().collect::<Vec<_>>().join(" ");
-            let label = |span| Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] };
-            let labels = words(&text).into_iter().step_by(10).map(label).collect();
-            TrainingItem::from(Example { text, labels, ..Example::default() })
-        };
-        let lessons = (0..self.timed_texts).map(|_| lesson(WORDS_IN_A_TEXT)).collect();
-        Ok(Subject { model, lessons, even_lessons: (0..8).map(|_| lesson(20..=20)).collect() })
+        let items = (0..self.timed_texts).map(|_| random_item(&known, WORDS_IN_A_TEXT, &mut rng)).collect();
+        let equal_length_items = (0..8).map(|_| random_item(&known, 20..=20, &mut rng)).collect();
+        Ok(Fixture { model, items, equal_length_items })
     }
 
     /// From raw text to scored spans.
-    fn inference_speed(&self, subject: &Subject, options: &model::Options) -> Result<f64> {
-        let Snapshot { definition, weights, .. } = &subject.model;
+    fn inference_speed(&self, fixture: &Fixture, options: &model::Options) -> Result<f64> {
+        let Snapshot { definition, weights, .. } = &fixture.model;
         // An untrained model takes every span for an entity, and a trained one few.
-        let (mut weights, mut bias) = (weights.clone(), [0.0_f32; TYPES.len() + 1]);
+        let mut weights = weights.clone();
+        let mut bias = [0.0_f32; TYPES.len() + 1];
         bias[model::NO_ENTITY] = 5.0;
         weights.insert("head.classes.bias", candle_core::Tensor::new(&bias, &candle_core::Device::Cpu)?);
         let model = Model::new(String::new(), definition, &weights, options)?;
-        let queries: Vec<_> =
-            subject.lessons.iter().map(|one| Query { text: &one.example.text, wanted: &[] }).collect();
+        let queries: Vec<_> = fixture.items.iter().map(|one| Query { text: &one.example.text, wanted: &[] }).collect();
         model.score(&queries)?;
-        let (began, mut tokens) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut tokens = 0;
         while tokens == 0 || began.elapsed() < self.timed_for {
             tokens += model.score(&queries)?.iter().map(|scored| scored.tokens).sum::<usize>();
         }
         Ok(tokens as f64 / began.elapsed().as_secs_f64())
     }
 
-    fn training_speed(&self, subject: &Subject, options: &model::Options, batch_texts: usize) -> Result<f64> {
+    fn training_speed(&self, fixture: &Fixture, options: &model::Options, batch_texts: usize) -> Result<f64> {
         let learn_options = learn::Options { batch_texts, rest: false, ..learn::Options::default() };
         let setup = learn::Setup { options: learn_options, model: options.clone(), ..learn::Setup::default() };
-        let mut learner = Learner::starting_from(&setup, subject.model.clone())?;
-        learner.learn(&subject.lessons, &mut |_| false)?;
+        let mut learner = Learner::starting_from(&setup, fixture.model.clone())?;
+        learner.learn(&fixture.items, &mut |_| false)?;
         learner.take_tokens_per_second();
-        // Steps go from short texts to long ones and start again, so whole windows are timed.
-        let (began, window) = (Instant::now(), &subject.lessons[..subject.lessons.len().min(8 * batch_texts)]);
+        // Steps go from short texts to long ones and start again, so whole rounds are timed.
+        let began = Instant::now();
+        let round = &fixture.items[..fixture.items.len().min(8 * batch_texts)];
         loop {
-            learner.learn(window, &mut |_| true)?;
+            learner.learn(round, &mut |_| true)?;
             if began.elapsed() >= self.timed_for {
                 return Ok(learner.take_tokens_per_second());
             }
         }
     }
+}
+
+/// A text of `known` words, with a label on every tenth.
+fn random_item(known: &[String], lengths: RangeInclusive<usize>, rng: &mut StdRng) -> TrainingItem {
+    let count = rng.random_range(lengths);
+    let text = known.choose_multiple(rng, count).cloned().collect::<Vec<_>>().join(" ");
+    let mut labels = Vec::new();
+    for span in words(&text).into_iter().step_by(10) {
+        labels.push(Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] });
+    }
+    TrainingItem::from(Example { text, labels, ..Example::default() })
 }
 
 #[cfg(test)]
@@ -154,11 +162,13 @@ mod tests {
 
     #[test]
     fn a_device_that_computes_wrongly_fails_every_comparison() -> Result<()> {
-        let (check, subject) = (small(), small().subject()?);
-        let expected = Outcome::on_cpu(&subject)?;
+        let check = small();
+        let fixture = small().fixture()?;
+        let expected = Outcome::on_cpu(&fixture)?;
         for factor in [-4.0, f64::NAN] {
-            let (mut faulty, name) = (check.subject()?, "layers.1.down.weight");
-            faulty.model.weights.insert(name, (subject.model.weights.get(name)? * factor)?);
+            let mut faulty = check.fixture()?;
+            let name = "layers.1.down.weight";
+            faulty.model.weights.insert(name, (fixture.model.weights.get(name)? * factor)?);
             let outcome = Outcome::on_gpu(&faulty, &check.options(Precision::Int8))?;
             assert_eq!(outcome.compare(&expected, &mut Vec::new())?, 3, "{factor}");
         }

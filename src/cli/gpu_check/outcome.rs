@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 
-use super::Subject;
+use super::Fixture;
 use crate::kernels::{Kernels, Products};
 use crate::learn::{self, Learner};
 use crate::model::{
@@ -28,18 +28,18 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn on_cpu(subject: &Subject) -> Result<Self> {
+    pub fn on_cpu(fixture: &Fixture) -> Result<Self> {
         let options =
             model::Options { device: DeviceChoice::Cpu, kernels: Kernels::Portable, precision: Precision::F32 };
-        Self::of(subject, &options, ComputeBackend::cpu(Products::F32))
+        Self::of(fixture, &options, ComputeBackend::cpu(Products::F32))
     }
 
-    pub fn on_gpu(subject: &Subject, options: &model::Options) -> Result<Self> {
-        Self::of(subject, options, options.training_backend()?)
+    pub fn on_gpu(fixture: &Fixture, options: &model::Options) -> Result<Self> {
+        Self::of(fixture, options, options.training_backend()?)
     }
 
-    fn of(subject: &Subject, options: &model::Options, backend: ComputeBackend) -> Result<Self> {
-        let figures = [probabilities(subject, options)?, gradients(subject, &backend)?, change(subject, options)?];
+    fn of(fixture: &Fixture, options: &model::Options, backend: ComputeBackend) -> Result<Self> {
+        let figures = [probabilities(fixture, options)?, gradients(fixture, &backend)?, change(fixture, options)?];
         Ok(Self { is_half: backend.dtype() == DType::BF16, figures })
     }
 
@@ -85,9 +85,9 @@ fn compared_spans(text: &str) -> Vec<ByteSpan> {
 }
 
 /// Through the serving path.
-fn probabilities(subject: &Subject, options: &model::Options) -> Result<Named> {
-    let model = Model::new(String::new(), &subject.model.definition, &subject.model.weights, options)?;
-    let texts = subject.lessons.iter().take(COMPARED_TEXTS).map(|lesson| lesson.example.text.as_str());
+fn probabilities(fixture: &Fixture, options: &model::Options) -> Result<Named> {
+    let model = Model::new(String::new(), &fixture.model.definition, &fixture.model.weights, options)?;
+    let texts = fixture.items.iter().take(COMPARED_TEXTS).map(|item| item.example.text.as_str());
     let wanted: Vec<_> = texts.clone().map(compared_spans).collect();
     let queries: Vec<_> = texts.zip(&wanted).map(|(text, wanted)| Query { text, wanted }).collect();
     let mut all = Named::new();
@@ -99,17 +99,17 @@ fn probabilities(subject: &Subject, options: &model::Options) -> Result<Named> {
 }
 
 /// Of every weight that is trained, with dropout, on texts of unlike lengths.
-fn gradients(subject: &Subject, backend: &ComputeBackend) -> Result<Named> {
-    let definition = &subject.model.definition;
+fn gradients(fixture: &Fixture, backend: &ComputeBackend) -> Result<Named> {
+    let definition = &fixture.model.definition;
     let mut batch = Batch::default();
-    for lesson in subject.lessons.iter().take(COMPARED_TEXTS) {
-        for window in definition.split(&lesson.example.text)? {
+    for item in fixture.items.iter().take(COMPARED_TEXTS) {
+        for window in definition.split(&item.example.text)? {
             batch.push(&window, window.spans());
         }
     }
     let mut weights = Weights::default();
     let mut gradients = Weights::default();
-    for (name, weight) in &subject.model.weights.0 {
+    for (name, weight) in &fixture.model.weights.0 {
         weights.insert(name, backend.place(weight)?);
         if !name.starts_with("embeddings.") {
             gradients.insert(name, Tensor::zeros(weight.shape(), backend.dtype(), backend.device())?);
@@ -127,13 +127,14 @@ fn gradients(subject: &Subject, backend: &ComputeBackend) -> Result<Named> {
 }
 
 /// What one step of the learner, with its losses and its optimiser, adds to the encoder and to the head.
-fn change(subject: &Subject, options: &model::Options) -> Result<Named> {
+fn change(fixture: &Fixture, options: &model::Options) -> Result<Named> {
     let learn_options = learn::Options { learning_rate: 1e-2, head_learning_rate: 1e-2, ..learn::Options::default() };
     let setup = learn::Setup { options: learn_options, model: options.clone(), ..learn::Setup::default() };
-    let mut learner = Learner::starting_from(&setup, subject.model.clone())?;
-    learner.learn(&subject.even_lessons, &mut |_| true)?;
-    let (after, mut changes) = (learner.candidate()?.0.weights, Named::new());
-    for (name, before) in subject.model.weights.0.iter().filter(|(name, _)| !name.starts_with("embeddings.")) {
+    let mut learner = Learner::starting_from(&setup, fixture.model.clone())?;
+    learner.learn(&fixture.equal_length_items, &mut |_| true)?;
+    let after = learner.candidate()?.0.weights;
+    let mut changes = Named::new();
+    for (name, before) in fixture.model.weights.0.iter().filter(|(name, _)| !name.starts_with("embeddings.")) {
         let part = if name.starts_with("head.") { "the head" } else { "the encoder" };
         changes.entry(part.into()).or_default().extend((after.get(name)? - before)?.flatten_all()?.to_vec1::<f32>()?);
     }

@@ -1,6 +1,6 @@
 //! The forward pass of one attention head.
 //!
-//! Queries are taken sixteen at a time, one to a lane. Their softmax then runs down the lanes, with no step across them.
+//! Queries are taken sixteen at a time, one to a lane. Their softmax then needs no operation across lanes.
 
 use multiversion::multiversion;
 

@@ -106,7 +106,8 @@ mod tests {
     #[test]
     fn levels_keep_their_limits_and_stand_for_the_values() {
         let drawn = (0..300).map(|seed| {
-            let (values, size) = (random(GROUP, seed), 10_f32.powi(seed as i32 % 40 - 25));
+            let values = random(GROUP, seed);
+            let size = 10_f32.powi(seed as i32 % 40 - 25);
             std::array::from_fn(|index| size * values[index].powi(1 + seed as i32 % 7))
         });
         for values in hard_cases().into_iter().chain(drawn).chain([[0.0; GROUP]]) {

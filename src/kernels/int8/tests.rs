@@ -15,7 +15,9 @@ fn apply(layer: &Int8Linear, x: &[f32], inputs: usize, rows: &mut Int8Rows) -> V
 fn every_tile_gives_the_same_results_and_is_close_to_f32() {
     let mut scratch = Int8Rows::default();
     for (rows, inputs, outputs) in [(13, 1290, 167), (1, 5, 9), (7, 256, 128)] {
-        let (x, weight, bias) = (random(rows * inputs, 1), random(inputs * outputs, 2), random(outputs, 3));
+        let x = random(rows * inputs, 1);
+        let weight = random(inputs * outputs, 2);
+        let bias = random(outputs, 3);
         let profile = InputProfile { mean: &vec![0.1; inputs], deviation: &vec![0.5; inputs] };
         let expected = plain_product(Matrix::new(&x, inputs), Matrix::new(&weight, inputs).transposed(), &bias);
         let mut first = None;
@@ -32,10 +34,12 @@ fn every_tile_gives_the_same_results_and_is_close_to_f32() {
 
 #[test]
 fn a_very_large_channel_does_not_drown_the_rest() {
-    let (mut x, mut weight) = (random(8 * 64, 1), random(64 * 16, 2));
+    let mut x = random(8 * 64, 1);
+    let mut weight = random(64 * 16, 2);
     x.iter_mut().step_by(64).for_each(|x| *x = 200.0 + 30.0 * *x);
     weight.iter_mut().step_by(64).for_each(|weight| *weight = 0.0);
-    let (mut mean, mut deviation) = ([0.0; 64], [0.5; 64]);
+    let mut mean = [0.0; 64];
+    let mut deviation = [0.5; 64];
     (mean[0], deviation[0]) = (200.0, 15.0);
     let layer =
         Int8Linear::new(detected()[0], &weight, &[0.0; 16], &InputProfile { mean: &mean, deviation: &deviation });

@@ -203,7 +203,9 @@ mod tests {
     #[test]
     fn products_agree_with_the_plain_one_in_every_layout() {
         for (rows, depth, columns) in [(1, 1, 1), (7, 3, 5), (53, 1031, 70), (5, 1, 130), (1, 64, 2), (161, 33, 17)] {
-            let (a, b, bias) = (random(rows * depth, 1), random(depth * columns, 2), random(columns, 3));
+            let a = random(rows * depth, 1);
+            let b = random(depth * columns, 2);
+            let bias = random(columns, 3);
             for left in [Matrix::new(&a, depth), Matrix::new(&a, rows).transposed()] {
                 for right in [Matrix::new(&b, columns), Matrix::new(&b, depth).transposed()] {
                     let expected = plain_product(left, right, &bias);
@@ -232,7 +234,8 @@ mod tests {
 
     #[test]
     fn a_nan_is_not_rounded_away() {
-        let (with_nan, ones) = ([1.0, f32::NAN, 1.0, 1.0], [1.0; 4]);
+        let with_nan = [1.0, f32::NAN, 1.0, 1.0];
+        let ones = [1.0; 4];
         for products in all_products() {
             for left in [Matrix::new(&with_nan, 2), Matrix::new(&with_nan, 2).transposed()] {
                 assert!(product(products, left, Matrix::new(&ones, 2), None).iter().any(|x| x.is_nan()));

@@ -75,7 +75,8 @@ impl Tile {
         };
         let cells: Vec<u32> = (0..DEPTH * (ROWS + self.columns)).map(cell).collect();
         let (left, right) = cells.split_at(DEPTH * ROWS);
-        let (mut ours, mut expected) = ([0; ROWS * MAX_COLUMNS], [0; ROWS * MAX_COLUMNS]);
+        let mut ours = [0; ROWS * MAX_COLUMNS];
+        let mut expected = [0; ROWS * MAX_COLUMNS];
         self.multiply(left, right, &mut ours);
         plain(self.cell, self.columns, left, right, &mut expected);
         ours == expected

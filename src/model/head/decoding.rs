@@ -134,7 +134,8 @@ mod tests {
 
     #[test]
     fn spans_are_weighed_alone_or_against_those_that_overlap_them() {
-        let (alone, competing) = (Decoding::default(), Decoding { competition: true, ..Decoding::default() });
+        let alone = Decoding::default();
+        let competing = Decoding { competition: true, ..Decoding::default() };
         assert_close(&decoded(alone, &[]), &[8.0 / 11.0, 2.0 / 11.0, 4.0 / 6.0, 1.0 / 6.0], 1e-6, "alone");
         let shared = [0.5, 0.125, 0.25, 0.0625, 1.0 / 82.0, 1.0 / 82.0];
         assert_close(&decoded(competing, &[ByteSpan { start: 9, end: 12 }]), &shared, 1e-6, "competing");

@@ -72,7 +72,8 @@ mod tests {
     fn the_marginals_are_those_found_by_listing_every_segmentation() {
         let spans = [0..1, 0..2, 0..4, 1..2, 1..3, 3..4, 3..9, 6..7];
         let scores: Vec<f64> = random(2 * spans.len(), 3).into_iter().map(|score| 3.0 * f64::from(score)).collect();
-        let (mut total, mut held) = (0.0, vec![0.0; scores.len()]);
+        let mut total = 0.0;
+        let mut held = vec![0.0; scores.len()];
         // Each span is left out, or has one of two types.
         for code in 0..3_usize.pow(spans.len() as u32) {
             let choice = |span: usize| (code / 3_usize.pow(span as u32) % 3).checked_sub(1).map(|kind| (span, kind));

@@ -232,7 +232,8 @@ mod tests {
             let mut rng = StdRng::seed_from_u64(seed);
             let max_span_words = rng.random_range(1..12);
             let capacity = rng.random_range(2 * max_span_words..255);
-            let (longest, words) = (capacity / 2 / max_span_words, rng.random_range(0..900));
+            let longest = capacity / 2 / max_span_words;
+            let words = rng.random_range(0..900);
             let shortest = rng.random_range(1..=longest);
             let lengths: Vec<usize> = (0..words).map(|_| rng.random_range(shortest..=longest)).collect();
             let mut next = 0;

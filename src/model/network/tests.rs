@@ -57,7 +57,10 @@ fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f
     let mut expected = Vec::new();
     for sequence in &batch.sequences {
         let ids = Tensor::new(&batch.tokens[sequence.clone()], &Device::Cpu)?.unsqueeze(0)?;
-        let (zeros, ones, config, stock) = (ids.zeros_like()?, ids.ones_like()?, config.clone(), stock.clone());
+        let zeros = ids.zeros_like()?;
+        let ones = ids.ones_like()?;
+        let config = config.clone();
+        let stock = stock.clone();
         let states = match family {
             "bert" => bert::BertModel::load(stock, &serde_json::from_value(config)?)?.forward(&ids, &zeros, None)?,
             "roberta" => xlm_roberta::XLMRobertaModel::new(&serde_json::from_value(config)?, stock)?
@@ -97,7 +100,8 @@ fn published_encoders_agree_with_candle_transformers() -> Result<()> {
 
 /// A loss with dropout, and its gradients for the head and for the encoder's layers from `lowest` up.
 fn learn(model: &Snapshot, backend: &ComputeBackend, lowest: usize) -> Result<(Learned, Weights)> {
-    let (shape, mut gradients) = (&model.definition.shape, Weights::default());
+    let shape = &model.definition.shape;
+    let mut gradients = Weights::default();
     for (name, dimensions) in shape.tensors(2) {
         if name.starts_with("head.") || (lowest..shape.layers()).any(|n| name.starts_with(&format!("layers.{n}."))) {
             // Whatever is not overwritten will show.

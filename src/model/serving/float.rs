@@ -133,7 +133,9 @@ mod tests {
 
     #[test]
     fn the_gpus_path_gives_each_text_the_scores_that_it_has_alone_on_the_cpu() -> Result<()> {
-        let (model, long, blank) = (snapshot()?, "many words here ".repeat(11), " ".repeat(GROUP_BYTES));
+        let model = snapshot()?;
+        let long = "many words here ".repeat(11);
+        let blank = " ".repeat(GROUP_BYTES);
         // The blank texts end groups, and one group has nothing else.
         let texts = [&long, TEXTS[0], "", TEXTS[1], &blank, &blank, TEXTS[2], TEXTS[1]];
         let cpu = serve(&model, Precision::F32)?;
@@ -150,7 +152,8 @@ mod tests {
 
     #[test]
     fn only_likely_and_wanted_spans_come_back() -> Result<()> {
-        let (mut model, text) = (snapshot()?, TEXTS[0]);
+        let mut model = snapshot()?;
+        let text = TEXTS[0];
         for (bias, some_are_likely) in [(2.5_f32, true), (50.0, false)] {
             model.weights.insert("head.classes.bias", Tensor::new(&[bias, 0.0, 0.0], &candle_core::Device::Cpu)?);
             let served = on_stand_in(&model, Precision::Int8, usize::MAX)?;
@@ -170,7 +173,8 @@ mod tests {
 
     #[test]
     fn a_halved_budget_grows_back() -> Result<()> {
-        let (model, query) = (snapshot()?, || Query { text: TEXTS[1], wanted: &[] });
+        let model = snapshot()?;
+        let query = || Query { text: TEXTS[1], wanted: &[] };
         let engine = FloatEngine::new(&model.definition.shape, &model.weights, stand_in(false, 7))?;
         engine.logits(&model.definition.splitter, &Neighbours::default(), &[query(), query()])?;
         let halved = engine.budget.load(Ordering::Relaxed);

@@ -33,7 +33,7 @@ impl Pool {
         let memory = match best_fit {
             Some(at) => free.remove(at),
             None => {
-                // One that is outgrown is replaced, so the pool never holds more buffers than were once in use together.
+                // An outgrown one is replaced, so the pool never holds more buffers than were in use together.
                 if let Some(largest) = newest_first.max_by_key(|&at| free[at].len()) {
                     free.remove(largest);
                 }

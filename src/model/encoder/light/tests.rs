@@ -40,7 +40,8 @@ fn every_variable_gets_the_gradient_that_finite_differences_give() -> Result<()>
     // "banana" has a trigram twice.
     let batch = batch_of(&model.definition, &[TEXTS[0], TEXTS[1], "a banana"])?;
     let learn = |weights: &Weights| {
-        let (shape, mut gradients) = (&model.definition.shape, Weights::default());
+        let shape = &model.definition.shape;
+        let mut gradients = Weights::default();
         for (name, dimensions) in shape.tensors(2).into_iter().filter(|(name, _)| name != names::PIECES) {
             gradients.insert(name, Tensor::full(f32::NAN, dimensions, &Device::Cpu)?.contiguous()?);
         }
@@ -76,10 +77,12 @@ fn int8_stays_close_to_f32_and_neither_depends_on_the_batch() -> Result<()> {
     let long = "many words here ".repeat(200);
     let odd = format!("{} 北京 🎉 İSTANBUL [SEP] \u{0} e\u{301} \u{301} ﷺ end", "x".repeat(20_000));
     for teacher in [None, Some(snapshot()?)] {
-        let (snapshot, texts) = (light_snapshot(teacher)?, [TEXTS[1], &long, "", TEXTS[0], &odd, " \n"]);
+        let snapshot = light_snapshot(teacher)?;
+        let texts = [TEXTS[1], &long, "", TEXTS[0], &odd, " \n"];
         let [int8, f32] = [Precision::Int8, Precision::F32].map(|precision| {
             let model = serve(&snapshot, precision).unwrap();
-            let (together, alone) = (score_all(&model, &texts).unwrap(), score_all(&model, &TEXTS[..1]).unwrap());
+            let together = score_all(&model, &texts).unwrap();
+            let alone = score_all(&model, &TEXTS[..1]).unwrap();
             assert_close(&probabilities(&together[3..4]), &probabilities(&alone), 1e-4, "probability");
             assert_eq!(together[1].tokens, 600);
             probabilities(&together)
@@ -122,7 +125,8 @@ fn a_words_features_are_those_that_stored_models_were_trained_on() {
 #[test]
 fn pca_keeps_the_directions_that_vary() -> Result<()> {
     // Points on a circle in the plane of the last two columns, with a little noise in all eight.
-    let (noise, angle) = (random(800, 1), |row: usize| row as f32 * std::f32::consts::TAU / 100.0);
+    let noise = random(800, 1);
+    let angle = |row: usize| row as f32 * std::f32::consts::TAU / 100.0;
     let point = |at: usize| [0.0, 0.0, 0.0, 0.0, 0.0, 5.0, angle(at / 8).cos(), angle(at / 8).sin()][at % 8];
     let table = Tensor::from_iter((0..800).map(|at| point(at) + 0.01 * noise[at]), &Device::Cpu)?.reshape((100, 8))?;
     let narrow = reduce(&table, 2, &mut StdRng::seed_from_u64(0))?;
@@ -134,7 +138,8 @@ fn pca_keeps_the_directions_that_vary() -> Result<()> {
 
 #[test]
 fn a_student_and_its_teacher_are_stored_imported_and_rolled_back_as_one() -> Result<()> {
-    let (folders, student) = ([TempDir::new()?, TempDir::new()?], light_snapshot(Some(snapshot()?))?);
+    let folders = [TempDir::new()?, TempDir::new()?];
+    let student = light_snapshot(Some(snapshot()?))?;
     let [source, store] = folders.each_ref().map(ModelStore::new);
     source.publish(&student)?;
     store.import(folders[0].path())?;
