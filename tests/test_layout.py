@@ -77,3 +77,13 @@ def test_the_page_says_what_each_folder_uses(folder: str) -> None:
 )
 def test_every_form_of_import_is_seen(code: str, names: set[str]) -> None:
     assert imported(code, depth=2) == names
+
+
+def test_the_files_and_modules_that_the_page_names_exist() -> None:
+    page = (ROOT / "docs/architecture.md").read_text()
+    names = re.findall(rf"`((?:{'|'.join(code_map())})(?:/|::)[\w/:.]+)`", page)
+    assert len(names) > 20
+    for name in names:
+        path = SOURCE / name.replace("::", "/")
+        is_exported = "::" in name and re.search(rf"\b{path.name}\b", (path.parent / "mod.rs").read_text())
+        assert path.exists() or is_exported, name
