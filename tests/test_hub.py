@@ -19,6 +19,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub, file = self.server, self.path.rsplit("/", 1)[1]
         hub.requests.append((self.headers["Host"], self.path, self.headers["Authorization"]))
+        if self.path.startswith("/private/"):
+            self.answer(401, {})
+            return b""
         content = (hub.encoder / file).read_bytes()
         if self.path.startswith("/large/"):
             body = hub.spoil(content)
@@ -99,6 +102,11 @@ def test_a_download_is_cached_in_the_hubs_layout_and_the_token_goes_to_the_hub_a
 def test_offline_nothing_is_asked(hub):
     assert "HF_HUB_OFFLINE is set" in hub.train(status=1, HF_HUB_OFFLINE="1")
     assert hub.requests == []
+
+
+def test_a_refusal_and_a_wrong_timeout_name_their_variables(hub):
+    assert "set HF_TOKEN" in hub.train("private/encoder", status=1)
+    assert "HF_HUB_DOWNLOAD_TIMEOUT must" in hub.train(status=1, HF_HUB_DOWNLOAD_TIMEOUT="0")
 
 
 @pytest.mark.parametrize(

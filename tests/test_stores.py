@@ -5,9 +5,11 @@ import random
 import re
 import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from harness import command, environment, wait_until
+from pyarrow.fs import LocalFileSystem
 from servers import SECRET
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
 
@@ -135,3 +137,23 @@ def test_pruning_keeps_the_first_the_imported_the_pinned_and_a_fallback_that_can
     assert kept[:6] == [first, imported, fallback, corrupt, pinned, last_weeks]
     assert len(kept[6:]) in [2, 3], "the newest two, and one for the trail if five minutes have just begun"
     assert not pipeline.stored(f"models/versions/{unneeded}") + pipeline.stored(f"models/versions/{later}")
+
+
+def test_versions_that_share_their_frozen_weights_are_each_whole(anywhere, trained_model):
+    pipeline = anywhere
+    pipeline.settings["trainer"] |= {"keep_versions": 99, "window_seconds": 0.2, "publish_seconds": 0.2}
+    pipeline.create("input")
+    pipeline.import_model(trained_model)
+    process = pipeline.start("tagger,trainer")
+    wait_until(lambda: pipeline.send_texts(16) or len(versions(pipeline)) >= 5, "four more versions")
+    process.stop()
+    *older, newest = versions(pipeline)
+    if isinstance(pipeline.filesystem, LocalFileSystem):
+        assert Path(pipeline.root, "models/versions", newest, "embeddings.safetensors").stat().st_nlink > 1
+    for version in older:
+        for path in pipeline.stored(f"models/versions/{version}"):
+            pipeline.filesystem.delete_file(path)
+    assert pipeline.run("model", "pin", newest).stdout.strip() == newest
+    process = pipeline.start("trainer")
+    process.wait_for_log("ready to train")
+    assert "without its saved weights" not in process.log

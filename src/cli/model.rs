@@ -30,8 +30,10 @@ pub struct StoreFlags {
 
 impl StoreFlags {
     pub fn open(self) -> Result<ModelStore> {
-        let root = self.store.map_or_else(|| Settings::load(self.config.as_deref()).map(|all| all.store.models), Ok)?;
-        ModelStore::open(&root)
+        match self.store {
+            Some(location) => ModelStore::open(&location),
+            None => ModelStore::open(&Settings::load(self.config.as_deref())?.store.models),
+        }
     }
 }
 
@@ -73,49 +75,70 @@ enum Command {
 
 pub fn run(args: Args) -> Result<()> {
     let store = args.store.open()?;
-    let served = || store.current()?.with_context(|| format!("{store} holds no model"));
-    let named = |version: Option<String>| version.map_or_else(served, |version| store.find(&version));
-    let _turn = match args.command {
-        Command::List { .. } | Command::Show { .. } => None,
-        Command::Import { .. } => Some(store.take_turn()?),
-        _ => store.newest()?.map(|_| store.take_turn()).transpose()?,
+    let changes_the_store = match args.command {
+        Command::List { .. } | Command::Show { .. } => false,
+        Command::Import { .. } => true,
+        // Taking the lock would create a store at a mistyped path.
+        _ => store.newest()?.is_some(),
     };
+    let _lock = changes_the_store.then(|| store.take_turn()).transpose()?;
     let version = match args.command {
         Command::List { json } => return list(&store, json),
-        Command::Show { version, json } => {
-            let version = match version.as_deref().and_then(|name| name.split_once('/')) {
-                Some((student, TEACHER)) => format!("{}/{TEACHER}", store.find(student)?),
-                _ => named(version)?,
-            };
-            let card = Standing::read(&store).describe(&store.card_file(&version)?)?;
-            return print(|out| if json { writeln!(out, "{card}") } else { write_fields(out, "", &card) }).map(drop);
+        Command::Show { version, json } => return show(&store, version.as_deref(), json),
+        Command::Pin { version } => {
+            let version = named_or_served(&store, version.as_deref())?;
+            store.pin(&version)?;
+            version
         }
-        Command::Pin { version } => named(version).and_then(|version| store.pin(&version).map(|()| version))?,
-        Command::Unpin => store.unpin().and_then(|()| served())?,
-        Command::Rollback { version } => store.roll_back(version.map(|name| store.find(&name)).transpose()?)?,
+        Command::Unpin => {
+            store.unpin()?;
+            named_or_served(&store, None)?
+        }
+        Command::Rollback { version } => {
+            let target = version.map(|name| store.find(&name)).transpose()?;
+            store.roll_back(target)?
+        }
         Command::Import { source } => {
-            let (version, pinned) = (store.import(&source)?, store.pinned().ok().flatten());
-            pinned.inspect(|pinned| tracing::warn!("{pinned} is pinned, so it is served until `model unpin`"));
+            let version = store.import(&source)?;
+            if let Ok(Some(pinned)) = store.pinned() {
+                tracing::warn!("{pinned} is pinned, so it is served until `model unpin`");
+            }
             version
         }
     };
     print(|out| writeln!(out, "{version}")).map(drop)
 }
 
+fn named_or_served(store: &ModelStore, name: Option<&str>) -> Result<String> {
+    match name {
+        Some(name) => store.find(name),
+        None => store.current()?.with_context(|| format!("{store} holds no model")),
+    }
+}
+
+fn show(store: &ModelStore, name: Option<&str>, json: bool) -> Result<()> {
+    let version = match name.and_then(|name| name.split_once('/')) {
+        Some((student, TEACHER)) => format!("{}/{TEACHER}", store.find(student)?),
+        _ => named_or_served(store, name)?,
+    };
+    let card = ServedVersion::read(store).describe(&store.card_file(&version)?)?;
+    print(|out| if json { writeln!(out, "{card}") } else { write_fields(out, "", &card) }).map(drop)
+}
+
 /// Which version is served, and why.
-struct Standing {
-    served: Option<String>,
+struct ServedVersion {
+    version: Option<String>,
     is_pinned: bool,
 }
 
-impl Standing {
+impl ServedVersion {
     fn read(store: &ModelStore) -> Self {
-        let served = store.current().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
-        Self { served, is_pinned: store.pinned().is_ok_and(|pinned| pinned.is_some()) }
+        let version = store.current().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
+        Self { version, is_pinned: store.pinned().is_ok_and(|pinned| pinned.is_some()) }
     }
 
-    fn of(&self, version: &str) -> &'static str {
-        match (self.served.as_deref() == Some(version), self.is_pinned) {
+    fn state_of(&self, version: &str) -> &'static str {
+        match (self.version.as_deref() == Some(version), self.is_pinned) {
             (true, true) => "pinned",
             (true, false) => "served",
             (false, _) => "kept",
@@ -125,17 +148,18 @@ impl Standing {
     fn describe(&self, file: &CardFile) -> Result<Value> {
         // By way of text, or 0.9 in `f32` would be shown with sixteen digits.
         let mut card: Value = serde_json::from_str(&serde_json::to_string(file)?)?;
-        card["state"] = self.of(&file.version).into();
+        card["state"] = self.state_of(&file.version).into();
         Ok(card)
     }
 }
 
 fn list(store: &ModelStore, json: bool) -> Result<()> {
-    let (standing, mut lines) = (Standing::read(store), Vec::new());
+    let served = ServedVersion::read(store);
+    let mut lines = Vec::new();
     for version in store.newest_first()?.iter().rev() {
         match store.card_file(version) {
-            Ok(file) if json => lines.push(standing.describe(&file)?.to_string()),
-            Ok(file) => lines.push(row(&file, standing.of(version))),
+            Ok(file) if json => lines.push(served.describe(&file)?.to_string()),
+            Ok(file) => lines.push(row(&file, served.state_of(version))),
             Err(error) => tracing::warn!("{error:#}"),
         }
     }
@@ -167,9 +191,13 @@ fn row(CardFile { version, created, encoder, card, .. }: &CardFile, state: &str)
 fn write_fields(out: &mut impl Write, name: &str, value: &Value) -> io::Result<()> {
     match value {
         Value::Null => Ok(()),
-        Value::Object(fields) => fields.iter().try_for_each(|(field, value)| {
-            write_fields(out, &if name.is_empty() { field.clone() } else { format!("{name}.{field}") }, value)
-        }),
+        Value::Object(fields) => {
+            for (field, value) in fields {
+                let path = if name.is_empty() { field.clone() } else { format!("{name}.{field}") };
+                write_fields(out, &path, value)?;
+            }
+            Ok(())
+        }
         Value::String(text) => writeln!(out, "{name:24} {}", text.escape_debug()),
         other => writeln!(out, "{name:24} {other}"),
     }

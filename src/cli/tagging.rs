@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::lists::ListFlags;
 use crate::kb::KnowledgeBase;
+use crate::model::ModelFolder;
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
@@ -60,7 +61,7 @@ impl TaggerFlags {
         let kb = KnowledgeBase::load(&files, self.ignore_case || settings.kb.ignore_case)?;
         let tagger = Tagger::new(Arc::new(kb), settings.tagger);
         if let Some(path) = &self.model {
-            tagger.load_model(path, &settings.model)?;
+            tagger.load_model(&ModelFolder::locate(path)?, &settings.model)?;
         }
         Ok(tagger)
     }

@@ -21,9 +21,6 @@ pub struct Shape {
     pub encoder: Encoder,
     pub span_width: usize,
     pub max_span_words: usize,
-    /// See [`super::input`]. Models of format 1 were trained without it.
-    #[serde(default)]
-    pub natural_spelling: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -18,11 +18,9 @@ use object_store::{Error, GetOptions, MultipartUpload, ObjectMeta, ObjectStore, 
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
-use super::{Backend, Entry};
+use super::backend::PART_BYTES;
+use super::{Backend, Digest, Entry};
 use crate::runtime::UsageError;
-
-/// Larger objects travel in parts of this size, so that no request outlasts its timeout.
-pub const PART_BYTES: u64 = 16 << 20;
 
 /// Of its own, since callers are plain threads that may outlive any other.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
@@ -48,7 +46,7 @@ impl Address {
             "a store's URL cannot hold credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or their like"
         );
         ensure!(
-            url.query().or(url.fragment()).or(url.port().map(|_| "")).is_none(),
+            url.query().is_none() && url.fragment().is_none() && url.port().is_none(),
             "a store's URL has only a bucket and a path: name any other server in AWS_ENDPOINT, or its like"
         );
         match url.scheme() {
@@ -92,6 +90,11 @@ impl Bucket {
         Ok(Self { objects: Arc::new(PrefixStore::new(objects, Path::from_url_path(url.path())?)), url })
     }
 
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        Self { url: "s3://memory".parse().unwrap(), objects: Arc::new(object_store::memory::InMemory::new()) }
+    }
+
     async fn write_parts(
         upload: &mut dyn MultipartUpload,
         mut part: Vec<u8>,
@@ -113,8 +116,9 @@ impl fmt::Display for Bucket {
 
 impl Backend for Bucket {
     fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let (path, options) = (Path::parse(key)?, GetOptions::new().with_range(range));
-        wait(async { unless_gone(async { self.objects.get_opts(&path, options).await?.bytes().await }.await) })
+        let path = Path::parse(key)?;
+        let download = async { self.objects.get_opts(&path, GetOptions::new().with_range(range)).await?.bytes().await };
+        wait(async { unless_gone(download.await) })
     }
 
     fn write(&self, key: &str, content: &mut (dyn Read + Send)) -> Result<()> {
@@ -172,6 +176,21 @@ impl Backend for Bucket {
         let objects: Vec<_> = wait(self.objects.list(Some(&folder)).try_collect())?;
         Ok(objects.iter().filter_map(|object| entry(&folder, object)).collect())
     }
+
+    fn size(&self, key: &str) -> Result<Option<u64>> {
+        let path = Path::parse(key)?;
+        let object = wait(async { unless_gone(self.objects.head(&path).await) })?;
+        Ok(object.map(|object| object.size))
+    }
+
+    /// By a copy within the server. Only the size is compared, since the checksum would take a download.
+    fn share(&self, from: &str, to: &str, digest: &Digest) -> Result<bool> {
+        if self.size(from)? != Some(digest.size) {
+            return Ok(false);
+        }
+        wait(self.objects.copy(&Path::parse(from)?, &Path::parse(to)?))?;
+        Ok(true)
+    }
 }
 
 /// The client puts these into URLs and headers unchecked, and then panics or prints them.
@@ -183,12 +202,12 @@ fn check_variable(name: &str, value: &OsStr) -> Result<(), UsageError> {
     let Some(value) = value.to_str().filter(|value| !value.contains(char::is_control)) else {
         return refuse("holds a line break, or another character that it cannot have");
     };
-    let is_endpoint = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"];
+    let endpoints = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"];
     let is_plain = |url: Url| {
         let has_credentials = url.password().is_some() || !url.username().is_empty();
         matches!(url.scheme(), "http" | "https") && !has_credentials && !value.contains(' ')
     };
-    if is_endpoint.contains(&name) && !Url::parse(value).is_ok_and(is_plain) {
+    if endpoints.contains(&name) && !Url::parse(value).is_ok_and(is_plain) {
         return refuse("must be a URL such as https://s3.example.com, with no credentials in it");
     }
     if name.ends_with("_REGION") && !value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
@@ -219,8 +238,12 @@ fn unless_gone<T>(outcome: object_store::Result<T>) -> object_store::Result<Opti
 fn wait<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
     let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start a thread: {error}"))?;
     runtime.block_on(request).map_err(|error| {
-        let (told, root) = (error.to_string(), anyhow::Error::from(error).root_cause().to_string());
-        anyhow!(without_echo(&if told.contains(&root) { told } else { format!("{told}: {root}") }))
+        let mut message = error.to_string();
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+        anyhow!(without_echo(&message))
     })
 }
 

@@ -11,6 +11,8 @@ use tempfile::NamedTempFile;
 
 /// Starts the name of anything still being written, so that no reader's glob matches it.
 pub const UNFINISHED_PREFIX: &str = ".unfinished-";
+/// For reading and writing large files.
+pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
 /// Writes `path`, replacing what was there.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
@@ -51,18 +53,23 @@ pub fn versioned(format: u32, content: &impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Versioned { format, content })?)
 }
 
-/// The same in a file, laid out for people.
-pub fn write_versioned(path: &Path, format: u32, content: &impl Serialize) -> Result<()> {
-    replace(path, |file| Ok(serde_json::to_writer_pretty(file, &Versioned { format, content })?))
+/// The same, laid out for people.
+pub fn versioned_pretty(format: u32, content: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Versioned { format, content })?)
 }
 
-/// Reads what [`versioned`] gave, in `format` or an earlier one, and refuses any other unread.
-pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], format: u32) -> Result<T> {
+/// The format of what [`versioned`] gave.
+pub fn format_of(json: &[u8]) -> Result<u32> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let found = serde_json::from_slice::<Header>(json)?.format;
+    Ok(serde_json::from_slice::<Header>(json)?.format)
+}
+
+/// Reads what [`versioned`] gave, in `format` or an earlier one, and refuses any other unread.
+pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], format: u32) -> Result<T> {
+    let found = format_of(json)?;
     ensure!(
         (1..=format).contains(&found),
         "it has format {found}, and this spanstream reads up to format {format}: upgrade it"
@@ -80,7 +87,7 @@ fn stage(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) 
     make_folder(folder)?;
     // Not `tempfile_in`: its files are private to their owner, and other users read ours.
     let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).make_in(folder, |path| File::create_new(path))?;
-    let mut writer = BufWriter::new(file.as_file());
+    let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file.as_file());
     fill(&mut writer)?;
     writer.into_inner().map_err(|failure| failure.into_error())?.sync_all()?;
     Ok(file)

@@ -15,16 +15,21 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use backon::{BlockingRetryable, ConstantBuilder};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Series, Store};
-use crate::store::durable;
+use super::{Entry, Series, Store, durable};
 
 const FORMAT: u32 = 1;
 const RENEWALS_PER_LEASE: u32 = 5;
 const WAITING_POLL: Duration = Duration::from_millis(200);
+const SHARED_LOCK_RETRIES: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the lease is still held")]
+struct StillHeld;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another process has taken over {0}")]
@@ -33,7 +38,8 @@ pub struct Deposed(String);
 #[derive(Serialize, Deserialize)]
 struct Record {
     /// Differs with each renewal.
-    beat: String,
+    #[serde(rename = "beat")]
+    heartbeat: String,
     /// How long others must see it unchanged. Zero once it has been given up.
     milliseconds: u64,
 }
@@ -55,58 +61,71 @@ impl Claim {
     }
 
     pub fn wait(mut self) -> Result<Lease> {
-        loop {
-            match self.try_take()? {
-                Some(lease) => return Ok(lease),
-                None => thread::sleep(WAITING_POLL),
-            }
-        }
+        let take = || self.try_take()?.ok_or_else(|| anyhow::Error::new(StillHeld));
+        let polling = ConstantBuilder::new().with_delay(WAITING_POLL).without_max_times();
+        take.retry(polling).when(|error| error.is::<StillHeld>()).call()
     }
 
     /// The next term, if the last is over. It lapses unless it is renewed.
     pub fn attempt(&mut self, now: impl FnOnce() -> Instant) -> Result<Option<Term>> {
         let newest = self.terms.newest()?;
-        let (presence, is_alone) = self.show_presence();
-        if let Some((number, content)) = newest.as_ref().filter(|_| !is_alone) {
-            let record: Record = durable::parse_versioned(content, FORMAT)
-                .with_context(|| format!("cannot read {}", self.terms.store.place(&self.terms.key(*number))))?;
-            let now = now();
-            let since = self.seen.take().filter(|(seen, _)| seen == content).map_or(now, |(_, since)| since);
-            self.seen = Some((content.clone(), since));
-            if now.duration_since(since) < Duration::from_millis(record.milliseconds) {
-                return Ok(None);
-            }
+        let presence = self.lock_presence_file();
+        let is_alone = presence.as_ref().is_some_and(|presence| presence.was_alone);
+        if let Some((number, content)) = &newest
+            && !is_alone
+            && !self.has_expired(*number, content, now())?
+        {
+            return Ok(None);
         }
         let number = newest.map_or(1, |(number, _)| number + 1);
         let term = Term { terms: self.terms.clone(), number, length: self.length, _presence: presence };
         if !self.terms.append(number, &term.record(self.length)?)? {
             return Ok(None);
         }
-        term.shut_out_predecessors()?;
+        term.fence_predecessors()?;
         Ok(Some(term))
     }
 
-    /// On a disk every holder keeps a shared lock, so that one who was killed need not be waited for.
-    fn show_presence(&self) -> (Option<File>, bool) {
-        let lock = || {
-            let path = self.terms.store.path(&self.terms.folder)?.join("lock");
-            durable::make_folder(durable::folder_of(&path)).ok()?;
-            // Reading is enough for a lock, and another user may have made the file.
-            let file = File::open(&path).or_else(|_| File::create(&path)).ok()?;
-            let is_alone = file.try_lock().is_ok();
-            // It fails only while another contender makes the test above.
-            (0..100).find(|_| file.try_lock_shared().inspect_err(|_| thread::yield_now()).is_ok());
-            Some((Some(file), is_alone))
+    /// Whether the holder's record has stayed the same for as long as it asks others to wait.
+    fn has_expired(&mut self, number: u64, content: &Bytes, now: Instant) -> Result<bool> {
+        let record: Record = durable::parse_versioned(content, FORMAT)
+            .with_context(|| format!("cannot read {}", self.terms.store.place(&self.terms.key(number))))?;
+        let unchanged_since = match &self.seen {
+            Some((seen, since)) if seen == content => *since,
+            _ => now,
         };
-        lock().unwrap_or((None, false))
+        self.seen = Some((content.clone(), unchanged_since));
+        Ok(now.duration_since(unchanged_since) >= Duration::from_millis(record.milliseconds))
+    }
+
+    /// `None` in a bucket, or if the file cannot be opened.
+    fn lock_presence_file(&self) -> Option<Presence> {
+        let path = self.terms.store.path(&self.terms.folder)?.join("lock");
+        durable::make_folder(durable::folder_of(&path)).ok()?;
+        // Reading is enough for a lock, and another user may have made the file.
+        let file = File::open(&path).or_else(|_| File::create(&path)).ok()?;
+        let was_alone = file.try_lock().is_ok();
+        // It fails only while another contender makes the test above.
+        let lock_shared = || file.try_lock_shared();
+        let tries = ConstantBuilder::new().with_max_times(SHARED_LOCK_RETRIES);
+        lock_shared.retry(tries).sleep(|_| thread::yield_now()).call().ok();
+        Some(Presence { _locked: file, was_alone })
     }
 }
 
+/// On a disk every holder keeps a shared lock on one file, so that one who was killed need not be waited for.
+struct Presence {
+    _locked: File,
+    /// No other process had the lock.
+    was_alone: bool,
+}
+
+/// One holder's time with the lease.
 pub struct Term {
     terms: Series,
     number: u64,
     length: Duration,
-    _presence: Option<File>,
+    _presence: Option<Presence>,
 }
 
 impl Term {
@@ -123,7 +142,7 @@ impl Term {
         format!("{}/{}", self.outboxes(), self.number)
     }
 
-    fn shut_out_predecessors(&self) -> Result<()> {
+    fn fence_predecessors(&self) -> Result<()> {
         let store = &self.terms.store;
         for name in store.folders(&self.outboxes())? {
             if name.parse().ok().is_none_or(|number: u64| number < self.number) {
@@ -134,7 +153,7 @@ impl Term {
     }
 
     fn record(&self, length: Duration) -> Result<Vec<u8>> {
-        let record = Record { beat: self.terms.store.token(), milliseconds: length.as_millis().try_into()? };
+        let record = Record { heartbeat: self.terms.store.token(), milliseconds: length.as_millis().try_into()? };
         durable::versioned(FORMAT, &record)
     }
 
@@ -155,11 +174,13 @@ impl Term {
 
     /// Replaces `key`, unless a successor may have read it.
     pub fn write(&self, key: &str, content: impl Read + Send) -> Result<()> {
-        let (store, draft) = (&self.terms.store, format!("{}/{}", self.outbox(), self.terms.store.token()));
-        store
-            .write(&draft, content)
-            .and_then(|()| self.publish(&draft, key))
-            .inspect_err(|_| drop(store.remove(&draft)))
+        let store = &self.terms.store;
+        let draft = format!("{}/{}", self.outbox(), store.token());
+        let outcome = store.write(&draft, content).and_then(|()| self.publish(&draft, key));
+        if outcome.is_err() {
+            store.remove(&draft).ok();
+        }
+        outcome
     }
 
     /// `draft` is complete, and in the outbox.
@@ -192,14 +213,17 @@ impl Hold {
 
     fn confirm(&self) -> Result<()> {
         let asked = Instant::now();
-        self.term.check().map(|()| *self.confirmed.lock() = asked)
+        self.term.check()?;
+        *self.confirmed.lock() = asked;
+        Ok(())
     }
 }
 
 impl Lease {
     fn keep(term: Term) -> Result<Self> {
         let hold = Hold { term: Arc::new(term), confirmed: Arc::new(Instant::now().into()) };
-        let ((stop, stopped), held) = (mpsc::channel(), hold.clone());
+        let (stop, stopped) = mpsc::channel();
+        let held = hold.clone();
         let thread = thread::Builder::new().name("lease".into()).spawn(move || {
             let length = held.term.length;
             while stopped.recv_timeout(length / RENEWALS_PER_LEASE) == Err(RecvTimeoutError::Timeout) {

@@ -67,9 +67,16 @@ pub fn for_seeds(usual: u64, check: impl Fn(u64) -> Result<()>) -> Result<()> {
 impl World {
     /// Returns a process that sees what the run has left.
     pub fn run(seed: u64, steps: u32, flaw: Option<Flaw>, programs: &[Program]) -> Process {
-        let (rng, frozen_until) = (StdRng::seed_from_u64(seed), (0..programs.len()).map(|id| (id, 0)).collect());
-        let (objects, killed) = Default::default();
-        let state = State { objects, rng, flaw, step: 0, last_step: steps, running: 0, frozen_until, killed };
+        let state = State {
+            objects: BTreeMap::new(),
+            rng: StdRng::seed_from_u64(seed),
+            flaw,
+            step: 0,
+            last_step: steps,
+            running: 0,
+            frozen_until: (0..programs.len()).map(|id| (id, 0)).collect(),
+            killed: BTreeSet::new(),
+        };
         let world = Arc::new(Self { state: state.into(), turn_changed: Condvar::new(), began: Instant::now() });
         thread::scope(|scope| {
             for (id, program) in programs.iter().enumerate() {
@@ -115,7 +122,7 @@ impl Drop for Exit<'_> {
 
 impl Process {
     pub fn store(&self) -> Store {
-        Store(Arc::new(self.clone()))
+        Store::new(self.clone())
     }
 
     pub fn now(&self) -> Instant {
@@ -183,9 +190,10 @@ impl fmt::Display for Process {
 
 impl Backend for Process {
     fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let whole = self.request(|state| state.objects.get(key).cloned())?;
-        let (range, within) = (range.unwrap_or(0..u64::MAX), |at: u64, whole: &Bytes| whole.len().min(at as usize));
-        Ok(whole.map(|whole| whole.slice(within(range.start, &whole)..within(range.end, &whole))))
+        let Some(whole) = self.request(|state| state.objects.get(key).cloned())? else { return Ok(None) };
+        let range = range.unwrap_or(0..u64::MAX);
+        let clamp = |offset: u64| whole.len().min(offset as usize);
+        Ok(Some(whole.slice(clamp(range.start)..clamp(range.end))))
     }
 
     fn write(&self, key: &str, content: &mut (dyn Read + Send)) -> Result<()> {
@@ -197,7 +205,9 @@ impl Backend for Process {
     fn create(&self, key: &str, content: &[u8]) -> Result<bool> {
         self.request(|state| {
             let is_free = !state.objects.contains_key(key) || state.shows(Flaw::CreatesTwice);
-            state.objects.extend(is_free.then(|| (key.into(), Bytes::copy_from_slice(content))));
+            if is_free {
+                state.objects.insert(key.into(), Bytes::copy_from_slice(content));
+            }
             is_free
         })
     }
@@ -224,12 +234,14 @@ impl Backend for Process {
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.request(|state| {
-            let within = state.objects.range(prefix.clone()..);
-            let within = within.map_while(|(key, content)| Some((key.strip_prefix(&prefix)?, content.len() as u64)));
-            let mut entries = Vec::from_iter(within.map(|(name, size)| match name.split_once('/') {
-                Some((folder, _)) => Entry::folder(folder),
-                None => Entry { name: name.into(), is_folder: false, size, modified: None },
-            }));
+            let mut entries = Vec::new();
+            for (key, content) in state.objects.range(prefix.clone()..) {
+                let Some(name) = key.strip_prefix(&prefix) else { break };
+                entries.push(match name.split_once('/') {
+                    Some((folder, _)) => Entry::folder(folder),
+                    None => Entry { name: name.into(), is_folder: false, size: content.len() as u64, modified: None },
+                });
+            }
             entries.dedup_by(|a, b| a.name == b.name);
             entries
         })

@@ -3,11 +3,14 @@
 //! All that the protocols above ask of a store is that an object appears whole, that a listing shows what has been
 //! written, and that of several writers who create one name only one succeeds.
 
+mod backend;
 mod bucket;
+mod cache;
+mod checked;
+mod disk;
 pub mod durable;
-mod folder;
+mod folders;
 mod lease;
-mod local;
 #[cfg(test)]
 pub mod memory;
 mod series;
@@ -19,86 +22,20 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
+use backend::Backend;
+pub use backend::Entry;
 use bucket::{Address, Bucket};
-use folder::Folder;
+use cache::FileCache;
+pub use checked::Digest;
+use disk::Disk;
+pub use folders::{AtomicFolders, Draft};
 pub use lease::{Claim, Hold, Lease, Term};
-pub use local::LocalFolder;
 pub use series::Series;
-
-/// No write takes this long, so what is unfinished by then was left by a crash.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
-
-/// Keys are relative, with `/` between their parts.
-pub trait Backend: fmt::Display + Send + Sync {
-    /// All of the object, or a part. `None` if there is no such object.
-    fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>>;
-    fn write(&self, key: &str, content: &mut (dyn Read + Send)) -> Result<()>;
-    /// Whether the name was free.
-    fn create(&self, key: &str, content: &[u8]) -> Result<bool>;
-    /// Whether there was anything to move. After a crash both names may exist.
-    fn rename(&self, from: &str, to: &str) -> Result<bool>;
-    /// What is gone already is no error.
-    fn remove(&self, key: &str) -> Result<()>;
-    /// What lies directly in a folder; nothing if there is no such folder.
-    fn list(&self, folder: &str) -> Result<Vec<Entry>>;
-
-    /// The objects at any depth, named relative to `folder`.
-    fn walk(&self, folder: &str) -> Result<Vec<Entry>> {
-        let mut found = Vec::new();
-        for entry in self.list(folder)? {
-            if entry.is_folder {
-                let within = self.walk(&format!("{folder}/{}", entry.name))?.into_iter();
-                found.extend(within.map(|inner| Entry { name: format!("{}/{}", entry.name, inner.name), ..inner }));
-            } else {
-                found.push(entry);
-            }
-        }
-        Ok(found)
-    }
-
-    fn remove_folder(&self, folder: &str) -> Result<()> {
-        self.walk(folder)?.iter().try_for_each(|entry| self.remove(&format!("{folder}/{}", entry.name)))
-    }
-
-    /// Where the store is, if on this machine's disk.
-    fn root(&self) -> Option<&Path> {
-        None
-    }
-
-    /// Part of a name that no other writer will choose.
-    fn token(&self) -> u64 {
-        rand::random()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub name: String,
-    pub is_folder: bool,
-    pub size: u64,
-    pub modified: Option<SystemTime>,
-}
-
-impl Entry {
-    fn folder(name: &str) -> Self {
-        Self { name: name.into(), is_folder: true, size: 0, modified: None }
-    }
-
-    pub fn is_old(&self) -> bool {
-        self.modified.and_then(|time| time.elapsed().ok()).is_some_and(|age| age > ABANDONED_AFTER)
-    }
-
-    /// Still being written, or left so by a crash.
-    pub fn is_unfinished(&self) -> bool {
-        self.name.starts_with(durable::UNFINISHED_PREFIX)
-    }
-}
 
 /// Marks the errors of the store itself, which may pass, as against those of what it holds.
 #[derive(Debug, thiserror::Error)]
@@ -109,20 +46,27 @@ pub struct StoreFailure {
 }
 
 #[derive(Clone)]
-pub struct Store(Arc<dyn Backend>);
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    cache: Option<Arc<FileCache>>,
+}
 
 impl fmt::Display for Store {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(out)
+        self.backend.fmt(out)
     }
 }
 
 impl Store {
+    fn new(backend: impl Backend + 'static) -> Self {
+        Self { backend: Arc::new(backend), cache: None }
+    }
+
     /// `location` is a folder or a URL. Nothing is read or written yet.
     pub fn open(location: &Path) -> Result<Self> {
         Ok(match Address::parse(location)? {
             Address::Folder(path) => Self::folder(&path),
-            Address::Bucket(url) => Self(Arc::new(Bucket::connect(url)?)),
+            Address::Bucket(url) => Self::new(Bucket::connect(url)?),
         })
     }
 
@@ -132,16 +76,36 @@ impl Store {
     }
 
     pub fn folder(root: &Path) -> Self {
-        Self(Arc::new(Folder(root.into())))
+        Self::new(Disk(root.into()))
+    }
+
+    /// A bucket with no faults and no server.
+    #[cfg(test)]
+    pub fn bucket_in_memory() -> Self {
+        Self::new(Bucket::in_memory())
+    }
+
+    /// Keeps local copies of the checked files of the last few folders used in `parent`, unless they are local anyway.
+    pub fn with_cache(self, parent: &str) -> Self {
+        Self { cache: self.is_remote().then(|| Arc::new(FileCache::new(parent))), ..self }
+    }
+
+    fn cache_for(&self, key: &str) -> Option<&FileCache> {
+        self.cache.as_deref().filter(|cache| cache.covers(key))
     }
 
     /// Where `key` is on the disk, unless the store is a bucket.
     pub fn path(&self, key: &str) -> Option<PathBuf> {
-        self.0.root().map(|root| if key.is_empty() { root.into() } else { root.join(key) })
+        self.backend.root().map(|root| if key.is_empty() { root.into() } else { root.join(key) })
     }
 
     pub fn is_remote(&self) -> bool {
-        self.0.root().is_none()
+        self.backend.root().is_none()
+    }
+
+    /// Whether the error is that of a bucket that does not answer, and so says nothing about what it holds.
+    pub fn is_outage(&self, error: &anyhow::Error) -> bool {
+        self.is_remote() && error.is::<StoreFailure>()
     }
 
     /// The path or URL, for messages.
@@ -150,7 +114,7 @@ impl Store {
     }
 
     pub fn token(&self) -> String {
-        format!("{:016x}", self.0.token())
+        format!("{:016x}", self.backend.token())
     }
 
     fn explain<T>(&self, verb: &'static str, key: &str, outcome: Result<T>) -> Result<T> {
@@ -158,11 +122,11 @@ impl Store {
     }
 
     pub fn read(&self, key: &str) -> Result<Option<Bytes>> {
-        self.explain("read", key, self.0.read(key, None))
+        self.explain("read", key, self.backend.read(key, None))
     }
 
     pub fn read_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
-        self.explain("read", key, self.0.read(key, Some(range)))
+        self.explain("read", key, self.backend.read(key, Some(range)))
     }
 
     /// What [`durable::versioned`] gave.
@@ -173,37 +137,37 @@ impl Store {
 
     /// Replaces what was there.
     pub fn write(&self, key: &str, mut content: impl Read + Send) -> Result<()> {
-        self.explain("write", key, self.0.write(key, &mut content))
+        self.explain("write", key, self.backend.write(key, &mut content))
     }
 
     /// Of several writers that race with different content, exactly one gets `true`.
     pub fn create(&self, key: &str, content: &[u8]) -> Result<bool> {
-        let created = self.explain("write", key, self.0.create(key, content))?;
+        let created = self.explain("write", key, self.backend.create(key, content))?;
         // A request whose answer was lost is sent again, and then finds its own object in the way.
         Ok(created || self.read(key)?.is_some_and(|found| found == content))
     }
 
     /// Replaces `to`, unless `from` is gone. Whether it was still there.
     pub fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        self.explain("publish", to, self.0.rename(from, to))
+        self.explain("publish", to, self.backend.rename(from, to))
     }
 
     pub fn remove(&self, key: &str) -> Result<()> {
-        self.explain("remove", key, self.0.remove(key))
+        self.explain("remove", key, self.backend.remove(key))
     }
 
     pub fn remove_folder(&self, folder: &str) -> Result<()> {
-        self.explain("remove", folder, self.0.remove_folder(folder))
+        self.explain("remove", folder, self.backend.remove_folder(folder))
     }
 
     /// Sorted by name.
     pub fn list(&self, folder: &str) -> Result<Vec<Entry>> {
-        self.explain("list", folder, self.0.list(folder)).map(sorted)
+        self.explain("list", folder, self.backend.list(folder)).map(sorted)
     }
 
     /// The objects at any depth, sorted by their names within `folder`.
     pub fn walk(&self, folder: &str) -> Result<Vec<Entry>> {
-        self.explain("list", folder, self.0.walk(folder)).map(sorted)
+        self.explain("list", folder, self.backend.walk(folder)).map(sorted)
     }
 
     /// The names of the folders in a folder.

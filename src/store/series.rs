@@ -1,4 +1,4 @@
-//! Numbered records in a folder. Whoever creates the next number has the say, and so no writer needs a lock.
+//! Numbered records in a folder. Whoever creates the next number wins, so no writer needs a lock.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -49,10 +49,16 @@ impl Series {
 
     /// Removes the records long before `newest`, and the other files of the folder that are `obsolete`.
     pub fn prune(&self, newest: u64, obsolete: impl Fn(&Entry) -> bool) -> Result<()> {
-        let entries = self.store.list(&self.folder)?;
-        let mut doomed =
-            entries.iter().filter(|entry| number_of(entry).map_or_else(|| obsolete(entry), |n| n + KEPT <= newest));
-        doomed.try_for_each(|entry| self.store.remove(&format!("{}/{}", self.folder, entry.name)))
+        for entry in self.store.list(&self.folder)? {
+            let is_unneeded = match number_of(&entry) {
+                Some(number) => number + KEPT <= newest,
+                None => obsolete(&entry),
+            };
+            if is_unneeded {
+                self.store.remove(&format!("{}/{}", self.folder, entry.name))?;
+            }
+        }
+        Ok(())
     }
 }
 

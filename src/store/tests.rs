@@ -1,5 +1,5 @@
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use tempfile::TempDir;
@@ -73,9 +73,10 @@ fn a_silent_holder_is_waited_for_and_can_then_publish_no_file_and_no_folder() ->
     assert!(claim.attempt(|| began + LEASE)?.is_none());
 
     let mut successor = None;
-    let added = store.add_folder("versions", "card", Some(&old), |draft| {
+    let versions = AtomicFolders { store: &store, parent: "versions", marker: "card" };
+    let added = versions.add("1", Some(&old), |_| {
         successor = claim.attempt(|| began + 2 * LEASE)?;
-        durable::replace(&draft.join("card"), |_| Ok(())).map(|()| "1".into())
+        Ok(Vec::new())
     });
     assert!(added.unwrap_err().is::<Deposed>() && old.write("state", &b"late"[..]).unwrap_err().is::<Deposed>());
     assert!(store.list("versions")?.is_empty() && store.walk("lease/outbox")?.is_empty());
@@ -91,5 +92,40 @@ fn a_holder_that_has_gone_is_not_waited_for() -> Result<()> {
     assert!(claim().try_take()?.is_none());
     drop(killed);
     assert!(claim().try_take()?.is_some() && claim().try_take()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_folder_is_listed_only_while_it_is_whole() -> Result<()> {
+    let folder = TempDir::new()?;
+    for store in [Store::folder(folder.path()), Store::bucket_in_memory()] {
+        let versions = AtomicFolders { store: &store, parent: "versions", marker: "card" };
+        versions.add("1", None, |draft| {
+            draft.write("inner/card", b"inner")?;
+            assert!(versions.names()?.is_empty());
+            Ok(b"outer".into())
+        })?;
+        let failed = versions.add("2", None, |draft| draft.write("weights", b"half").and(Err(anyhow::anyhow!("no"))));
+        versions.remove_abandoned()?;
+        assert!(failed.is_err() && versions.names()? == ["1"]);
+        assert_eq!(store.read("versions/1/card")?.unwrap(), "outer");
+        versions.remove("1")?;
+        assert!(versions.names()?.is_empty() && store.walk("versions/1")?.is_empty());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_duplicate_is_shared_only_if_it_is_still_whole() -> Result<()> {
+    let folder = TempDir::new()?;
+    for store in [Store::folder(folder.path()), Store::bucket_in_memory()] {
+        let digest = Digest::of(&b"content"[..])?;
+        store.write("whole", &b"content"[..])?;
+        store.write("cut", &b"con"[..])?;
+        assert!(store.try_share("whole", "a/shared", &digest));
+        assert!(!store.try_share("cut", "a/other", &digest) && !store.try_share("gone", "a/other", &digest));
+        store.remove("whole")?;
+        assert_eq!((store.read("a/shared")?.unwrap(), store.read("a/other")?), ("content".into(), None));
+    }
     Ok(())
 }

@@ -12,7 +12,6 @@ mod signals;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -64,11 +63,11 @@ impl Tagger {
         Self { kb: kb.into(), options, model: ArcSwapOption::empty(), corrections: CorrectedTexts::default() }
     }
 
-    /// Serves the model at `path`, in a cascade with its teacher if the settings ask for one.
-    pub fn load_model(&self, path: &Path, options: &model::Options) -> Result<()> {
+    /// Serves the model in `folder`, in a cascade with its teacher if the settings ask for one.
+    pub fn load_model(&self, folder: &model::ModelFolder, options: &model::Options) -> Result<()> {
         let (model, teacher) = match self.options.cascade {
-            true => model::load_with_teacher(path, options)?,
-            false => (model::load(path, options)?, None),
+            true => folder.load_with_teacher(options)?,
+            false => (folder.load(options)?, None),
         };
         if self.options.cascade && teacher.is_none() {
             tracing::warn!("model {} has no teacher to use, so it answers every text itself", model.version());

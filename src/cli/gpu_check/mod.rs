@@ -44,14 +44,7 @@ impl Check {
     pub fn base_size(device: DeviceChoice) -> Self {
         let sizes = Transformer { positions: 512, layers: 12, heads: 12, inner_width: 3072, norm_epsilon: 1e-12 };
         let encoder = Encoder::Transformer(sizes);
-        let shape = Shape {
-            vocabulary: 4000,
-            width: 768,
-            encoder,
-            span_width: 256,
-            max_span_words: 10,
-            natural_spelling: true,
-        };
+        let shape = Shape { vocabulary: 4000, width: 768, encoder, span_width: 256, max_span_words: 10 };
         Self { device, shape, timed_texts: 4096, timed_for: Duration::from_secs(3) }
     }
 

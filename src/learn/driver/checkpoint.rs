@@ -18,7 +18,7 @@ use crate::learn::distil::{Distiller, Student};
 use crate::learn::learner::{LearnerCheckpoint, LearnerState};
 use crate::learn::replay::ReplayBuffer;
 use crate::learn::{Learner, Options, Setup};
-use crate::model::{CARD, ModelStore, Snapshot, WeightSource, WeightsFile};
+use crate::model::ModelStore;
 use crate::records::Erasure;
 use crate::store::{Claim, Lease, Store, durable};
 
@@ -29,7 +29,6 @@ const ANSWERS_FORMAT: u32 = 1;
 pub const STATE_FOLDER: &str = "trainer";
 const STATE: &str = "trainer/state.json";
 const LEASE: &str = "trainer/lease";
-const MOMENTS: &str = "optimiser.safetensors";
 const WEIGHTS_PREFIX: &str = "weights-";
 const STUDENT_PREFIX: &str = "student-";
 /// Each holder of the lease numbers its files in a range of its own, so that a deposed one harms no other's.
@@ -164,34 +163,34 @@ pub fn saved_answers(models: &ModelStore) -> Result<AnswerSet> {
 
 /// Waits for the folder, which one process holds at a time.
 pub struct Standby {
-    store: Store,
+    models: ModelStore,
     claim: Claim,
 }
 
 impl Standby {
     pub fn new(models: &ModelStore, options: &Options) -> Self {
         let length = Duration::from_secs_f64(options.takeover_seconds);
-        Self { store: models.store().clone(), claim: Claim::new(models.store(), LEASE, length) }
+        Self { models: models.clone(), claim: Claim::new(models.store(), LEASE, length) }
     }
 
     /// A holder that has fallen silent is noticed only by trying again and again.
     pub fn try_take(&mut self) -> Result<Option<StateFolder>> {
-        Ok(self.claim.try_take()?.map(|lease| StateFolder { store: self.store.clone(), lease }))
+        Ok(self.claim.try_take()?.map(|lease| StateFolder { models: self.models.clone(), lease }))
     }
 
     /// Whether the saved state has been through `erasure`, and no earlier answers are left beside it.
     pub fn has_erased(&self, erasure: &Erasure) -> Result<bool> {
-        let Some(json) = StateJson::read(&self.store)? else { return Ok(false) };
+        let Some(json) = StateJson::read(self.models.store())? else { return Ok(false) };
         let state: SavedState = json.parse()?;
         if !state.erased.contains(&erasure.id) {
             return Ok(false);
         }
-        Ok(answers_generations(&self.store)?.into_iter().all(|found| Some(found) >= state.answers_generation()))
+        Ok(answers_generations(self.models.store())?.into_iter().all(|found| Some(found) >= state.answers_generation()))
     }
 }
 
 pub struct StateFolder {
-    store: Store,
+    models: ModelStore,
     pub lease: Lease,
 }
 
@@ -221,9 +220,9 @@ impl StateFolder {
     }
 
     fn read_as_saved(&self) -> Result<(SavedState, DataSnapshot)> {
-        let Some(json) = StateJson::read(&self.store)? else { return Ok(Default::default()) };
+        let Some(json) = StateJson::read(self.models.store())? else { return Ok(Default::default()) };
         let state = json.parse()?;
-        let answers = json.answers(&state)?.with_context(|| missing_answers(&self.store))?;
+        let answers = json.answers(&state)?.with_context(|| missing_answers(self.models.store()))?;
         Ok((state, DataSnapshot { replay: Arc::new(json.pool()?), answers: Arc::new(answers) }))
     }
 
@@ -240,12 +239,11 @@ impl StateFolder {
 
     fn read_model(&self, prefix: &str, saved: &SavedLearner) -> Result<LearnerCheckpoint> {
         let name = format!("{STATE_FOLDER}/{prefix}{}", saved.generation);
-        let folder = self.store.fetch(&name, |_| true)?;
-        let read = || {
-            let moments = WeightsFile::open(&folder.join(MOMENTS), &saved.moments_checksum)?.whole()?;
-            anyhow::Ok(LearnerCheckpoint { snapshot: Snapshot::read(&folder)?.0, moments, state: saved.state.clone() })
-        };
-        read().with_context(|| Unreadable(self.store.place(&name)))
+        match self.models.read_checkpoint(&name, &saved.moments_checksum) {
+            Ok((snapshot, moments)) => Ok(LearnerCheckpoint { snapshot, moments, state: saved.state.clone() }),
+            Err(error) if self.models.is_outage(&error) => Err(error),
+            Err(error) => Err(error.context(Unreadable(self.models.store().place(&name)))),
+        }
     }
 
     /// Writes `learner` if it is given, and the student if that is unsaved. They count once `state` is committed.
@@ -273,14 +271,9 @@ impl StateFolder {
 
     fn write_model(&self, prefix: &str, generation: u64, checkpoint: LearnerCheckpoint) -> Result<SavedLearner> {
         let LearnerCheckpoint { snapshot, moments, state } = checkpoint;
-        let name = format!("{prefix}{generation}");
-        let mut moments_checksum = String::new();
-        self.store.remove_folder(&format!("{STATE_FOLDER}/{name}"))?;
-        self.store.add_folder(STATE_FOLDER, CARD, Some(self.lease.term()), |folder| {
-            snapshot.write(folder, generation)?;
-            moments_checksum = moments.write(&folder.join(MOMENTS))?;
-            Ok(name)
-        })?;
+        let name = format!("{STATE_FOLDER}/{prefix}{generation}");
+        let moments_checksum =
+            self.models.write_checkpoint(self.lease.term(), &name, generation, &snapshot, &moments)?;
         Ok(SavedLearner { generation, moments_checksum, state })
     }
 
@@ -315,23 +308,23 @@ impl StateFolder {
     }
 
     fn remove_unused_answers(&self, state: &SavedState) -> Result<()> {
-        for generation in answers_generations(&self.store)? {
+        for generation in answers_generations(self.models.store())? {
             if self.is_unused(generation, state.answers_generation()) {
-                self.store.remove(&answers_key(generation))?;
+                self.models.store().remove(&answers_key(generation))?;
             }
         }
         Ok(())
     }
 
     fn remove_unused_models(&self, state: &SavedState) -> Result<()> {
-        for name in self.store.folders(STATE_FOLDER)? {
+        for name in self.models.store().folders(STATE_FOLDER)? {
             let is_unused = |prefix: &str, saved: &Option<SavedLearner>| {
                 let generation = name.strip_prefix(prefix).and_then(|number| number.parse().ok());
                 generation.is_some_and(|found| self.is_unused(found, saved.as_ref().map(|saved| saved.generation)))
             };
             let is_unfinished = name.starts_with(durable::UNFINISHED_PREFIX);
             if is_unused(WEIGHTS_PREFIX, &state.learner) || is_unused(STUDENT_PREFIX, &state.student) || is_unfinished {
-                self.store.remove_folder(&format!("{STATE_FOLDER}/{name}"))?;
+                self.models.store().remove_folder(&format!("{STATE_FOLDER}/{name}"))?;
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ impl World {
     /// What the list and the current model find together.
     fn served(&self, text: &str) -> Result<String> {
         let tagger = Tagger::new(self.setup.kb.clone(), tag::Options::default());
-        tagger.load_model(self.folder.path(), &self.setup.model)?;
+        tagger.load_model(&model::ModelFolder::locate(self.folder.path())?, &self.setup.model)?;
         let input = tag::Input { source: Default::default(), time: Default::default(), text: text.into() };
         let entities = tagger.tag(&[input])?.results.remove(0).entities;
         Ok(Vec::from_iter(entities.iter().map(|one| format!("{}/{}", one.text, one.r#type))).join(" "))

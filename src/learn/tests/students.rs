@@ -1,7 +1,7 @@
 //! The light encoder: on its own, and as the student of a transformer.
 
 use super::*;
-use crate::model::{LIGHT, load_with_teacher};
+use crate::model::{LIGHT, ModelFolder};
 
 const SENTENCE: &str = "Di toured Lima by bus";
 const FOUND: [&str; 2] = ["Di/PER", "Lima/LOC"];
@@ -78,7 +78,7 @@ fn only_students_are_published_and_answers_reach_both_models_across_a_restart() 
     }
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > steps && file.card.answers > 0);
-    let (student, teacher) = load_with_teacher(world.folder.path(), &world.setup.model)?;
+    let (student, teacher) = ModelFolder::locate(world.folder.path())?.load_with_teacher(&world.setup.model)?;
     for model in [student, teacher.unwrap()] {
         assert_eq!(found_by(&model, SENTENCE)?, ["Di/PER", "Lima/LOC", "bus/VEHICLE"], "{}", model.version());
     }

@@ -15,10 +15,8 @@ pub struct Card {
     pub texts: u64,
     pub steps: u64,
     /// The same texts, with no replay counted.
-    #[serde(default)]
     pub new_texts: u64,
     /// People's answers on those.
-    #[serde(default)]
     pub answers: u64,
     /// The list that labelled the latest of them.
     pub kb_version: Option<String>,
@@ -49,7 +47,9 @@ pub struct Rollback {
 /// Stored cards may have an estimate under the name of F1.
 fn with_estimates_renamed<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Gate>, D::Error> {
     let mut gate = Option::<Gate>::deserialize(stored)?;
-    if let Some(gate) = gate.as_mut().filter(|gate| gate.evidence.as_deref() != Some(GOLD)) {
+    if let Some(gate) = &mut gate
+        && gate.evidence.as_deref() != Some(GOLD)
+    {
         gate.fit = gate.f1.take().or(gate.fit);
         gate.rival_fit = gate.rival_f1.take().or(gate.rival_fit);
     }
@@ -64,7 +64,10 @@ impl Card {
 
     /// The version that was better when this one passed. A model that a person chose starts anew.
     pub fn best(&self) -> Option<&str> {
-        self.gate.as_ref().filter(|_| self.imported_from.is_none())?.best.as_deref()
+        if self.imported_from.is_some() {
+            return None;
+        }
+        self.gate.as_ref()?.best.as_deref()
     }
 
     pub fn has_passed(&self) -> bool {
@@ -72,7 +75,7 @@ impl Card {
     }
 }
 
-/// Figures run from 0 to 100. A card of format 1 has only the first two fields.
+/// Figures run from 0 to 100.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gate {
     /// How closely the model alone gives back the labels, without the names that it finds where there is no label.
@@ -142,10 +145,13 @@ impl Gate {
 impl Display for Gate {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         write!(out, "{}", if self.passed { "passed" } else { "held back" })?;
-        self.reason.iter().try_for_each(|reason| write!(out, ", as {reason}"))?;
+        if let Some(reason) = &self.reason {
+            write!(out, ", as {reason}")?;
+        }
         write!(out, " (agreement {:.1}", self.agreement)?;
-        if let (Some((name, score)), Some(rival), Some(theirs)) =
-            (self.score(), &self.rival, self.rival_f1.or(self.rival_fit))
+        if let Some((name, score)) = self.score()
+            && let Some(rival) = &self.rival
+            && let Some(theirs) = self.rival_f1.or(self.rival_fit)
         {
             write!(out, "; {name} {score:.1}, against {theirs:.1} for {rival}")?;
         }

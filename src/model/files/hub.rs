@@ -5,6 +5,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::num::NonZeroU32;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::blocking::{Client, Response};
-use reqwest::{Method, redirect};
+use reqwest::{Method, StatusCode, redirect};
 use ring::digest;
 
 use super::weights_file::read_header;
@@ -24,7 +25,7 @@ const DEFAULT_REVISION: &str = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b";
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// For an answer, and for each read of a download.
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 /// The paths of the configuration, the tokenizer and the weights. Downloads those that the hub's cache lacks.
 pub fn fetch_encoder(name: &str) -> Result<[PathBuf; 3]> {
@@ -88,15 +89,19 @@ impl Hub {
         let saved_token = fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
         let token = variable("HF_TOKEN").or(saved_token).map(|token| token.trim().to_owned());
         let timeout = match variable("HF_HUB_DOWNLOAD_TIMEOUT") {
-            Some(seconds) => seconds.parse::<u32>().context("HF_HUB_DOWNLOAD_TIMEOUT is no number of seconds")?.into(),
-            None => TIMEOUT.as_secs(),
+            Some(text) => {
+                let seconds = text.parse::<NonZeroU32>();
+                let seconds = seconds.context("HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds above 0")?;
+                Duration::from_secs(seconds.get().into())
+            }
+            None => TIMEOUT,
         };
         Ok(Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
             cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
             token: token.filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
             is_offline: is_on("HF_HUB_OFFLINE"),
-            timeout: Duration::from_secs(timeout),
+            timeout,
         })
     }
 
@@ -113,9 +118,11 @@ impl Hub {
         ensure!(!self.is_offline, "HF_HUB_OFFLINE is set, and {} has no usable copy", self.cache.display());
 
         tracing::info!("downloading {file} of {}", repository.name);
-        let url = format!("{}/{}/resolve/{revision}/{file}", self.endpoint.trim_end_matches('/'), repository.name);
-        let (commit, etag) = self.identify(&url)?;
-        self.download(&url, file, &folder.join("blobs"), &etag)?;
+        let endpoint = self.endpoint.trim_end_matches('/');
+        let url_at = |revision: &str| format!("{endpoint}/{}/resolve/{revision}/{file}", repository.name);
+        let (commit, etag) = self.identify(&url_at(revision))?;
+        // By its commit, since a branch may move between the two requests.
+        self.download(&url_at(&commit), file, &folder.join("blobs"), &etag)?;
         let snapshot = folder.join("snapshots").join(&commit);
         link(&Path::new("../../blobs").join(&etag), &snapshot, file)?;
         if commit != revision {
@@ -129,7 +136,7 @@ impl Hub {
     fn identify(&self, url: &str) -> Result<(String, String)> {
         let within_the_hub = redirect::Policy::custom(|attempt| {
             let is_same_host = attempt.url().origin() == attempt.previous()[0].origin();
-            if is_same_host && attempt.previous().len() < MOST_REDIRECTS { attempt.follow() } else { attempt.stop() }
+            if is_same_host && attempt.previous().len() < MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
         });
         let response = self.send(Method::HEAD, url, within_the_hub)?;
         let header = |name| {
@@ -141,7 +148,7 @@ impl Hub {
     }
 
     fn download(&self, url: &str, file: &str, blobs: &Path, etag: &str) -> Result<()> {
-        let response = self.send(Method::GET, url, redirect::Policy::limited(MOST_REDIRECTS))?;
+        let response = self.send(Method::GET, url, redirect::Policy::limited(MAX_REDIRECTS))?;
         let style = ProgressStyle::with_template("downloading {prefix} {wide_bar} {bytes}/{total_bytes}")?;
         let bar = ProgressBar::new(response.content_length().unwrap_or(0)).with_style(style);
         let bar = bar.with_prefix(file.to_owned()).with_finish(ProgressFinish::AndClear);
@@ -165,7 +172,12 @@ impl Hub {
             request = request.bearer_auth(token);
         }
         // The address of a download is signed, so it stays out of messages.
-        Ok(request.send().and_then(Response::error_for_status).map_err(reqwest::Error::without_url)?)
+        let response = request.send().map_err(reqwest::Error::without_url)?;
+        let status = response.status();
+        if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status) {
+            bail!("the hub answers {status}: check the name, and set HF_TOKEN if the model is private or gated");
+        }
+        Ok(response.error_for_status().map_err(reqwest::Error::without_url)?)
     }
 }
 
@@ -174,7 +186,7 @@ fn check_contents(file: &str, path: &Path) -> Result<()> {
     if file.ends_with(".json") {
         serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?)?;
     } else {
-        read_header(&mut File::open(path)?)?;
+        read_header(&File::open(path)?)?;
     }
     Ok(())
 }

@@ -1,23 +1,37 @@
-//! Models as files: one model's folder, a store of versions, and pretrained encoders.
+//! Models as files: one model's folder, a store of versions and checkpoints, and pretrained encoders.
 
 mod card;
+mod card_file;
+mod checkpoint;
+mod folder;
 mod history;
 mod hub;
-mod loading;
 mod pretrained;
 mod pruning;
 mod retention;
+mod shards;
+mod sharing;
 mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
 mod weights_file;
+mod writer;
 
 pub use card::{Acceptance, Card, GOLD, Gate, Interval, Rollback};
+pub use card_file::CardFile;
+#[cfg(test)]
+pub use folder::load;
+pub use folder::{ModelFolder, read_model};
 pub use hub::{DEFAULT_ENCODER, fetch_encoder};
-pub use loading::{load, load_with_teacher, read_model};
 pub(super) use pretrained::add_head;
 pub use pretrained::load_encoder;
-pub use snapshot::{CARD, CardFile, Snapshot, TEACHER};
+pub use snapshot::Snapshot;
 pub use store::{ModelStore, version_number};
-pub use weights_file::WeightsFile;
+
+/// Written last, so a folder without it holds no model.
+const CARD: &str = "card.json";
+/// The teacher's folder within its student's, and the end of its version.
+pub const TEACHER: &str = "teacher";
+const TOKENIZER: &str = "tokenizer.json";
+const WEIGHTS: &str = "weights.safetensors";

@@ -12,7 +12,7 @@ use crate::model::{CLASS_LAYERS, Definition, Encoder, LIGHT, Shape, Transformer,
 
 const SPAN_WIDTH: usize = 256;
 /// Few spans are entities, and a model that starts out knowing so has less to unlearn.
-const NO_ENTITY_HEAD_START: f32 = 4.0;
+const INITIAL_NO_ENTITY_BIAS: f32 = 4.0;
 
 #[derive(Deserialize)]
 struct Config {
@@ -68,23 +68,28 @@ pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Re
     let [config, tokenizer, checkpoint] = fetch_encoder(name)?;
     let (family, config) =
         read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
-    let mut load = || {
-        let mut weights = rename(family, &config, &Weights::read(&checkpoint)?)?;
-        let (vocabulary, width) = weights.get("embeddings.words")?.dims2()?;
-        let encoder = Encoder::Transformer(Transformer {
-            positions: weights.get("embeddings.positions")?.dim(0)?,
-            layers: config.num_hidden_layers,
-            heads: config.num_attention_heads,
-            inner_width: weights.get("layers.0.up.weight")?.dim(0)?,
-            norm_epsilon: config.layer_norm_eps.unwrap_or(1e-12),
-        });
-        let shape =
-            Shape { vocabulary, width, encoder, span_width: SPAN_WIDTH, max_span_words, natural_spelling: true };
-        add_head(&shape, &mut weights, rng)?;
-        let tokenizer = Some(fs::read_to_string(&tokenizer)?.into());
-        anyhow::Ok((Definition::new(name.to_owned(), shape, Vec::new(), tokenizer)?, weights))
-    };
-    load().with_context(|| format!("cannot use the encoder {name}"))
+    let cannot_use = || format!("cannot use the encoder {name}");
+    let checkpoint = Weights::read(&checkpoint).with_context(cannot_use)?;
+    let mut weights = rename(family, &config, &checkpoint).with_context(cannot_use)?;
+    drop(checkpoint);
+    let shape = shape_of(&config, &weights, max_span_words).with_context(cannot_use)?;
+    add_head(&shape, &mut weights, rng).with_context(cannot_use)?;
+    let tokenizer = fs::read_to_string(&tokenizer).with_context(cannot_use)?;
+    let definition =
+        Definition::new(name.into(), shape, Vec::new(), Some(tokenizer.into())).with_context(cannot_use)?;
+    Ok((definition, weights))
+}
+
+fn shape_of(config: &Config, weights: &Weights, max_span_words: usize) -> Result<Shape> {
+    let (vocabulary, width) = weights.get("embeddings.words")?.dims2()?;
+    let encoder = Encoder::Transformer(Transformer {
+        positions: weights.get("embeddings.positions")?.dim(0)?,
+        layers: config.num_hidden_layers,
+        heads: config.num_attention_heads,
+        inner_width: weights.get("layers.0.up.weight")?.dim(0)?,
+        norm_epsilon: config.layer_norm_eps.unwrap_or(1e-12),
+    });
+    Ok(Shape { vocabulary, width, encoder, span_width: SPAN_WIDTH, max_span_words })
 }
 
 /// Completes an encoder's `weights` with an untrained span head.
@@ -95,7 +100,7 @@ pub fn add_head(shape: &Shape, weights: &mut Weights, rng: &mut impl Rng) -> Res
         let values = (0..dimensions.iter().product()).map(|_| rng.random_range(-bound..bound)).collect();
         weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
     }
-    weights.insert(format!("{}.bias", CLASS_LAYERS[0]), Tensor::new(&[NO_ENTITY_HEAD_START], &Device::Cpu)?);
+    weights.insert(format!("{}.bias", CLASS_LAYERS[0]), Tensor::new(&[INITIAL_NO_ENTITY_BIAS], &Device::Cpu)?);
     shape.check(weights, 0)
 }
 

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 
-use super::loading::open_servable;
 use super::retention::{self, Facts, Version};
 use super::{CardFile, ModelStore};
 use crate::store::StoreFailure;
@@ -15,60 +14,80 @@ impl ModelStore {
     }
 
     pub(super) fn prune_at(&self, newest: usize, now: DateTime<Utc>) -> Result<()> {
-        let doomed = self.doomed(newest, now)?;
-        // The room is worth more than the record.
-        self.remember(&doomed).unwrap_or_else(|error| tracing::warn!("{error:#}"));
-        doomed.iter().try_for_each(|version| self.remove(version))?;
-        self.remove_leftovers()
+        let expired = self.expired_versions(newest, now)?;
+        // Freeing the space matters more than the history.
+        if let Err(error) = self.add_to_history(&expired) {
+            tracing::warn!("{error:#}");
+        }
+        for version in &expired {
+            self.remove(version)?;
+        }
+        self.version_folders().remove_abandoned()
     }
 
-    fn doomed(&self, newest: usize, now: DateTime<Utc>) -> Result<Vec<String>> {
+    fn expired_versions(&self, newest: usize, now: DateTime<Utc>) -> Result<Vec<String>> {
         let newest_first = self.newest_first()?;
         if newest_first.len() <= newest {
             return Ok(Vec::new());
         }
-        let pinned = self.pinned().or_else(|error| if error.is::<StoreFailure>() { Err(error) } else { Ok(None) })?;
-        let (mut versions, mut best, mut rollback) = (Vec::new(), None, None);
+        let pinned = match self.pinned() {
+            Err(error) if error.is::<StoreFailure>() => return Err(error),
+            outcome => outcome.ok().flatten(),
+        };
+        let mut versions = Vec::new();
+        let mut best = None;
+        // It marks the versions before it as given up, so that the trainer does not go back to one.
+        let mut latest_rollback = None;
         for name in newest_first.iter().rev() {
             let file = self.readable_card(name)?;
-            best = file.as_ref().map_or(best, |file| file.card.best().map(String::from));
-            // It marks the versions before it as given up, so that the trainer does not go back to one.
-            rollback = file.as_ref().and_then(|file| file.card.replaces.as_ref()).map(|_| name).or(rollback);
+            if let Some(CardFile { card, .. }) = &file {
+                best = card.best().map(String::from);
+                if card.replaces.is_some() {
+                    latest_rollback = Some(name.as_str());
+                }
+            }
             versions.push(Version { name: name.clone(), facts: file.as_ref().map(facts) });
         }
-        // The versions that something else in the store refers to.
-        let named = Vec::from_iter(pinned.iter().chain(&best).chain(rollback).map(String::as_str));
+        let referenced: Vec<_> = [pinned.as_deref(), best.as_deref(), latest_rollback].into_iter().flatten().collect();
 
-        let kept = retention::to_keep(&versions, newest, &named, now);
-        let mut doomed = Vec::from_iter(newest_first.iter().filter(|name| !kept.contains(name.as_str())).cloned());
+        let kept = retention::to_keep(&versions, newest, &referenced, now);
+        let mut expired = newest_first.clone();
+        expired.retain(|name| !kept.contains(name.as_str()));
         for served in newest_first.first().into_iter().chain(&pinned) {
             let earlier = newest_first.iter().skip_while(|&version| version != served).skip(1);
-            self.spare_until_sound(earlier, &mut doomed)?;
+            self.keep_a_fallback(earlier, &mut expired)?;
         }
-        Ok(doomed)
+        Ok(expired)
     }
 
     /// `None` if it is damaged. A bucket that does not answer says nothing about it.
     fn readable_card(&self, version: &str) -> Result<Option<CardFile>> {
         match self.card_file(version) {
+            Ok(file) => Ok(Some(file)),
             Err(error) if self.is_outage(&error) => Err(error),
-            read => Ok(read.inspect_err(|error| tracing::warn!("model {version} is not pruned: {error:#}")).ok()),
+            Err(error) => {
+                tracing::warn!("model {version} is not pruned: {error:#}");
+                Ok(None)
+            }
         }
     }
 
-    /// Apart from the pure choice, since a version is known to be sound only once all of it has been read.
-    fn spare_until_sound<'a>(
-        &self,
-        versions: impl Iterator<Item = &'a String>,
-        doomed: &mut Vec<String>,
-    ) -> Result<()> {
+    /// Keeps `versions` up to the first that is sound. That takes reading all of it, so `retention` cannot tell.
+    fn keep_a_fallback<'a>(&self, versions: impl Iterator<Item = &'a String>, expired: &mut Vec<String>) -> Result<()> {
         for version in versions {
-            doomed.retain(|other| other != version);
-            if doomed.is_empty() || open_servable(&self.fetch(version, false)?).is_ok() {
+            expired.retain(|other| other != version);
+            if expired.is_empty() || self.is_sound(version)? {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn is_sound(&self, version: &str) -> Result<bool> {
+        match self.model_folder(version).open_servable() {
+            Err(error) if self.is_outage(&error) => Err(error),
+            opened => Ok(opened.is_ok()),
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-/// The trail has the version that was newest when each of these periods last began, and when it began before that.
-/// The second is from one to two periods ago. Periods count from 1970 and not from now: a version must be kept all the
-/// while that it ages, and one chosen by its age would be gone before it was old enough.
-const TRAIL: [TimeDelta; 6] = [
+/// Each period keeps two versions: the newest at its last start, and the newest at the start before that. The second
+/// is from one to two periods old. Periods count from 1970 and not from now: a version must be kept all the while that
+/// it ages, and one chosen by its age would be gone before it was old enough.
+const PERIODS: [TimeDelta; 6] = [
     TimeDelta::minutes(5),
     TimeDelta::hours(1),
     TimeDelta::hours(4),
@@ -31,15 +31,20 @@ pub struct Facts {
     pub gold_f1: Option<f32>,
 }
 
-/// The versions to keep, of those given oldest first. `named` are kept whatever their facts.
-pub fn to_keep<'a>(versions: &'a [Version], newest: usize, named: &[&str], now: DateTime<Utc>) -> BTreeSet<&'a str> {
+/// The versions to keep, of those given oldest first. `referenced` are kept whatever their facts.
+pub fn to_keep<'a>(
+    versions: &'a [Version],
+    newest: usize,
+    referenced: &[&str],
+    now: DateTime<Utc>,
+) -> BTreeSet<&'a str> {
     let mut kept = Vec::from_iter(versions.iter().rev().take(newest.max(1)));
     kept.extend(versions.first());
-    kept.extend(versions.iter().filter(|version| named.contains(&version.name.as_str())));
-    // A card that cannot be read may be that of an import, of the best or of one in the trail.
+    kept.extend(versions.iter().filter(|version| referenced.contains(&version.name.as_str())));
+    // A card that cannot be read may be that of an import, of the best or of one kept for its age.
     kept.extend(versions.iter().filter(|version| version.facts.is_none_or(|facts| facts.is_imported)));
-    kept.extend(best_measured(versions));
-    for period in TRAIL {
+    kept.extend(best_on_gold(versions));
+    for period in PERIODS {
         let began = now.timestamp() - now.timestamp().rem_euclid(period.num_seconds());
         kept.extend(newest_before(versions, began));
         kept.extend(newest_before(versions, began - period.num_seconds()));
@@ -48,7 +53,7 @@ pub fn to_keep<'a>(versions: &'a [Version], newest: usize, named: &[&str], now: 
 }
 
 /// The newest of equals. An import stays anyway, and its figure may be from another gold file.
-fn best_measured(versions: &[Version]) -> Option<&Version> {
+fn best_on_gold(versions: &[Version]) -> Option<&Version> {
     let f1 = |version: &Version| version.facts.filter(|facts| !facts.is_imported)?.gold_f1;
     let measured = versions.iter().filter_map(|version| Some((version, f1(version)?)));
     measured.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(version, _)| version)
@@ -108,7 +113,7 @@ mod tests {
             self.minutes().into_iter().any(was_newest)
         }
 
-        fn check_the_trail(&self, now: i64) {
+        fn check_each_age(&self, now: i64) {
             for age in [5, HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY].into_iter().filter(|age| now > 2 * age) {
                 let then = now - 2 * age - 1..now - age;
                 assert!(self.has_one_that_was_newest_during(then), "{age} before {now}: {:?}", self.minutes());
@@ -121,7 +126,7 @@ mod tests {
         let mut store = Simulation::default();
         for minute in 0..35 * DAY {
             store.publish(minute);
-            store.check_the_trail(minute);
+            store.check_each_age(minute);
         }
         let minutes = store.minutes();
         assert!(minutes[0] == 0 && minutes[1] >= 21 * DAY - 1, "only the first is over two weeks old: {minutes:?}");
@@ -134,24 +139,24 @@ mod tests {
             (0..=last_good).for_each(|minute| store.publish(minute));
             for minute in dusk..dusk + DAY {
                 store.publish(minute);
-                store.check_the_trail(minute);
+                store.check_each_age(minute);
                 assert!(store.minutes().contains(&last_good), "{last_good} at {minute}");
             }
         }
     }
 
     #[test]
-    fn bursts_and_pauses_of_any_length_leave_the_trail_whole() {
+    fn bursts_and_pauses_of_any_length_leave_one_of_each_age() {
         let (mut store, mut rng, mut minute) = (Simulation::default(), StdRng::seed_from_u64(0), 0);
         for _ in 0..20_000 {
             store.publish(minute);
-            store.check_the_trail(minute);
+            store.check_each_age(minute);
             minute += if rng.random_ratio(1, 50) { 1 << rng.random_range(0..15) } else { 1 };
         }
     }
 
     #[test]
-    fn the_first_the_named_the_imported_and_the_best_measured_stay_for_good() {
+    fn the_first_the_referenced_the_imported_and_the_best_on_gold_stay_for_good() {
         let mut versions = Vec::from_iter((0..10).map(version));
         for (minute, f1) in [(1, 70.0), (2, 80.0), (3, 99.0), (4, 80.0), (5, 79.0)] {
             let facts = versions[minute].facts.as_mut().unwrap();

@@ -1,24 +1,25 @@
 //! A store of model versions. A version appears whole, and the highest is served unless one is pinned.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::loading::{load, open_servable, read_model};
-use super::{CARD, Card, CardFile, Snapshot, TEACHER};
+use super::shards::ShardKeys;
+use super::sharing::RecentShards;
+use super::writer::{ModelWriter, version_name};
+use super::{CARD, Card, CardFile, ModelFolder, Snapshot, read_model};
 use crate::model::{Model, Options};
-use crate::store::durable;
-use crate::store::{Claim, Lease, LocalFolder, Store, StoreFailure, Term};
+use crate::store::{AtomicFolders, Claim, Lease, Store, StoreFailure, Term, durable};
 
 const VERSIONS: &str = "versions";
-const TURNS: &str = "turns";
-/// How long one who has frozen in the middle of a change keeps others waiting.
-const TURN_LENGTH: Duration = Duration::from_secs(10);
+const LOCK: &str = "turns";
+/// How long a process that freezes while it holds the lock keeps others waiting.
+const LOCK_LEASE: Duration = Duration::from_secs(10);
 const PIN: &str = "pin.json";
 const PIN_FORMAT: u32 = 1;
 
@@ -31,57 +32,64 @@ pub fn version_number(version: &str) -> Option<u64> {
     version.split_once('-')?.0.parse().ok()
 }
 
+/// Clones share what has been written and downloaded, so a process should open a store once.
 #[derive(Clone)]
-pub struct ModelStore(Store);
+pub struct ModelStore {
+    store: Store,
+    recent_shards: Arc<Mutex<RecentShards>>,
+}
+
+impl From<Store> for ModelStore {
+    fn from(store: Store) -> Self {
+        Self { store: store.with_cache(VERSIONS), recent_shards: Arc::default() }
+    }
+}
 
 impl fmt::Display for ModelStore {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(out)
+        self.store.fmt(out)
     }
 }
 
 impl ModelStore {
     pub fn new(folder: impl AsRef<Path>) -> Self {
-        Self(Store::folder(folder.as_ref()))
+        Store::folder(folder.as_ref()).into()
     }
 
     /// `location` is a folder or a URL.
     pub fn open(location: &Path) -> Result<Self> {
-        Store::open(location).map(Self)
+        Store::open(location).map(Self::from)
     }
 
     pub fn store(&self) -> &Store {
-        &self.0
+        &self.store
     }
 
     /// Whether the error is that of a bucket that does not answer.
     pub fn is_outage(&self, error: &anyhow::Error) -> bool {
-        self.0.is_remote() && error.is::<StoreFailure>()
+        self.store.is_outage(error)
     }
 
     /// The version's folder or URL.
     pub fn place(&self, version: &str) -> String {
-        self.0.place(&key_of(version))
+        self.store.place(&key_of(version))
     }
 
-    pub fn fetch(&self, version: &str, with_teacher: bool) -> Result<LocalFolder> {
-        self.fetch_folder(&key_of(version), with_teacher)
+    pub fn model_folder(&self, version: &str) -> ModelFolder {
+        ModelFolder::new(&self.store, &key_of(version))
     }
 
-    pub(super) fn fetch_folder(&self, folder: &str, with_teacher: bool) -> Result<LocalFolder> {
-        self.0.fetch(folder, |name| with_teacher || !name.starts_with(TEACHER))
+    pub(super) fn version_folders(&self) -> AtomicFolders<'_> {
+        AtomicFolders { store: &self.store, parent: VERSIONS, marker: CARD }
+    }
+
+    pub(super) fn recent_shards(&self) -> MutexGuard<'_, RecentShards> {
+        self.recent_shards.lock()
     }
 
     /// Numbers and names, oldest first.
     fn versions(&self) -> Result<Vec<(u64, String)>> {
-        let names = if self.0.is_remote() {
-            let objects = self.0.walk(VERSIONS)?;
-            let cards =
-                objects.iter().filter_map(|object| object.name.split_once('/').filter(|(_, file)| *file == CARD));
-            cards.map(|(version, _)| version.into()).collect()
-        } else {
-            self.0.folders(VERSIONS)?
-        };
+        let names = self.version_folders().names()?;
         let mut versions: Vec<_> = names.into_iter().filter_map(|name| Some((version_number(&name)?, name))).collect();
         versions.sort();
         Ok(versions)
@@ -98,7 +106,10 @@ impl ModelStore {
 
     /// The version to serve.
     pub fn current(&self) -> Result<Option<String>> {
-        self.pinned()?.map_or_else(|| self.newest(), |pinned| Ok(Some(pinned)))
+        match self.pinned()? {
+            Some(pinned) => Ok(Some(pinned)),
+            None => self.newest(),
+        }
     }
 
     /// The version with this name or number.
@@ -108,39 +119,46 @@ impl ModelStore {
     }
 
     pub fn pinned(&self) -> Result<Option<String>> {
-        let read = || self.0.read_versioned::<Pin>(PIN, PIN_FORMAT)?.map(|pin| self.find(&pin.version)).transpose();
-        read().map_err(|error| match error.is::<StoreFailure>() {
-            true => error,
-            false => error.context("the pin is of no use: run `model unpin`"),
-        })
+        match self.read_pin() {
+            Err(error) if !error.is::<StoreFailure>() => Err(error.context("the pin is of no use: run `model unpin`")),
+            outcome => outcome,
+        }
+    }
+
+    fn read_pin(&self) -> Result<Option<String>> {
+        let Some(pin) = self.store.read_versioned::<Pin>(PIN, PIN_FORMAT)? else { return Ok(None) };
+        self.find(&pin.version).map(Some)
     }
 
     /// Waits until nobody else is changing the versions or the pin, and keeps them out until the lease is dropped.
     pub fn take_turn(&self) -> Result<Lease> {
-        Claim::new(&self.0, TURNS, TURN_LENGTH).wait()
+        Claim::new(&self.store, LOCK, LOCK_LEASE).wait()
     }
 
     pub fn pin(&self, version: &str) -> Result<()> {
-        let folder = self.fetch(version, true)?;
-        open_servable(&folder)?.teacher()?;
-        self.0.write(PIN, &durable::versioned(PIN_FORMAT, &Pin { version: version.into() })?[..])
+        self.model_folder(version).open_servable()?.open_teacher()?;
+        self.store.write(PIN, &durable::versioned(PIN_FORMAT, &Pin { version: version.into() })?[..])
     }
 
     pub fn unpin(&self) -> Result<()> {
-        self.0.remove(PIN)
+        self.store.remove(PIN)
     }
 
     /// Publishes `target` again, as an import, and lifts any pin. The default is the version before the current one.
     pub fn roll_back(&self, target: Option<String>) -> Result<String> {
         let current = self.current()?.with_context(|| format!("{self} holds no model"))?;
-        let target = target.map_or_else(|| self.version_before(&current), Ok)?;
+        let target = match target {
+            Some(target) => target,
+            None => self.version_before(&current)?,
+        };
         let version = self.publish(&self.copy_of(&target, current)?)?;
-        self.unpin().map(|()| version)
+        self.unpin()?;
+        Ok(version)
     }
 
     /// `target`, to be published in place of `replaced`.
     pub fn copy_of(&self, target: &str, replaced: String) -> Result<Snapshot> {
-        let (mut snapshot, _) = read_model(&self.fetch(target, true)?)?;
+        let (mut snapshot, _) = self.model_folder(target).open_servable()?.read()?;
         snapshot.card = Card {
             imported_from: Some(self.original_of(target)),
             replaces: Some(replaced),
@@ -161,13 +179,13 @@ impl ModelStore {
     fn version_before(&self, version: &str) -> Result<String> {
         let number = version_number(&self.original_of(version));
         let earlier = self.versions()?.into_iter().rev().find(|(other, _)| Some(*other) < number);
-        Ok(earlier
-            .with_context(|| format!("the store keeps no version before {version}: see trainer.keep_versions"))?
-            .1)
+        let (_, name) = earlier
+            .with_context(|| format!("the store keeps no version before {version}: see trainer.keep_versions"))?;
+        Ok(name)
     }
 
     pub fn card_file(&self, version: &str) -> Result<CardFile> {
-        CardFile::read(&self.0, &format!("{}/{CARD}", key_of(version)))
+        self.model_folder(version).read_card()
     }
 
     pub fn card(&self, version: &str) -> Result<Card> {
@@ -187,18 +205,18 @@ impl ModelStore {
     }
 
     pub fn load(&self, version: &str, options: &Options) -> Result<Arc<Model>> {
-        load(&self.fetch(version, false)?, options)
+        self.model_folder(version).load(options)
     }
 
     /// All of a version's weights, and its teacher's.
     pub fn read(&self, version: &str) -> Result<Snapshot> {
-        Ok(Snapshot::read(&self.fetch(version, true)?)?.0)
+        Ok(self.model_folder(version).open()?.read()?.0)
     }
 
     /// Fails now if a later [`Self::publish`] would find the store unwritable.
     pub fn prepare(&self) -> Result<()> {
-        let probe = format!("{VERSIONS}/{}{}", durable::UNFINISHED_PREFIX, self.0.token());
-        let tried = self.0.write(&probe, &b"probe"[..]).and_then(|()| self.0.remove(&probe));
+        let probe = format!("{VERSIONS}/{}{}", durable::UNFINISHED_PREFIX, self.store.token());
+        let tried = self.store.write(&probe, &b"probe"[..]).and_then(|()| self.store.remove(&probe));
         tried.with_context(|| format!("cannot write to the model store {self}"))
     }
 
@@ -210,7 +228,16 @@ impl ModelStore {
     /// The same, but nothing appears once `term` is over.
     pub fn publish_during(&self, term: Option<&Term>, snapshot: &Snapshot) -> Result<String> {
         let number = self.versions()?.last().map_or(1, |(number, _)| number + 1);
-        self.0.add_folder(VERSIONS, CARD, term, |folder| snapshot.write(folder, number))
+        let version = version_name(number, snapshot)?;
+        let mut written = ShardKeys::new();
+        self.version_folders().add(&version, term, |draft| {
+            let mut writer = ModelWriter::new(draft, self.recent_shards().for_version());
+            let file = writer.write_model(snapshot, &version)?;
+            written = writer.written;
+            file.to_json()
+        })?;
+        self.recent_shards().add_version(written);
+        Ok(version)
     }
 
     /// Publishes the model at `source`, a store or one version's folder, after checking all of it.
@@ -223,22 +250,7 @@ impl ModelStore {
     }
 
     pub fn remove(&self, version: &str) -> Result<()> {
-        if self.0.is_remote() {
-            self.0.remove(&format!("{}/{CARD}", key_of(version)))?;
-        }
-        self.0.remove_folder(&key_of(version))
-    }
-
-    /// What crashes left unfinished: drafts on a disk, and versions without a card in a bucket.
-    pub(super) fn remove_leftovers(&self) -> Result<()> {
-        let mut is_abandoned = BTreeMap::new();
-        for object in self.0.walk(VERSIONS)? {
-            let Some((folder, file)) = object.name.split_once('/') else { continue };
-            let is_draft = if self.0.is_remote() { file != CARD } else { object.is_unfinished() };
-            *is_abandoned.entry(folder.to_owned()).or_insert(true) &= is_draft && object.is_old();
-        }
-        is_abandoned.retain(|_, is_abandoned| *is_abandoned);
-        is_abandoned.keys().try_for_each(|folder| self.0.remove_folder(&key_of(folder)))
+        self.version_folders().remove(version)
     }
 }
 
@@ -253,6 +265,6 @@ impl ModelStore {
     }
 
     pub fn trainer_folder(&self) -> std::path::PathBuf {
-        self.0.place("trainer").into()
+        self.store.place("trainer").into()
     }
 }

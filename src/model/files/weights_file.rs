@@ -1,88 +1,119 @@
 //! Reads and writes safetensors files.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{BufReader, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::io::{self, Cursor, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::slice;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::Device;
+use candle_core::{Device, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, View};
-use xxhash_rust::xxh3::Xxh3;
 
 use crate::model::{WeightSource, Weights};
 use crate::runtime::cores;
-use crate::store::durable;
+use crate::store::{Digest, Store};
 
 const PIECE_VALUES: usize = 1 << 16;
-const WRITE_BYTES: usize = 4 << 20;
+/// A file starts with its header's length.
+const LENGTH_BYTES: u64 = 8;
+/// As in the `safetensors` crate.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 impl Weights {
-    /// Writes a safetensors file, and returns its checksum. One tensor is copied at a time, and tagging may come between.
-    pub fn write(&self, path: &Path) -> Result<String> {
-        let (header, mut checksum) = (self.header()?, Xxh3::new());
-        durable::replace(path, |file| {
-            let mut write = |bytes: &[u8]| {
-                cores::give_way();
-                checksum.update(bytes);
-                file.write_all(bytes)
-            };
-            write(&(header.len() as u64).to_le_bytes())?;
-            write(&header)?;
-            Ok(self.0.values().try_for_each(|tensor| tensor.data().chunks(WRITE_BYTES).try_for_each(&mut write))?)
-        })?;
-        Ok(checksum_text(checksum.digest()))
-    }
-
-    fn header(&self) -> Result<Vec<u8>> {
-        let mut end = 0;
-        let entries = self.0.iter().map(|(name, tensor)| {
-            let data_offsets = (end, end + tensor.data_len());
-            end = data_offsets.1;
-            (name.clone(), TensorInfo { dtype: View::dtype(tensor), shape: tensor.dims().to_vec(), data_offsets })
-        });
-        let mut header = serde_json::to_vec(&Metadata::new(None, entries.collect())?)?;
-        // So that a reader which maps the file finds the values aligned.
-        header.resize(header.len().next_multiple_of(8), b' ');
-        Ok(header)
-    }
-
-    /// A checkpoint from elsewhere, of any type of value. Our own files have a checksum: see [`super::WeightsFile`].
+    /// A pretrained encoder's file, with any type of value. Our own have a checksum: see [`WeightsFile`].
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let bytes = fs::read(path)?;
-            anyhow::Ok(Self(candle_core::safetensors::load_buffer(&bytes, &Device::Cpu)?.into_iter().collect()))
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
+        let cannot_read = || format!("cannot read {}", path.display());
+        let bytes = fs::read(path).with_context(cannot_read)?;
+        let tensors = candle_core::safetensors::load_buffer(&bytes, &Device::Cpu).with_context(cannot_read)?;
+        Ok(Self(tensors.into_iter().collect()))
+    }
+
+    #[cfg(test)]
+    pub fn write(&self, path: &Path) -> Result<String> {
+        let encoded = EncodedWeights::new(self)?;
+        io::copy(&mut encoded.reader(), &mut File::create(path)?)?;
+        Ok(encoded.digest.checksum)
     }
 }
 
-fn checksum_text(hash: u64) -> String {
-    format!("{hash:016x}")
+/// The content of a safetensors file. It is produced a tensor at a time, and never held whole.
+pub struct EncodedWeights {
+    /// With its length before it.
+    header: Vec<u8>,
+    tensors: Vec<Tensor>,
+    pub digest: Digest,
+}
+
+impl EncodedWeights {
+    /// The tensors must not change while this is in use.
+    pub fn new(weights: &Weights) -> Result<Self> {
+        let tensors = weights.0.values().cloned().collect();
+        let mut encoded = Self { header: encode_header(weights)?, tensors, digest: Digest::default() };
+        encoded.digest = Digest::of(encoded.reader())?;
+        Ok(encoded)
+    }
+
+    pub fn reader(&self) -> impl Read + Clone + Send {
+        TensorReader { current: Cursor::new(Cow::Borrowed(&self.header)), remaining: self.tensors.iter() }
+    }
+}
+
+fn encode_header(weights: &Weights) -> Result<Vec<u8>> {
+    let (mut entries, mut start) = (Vec::new(), 0);
+    for (name, tensor) in &weights.0 {
+        let end = start + tensor.data_len();
+        let info = TensorInfo { dtype: View::dtype(tensor), shape: tensor.dims().to_vec(), data_offsets: (start, end) };
+        entries.push((name.clone(), info));
+        start = end;
+    }
+    let mut json = serde_json::to_vec(&Metadata::new(None, entries)?)?;
+    // So that a reader which maps the file finds the values aligned.
+    json.resize(json.len().next_multiple_of(8), b' ');
+    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
+}
+
+#[derive(Clone)]
+struct TensorReader<'a> {
+    current: Cursor<Cow<'a, [u8]>>,
+    remaining: slice::Iter<'a, Tensor>,
+}
+
+impl Read for TensorReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        cores::give_way();
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            let Some(tensor) = self.remaining.next() else { return Ok(0) };
+            // Freed first, so that only one tensor's copy is held.
+            self.current = Cursor::default();
+            self.current = Cursor::new(View::data(tensor));
+        }
+        self.current.read(buffer)
+    }
 }
 
 /// A safetensors file whose checksum is right. It stays open, so it can be read even if its version is pruned.
 pub struct WeightsFile {
-    path: PathBuf,
-    file: File,
+    /// For messages.
+    place: String,
+    file: Arc<File>,
     header: Metadata,
     data_start: u64,
 }
 
 impl WeightsFile {
-    pub fn open(path: &Path, expected_checksum: &str) -> Result<Self> {
-        let open = || {
-            let (mut file, mut checksum) = (File::open(path)?, Xxh3::new());
-            let mut piece = vec![0; PIECE_VALUES * size_of::<f32>()];
-            while let length @ 1.. = file.read(&mut piece)? {
-                checksum.update(&piece[..length]);
-            }
-            ensure!(checksum_text(checksum.digest()) == expected_checksum, "it is damaged: the checksum differs");
+    pub fn open(store: &Store, key: &str, checksum: &str) -> Result<Self> {
+        let place = store.place(key);
+        let file = store.open_checked(key, checksum)?;
+        let (header, data_start) = read_header(&file).with_context(|| format!("cannot read {place}"))?;
+        Ok(Self { place, file, header, data_start })
+    }
 
-            let (header, data_start) = read_header(&mut file)?;
-            Ok(Self { path: path.to_owned(), file, header, data_start })
-        };
-        open().with_context(|| format!("cannot read {}", path.display()))
+    pub fn contains(&self, name: &str) -> bool {
+        self.header.info(name).is_some()
     }
 
     fn info(&self, name: &str) -> Result<&TensorInfo> {
@@ -93,13 +124,17 @@ impl WeightsFile {
 }
 
 /// A safetensors file's header and where its data starts, if the file is as long as the header says.
-pub fn read_header(file: &mut File) -> Result<(Metadata, u64)> {
-    let (size, mut prefix) = (file.metadata()?.len(), [0; 8]);
-    file.rewind()?;
-    file.read_exact(&mut prefix).context("it has no header")?;
-    let json = BufReader::new(file.by_ref().take(u64::from_le_bytes(prefix)));
-    let header: Metadata = serde_json::from_reader(json).context("its header is wrong")?;
-    let data_start = file.stream_position()?;
+pub fn read_header(file: &File) -> Result<(Metadata, u64)> {
+    let size = file.metadata()?.len();
+    let mut length = [0; LENGTH_BYTES as usize];
+    file.read_exact_at(&mut length, 0).context("it has no header")?;
+    let length = u64::from_le_bytes(length);
+    ensure!(length <= size.min(MAX_HEADER_BYTES), "its header is wrong");
+
+    let mut json = vec![0; length as usize];
+    file.read_exact_at(&mut json, LENGTH_BYTES).context("its header is wrong")?;
+    let header: Metadata = serde_json::from_slice(&json).context("its header is wrong")?;
+    let data_start = LENGTH_BYTES + length;
     ensure!(size.checked_sub(data_start) == Some(header.data_len() as u64), "its header does not fit its size");
     Ok((header, data_start))
 }
@@ -115,25 +150,21 @@ impl WeightSource for WeightsFile {
 
     fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
         let (start, end) = self.info(name)?.data_offsets;
-        let mut read = || {
-            let (mut file, count) = (&self.file, (end - start) / size_of::<f32>());
-            let mut buffer = vec![0.0; count.min(PIECE_VALUES)];
-            file.seek(SeekFrom::Start(self.data_start + start as u64))?;
-            for done in (0..count).step_by(PIECE_VALUES) {
-                let piece = &mut buffer[..PIECE_VALUES.min(count - done)];
-                file.read_exact(bytemuck::cast_slice_mut(piece))?;
-                take(piece);
-            }
-            anyhow::Ok(())
-        };
-        read().with_context(|| format!("cannot read {name} from {}", self.path.display()))
+        let count = (end - start) / size_of::<f32>();
+        let mut buffer = vec![0.0; count.min(PIECE_VALUES)];
+        for done in (0..count).step_by(PIECE_VALUES) {
+            let piece = &mut buffer[..PIECE_VALUES.min(count - done)];
+            let offset = self.data_start + (start + done * size_of::<f32>()) as u64;
+            let read = self.file.read_exact_at(bytemuck::cast_slice_mut(piece), offset);
+            read.with_context(|| format!("cannot read {name} from {}", self.place))?;
+            take(piece);
+        }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use candle_core::Tensor;
-
     use super::*;
     use crate::kernels::testing::random;
 
@@ -144,7 +175,7 @@ mod tests {
         let mut weights = Weights::default();
         weights.insert("large", Tensor::from_vec(large.clone(), (2, PIECE_VALUES + 3), &Device::Cpu)?);
         weights.insert("small", Tensor::new(&[1.5_f32], &Device::Cpu)?);
-        let file = WeightsFile::open(&path, &weights.write(&path)?)?;
+        let file = WeightsFile::open(&Store::folder(folder.path()), "weights", &weights.write(&path)?)?;
         assert!(fs::read(&path)? == safetensors::serialize(&weights.0, None)?, "the crate writes other bytes");
         fs::remove_file(&path)?;
         assert_eq!((file.values("small")?, file.dimensions("large")?), (vec![1.5], &[2, PIECE_VALUES + 3][..]));
@@ -166,8 +197,9 @@ mod tests {
         ];
         for (bytes, cause) in cases {
             fs::write(&path, bytes)?;
-            let checksum = checksum_text(xxhash_rust::xxh3::xxh3_64(bytes));
-            let error = WeightsFile::open(&path, &checksum).and_then(|file| file.values("w")).unwrap_err();
+            let checksum = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes));
+            let file = WeightsFile::open(&Store::folder(folder.path()), "weights", &checksum);
+            let error = file.and_then(|file| file.values("w")).unwrap_err();
             assert!(format!("{error:#}").contains(cause), "{error:#}");
         }
         Ok(())

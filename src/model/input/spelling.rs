@@ -2,22 +2,19 @@
 
 use tokenizers::Tokenizer;
 
-use crate::model::shape::Shape;
 use crate::text::{self, ByteSpan};
 
 #[derive(Clone, Copy)]
 pub struct Spelling {
-    /// Else a space comes before every word.
-    natural: bool,
     /// Chinese has no spaces around a run of letters and digits, and a name may end anywhere within one.
     letter_by_letter: bool,
 }
 
 impl Spelling {
-    pub fn new(tokenizer: Option<&Tokenizer>, shape: &Shape) -> Self {
+    pub fn new(tokenizer: Option<&Tokenizer>) -> Self {
         let vocabulary = tokenizer.map(|tokenizer| tokenizer.get_vocab(false)).unwrap_or_default();
         let han = vocabulary.keys().filter(|token| token.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c))).count();
-        Self { natural: shape.natural_spelling, letter_by_letter: shape.natural_spelling && 2 * han > vocabulary.len() }
+        Self { letter_by_letter: 2 * han > vocabulary.len() }
     }
 
     pub fn words(self, text: &str) -> Vec<ByteSpan> {
@@ -35,7 +32,7 @@ impl Spelling {
     /// Whether a space comes before the word at `index`. Punctuation is spaced as in print, which the encoder was
     /// pretrained on, whatever the text does. Only a mark within a word, as in "5-FU" or "U.S", is read from the text.
     pub fn is_spaced(self, text: &str, words: &[ByteSpan], index: usize) -> bool {
-        if !self.natural || index == 0 {
+        if index == 0 {
             return true;
         }
         let before = words[index - 1].of(text);
@@ -74,16 +71,15 @@ mod tests {
 
     #[test]
     fn punctuation_is_spaced_as_in_print_however_it_was_typed() {
-        let natural = Spelling { natural: true, letter_by_letter: false };
+        let natural = Spelling { letter_by_letter: false };
         for text in ["Ada's (5-FU), U.S. - 1,000%.", "Ada 's ( 5-FU ) , U.S. - 1,000 % ."] {
             assert_eq!(spelt(natural, text), " Ada's (5-FU), U.S. - 1,000%.");
         }
-        assert_eq!(spelt(Spelling { natural: false, ..natural }, "Ada's (5-FU)"), " Ada ' s ( 5 - FU )");
     }
 
     #[test]
     fn a_chinese_encoder_reads_letters_and_digits_one_by_one() {
-        let chinese = Spelling { natural: true, letter_by_letter: true };
+        let chinese = Spelling { letter_by_letter: true };
         assert_eq!(spelt(chinese, "买mx5é吗 4S"), " 买 mx5é 吗 4 S");
         assert_eq!(spelt(chinese, "买mx5吗"), spelt(chinese, "买 m x 5 吗"));
     }

@@ -74,7 +74,7 @@ fn truncated(word: &str) -> &str {
 impl Splitter {
     pub fn new(tokenizer_json: Option<&str>, shape: &Shape) -> Result<Self> {
         let vocabulary = tokenizer_json.map(|json| Vocabulary::new(json, shape)).transpose()?;
-        let spelling = Spelling::new(vocabulary.as_ref().map(|vocabulary| &vocabulary.tokenizer), shape);
+        let spelling = Spelling::new(vocabulary.as_ref().map(|vocabulary| &vocabulary.tokenizer));
         let (input, capacity) = match shape.encoder {
             Encoder::Light { light } => {
                 let extractor = FeatureExtractor { vocabulary, sizes: light, cache: Cache::new(CACHED_WORDS) };

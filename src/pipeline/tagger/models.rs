@@ -95,8 +95,7 @@ impl Watcher {
     }
 
     fn serve(&mut self, version: String) -> Result<()> {
-        let folder = self.store.fetch(&version, self.duty.settings.tagger.cascade);
-        let loaded = folder.and_then(|folder| self.tagger.load_model(&folder, &self.duty.settings.model));
+        let loaded = self.tagger.load_model(&self.store.model_folder(&version), &self.duty.settings.model);
         METRICS.model_failures.inc_by(loaded.is_err().into());
         loaded.with_context(|| format!("cannot load model {version}"))?;
         info!("tagging with model {version}");

@@ -37,7 +37,6 @@ pub fn light_encoder(
         encoder: Encoder::Light { light: SIZES },
         span_width: SPAN_WIDTH,
         max_span_words: teachers.map_or(max_span_words, |definition| definition.shape.max_span_words),
-        natural_spelling: teachers.is_none_or(|definition| definition.shape.natural_spelling),
     };
     let mut weights = Weights::default();
     for (name, dimensions) in shape.tensors(0).into_iter().filter(|(name, _)| name.starts_with("light.")) {

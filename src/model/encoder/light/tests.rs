@@ -12,8 +12,8 @@ use crate::kernels::Products;
 use crate::kernels::testing::{assert_close, random};
 use crate::model::tests::{TEXTS, batch_of, probabilities, score_all, serve, snapshot};
 use crate::model::{
-    CLASS_LAYERS, Card, ComputeBackend, DeviceChoice, Dropout, Model, ModelStore, Network, Options, Precision, Scorer,
-    Snapshot, Weights, load_with_teacher,
+    CLASS_LAYERS, Card, ComputeBackend, DeviceChoice, Dropout, Model, ModelFolder, ModelStore, Network, Options,
+    Precision, Scorer, Snapshot, Weights,
 };
 
 /// Untrained, with two types and weights that are strong enough to give varied scores.
@@ -144,10 +144,10 @@ fn a_student_and_its_teacher_are_stored_imported_and_rolled_back_as_one() -> Res
     source.publish(&student)?;
     store.import(folders[0].path())?;
     store.publish(&light_snapshot(None)?)?;
-    assert!(load_with_teacher(folders[1].path(), &Options::default())?.1.is_none());
+    assert!(ModelFolder::locate(folders[1].path())?.load_with_teacher(&Options::default())?.1.is_none());
 
     let version = store.roll_back(None)?;
-    let (light, teacher) = load_with_teacher(folders[1].path(), &Options::default())?;
+    let (light, teacher) = ModelFolder::locate(folders[1].path())?.load_with_teacher(&Options::default())?;
     let teacher = teacher.unwrap();
     assert_eq!((light.version(), teacher.version()), (&*version, &*format!("{version}/teacher")));
     for (loaded, snapshot) in [(light, &student), (teacher, student.teacher.as_deref().unwrap())] {
@@ -164,7 +164,7 @@ fn a_damaged_student_is_refused_with_the_cause() -> Result<()> {
         ("card.json", "\"hashed_rows\": 32768", "\"hashed_rows\": 0", "do not fit"),
         ("card.json", "\"character_rows\": 512", "\"character_rows\": 600", "should be"),
         ("card.json", "\"word_channels\"", "\"other\"", "lacks a size"),
-        ("teacher/card.json", "\"format\": 2", "\"format\": 9", "teacher"),
+        ("teacher/card.json", "\"format\": 4", "\"format\": 9", "teacher"),
     ] {
         let folder = TempDir::new()?;
         let store = ModelStore::new(folder.path());
@@ -172,7 +172,9 @@ fn a_damaged_student_is_refused_with_the_cause() -> Result<()> {
         fs::write(&path, fs::read_to_string(&path)?.replace(old, new))?;
         let error = format!("{:#}", store.pin(&store.newest()?.unwrap()).unwrap_err());
         assert!(error.contains(cause), "{error}");
-        let served_alone = load_with_teacher(folder.path(), &Options::default()).is_ok_and(|both| both.1.is_none());
+        let served_alone = ModelFolder::locate(folder.path())?
+            .load_with_teacher(&Options::default())
+            .is_ok_and(|both| both.1.is_none());
         assert_eq!(served_alone, cause == "teacher");
     }
     Ok(())

@@ -9,21 +9,22 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bytes::Bytes;
 
-use super::{Backend, Entry};
-use crate::store::durable;
+use super::folders::{ByRename, FolderProtocol};
+use super::{Backend, Digest, Entry, durable};
 
-pub struct Folder(pub PathBuf);
+pub struct Disk(pub PathBuf);
 
-impl fmt::Display for Folder {
+impl fmt::Display for Disk {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.0.display().fmt(out)
     }
 }
 
-impl Backend for Folder {
+impl Backend for Disk {
     fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let Some(mut file) = unless_gone(File::open(self.0.join(key)))? else { return Ok(None) };
-        let (range, mut content) = (range.unwrap_or(0..u64::MAX), Vec::new());
+        let range = range.unwrap_or(0..u64::MAX);
+        let mut content = Vec::new();
         file.seek(SeekFrom::Start(range.start))?;
         file.take(range.end.saturating_sub(range.start)).read_to_end(&mut content)?;
         Ok(Some(content.into()))
@@ -59,9 +60,9 @@ impl Backend for Folder {
     /// It is moved away first, so that nobody can read or publish half of it.
     fn remove_folder(&self, folder: &str) -> Result<()> {
         let path = self.0.join(folder);
-        let doomed = path.with_file_name(format!("{}{:016x}", durable::UNFINISHED_PREFIX, self.token()));
-        if unless_gone(fs::rename(&path, &doomed))?.is_some() {
-            unless_gone(fs::remove_dir_all(&doomed))?;
+        let trash = path.with_file_name(format!("{}{:016x}", durable::UNFINISHED_PREFIX, self.token()));
+        if unless_gone(fs::rename(&path, &trash))?.is_some() {
+            unless_gone(fs::remove_dir_all(&trash))?;
         }
         Ok(())
     }
@@ -70,12 +71,33 @@ impl Backend for Folder {
         let mut entries = Vec::new();
         for entry in unless_gone(fs::read_dir(self.0.join(folder)))?.into_iter().flatten() {
             let entry = entry?;
-            if let (Ok(name), Some(facts)) = (entry.file_name().into_string(), unless_gone(entry.path().metadata())?) {
-                let (is_folder, size, modified) = (facts.is_dir(), facts.len(), facts.modified().ok());
-                entries.push(Entry { name, is_folder, size, modified });
-            }
+            let Some(metadata) = unless_gone(entry.path().metadata())? else { continue };
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let modified = metadata.modified().ok();
+            entries.push(Entry { name, is_folder: metadata.is_dir(), size: metadata.len(), modified });
         }
         Ok(entries)
+    }
+
+    fn open(&self, key: &str) -> Result<Option<File>> {
+        Ok(unless_gone(File::open(self.0.join(key)))?)
+    }
+
+    /// By a hard link. It fails on a file system that has none.
+    fn share(&self, from: &str, to: &str, digest: &Digest) -> Result<bool> {
+        let Some(source) = self.open(from)? else { return Ok(false) };
+        if Digest::of(source)? != *digest {
+            return Ok(false);
+        }
+        let target = self.0.join(to);
+        durable::make_folder(durable::folder_of(&target))?;
+        fs::hard_link(self.0.join(from), &target)?;
+        durable::sync(durable::folder_of(&target))?;
+        Ok(true)
+    }
+
+    fn folder_protocol(&self) -> &'static dyn FolderProtocol {
+        &ByRename
     }
 
     fn root(&self) -> Option<&Path> {

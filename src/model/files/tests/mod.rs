@@ -1,3 +1,5 @@
+mod sharing;
+
 use std::fs;
 
 use anyhow::Result;
@@ -10,7 +12,7 @@ use crate::model::testing::tiny_encoder;
 use crate::model::tests::{TEXTS, load_named, probabilities, score_all, serve, snapshot};
 use crate::model::{Options, Precision, Scorer};
 
-/// By then the trail has no version but the newest, whatever the time of day at which a test runs.
+/// By then no version but the newest is kept for its age, whatever the time of day at which a test runs.
 fn next_year() -> DateTime<Utc> {
     Utc::now() + TimeDelta::days(365)
 }
@@ -104,28 +106,20 @@ fn a_pin_outlasts_newer_versions_and_each_rollback_goes_one_further_back() -> Re
 }
 
 #[test]
-fn a_model_of_format_1_is_read_and_decoded_as_it_was_trained() -> Result<()> {
-    let (folder, snapshot) = (TempDir::new()?, snapshot()?);
-    snapshot.write(folder.path(), 1)?;
-    let path = folder.path().join("card.json");
-    let new: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
-    let mut old = serde_json::json!({"format": 1, "gate": {"agreement": 71.5, "passed": true}, "imported_from": null});
-    for key in ["version", "created", "encoder", "types", "texts", "steps", "shape", "weights_checksum"] {
-        old[key] = new[key].clone();
-    }
-    old["shape"].as_object_mut().unwrap().remove("natural_spelling");
-    fs::write(&path, old.to_string())?;
-    let Snapshot { definition, card, .. } = Snapshot::read(folder.path())?.0;
-    assert!(card.has_passed() && !definition.shape.natural_spelling && !definition.decoding.competition);
-    Ok(())
-}
-
-#[test]
 fn a_damaged_or_later_model_is_refused_with_the_cause() -> Result<()> {
     type Damage = fn(String) -> String;
-    let cases: [(&str, Damage, &str); 6] = [
+    let cases: [(&str, Damage, &str); 11] = [
         ("weights.safetensors", |bytes| bytes.chars().take(9000).collect(), "checksum"),
-        ("card.json", |card| card.replace("\"format\": 2", "\"format\": 4"), "format 4"),
+        ("layer-1.safetensors", |bytes| bytes.chars().take(900).collect(), "layer-1.safetensors: it is damaged"),
+        ("card.json", |card| card.replace("\"layer-1\"", "\"layer-7\""), "layer-7.safetensors is missing"),
+        ("card.json", |card| card.replace("\"layer-1\"", "\"../layer-1\""), "not the name of a shard"),
+        ("card.json", |card| card.replace("\"format\": 4", "\"format\": 5"), "format 5"),
+        ("card.json", |_| r#"{"format": 1}"#.into(), "format 1, which is no longer read"),
+        (
+            "card.json",
+            |card| card.replace("spelling\": true", "spelling\": false"),
+            "format 1, which is no longer read",
+        ),
         ("card.json", |card| card.replace("\"temperature\": 1.0", "\"temperature\": 0"), "temperature"),
         ("card.json", |card| card.replace("\"width\": 32", "\"width\": 64"), "should be"),
         ("card.json", |card| card.replace("\"heads\": 4", "\"heads\": 0"), "do not fit"),

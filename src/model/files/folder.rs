@@ -1,0 +1,171 @@
+//! Reads and checks one model's folder, on a disk or in a bucket.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::shards::{self, ShardedWeights};
+use super::weights_file::WeightsFile;
+use super::{CARD, CardFile, ModelStore, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
+use crate::model::{Definition, Model, Neighbours, Options, WeightSource};
+use crate::store::Store;
+
+/// Loads one version's folder, or a store's current version.
+#[cfg(test)]
+pub fn load(location: &Path, options: &Options) -> Result<Arc<Model>> {
+    ModelFolder::locate(location)?.load(options)
+}
+
+/// All the weights of what [`ModelFolder::locate`] finds, and its version.
+pub fn read_model(location: &Path) -> Result<(Snapshot, String)> {
+    ModelFolder::locate(location)?.open_servable()?.read()
+}
+
+/// Where a model is. Nothing has been read yet.
+#[derive(Clone)]
+pub struct ModelFolder {
+    store: Store,
+    /// Empty, or else it ends with a slash.
+    prefix: String,
+}
+
+impl fmt::Display for ModelFolder {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.store.place(&self.prefix).trim_end_matches('/'))
+    }
+}
+
+impl ModelFolder {
+    /// An empty `key` means the store's root.
+    pub(super) fn new(store: &Store, key: &str) -> Self {
+        let prefix = if key.is_empty() { String::new() } else { format!("{key}/") };
+        Self { store: store.clone(), prefix }
+    }
+
+    /// `location` is one version's folder, or a store, whose current version is then meant.
+    pub fn locate(location: &Path) -> Result<Self> {
+        let models = ModelStore::open(location)?;
+        if let Some(path) = models.store().path("") {
+            ensure!(path.is_dir(), "the model {} is not a folder", path.display());
+        }
+        if models.store().read(CARD)?.is_some() {
+            return Ok(Self::new(models.store(), ""));
+        }
+        let version = models.current()?;
+        let version =
+            version.with_context(|| format!("{models} holds no model: it has neither {CARD} nor a version"))?;
+        Ok(models.model_folder(&version))
+    }
+
+    pub fn load(&self, options: &Options) -> Result<Arc<Model>> {
+        self.open_servable()?.load(options)
+    }
+
+    /// The model, and its teacher if it has one that can be loaded.
+    pub fn load_with_teacher(&self, options: &Options) -> Result<(Arc<Model>, Option<Arc<Model>>)> {
+        let model = self.open_servable()?;
+        let teacher = match model.load_teacher(options) {
+            Ok(teacher) => teacher,
+            Err(error) if self.store.is_outage(&error) => return Err(error),
+            Err(error) => {
+                tracing::warn!("{error:#}");
+                None
+            }
+        };
+        Ok((model.load(options)?, teacher))
+    }
+
+    pub(super) fn read_card(&self) -> Result<CardFile> {
+        let key = self.key(CARD);
+        let json = self.store.read(&key)?.with_context(|| format!("{} is missing", self.store.place(&key)))?;
+        CardFile::parse(&json).with_context(|| format!("cannot read {}", self.store.place(&key)))
+    }
+
+    pub(super) fn open(&self) -> Result<StoredModel> {
+        self.open_and_check().with_context(|| format!("cannot load the model in {self}"))
+    }
+
+    /// A checkpoint's model is not servable: it lacks the profile that int8 needs.
+    pub(super) fn open_servable(&self) -> Result<StoredModel> {
+        let model = self.open()?;
+        model.check_profile().with_context(|| format!("the model in {self} cannot be served"))?;
+        Ok(model)
+    }
+
+    pub(super) fn open_weights(&self, name: &str, checksum: &str) -> Result<WeightsFile> {
+        WeightsFile::open(&self.store, &self.key(name), checksum)
+    }
+
+    fn open_and_check(&self) -> Result<StoredModel> {
+        let file = self.read_card()?;
+        let shape = file.shape.sizes.clone();
+        let mut weights = ShardedWeights(vec![self.open_weights(WEIGHTS, &file.weights_checksum)?]);
+        for (shard, checksum) in &file.shards {
+            weights.0.push(self.open_weights(&shards::file_name(shard)?, checksum)?);
+        }
+        shape.check(&weights, file.types.len())?;
+        let tokenizer = if shape.vocabulary > 0 { Some(self.read_tokenizer().context(TOKENIZER)?) } else { None };
+        ensure!(file.teacher.is_none() || shape.is_light(), "only a light model can have a teacher");
+        file.decoding.check()?;
+        Neighbours::read(&weights, &shape, file.types.len())?;
+
+        let mut definition = Definition::new(file.encoder.clone(), shape, file.types.clone(), tokenizer)?;
+        definition.decoding = file.decoding;
+        definition.authority = file.authority.clone();
+        Ok(StoredModel { folder: self.clone(), file, definition, weights })
+    }
+
+    fn read_tokenizer(&self) -> Result<Arc<str>> {
+        let json = self.store.read(&self.key(TOKENIZER))?.context("it is missing")?;
+        Ok(str::from_utf8(&json)?.into())
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+}
+
+/// A checked model, whose weights are still in their files.
+pub(super) struct StoredModel {
+    folder: ModelFolder,
+    pub file: CardFile,
+    definition: Definition,
+    weights: ShardedWeights,
+}
+
+impl StoredModel {
+    pub fn open_teacher(&self) -> Result<Option<Self>> {
+        if self.file.teacher.is_none() {
+            return Ok(None);
+        }
+        let version = &self.file.version;
+        let teacher = ModelFolder::new(&self.folder.store, &self.folder.key(TEACHER)).open()?;
+        ensure!(!teacher.definition.shape.is_light(), "the teacher of {version} is no transformer");
+        teacher.check_profile().with_context(|| format!("the teacher of {version} cannot be served"))?;
+        Ok(Some(teacher))
+    }
+
+    /// All its weights and its teacher's, and its version.
+    pub fn read(self) -> Result<(Snapshot, String)> {
+        let teacher = match self.open_teacher()? {
+            Some(teacher) => Some(Arc::new(teacher.read()?.0)),
+            None => None,
+        };
+        let weights = self.weights.whole()?;
+        Ok((Snapshot { definition: self.definition, weights, card: self.file.card, teacher }, self.file.version))
+    }
+
+    fn check_profile(&self) -> Result<()> {
+        self.weights.check(&self.definition.shape.profile_tensors())
+    }
+
+    fn load(self, options: &Options) -> Result<Arc<Model>> {
+        Ok(Arc::new(Model::new(self.file.version, &self.definition, &self.weights, options)?))
+    }
+
+    fn load_teacher(&self, options: &Options) -> Result<Option<Arc<Model>>> {
+        self.open_teacher()?.map(|teacher| teacher.load(options)).transpose()
+    }
+}
