@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<()> {
         // Taking the lock would create a store at a mistyped path.
         _ => store.newest()?.is_some(),
     };
-    let _lock = changes_the_store.then(|| store.take_turn()).transpose()?;
+    let _lock = changes_the_store.then(|| store.lock()).transpose()?;
     let version = match args.command {
         Command::List { json } => return list(&store, json),
         Command::Show { version, json } => return show(&store, version.as_deref(), json),

@@ -109,7 +109,7 @@ pub fn run(args: Args) -> Result<()> {
             None if distils => job.distil(None, Arc::new(job.run(epochs, false, |training| training.in_epochs())?))?,
             None => job.run(epochs, is_light, |training| training.in_epochs())?,
         };
-        let _turn = store.take_turn()?;
+        let _lock = store.lock()?;
         store.publish(&model)?
     };
 

@@ -33,7 +33,7 @@ struct StillHeld;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another process has taken over {0}")]
-pub struct Deposed(String);
+pub struct LeaseLost(String);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -45,13 +45,13 @@ struct Record {
 }
 
 /// One who wants the lease, and what it has seen of the holder.
-pub struct Claim {
+pub struct LeaseContender {
     terms: Series,
     length: Duration,
     seen: Option<(Bytes, Instant)>,
 }
 
-impl Claim {
+impl LeaseContender {
     pub fn new(store: &Store, folder: &str, length: Duration) -> Self {
         Self { terms: Series::new(store, folder), length, seen: None }
     }
@@ -162,14 +162,14 @@ impl Term {
         self.terms.store.write(&self.terms.key(self.number), &self.record(length)?[..])
     }
 
-    /// Fails with [`Deposed`] if there is a later term.
+    /// Fails with [`LeaseLost`] if there is a later term.
     pub fn check(&self) -> Result<()> {
-        ensure!(self.terms.newest_number()? == Some(self.number), self.deposed());
+        ensure!(self.terms.newest_number()? == Some(self.number), self.lost());
         Ok(())
     }
 
-    fn deposed(&self) -> Deposed {
-        Deposed(self.terms.store.place(&self.terms.folder))
+    fn lost(&self) -> LeaseLost {
+        LeaseLost(self.terms.store.place(&self.terms.folder))
     }
 
     /// Replaces `key`, unless a successor may have read it.
@@ -186,25 +186,25 @@ impl Term {
     /// `draft` is complete, and in the outbox.
     pub(super) fn publish(&self, draft: &str, key: &str) -> Result<()> {
         self.check()?;
-        ensure!(self.terms.store.rename(draft, key)?, self.deposed());
+        ensure!(self.terms.store.rename(draft, key)?, self.lost());
         Ok(())
     }
 }
 
 /// A term that a thread renews, until this is dropped.
 pub struct Lease {
-    pub hold: Hold,
+    pub handle: LeaseHandle,
     renewing: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 /// Lets other threads ask whether the lease still stands.
 #[derive(Clone)]
-pub struct Hold {
+pub struct LeaseHandle {
     pub term: Arc<Term>,
     confirmed: Arc<Mutex<Instant>>,
 }
 
-impl Hold {
+impl LeaseHandle {
     /// Like [`Term::check`], but the store is asked only when the last answer has aged, as it has after a pause.
     pub fn check(&self) -> Result<()> {
         let age = self.confirmed.lock().elapsed();
@@ -221,22 +221,22 @@ impl Hold {
 
 impl Lease {
     fn keep(term: Term) -> Result<Self> {
-        let hold = Hold { term: Arc::new(term), confirmed: Arc::new(Instant::now().into()) };
+        let handle = LeaseHandle { term: Arc::new(term), confirmed: Arc::new(Instant::now().into()) };
         let (stop, stopped) = mpsc::channel();
-        let held = hold.clone();
+        let renewed = handle.clone();
         let thread = thread::Builder::new().name("lease".into()).spawn(move || {
-            let length = held.term.length;
+            let length = renewed.term.length;
             while stopped.recv_timeout(length / RENEWALS_PER_LEASE) == Err(RecvTimeoutError::Timeout) {
                 // The holder meets the same error when it next checks or writes.
-                held.term.renew(length).and_then(|()| held.confirm()).ok();
+                renewed.term.renew(length).and_then(|()| renewed.confirm()).ok();
             }
-            held.term.renew(Duration::ZERO).ok();
+            renewed.term.renew(Duration::ZERO).ok();
         })?;
-        Ok(Self { hold, renewing: Some((stop, thread)) })
+        Ok(Self { handle, renewing: Some((stop, thread)) })
     }
 
     pub fn term(&self) -> &Term {
-        &self.hold.term
+        &self.handle.term
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Flaw {
 /// What a process does from its start until it ends or fails. It is started again for as long as the run lasts.
 pub type Program<'a> = &'a (dyn Fn(&Process) -> Result<()> + Sync);
 
-pub struct World {
+pub struct Simulator {
     state: Mutex<State>,
     turn_changed: Condvar,
     began: Instant,
@@ -50,7 +50,7 @@ struct State {
 
 #[derive(Clone)]
 pub struct Process {
-    world: Arc<World>,
+    simulator: Arc<Simulator>,
     /// `None` for the checks after the run, which meet no faults.
     id: Option<usize>,
 }
@@ -64,7 +64,7 @@ pub fn for_seeds(usual: u64, check: impl Fn(u64) -> Result<()>) -> Result<()> {
     seeds.try_for_each(|seed| check(seed).map_err(|error| error.context(format!("SPANSTREAM_SEED={seed}"))))
 }
 
-impl World {
+impl Simulator {
     /// Returns a process that sees what the run has left.
     pub fn run(seed: u64, steps: u32, flaw: Option<Flaw>, programs: &[Program]) -> Process {
         let state = State {
@@ -77,20 +77,20 @@ impl World {
             frozen_until: (0..programs.len()).map(|id| (id, 0)).collect(),
             killed: BTreeSet::new(),
         };
-        let world = Arc::new(Self { state: state.into(), turn_changed: Condvar::new(), began: Instant::now() });
+        let simulator = Arc::new(Self { state: state.into(), turn_changed: Condvar::new(), began: Instant::now() });
         thread::scope(|scope| {
             for (id, program) in programs.iter().enumerate() {
-                let process = Process { world: world.clone(), id: Some(id) };
+                let process = Process { simulator: simulator.clone(), id: Some(id) };
                 scope.spawn(move || {
-                    let _even_after_a_panic = Exit(&process.world, id);
-                    drop(process.world.wait_for_turn(process.world.state(), id));
-                    while process.pause().is_ok() || process.world.state().killed.remove(&id) {
+                    let _even_after_a_panic = Exit(&process.simulator, id);
+                    drop(process.simulator.wait_for_turn(process.simulator.state(), id));
+                    while process.pause().is_ok() || process.simulator.state().killed.remove(&id) {
                         program(&process).ok();
                     }
                 });
             }
         });
-        Process { world, id: None }
+        Process { simulator, id: None }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -110,7 +110,7 @@ impl World {
     }
 }
 
-struct Exit<'a>(&'a World, usize);
+struct Exit<'a>(&'a Simulator, usize);
 
 impl Drop for Exit<'_> {
     fn drop(&mut self) {
@@ -126,16 +126,16 @@ impl Process {
     }
 
     pub fn now(&self) -> Instant {
-        self.world.began + STEP * self.world.state().step
+        self.simulator.began + STEP * self.simulator.state().step
     }
 
     pub fn draw(&self, range: Range<u32>) -> u32 {
-        self.world.state().rng.random_range(range)
+        self.simulator.state().rng.random_range(range)
     }
 
     /// Lets others run for this many steps.
     pub fn sleep(&self, steps: u32) -> Result<()> {
-        let mut state = self.world.state();
+        let mut state = self.simulator.state();
         let until = state.step + steps;
         state.frozen_until.extend(self.id.map(|id| (id, until)));
         drop(state);
@@ -145,7 +145,7 @@ impl Process {
     /// One step, in which anything may happen. It fails once the process has been killed, or the run is over.
     pub fn pause(&self) -> Result<()> {
         let Some(id) = self.id else { return Ok(()) };
-        let mut state = self.world.state();
+        let mut state = self.simulator.state();
         ensure!(!state.killed.contains(&id), "killed");
         state.step += 1;
         if state.rng.random_ratio(1, 250) {
@@ -153,8 +153,8 @@ impl Process {
             state.frozen_until.insert(id, until);
         }
         if state.frozen_until[&id] > state.step || state.rng.random_ratio(1, 8) {
-            self.world.pass_turn(&mut state);
-            state = self.world.wait_for_turn(state, id);
+            self.simulator.pass_turn(&mut state);
+            state = self.simulator.wait_for_turn(state, id);
         }
         ensure!(state.step < state.last_step, "the run is over");
         if state.rng.random_ratio(1, 300) {
@@ -166,7 +166,7 @@ impl Process {
 
     fn request<T>(&self, effect: impl Fn(&mut State) -> T) -> Result<T> {
         self.pause()?;
-        let state = &mut *self.world.state();
+        let state = &mut *self.simulator.state();
         let fate = if self.id.is_some() { state.rng.random_range(0..400) } else { u32::MAX };
         ensure!(fate != 0, "the store is unreachable");
         let outcome = effect(state);
@@ -248,6 +248,6 @@ impl Backend for Process {
     }
 
     fn token(&self) -> u64 {
-        self.world.state().rng.random()
+        self.simulator.state().rng.random()
     }
 }

@@ -34,7 +34,7 @@ use cache::FileCache;
 pub use checked::Digest;
 use disk::Disk;
 pub use folders::{AtomicFolders, Draft};
-pub use lease::{Claim, Hold, Lease, Term};
+pub use lease::{Lease, LeaseContender, LeaseHandle, Term};
 pub use series::Series;
 
 /// Marks the errors of the store itself, which may pass, as against those of what it holds.

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use tempfile::TempDir;
 
-use super::lease::Deposed;
-use super::memory::{Flaw, Process, World, for_seeds};
+use super::lease::LeaseLost;
+use super::memory::{Flaw, Process, Simulator, for_seeds};
 use super::*;
 
 const LEASE: Duration = Duration::from_secs(2);
@@ -15,9 +15,9 @@ fn contend(seed: u64, flaw: Option<Flaw>) -> Result<usize> {
     let (confirmed, overwritten) = (Mutex::new(Vec::new()), Mutex::new(None));
     let read = |store: &Store| anyhow::Ok(store.read_versioned::<Terms>("state", 1)?.unwrap_or_default().terms);
     let holder = |process: &Process| {
-        let (store, mut claim) = (process.store(), Claim::new(&process.store(), "lease", LEASE));
+        let (store, mut contender) = (process.store(), LeaseContender::new(&process.store(), "lease", LEASE));
         let term = loop {
-            match claim.attempt(|| process.now())? {
+            match contender.attempt(|| process.now())? {
                 Some(term) => break term,
                 None => process.sleep(20)?,
             }
@@ -34,7 +34,7 @@ fn contend(seed: u64, flaw: Option<Flaw>) -> Result<usize> {
             term.renew(LEASE)?;
         }
     };
-    let last = read(&World::run(seed, 6000, flaw, &[&holder, &holder, &holder]).store())?;
+    let last = read(&Simulator::run(seed, 6000, flaw, &[&holder, &holder, &holder]).store())?;
     ensure!(overwritten.into_inner()?.is_none(), "a deposed holder has written after its successor began");
     ensure!(confirmed.into_inner()?.iter().all(|terms| last.starts_with(terms)), "a confirmed write is lost");
     Ok(last.chunk_by(|a, b| a == b).count())
@@ -65,20 +65,20 @@ fn the_simulation_notices_a_store_that_breaks_its_promises() {
 fn a_silent_holder_is_waited_for_and_can_then_publish_no_file_and_no_folder() -> Result<()> {
     let (folder, began) = (TempDir::new()?, Instant::now());
     let store = Store::folder(folder.path());
-    let mut claim = Claim::new(&store, "lease", LEASE);
-    let old = Claim::new(&store, "lease", LEASE).attempt(|| began)?.unwrap();
+    let mut contender = LeaseContender::new(&store, "lease", LEASE);
+    let old = LeaseContender::new(&store, "lease", LEASE).attempt(|| began)?.unwrap();
     old.write("state", &b"old"[..])?;
-    assert!(claim.attempt(|| began)?.is_none());
+    assert!(contender.attempt(|| began)?.is_none());
     old.renew(LEASE)?;
-    assert!(claim.attempt(|| began + LEASE)?.is_none());
+    assert!(contender.attempt(|| began + LEASE)?.is_none());
 
     let mut successor = None;
     let versions = AtomicFolders { store: &store, parent: "versions", marker: "card" };
     let added = versions.add("1", Some(&old), |_| {
-        successor = claim.attempt(|| began + 2 * LEASE)?;
+        successor = contender.attempt(|| began + 2 * LEASE)?;
         Ok(Vec::new())
     });
-    assert!(added.unwrap_err().is::<Deposed>() && old.write("state", &b"late"[..]).unwrap_err().is::<Deposed>());
+    assert!(added.unwrap_err().is::<LeaseLost>() && old.write("state", &b"late"[..]).unwrap_err().is::<LeaseLost>());
     assert!(store.list("versions")?.is_empty() && store.walk("lease/outbox")?.is_empty());
     assert_eq!((store.read("state")?.unwrap(), successor.unwrap().number()), ("old".into(), 2));
     Ok(())
@@ -87,11 +87,11 @@ fn a_silent_holder_is_waited_for_and_can_then_publish_no_file_and_no_folder() ->
 #[test]
 fn a_holder_that_has_gone_is_not_waited_for() -> Result<()> {
     let folder = TempDir::new()?;
-    let claim = || Claim::new(&Store::folder(folder.path()), "lease", Duration::from_secs(3600));
-    let killed = claim().attempt(Instant::now)?.unwrap();
-    assert!(claim().try_take()?.is_none());
+    let contender = || LeaseContender::new(&Store::folder(folder.path()), "lease", Duration::from_secs(3600));
+    let killed = contender().attempt(Instant::now)?.unwrap();
+    assert!(contender().try_take()?.is_none());
     drop(killed);
-    assert!(claim().try_take()?.is_some() && claim().try_take()?.is_some());
+    assert!(contender().try_take()?.is_some() && contender().try_take()?.is_some());
     Ok(())
 }
 

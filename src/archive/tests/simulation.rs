@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::records::Erasure;
-use crate::store::memory::{Flaw, Process, Program, World, for_seeds};
+use crate::store::memory::{Flaw, Process, Program, Simulator, for_seeds};
 
 const STEPS: u32 = 4000;
 const FLUSH_AFTER: Duration = Duration::from_millis(150);
@@ -137,7 +137,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<Vec<String>> {
         &|process| simulation.eraser(process),
         &|process| simulation.reader(process),
     ];
-    let afterwards = World::run(seed, STEPS, flaw, &programs);
+    let afterwards = Simulator::run(seed, STEPS, flaw, &programs);
     let archive = Archive { store: afterwards.store() };
     simulation.archiver(&afterwards, 1)?;
     MaintenanceRecovery::new(&archive).finish_interrupted()?;

@@ -46,7 +46,7 @@ impl Overrides {
     }
 
     pub fn write(store: &ModelStore, users: &[String], status: UserStatus) -> Result<()> {
-        let _turn = store.take_turn()?;
+        let _lock = store.lock()?;
         let mut overrides = Self::read(store)?;
         users.iter().for_each(|user| overrides.set(user, status));
         store.store().write(FILE, &durable::versioned(FORMAT, &overrides)?[..])

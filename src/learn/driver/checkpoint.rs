@@ -20,7 +20,7 @@ use crate::learn::replay::ReplayBuffer;
 use crate::learn::{Learner, Options, Setup};
 use crate::model::ModelStore;
 use crate::records::Erasure;
-use crate::store::{Claim, Lease, Store, durable};
+use crate::store::{Lease, LeaseContender, Store, durable};
 
 /// Of `state.json`. In format 1 the answers lie inside the replay buffer.
 const FORMAT: u32 = 2;
@@ -164,18 +164,18 @@ pub fn saved_answers(models: &ModelStore) -> Result<AnswerSet> {
 /// Waits for the folder, which one process holds at a time.
 pub struct Standby {
     models: ModelStore,
-    claim: Claim,
+    contender: LeaseContender,
 }
 
 impl Standby {
     pub fn new(models: &ModelStore, options: &Options) -> Self {
         let length = Duration::from_secs_f64(options.takeover_seconds);
-        Self { models: models.clone(), claim: Claim::new(models.store(), LEASE, length) }
+        Self { models: models.clone(), contender: LeaseContender::new(models.store(), LEASE, length) }
     }
 
     /// A holder that has fallen silent is noticed only by trying again and again.
     pub fn try_take(&mut self) -> Result<Option<StateFolder>> {
-        Ok(self.claim.try_take()?.map(|lease| StateFolder { models: self.models.clone(), lease }))
+        Ok(self.contender.try_take()?.map(|lease| StateFolder { models: self.models.clone(), lease }))
     }
 
     /// Whether the saved state has been through `erasure`, and no earlier answers are left beside it.

@@ -30,7 +30,8 @@ impl TrainerLoader {
         let (state, saved) = folder.read(erasures)?;
         let data = TrainingData::resume(setup, saved);
         data.set_overrides(Overrides::read(&store)?);
-        let versions = StoredVersions::new(store, folder.lease.hold.term.clone(), data.clone(), state.adopted.clone())?;
+        let versions =
+            StoredVersions::new(store, folder.lease.handle.term.clone(), data.clone(), state.adopted.clone())?;
         data.set_wants_repeats(!versions.has_published);
         Ok(Self { data, setup: setup.clone(), versions, folder, state })
     }

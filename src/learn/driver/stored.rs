@@ -99,7 +99,7 @@ impl StoredVersions {
         setup: &Setup,
     ) -> Result<Option<String>> {
         snapshot.retire(retired);
-        let _turn = self.store.take_turn()?;
+        let _lock = self.store.lock()?;
         if self.unadopted_import()?.is_some() {
             return Ok(None);
         }

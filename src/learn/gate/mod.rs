@@ -153,7 +153,7 @@ impl Gate {
             Decision::Hold(reason) => (false, reason, None),
             Decision::Collapse(reason) => return Ok(Evaluation::Collapsed(reason)),
         };
-        let entry = model::Gate { passed, reason: Some(reason), best, ..figures_for_card(&facts, &ours) };
+        let entry = model::GateReport { passed, reason: Some(reason), best, ..figures_for_card(&facts, &ours) };
         let incumbents = match &theirs[..] {
             [newest, best] if candidate.teacher.is_none() && self.has_unseen_data(validation) => {
                 Some(VersionComparison::of(&measurer, newest, best))
@@ -249,7 +249,7 @@ fn read_gold(path: &Path, setup: &Setup) -> Result<Evaluator> {
     Ok(Evaluator { kb: setup.kb.clone(), options: tag::Options { cache_bytes: 0, ..setup.tagger.clone() }, sentences })
 }
 
-fn with_decision(mut snapshot: Snapshot, entry: model::Gate) -> Snapshot {
+fn with_decision(mut snapshot: Snapshot, entry: model::GateReport) -> Snapshot {
     let whose = if snapshot.teacher.is_some() { "the student's step" } else { "step" };
     tracing::info!("{whose} {}: {entry}", snapshot.card.steps);
     if !entry.passed {
@@ -261,7 +261,7 @@ fn with_decision(mut snapshot: Snapshot, entry: model::Gate) -> Snapshot {
     snapshot
 }
 
-fn figures_for_card(facts: &GateFacts, ours: &Measurements) -> model::Gate {
+fn figures_for_card(facts: &GateFacts, ours: &Measurements) -> model::GateReport {
     let (basis, newest) = (facts.basis, &facts.comparisons[0]);
     let (f1, fit) = match basis {
         Basis::Gold => (Some(newest.score), None),
@@ -270,7 +270,7 @@ fn figures_for_card(facts: &GateFacts, ours: &Measurements) -> model::Gate {
     };
     let has_labels = matches!(basis, Basis::Gold | Basis::List);
     let gold = ours.report.as_ref().filter(|_| basis == Basis::Gold);
-    model::Gate {
+    model::GateReport {
         agreement: facts.agreement,
         evidence: Some(basis.as_str().into()),
         texts: Some(gold.map_or(ours.logits.len(), |report| report.texts)),
@@ -284,6 +284,6 @@ fn figures_for_card(facts: &GateFacts, ours: &Measurements) -> model::Gate {
         discoveries: has_labels.then(|| 100.0 * ours.on_labels.discoveries_per_label()),
         calibration_error: gold.map(|report| report.calibration_error as f32),
         acceptance: newest.acceptance,
-        ..model::Gate::default()
+        ..model::GateReport::default()
     }
 }

@@ -24,7 +24,7 @@ pub struct Card {
     #[serde(default)]
     pub list_types: Option<BTreeSet<String>>,
     #[serde(default, deserialize_with = "with_estimates_renamed")]
-    pub gate: Option<Gate>,
+    pub gate: Option<GateReport>,
     /// The version that it had before `model import` or `model rollback`.
     pub imported_from: Option<String>,
     /// The version that `model rollback` put it in place of.
@@ -45,8 +45,8 @@ pub struct Rollback {
 }
 
 /// Stored cards may have an estimate under the name of F1.
-fn with_estimates_renamed<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Gate>, D::Error> {
-    let mut gate = Option::<Gate>::deserialize(stored)?;
+fn with_estimates_renamed<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<GateReport>, D::Error> {
+    let mut gate = Option::<GateReport>::deserialize(stored)?;
     if let Some(gate) = &mut gate
         && gate.evidence.as_deref() != Some(GOLD)
     {
@@ -75,9 +75,9 @@ impl Card {
     }
 }
 
-/// Figures run from 0 to 100.
+/// What the gate measured and decided. Figures run from 0 to 100.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Gate {
+pub struct GateReport {
     /// How closely the model alone gives back the labels, without the names that it finds where there is no label.
     pub agreement: f32,
     pub passed: bool,
@@ -131,7 +131,7 @@ impl Interval {
     }
 }
 
-impl Gate {
+impl GateReport {
     /// Its F1 or its fit, under the name that people are shown.
     pub fn score(&self) -> Option<(&'static str, f32)> {
         match self.evidence.as_deref()? {
@@ -142,7 +142,7 @@ impl Gate {
     }
 }
 
-impl Display for Gate {
+impl Display for GateReport {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         write!(out, "{}", if self.passed { "passed" } else { "held back" })?;
         if let Some(reason) = &self.reason {

@@ -18,7 +18,7 @@ mod tests;
 mod weights_file;
 mod writer;
 
-pub use card::{Acceptance, Card, GOLD, Gate, Interval, Rollback};
+pub use card::{Acceptance, Card, GOLD, GateReport, Interval, Rollback};
 pub use card_file::CardFile;
 #[cfg(test)]
 pub use folder::load;

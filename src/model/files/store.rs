@@ -14,7 +14,7 @@ use super::sharing::RecentShards;
 use super::writer::{ModelWriter, version_name};
 use super::{CARD, Card, CardFile, ModelFolder, Snapshot, read_model};
 use crate::model::{Model, Options};
-use crate::store::{AtomicFolders, Claim, Lease, Store, StoreFailure, Term, durable};
+use crate::store::{AtomicFolders, Lease, LeaseContender, Store, StoreFailure, Term, durable};
 
 const VERSIONS: &str = "versions";
 const LOCK: &str = "turns";
@@ -131,8 +131,8 @@ impl ModelStore {
     }
 
     /// Waits until nobody else is changing the versions or the pin, and keeps them out until the lease is dropped.
-    pub fn take_turn(&self) -> Result<Lease> {
-        Claim::new(&self.store, LOCK, LOCK_LEASE).wait()
+    pub fn lock(&self) -> Result<Lease> {
+        LeaseContender::new(&self.store, LOCK, LOCK_LEASE).wait()
     }
 
     pub fn pin(&self, version: &str) -> Result<()> {

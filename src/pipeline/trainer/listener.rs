@@ -19,7 +19,7 @@ use crate::pipeline::answers::{parse_answer, parse_result};
 use crate::pipeline::{Every, RoleContext};
 use crate::records::{Correction, Corrections, TextKey};
 use crate::runtime::metrics::METRICS;
-use crate::store::Hold;
+use crate::store::LeaseHandle;
 
 /// The longest that reading may put off a window.
 const CATCH_UP: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ pub struct Listener<'a> {
     corrections: TableWriter,
     /// Dead letters not yet written.
     rejected: Vec<Outgoing>,
-    hold: Hold,
+    hold: LeaseHandle,
     users: UserWatch,
     erasures: Erasures,
     erasures_at_first: usize,
@@ -57,7 +57,7 @@ impl<'a> Listener<'a> {
         intake: TrainingData,
         position: Position,
         writer: Writer,
-        hold: Hold,
+        hold: LeaseHandle,
         (models, archive): (&ModelStore, &Archive),
         erasures: Erasures,
     ) -> Result<Self> {

@@ -53,7 +53,7 @@ fn session(duty: &RoleContext, models: &ModelStore, archive: &Archive) -> Result
     // Neither standing by nor a slow download is a reason to think the process unwell.
     duty.set_ready(true);
     let Some(folder) = take_the_store(duty, models).context("cannot start training")? else { return Ok(()) };
-    let (hold, writer) = (folder.lease.hold.clone(), Writer::sole(duty)?);
+    let (hold, writer) = (folder.lease.handle.clone(), Writer::sole(duty)?);
     let erasures = Erasures::read(archive)?;
     METRICS.training.set(1);
     duty.lists.wait_for_the_topic(duty);

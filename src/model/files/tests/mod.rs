@@ -43,7 +43,7 @@ fn pruning_keeps_the_version_that_the_newest_names_as_the_best() -> Result<()> {
     let (folder, snapshot) = (TempDir::new()?, snapshot()?);
     let store = ModelStore::new(folder.path());
     let versions = (0..5).map(|_| store.publish(&snapshot)).collect::<Result<Vec<_>>>()?;
-    let gate = Some(Gate { best: Some(versions[1].clone()), ..Gate::default() });
+    let gate = Some(GateReport { best: Some(versions[1].clone()), ..GateReport::default() });
     store.publish(&Snapshot { card: Card { gate, ..Card::default() }, ..snapshot })?;
     store.prune_at(1, next_year())?;
     let kept = store.newest_first()?;
@@ -59,7 +59,7 @@ fn pruning_keeps_imports_the_best_on_gold_and_damaged_cards_but_no_older_copy_or
     let (folder, snapshot) = (TempDir::new()?, snapshot()?);
     let store = ModelStore::new(folder.path());
     let publish = |evidence: &str, f1| {
-        let gate = Gate { evidence: Some(evidence.into()), f1: Some(f1), ..Gate::default() };
+        let gate = GateReport { evidence: Some(evidence.into()), f1: Some(f1), ..GateReport::default() };
         store.publish(&Snapshot { card: Card { gate: Some(gate), ..Card::default() }, ..snapshot.clone() })
     };
     let (first, best) = (publish("gold", 60.0)?, publish("gold", 80.0)?);

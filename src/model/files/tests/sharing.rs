@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::model::Weights;
-use crate::store::{Claim, Lease, Store};
+use crate::store::{Lease, LeaseContender, Store};
 
 /// Trains the head and the top layer, as far as the files can tell.
 struct FakeTrainer {
@@ -26,7 +26,7 @@ struct Cycle {
 
 impl FakeTrainer {
     fn new(store: Store) -> Result<Self> {
-        let lease = Claim::new(&store, "lease", Duration::from_secs(60)).wait()?;
+        let lease = LeaseContender::new(&store, "lease", Duration::from_secs(60)).wait()?;
         Ok(Self { models: store.into(), lease, start: snapshot()?, step: 0 })
     }
 
