@@ -41,7 +41,7 @@ def find_struct(section, wanted):
                 found.append((source, name, types))
     if len(found) > 1:
         # [output] and [log] have the same one key.
-        found = [struct for struct in found if struct[1].lower() == section]
+        found = [struct for struct in found if struct[1].lower().startswith(section)]
     assert len(found) == 1, f"{len(found)} structs have the keys {wanted}"
     return found[0]
 

@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn run(Args { pipeline, json }: Args) -> Result<()> {
     let (mut failures, mut printed) = (0, Ok(true));
-    preflight::run(pipeline.settings()?, &pipeline.role, &mut |finding| {
+    preflight::run(&pipeline.settings()?, &pipeline.role, &mut |finding| {
         failures += usize::from(finding.status == Status::Failed);
         let line = if json { serde_json::json!(finding).to_string() } else { describe(finding) };
         if printed.is_ok() {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::inert;
 use super::tagging::print;
-use crate::pipeline::dead_letters::{DeadLetters, Letter, Place};
+use crate::pipeline::dead_letters::{DeadLetter, DeadLetterId, DeadLetterTopic};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -38,36 +38,36 @@ enum Command {
         #[arg(long, conflicts_with = "letter")]
         reason: Vec<String>,
         /// Only this one, as `list` names it
-        #[arg(long, value_name = "PARTITION:OFFSET", value_parser = parse_place)]
-        letter: Option<Place>,
+        #[arg(long, value_name = "PARTITION:OFFSET", value_parser = parse_id)]
+        letter: Option<DeadLetterId>,
         /// A file whose bytes are sent in place of that letter's value
         #[arg(long, value_name = "FILE", requires = "letter")]
         value: Option<PathBuf>,
     },
 }
 
-fn parse_place(text: &str) -> Result<Place, &'static str> {
-    let place = text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
-    place.ok_or("expected two numbers, as in 0:17")
+fn parse_id(text: &str) -> Result<DeadLetterId, &'static str> {
+    let id = text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
+    id.ok_or("expected two numbers, as in 0:17")
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut letters = DeadLetters::open(Settings::load(args.config.as_deref())?)?;
+    let mut topic = DeadLetterTopic::open(Settings::load(args.config.as_deref())?.pipeline())?;
     let sent = match args.command {
-        Command::List { reason, json } => return list(&mut letters, &reason, json),
-        Command::Replay { reason, letter: None, .. } => letters.replay_all(&reason)?,
-        Command::Replay { letter: Some(place), value, .. } => {
+        Command::List { reason, json } => return list(&mut topic, &reason, json),
+        Command::Replay { reason, letter: None, .. } => topic.replay_all(&reason)?,
+        Command::Replay { letter: Some(id), value, .. } => {
             let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
-            letters.replay_one(place, value.map(read).transpose()?).map(|()| 1)?
+            topic.replay_one(id, value.map(read).transpose()?).map(|()| 1)?
         }
     };
     print(|out| writeln!(out, "replayed {sent} records")).map(drop)
 }
 
-fn list(letters: &mut DeadLetters, reasons: &[String], json: bool) -> Result<()> {
+fn list(topic: &mut DeadLetterTopic, reasons: &[String], json: bool) -> Result<()> {
     let mut listed = 0;
-    letters.read(|_, letter| {
-        if !reasons.is_empty() && !reasons.contains(&letter.origin.code) {
+    topic.read(|_, letter| {
+        if !reasons.is_empty() && !reasons.contains(&letter.error.code) {
             return Ok(true);
         }
         listed += 1;
@@ -89,33 +89,37 @@ fn row([letter, state, reason, record, message]: [&str; 5]) -> String {
     format!("{letter:10} {state:8} {reason:17} {:28} {}", inert(record), inert(message))
 }
 
-fn row_of(letter @ Letter { origin, is_replayed, .. }: &Letter) -> String {
-    let (state, record) =
-        (if *is_replayed { "replayed" } else { "new" }, format!("{}@{}", origin.partition, origin.offset));
-    row([&name(letter), state, &origin.code, &record, &origin.message])
+fn row_of(letter @ DeadLetter { error, is_replayed, .. }: &DeadLetter) -> String {
+    let state = if *is_replayed { "replayed" } else { "new" };
+    let record = format!("{}@{}", error.partition, error.offset);
+    row([&name(letter), state, &error.code, &record, &error.message])
 }
 
-fn name(letter: &Letter) -> String {
-    let (partition, offset) = letter.place();
+fn name(letter: &DeadLetter) -> String {
+    let (partition, offset) = letter.id();
     format!("{partition}:{offset}")
 }
 
-fn describe(letter @ Letter { record, origin, is_replayed }: &Letter) -> Value {
+fn describe(letter @ DeadLetter { record, error, is_replayed, .. }: &DeadLetter) -> Value {
     let mut line = json!({
         "letter": name(letter),
         "replayed": is_replayed,
-        "reason": origin.code,
-        "message": origin.message,
-        "stage": origin.stage,
-        "topic": origin.partition.topic,
-        "partition": origin.partition.number,
-        "offset": origin.offset,
-        "time": origin.timestamp.and_then(DateTime::from_timestamp_millis),
+        "reason": error.code,
+        "message": error.message,
+        "stage": error.stage,
+        "topic": error.partition.topic,
+        "partition": error.partition.number,
+        "offset": error.offset,
+        "time": error.timestamp.and_then(DateTime::from_timestamp_millis),
     });
     for (field, bytes) in [("key", &record.key), ("value", &record.value)] {
-        match bytes.as_deref().map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+        let Some(bytes) = bytes else {
+            line[field] = Value::Null;
+            continue;
+        };
+        match str::from_utf8(bytes) {
             Ok(text) => line[field] = text.into(),
-            Err(bytes) => {
+            Err(_) => {
                 line[format!("{field}_hex")] = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).into()
             }
         }

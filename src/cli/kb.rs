@@ -13,7 +13,7 @@ use super::tagging::print;
 use crate::archive::{Archive, ArchiveStats, NameSuggestion};
 use crate::kb::lint::{self, Lint, LintKind};
 use crate::kb::{KnowledgeBase, List, ListFile};
-use crate::pipeline::probe::Probe;
+use crate::pipeline::dry_run;
 use crate::runtime::UsageError;
 use crate::settings::Settings;
 use crate::text::corpus::{self, Format};
@@ -149,6 +149,7 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
 }
 
 fn topic_rows(settings: Settings) -> List {
-    let read = Probe::connect(settings.into()).and_then(|probe| probe.kb_topic());
+    let config = settings.pipeline();
+    let read = dry_run::connect(&config).and_then(|_| dry_run::read_kb_topic(&config));
     read.inspect_err(|error| warn!("names on the kb topic may be suggested again: {error:#}")).unwrap_or_default().0
 }

@@ -10,7 +10,7 @@ use super::lists::ListFlags;
 use super::logging;
 use crate::http::{self, Server};
 use crate::pipeline::{Pipeline, Role};
-use crate::settings::{LogFormat, Settings};
+use crate::settings::{Http, LogFormat, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,20 +54,24 @@ pub fn run(Args { pipeline: flags, log_format }: Args) -> Result<()> {
     let settings = flags.settings();
     let of_the_settings = settings.as_ref().ok().map(|settings| settings.log.format);
     logging::start(log_format.or(of_the_settings).unwrap_or_default(), logging::USUAL);
-    let (settings, stop) = (settings?, CancellationToken::new());
+    let settings = settings?;
+    let stop = CancellationToken::new();
     cancel_on_signal(stop.clone()).context("cannot listen for signals")?;
-    let address = Some(settings.http.listen.clone()).filter(|address| !address.is_empty());
-    let pipeline = Pipeline::new(settings, &flags.role)?;
-    let _server = match address.as_deref().map(|address| (address, http::bind(address))) {
-        None => None,
-        Some((_, Err(error))) => return Err(error.into()),
-        Some((_, Ok(Some(listener)))) => Some(Server::start(listener, &pipeline)?),
-        Some((address, Ok(None))) => {
-            tracing::warn!("cannot listen on {address} (http.listen), which is taken; going on without HTTP");
-            None
-        }
-    };
+    let pipeline = Pipeline::new(settings.pipeline(), &flags.role)?;
+    let _server = start_server(&settings.http, &pipeline)?;
     pipeline.run(&stop)
+}
+
+fn start_server(settings: &Http, pipeline: &Pipeline) -> Result<Option<Server>> {
+    let address = &settings.listen;
+    if address.is_empty() {
+        return Ok(None);
+    }
+    let Some(listener) = http::bind(address)? else {
+        tracing::warn!("cannot listen on {address} (http.listen), which is taken; going on without HTTP");
+        return Ok(None);
+    };
+    Server::start(listener, settings, pipeline).map(Some)
 }
 
 pub(super) fn cancel_on_signal(stop: CancellationToken) -> Result<()> {

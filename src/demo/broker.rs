@@ -11,8 +11,8 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::pipeline::{KafkaOptions, Topics};
 use crate::records::{Feedback, TagResult};
-use crate::settings::{Kafka, Topics};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -37,7 +37,7 @@ impl Broker {
         config.set("bootstrap.servers", cluster.bootstrap_servers());
         let producer = config.clone().set("enable.idempotence", "true").create()?;
         let consumer: BaseConsumer = config
-            .set("group.id", format!("{}.archiver", Kafka::default().group))
+            .set("group.id", format!("{}.archiver", KafkaOptions::default().group))
             .set("enable.auto.commit", "false")
             .set("fetch.wait.max.ms", "100")
             .create()?;
@@ -48,8 +48,8 @@ impl Broker {
     }
 
     /// The mock has no admin API, so the pipeline must not try to create topics.
-    pub fn settings(&self) -> Kafka {
-        Kafka { brokers: self.cluster.bootstrap_servers(), create_topics: false, ..Kafka::default() }
+    pub fn settings(&self) -> KafkaOptions {
+        KafkaOptions { brokers: self.cluster.bootstrap_servers(), create_topics: false, ..KafkaOptions::default() }
     }
 
     pub fn send_text(&self, id: &str, text: &str) -> Result<()> {

@@ -21,8 +21,8 @@ use crate::http::{self, Server};
 use crate::kb::KnowledgeBase;
 use crate::learn;
 use crate::model::{self, LIGHT, ModelStore};
-use crate::pipeline::{Pipeline, Role};
-use crate::settings::{Http, Kb, Settings, Store};
+use crate::pipeline::{KbOptions, Pipeline, Role, StoreOptions};
+use crate::settings::{Http, Settings};
 use broker::Broker;
 use evaluation::Evaluation;
 use folder::DemoFolder;
@@ -45,8 +45,8 @@ impl Demo {
         let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
         let mut settings = Settings {
             kafka: broker.settings(),
-            kb: Kb { files: folder.lists.iter().cloned().map(Into::into).collect(), ignore_case: false },
-            store: Store { models: folder.models.clone(), archive: folder.archive.clone() },
+            kb: KbOptions { files: folder.lists.iter().cloned().map(Into::into).collect(), ignore_case: false },
+            store: StoreOptions { models: folder.models.clone(), archive: folder.archive.clone() },
             trainer,
             tagger,
             model,
@@ -90,8 +90,8 @@ impl Demo {
             began: Instant::now(),
         };
 
-        let (pipeline, stop) = (Pipeline::new(settings, &Role::ALL)?, CancellationToken::new());
-        let _server = Server::start(console, &pipeline)?;
+        let (pipeline, stop) = (Pipeline::new(settings.pipeline(), &Role::ALL)?, CancellationToken::new());
+        let _server = Server::start(console, &settings.http, &pipeline)?;
         thread::scope(|scope| {
             let pipeline = scope.spawn(|| pipeline.run(&stop));
             let stop_when_done = stop.drop_guard_ref();

@@ -49,7 +49,7 @@ async fn tag(State(pipeline): PipelineState, body: Bytes) -> Result<Json<TagResu
         return Err(ApiError::bad_request("expected a JSON object with `text`"));
     }
     let Text { id, text } = serde_path_to_error::deserialize(json).map_err(ApiError::bad_request)?;
-    pipeline.settings.input.check_length(&text).map_err(|error| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
+    pipeline.config.input.check_length(&text).map_err(|error| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
     let tagger = pipeline.tagger.clone().context("this process does not have the tagger role")?;
     let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
     let permit = TAGGING.try_acquire().map_err(busy)?;
@@ -75,14 +75,14 @@ async fn feedback(State(pipeline): PipelineState, body: Bytes) -> Result<Respons
             false => ApiError::bad_request(error),
         }
     })?;
-    send(&pipeline, &pipeline.settings.topics.feedback, &target.result_id, &body).await
+    send(&pipeline, &pipeline.config.topics.feedback, &target.result_id, &body).await
 }
 
 async fn add_name(State(pipeline): PipelineState, body: Bytes) -> Result<Response, ApiError> {
     check_size(&body)?;
     let list = kb::read_row(&body).map_err(|error| ApiError::bad_request(format!("{error:#}")))?;
     let row = list.rows().next().ok_or_else(|| ApiError::bad_request("the row has no `surface`"))?;
-    let topic = Some(&pipeline.settings.topics.kb).filter(|topic| !topic.is_empty()).context("topics.kb is empty")?;
+    let topic = Some(&pipeline.config.topics.kb).filter(|topic| !topic.is_empty()).context("topics.kb is empty")?;
     send(&pipeline, topic, &format!("{}:{}", row.r#type, row.surface), &body).await
 }
 
@@ -94,7 +94,7 @@ fn check_size(body: &[u8]) -> Result<(), ApiError> {
 }
 
 async fn send(pipeline: &Handle, topic: &str, key: &str, value: &[u8]) -> Result<Response, ApiError> {
-    pipeline.postbox.send(topic, key, value).await?;
+    pipeline.producer.send(topic, key, value).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({"topic": topic, "key": key}))).into_response())
 }
 
@@ -118,7 +118,7 @@ async fn results(
 }
 
 async fn status(State(pipeline): PipelineState) -> Json<Value> {
-    let (kb, settings) = (pipeline.kb.current(), &pipeline.settings);
+    let (kb, settings) = (pipeline.kb.current(), &pipeline.config);
     let model = pipeline.tagger.as_ref().and_then(|tagger| tagger.model());
     let types = kb.types().iter().chain(&settings.trainer.types).chain(model.iter().flat_map(|model| model.types()));
     Json(json!({

@@ -23,6 +23,7 @@ use tracing::{info, warn};
 use crate::pipeline::{Handle, Pipeline};
 use crate::runtime::UsageError;
 use crate::runtime::metrics::METRICS;
+use crate::settings::Http;
 use guard::Guard;
 pub use guard::is_shut;
 
@@ -30,10 +31,10 @@ pub use guard::is_shut;
 pub struct Server(Option<Runtime>);
 
 impl Server {
-    pub fn start(listener: TcpListener, pipeline: &Pipeline) -> Result<Self> {
+    pub fn start(listener: TcpListener, settings: &Http, pipeline: &Pipeline) -> Result<Self> {
         pipeline.measure_lag()?;
         let (address, pipeline) = (listener.local_addr()?, Arc::new(pipeline.handle()));
-        let guard = Guard::new(&pipeline.settings.http, address);
+        let guard = Guard::new(settings, address);
         if guard.is_shut {
             warn!("only health and metrics are served: beyond loopback, the console and the API need http.token");
         }
@@ -46,6 +47,8 @@ impl Server {
                 )
             })
             .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
+        let stuck_after = Duration::from_secs_f64(settings.stuck_seconds);
+        let alive = move |pipeline| alive(pipeline, stuck_after);
         let open =
             Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).route("/metrics", get(metrics));
         let routes = open.with_state(pipeline).merge(guarded).into_make_service_with_connect_info::<SocketAddr>();
@@ -75,8 +78,8 @@ pub fn bind(address: &str) -> Result<Option<TcpListener>, UsageError> {
     }
 }
 
-async fn alive(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
-    probe_response("ok", "stuck", pipeline.health.stuck(Duration::from_secs_f64(pipeline.settings.http.stuck_seconds)))
+async fn alive(State(pipeline): State<Arc<Handle>>, stuck_after: Duration) -> (StatusCode, String) {
+    probe_response("ok", "stuck", pipeline.health.stuck(stuck_after))
 }
 
 async fn ready(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {

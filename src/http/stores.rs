@@ -63,14 +63,14 @@ async fn read_in_background(read: impl FnOnce() -> Result<Value> + Send + 'stati
 impl Stores {
     fn stats(&self) -> Result<Arc<ArchiveStats>> {
         self.stats.get(|| {
-            let archive = Archive::open(&self.pipeline.settings.store.archive)?;
+            let archive = Archive::open(&self.pipeline.config.store.archive)?;
             ArchiveStats::read(&archive, archive.latest(STATS_BYTES)?)
         })
     }
 
     fn cards(&self) -> Result<Arc<Value>> {
         self.cards.get(|| {
-            let store = ModelStore::open(&self.pipeline.settings.store.models)?;
+            let store = ModelStore::open(&self.pipeline.config.store.models)?;
             let served = store.current().ok().flatten();
             let cards = store.history()?.into_iter().map(|past| {
                 json!({

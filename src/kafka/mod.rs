@@ -1,28 +1,34 @@
-//! librdkafka, wrapped so that its traps are dealt with once.
+//! Kafka clients. Knows nothing of roles, lists, settings or the archive.
+//!
+//! [`Consumer`], [`Producer`] and the rest hold the protocol: what to do on a rebalance, an abort or a replaced topic.
+//! They reach a cluster through the traits of `backend`, which `librdkafka` implements, and for tests `memory`.
 
+mod backend;
 mod client;
-mod deliveries;
-mod outgoing;
-mod postbox;
-pub mod probe;
-mod reader;
-mod rebalances;
+mod compacted;
+mod consumer;
+mod librdkafka;
+mod lookup;
+#[cfg(test)]
+pub mod memory;
+mod producer;
 mod record;
-mod rejection;
-mod table;
-pub mod topics;
-mod unreachable;
-mod writer;
+mod topic_watch;
 
 use std::time::Duration;
 
-pub use outgoing::{LEFT_OUT, Outgoing, Written};
-pub use postbox::Postbox;
-pub use reader::{Committed, Event, Reader, TopicReplaced};
-pub use record::{Partition, Record, offset_list};
-pub use rejection::{Origin, Rejection};
-pub use table::{TableReader, TableWriter};
-pub use writer::Writer;
+pub use backend::{CommitMode, Event, Metadata, NewTopic, StartAt};
+pub use client::{Client, ClientConfig};
+pub use compacted::{CompactedReader, CompactedWriter};
+pub use consumer::Consumer;
+pub use librdkafka::{AsyncProducer, Denied, Probe, Properties, Unreachable};
+pub use lookup::{hashes_at, latest_records};
+pub use producer::{Aborted, Fencing, Producer};
+pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
+pub use record::{GroupOffset, GroupOffsets, Headers, Message, Offsets, Partition, Record};
+pub use topic_watch::TopicReplaced;
 
-/// For one question to the broker.
+/// For one request to a broker.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a write may go on failing before it is given up.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,21 +1,26 @@
-//! A record as received.
+//! Records as received and as sent, and their offsets.
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::{fmt, panic};
 
-use anyhow::Result;
-use chrono::{DateTime, Datelike, Utc};
-use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Message, OwnedHeaders};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::message::{Header, Headers as _, OwnedHeaders};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use super::Rejection;
-use crate::archive::RecordId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Partition {
     pub topic: String,
     pub number: i32,
+}
+
+impl Partition {
+    pub fn new(topic: &str, number: i32) -> Self {
+        Self { topic: topic.into(), number }
+    }
+
+    pub fn all_of(topic: &str, count: usize) -> Vec<Self> {
+        (0..).take(count).map(|number| Self::new(topic, number)).collect()
+    }
 }
 
 impl fmt::Display for Partition {
@@ -24,36 +29,31 @@ impl fmt::Display for Partition {
     }
 }
 
-pub fn offset_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)>) -> Result<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
-    }
-    Ok(list)
+pub type Offsets = BTreeMap<Partition, i64>;
+pub type GroupOffsets = BTreeMap<Partition, GroupOffset>;
+
+/// What a consumer group commits for one partition.
+#[derive(Clone)]
+pub struct GroupOffset {
+    pub next: i64,
+    pub metadata: String,
 }
 
-#[derive(Default)]
+impl From<i64> for GroupOffset {
+    fn from(next: i64) -> Self {
+        Self { next, metadata: String::new() }
+    }
+}
+
+/// A record as received.
+#[derive(Clone, Default)]
 pub struct Record {
     pub partition: Partition,
     pub offset: i64,
     pub timestamp: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
-    /// Copied whole: reading them one by one panics on a name that is not UTF-8.
-    pub headers: Option<OwnedHeaders>,
-}
-
-impl From<BorrowedMessage<'_>> for Record {
-    fn from(message: BorrowedMessage) -> Self {
-        Self {
-            partition: Partition { topic: message.topic().into(), number: message.partition() },
-            offset: message.offset(),
-            timestamp: message.timestamp().to_millis(),
-            key: message.key().map(Vec::from),
-            value: message.payload().map(Vec::from),
-            headers: message.headers().map(BorrowedHeaders::detach),
-        }
-    }
+    pub headers: Option<Headers>,
 }
 
 impl Record {
@@ -62,20 +62,50 @@ impl Record {
         size_of::<Self>() + [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum::<usize>()
     }
 
-    pub fn mark(&self) -> RecordId {
+    /// Tells it from the record at the same offset in a later topic of the same name. Stored, so it must not change.
+    pub fn hash(&self) -> u64 {
         let seed = self.timestamp.unwrap_or_default().cast_unsigned();
-        RecordId { offset: self.offset, hash: xxh3_64_with_seed(self.value.as_deref().unwrap_or_default(), seed) }
+        xxh3_64_with_seed(self.value.as_deref().unwrap_or_default(), seed)
+    }
+}
+
+/// A record to send.
+#[derive(Default)]
+pub struct Message<'a> {
+    /// Names it in the report of a failed delivery.
+    pub id: usize,
+    pub topic: &'a str,
+    /// `None` lets the key choose.
+    pub partition: Option<i32>,
+    /// `None` for the time of sending.
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Option<Headers>,
+}
+
+/// Kept in librdkafka's form and copied whole, since reading them one by one panics on a name that is not UTF-8.
+#[derive(Clone, Default)]
+pub struct Headers(pub(super) OwnedHeaders);
+
+pub type NameAndValue<'a> = (&'a str, Option<&'a [u8]>);
+
+impl Headers {
+    pub fn with(self, name: &str, value: Option<&[u8]>) -> Self {
+        Self(self.0.insert(Header { key: name, value }))
     }
 
-    /// The start of 1970 if the record has no timestamp: the clock would give each retry another id.
-    pub fn time(&self) -> Result<DateTime<Utc>, Rejection> {
-        let milliseconds = self.timestamp.unwrap_or_default();
-        DateTime::from_timestamp_millis(milliseconds).filter(|time| (1970..=9999).contains(&time.year())).ok_or_else(
-            || Rejection::new("invalid_timestamp", format!("{milliseconds} ms is not between the years 1970 and 9999")),
-        )
-    }
-
-    pub fn payload(&self) -> Result<&[u8], Rejection> {
-        self.value.as_deref().ok_or_else(|| Rejection::new("tombstone", "the record has no value"))
+    /// Each name and value, or `None` where the name cannot be read. It silences the panic hook for a moment, so it
+    /// is for commands and not for a running pipeline.
+    pub fn read(&self) -> Vec<Option<NameAndValue<'_>>> {
+        let hook = panic::take_hook();
+        panic::set_hook(Box::new(|_| {}));
+        let mut headers = Vec::new();
+        for index in 0..self.0.count() {
+            let header = panic::catch_unwind(panic::AssertUnwindSafe(|| self.0.try_get(index)));
+            headers.push(header.ok().flatten().map(|header| (header.key, header.value)));
+        }
+        panic::set_hook(hook);
+        headers
     }
 }

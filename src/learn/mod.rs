@@ -18,7 +18,8 @@ mod tests;
 
 pub use data::{TrainingItem, UsedSpan};
 pub use driver::{
-    OfflineTraining, STATE_FOLDER, Standby, StateFolder, Trainer, TrainerLoader, TrainingData, saved_answers,
+    OfflineTraining, PendingCheckpoint, STATE_FOLDER, Standby, StateFolder, Trainer, TrainerLoader, TrainingData,
+    saved_answers,
 };
 pub use gate::acceptance;
 pub use learner::{Learner, RoundReport};

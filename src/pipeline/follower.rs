@@ -2,100 +2,109 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tracing::warn;
 
-use super::{Every, RoleContext, TICK, spawn};
-use crate::kafka::{Record, TableReader};
+use super::RoleContext;
+use crate::kafka::{CompactedReader, Record};
+use crate::runtime::clock::{Throttle, Timer};
 use crate::runtime::metrics::METRICS;
+use crate::runtime::{Stop, Task, spawn};
 
-const FIRST_RETRIES: Duration = Duration::from_millis(500);
-const LATER_RETRIES: Duration = Duration::from_secs(2);
+const EARLY_RETRY_DELAY: Duration = Duration::from_millis(500);
+const LATE_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// How long a role that starts waits for a topic that gives nothing, and the topic may take to be created.
-const PATIENCE: Duration = Duration::from_secs(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
-pub trait Table {
+/// What is built in memory from a topic's records.
+pub trait MaterializedView {
     fn apply(&mut self, record: &Record) -> Result<()>;
 
-    /// After each record and each pause, once the topic has been read to its end.
-    fn settle(&mut self, _is_pause: bool) {}
+    /// May put what has been applied to use. Called after each poll, once the topic has been read to its end.
+    fn publish(&mut self, is_idle: bool);
 }
 
+/// How far a follower is on its first way through the topic.
 #[derive(Default)]
-pub struct Progress {
-    has_caught_up: AtomicBool,
+pub struct CatchUp {
+    is_done: AtomicBool,
     records: AtomicUsize,
 }
 
-impl Progress {
+impl CatchUp {
     /// So that a restart does not undo the topic's rows for its first messages.
-    pub fn wait_to_catch_up(&self, duty: &RoleContext) {
-        let (mut heard, mut records) = (Instant::now(), 0);
-        while !self.has_caught_up.load(Relaxed) && heard.elapsed() < PATIENCE && !duty.stopping() {
-            duty.sleep(TICK);
-            if std::mem::replace(&mut records, self.records.load(Relaxed)) != records {
-                heard = Instant::now();
+    pub fn wait(&self, stop: &Stop) {
+        let mut silence = Timer::start();
+        let mut seen = 0;
+        while !self.is_done.load(Relaxed) && silence.elapsed() < GRACE_PERIOD && !stop.is_requested() {
+            stop.sleep(Stop::TICK);
+            let records = self.records.load(Relaxed);
+            if records != seen {
+                seen = records;
+                silence = Timer::start();
             }
         }
     }
 }
 
 pub struct Follower {
-    pub progress: Arc<Progress>,
-    thread: JoinHandle<()>,
+    pub catch_up: Arc<CatchUp>,
+    task: Task<()>,
 }
 
 impl Follower {
-    /// Whenever the topic must be read from its beginning, it goes into a `new_table`.
-    pub fn start<T: Table>(
-        duty: &RoleContext,
+    /// Whenever the topic must be read from its beginning, it goes into a `new_view`.
+    pub fn start<V: MaterializedView>(
+        context: &RoleContext,
         topic: &str,
-        new_table: impl Fn() -> T + Send + 'static,
+        new_view: impl Fn() -> V + Send + 'static,
     ) -> Result<Self> {
-        let progress = Arc::new(Progress::default());
-        let (duty, topic, shared) = (duty.clone(), topic.to_owned(), progress.clone());
-        let thread = spawn("follower", move || {
-            let (began, mut complaint) = (Instant::now(), Every::seconds(300));
-            while let Err(error) = follow(&duty, &topic, new_table(), &shared) {
+        let catch_up = Arc::new(CatchUp::default());
+        let (context, topic, shared) = (context.clone(), topic.to_owned(), catch_up.clone());
+        let task = spawn("follower", move || {
+            let uptime = Timer::start();
+            let mut warning = Throttle::seconds(300);
+            while let Err(error) = follow(&context, &topic, new_view(), &shared) {
                 METRICS.unreadable.with_label_values(&[&topic]).set(1);
-                let is_late = began.elapsed() > PATIENCE;
-                if is_late && complaint.due() {
+                let is_late = uptime.elapsed() > GRACE_PERIOD;
+                if is_late && warning.due() {
                     warn!("going on without what is new in {topic}: {error:#}");
                 }
-                duty.sleep(if is_late { LATER_RETRIES } else { FIRST_RETRIES });
+                context.stop.sleep(if is_late { LATE_RETRY_DELAY } else { EARLY_RETRY_DELAY });
             }
         })?;
-        Ok(Self { progress, thread })
+        Ok(Self { catch_up, task })
     }
 
-    /// After its duty has been told to stop.
-    pub fn finish(self) {
-        self.thread.join().unwrap_or_else(|_| warn!("a thread that follows a topic has crashed"));
+    /// After its role has been told to stop.
+    pub fn join(self) {
+        self.task.join().unwrap_or_else(|_| warn!("a thread that follows a topic has crashed"));
     }
 }
 
-fn follow(duty: &RoleContext, topic: &str, mut table: impl Table, progress: &Progress) -> Result<()> {
-    if duty.stopping() {
+fn follow(context: &RoleContext, topic: &str, mut view: impl MaterializedView, catch_up: &CatchUp) -> Result<()> {
+    if context.stop.is_requested() {
         return Ok(());
     }
-    let (mut reader, mut complaint, mut is_pause) = (TableReader::open(duty, topic)?, Every::seconds(5), true);
+    let mut reader = CompactedReader::open(&context.kafka, topic)?;
     let unreadable = METRICS.unreadable.with_label_values(&[topic]);
-    while !duty.stopping() {
+    let mut warning = Throttle::seconds(5);
+    let mut is_idle = true;
+    while !context.stop.is_requested() {
         if reader.has_caught_up() {
             unreadable.set(0);
-            table.settle(is_pause);
-            progress.has_caught_up.store(true, Relaxed);
+            view.publish(is_idle);
+            catch_up.is_done.store(true, Relaxed);
         }
-        ensure!(reader.exists(), "the topic does not exist");
-        let record = reader.next()?;
-        is_pause = record.is_none();
+        ensure!(reader.topic_exists(), "the topic does not exist");
+        let record = reader.poll()?;
+        is_idle = record.is_none();
         let Some(record) = record else { continue };
-        progress.records.fetch_add(1, Relaxed);
-        if let Err(error) = table.apply(&record)
-            && complaint.due()
+        catch_up.records.fetch_add(1, Relaxed);
+        if let Err(error) = view.apply(&record)
+            && warning.due()
         {
             warn!("offset {} of {} is refused, and changes nothing: {error:#}", record.offset, record.partition);
         }

@@ -1,39 +1,51 @@
 //! The Kafka pipeline: three roles, each on a thread of its own. Knows nothing of tensors.
 //!
-//! A role works in sessions. Kafka and the stores hold all state, so whatever goes wrong, the cure is the same:
-//! drop the session and start another from what was committed.
+//! Kafka and the stores hold all state. So whatever goes wrong, the cure is the same: the role drops all that it has
+//! in memory, and restarts from what was committed.
 
-mod answers;
 mod archiver;
+mod config;
 mod context;
 pub mod dead_letters;
+pub mod dry_run;
 mod follower;
-mod lag;
 mod lists;
-mod rehearsal;
+mod monitor;
+mod parse;
 mod resume;
+#[cfg(test)]
+mod simulation;
 mod tagger;
-mod tail;
+mod topics;
 mod trainer;
+mod writer;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use crate::kafka::{Postbox, probe};
+use crate::kafka::AsyncProducer;
 use crate::kb::SharedKb;
+use crate::runtime::clock::{self, Timer};
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
-use crate::settings::Settings;
+use crate::runtime::{Stop, Task, spawn};
 use crate::tag::Tagger;
-pub use answers::LARGEST_ANSWER;
-pub use context::{Backoff, Every, RoleContext, TICK, spawn};
+pub use archiver::ArchiveOptions;
+#[cfg(test)]
+pub use config::Start;
+pub use config::{Config, Guarantee, KafkaOptions, StoreOptions};
+use context::RoleContext;
+pub use lists::KbOptions;
 use lists::Lists;
-pub use tail::Tail;
+use monitor::Tail;
+pub use parse::LARGEST_ANSWER;
+pub use tagger::{InputOptions, OutputOptions};
+pub use topics::{Topics, new_topic};
+pub use trainer::FeedbackOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -55,117 +67,125 @@ impl Role {
 }
 
 pub struct Pipeline {
-    /// What the roles share. It is stopped after them.
-    duty: RoleContext,
+    /// Of the threads that the roles share. They are stopped after the roles.
+    context: RoleContext,
     roles: Vec<Role>,
     tagger: Arc<Tagger>,
 }
 
 /// What the HTTP edge may have of a pipeline.
 pub struct Handle {
-    pub settings: Arc<Settings>,
+    pub config: Arc<Config>,
     pub roles: Vec<Role>,
     pub health: Arc<Health>,
     pub kb: SharedKb,
     /// Only with that role.
     pub tagger: Option<Arc<Tagger>>,
     pub tail: Tail,
-    pub postbox: Postbox,
+    pub producer: AsyncProducer,
 }
 
 impl Pipeline {
     /// Reads the lists. No broker is asked yet.
-    pub fn new(settings: Settings, roles: &[Role]) -> Result<Self> {
+    pub fn new(config: Config, roles: &[Role]) -> Result<Self> {
         let roles = Vec::from_iter(Role::ALL.into_iter().filter(|role| roles.contains(role)));
-        // Shared readers join no group, but must name one that the ACLs allow.
-        let mut duty = RoleContext::new(roles.first().unwrap_or(&Role::Tagger).name(), settings.into());
+        // Shared consumers join no group, but must name one that the ACLs allow.
+        let mut context = RoleContext::new(roles.first().unwrap_or(&Role::Tagger).name(), config.into());
         if roles != [Role::Archiver] {
-            duty.lists = Lists::load(&duty.settings.kb)?;
+            context.lists = Lists::load(&context.config.kb)?;
         }
         for role in &roles {
-            duty.health.set_ready(role.name(), false);
+            context.health.set_ready(role.name(), false);
             METRICS.failures.with_label_values(&[role.name()]).reset();
         }
-        let tagger = Arc::new(Tagger::new(duty.lists.kb.clone(), duty.settings.tagger.clone()));
-        Ok(Self { duty, roles, tagger })
+        let tagger = Arc::new(Tagger::new(context.lists.kb.clone(), context.config.tagger.clone()));
+        Ok(Self { context, roles, tagger })
     }
 
     pub fn handle(&self) -> Handle {
+        let context = &self.context;
         Handle {
-            settings: self.duty.settings.clone(),
+            config: context.config.clone(),
             roles: self.roles.clone(),
-            health: self.duty.health.clone(),
-            kb: self.duty.lists.kb.clone(),
+            health: context.health.clone(),
+            kb: context.lists.kb.clone(),
             tagger: self.roles.contains(&Role::Tagger).then(|| self.tagger.clone()),
-            tail: Tail::new(self.duty.clone()),
-            postbox: Postbox::new(self.duty.clone()),
+            tail: Tail::new(context.clone()),
+            producer: AsyncProducer::new(context.config.kafka.client_config(&context.name)),
         }
     }
 
     /// Until the pipeline ends. It costs a client for each role, so it is for a process that serves metrics.
     pub fn measure_lag(&self) -> Result<()> {
-        let (duty, roles) = (self.duty.clone(), self.roles.clone());
-        spawn("lag", move || lag::watch(&duty, &roles)).map(drop)
+        let (context, roles) = (self.context.clone(), self.roles.clone());
+        spawn("lag", move || monitor::watch_lag(&context, &roles)).map(drop)
     }
 
     /// Runs the roles until `stop` is cancelled, then drains. It blocks, so call it from a plain thread.
     pub fn run(self, stop: &CancellationToken) -> Result<()> {
-        let Self { mut duty, roles, tagger } = self;
-        let _helpers_end_with_the_roles = duty.stop.clone().drop_guard();
+        let Self { mut context, roles, tagger } = self;
+        let _shared_threads_end_last = context.stop.request_on_drop();
         if roles != [Role::Archiver] {
-            let watching = duty.clone();
-            duty.lists.watch(&watching)?;
+            let watching = context.clone();
+            context.lists.watch(&watching)?;
         }
-        let start = |role: Role| {
-            let (duty, tagger) =
-                (RoleContext { stop: CancellationToken::new(), ..duty.named(role.name()) }, tagger.clone());
-            Ok(Running {
-                role,
-                stop: duty.stop.clone(),
-                thread: spawn(role.name(), move || perform(role, &duty, tagger))?,
-            })
-        };
-        let running = roles.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        let mut running = Vec::new();
+        for role in roles {
+            running.push(RunningRole::start(role, &context, tagger.clone())?);
+        }
         // A role ends by itself only on an error that no retry can mend.
-        while !stop.is_cancelled() && !running.iter().any(|role| role.thread.is_finished()) {
-            thread::sleep(TICK);
+        while !stop.is_cancelled() && !running.iter().any(RunningRole::is_finished) {
+            clock::sleep(Stop::TICK);
         }
-        duty.health.set_ready("shutdown", false);
-        drain(running, Duration::from_secs_f64(duty.settings.kafka.drain_seconds))
+        context.health.set_ready("shutdown", false);
+        drain(running, Duration::from_secs_f64(context.config.kafka.drain_seconds))
     }
 }
 
-fn perform(role: Role, duty: &RoleContext, tagger: Arc<Tagger>) -> Result<()> {
-    // At this level the name stays on warnings whatever the filter.
-    let _span = tracing::error_span!("role", name = %duty.name).entered();
-    let _while_it_runs = duty.health.watch(role.name());
-    match role {
-        Role::Tagger => tagger::run(duty, tagger),
-        Role::Trainer => trainer::run(duty),
-        Role::Archiver => archiver::run(duty),
-    }
-}
-
-struct Running {
+struct RunningRole {
     role: Role,
-    stop: CancellationToken,
-    thread: JoinHandle<Result<()>>,
+    stop: Stop,
+    task: Task<Result<()>>,
 }
 
-fn drain(running: Vec<Running>, limit: Duration) -> Result<()> {
-    info!("stopping");
-    let began = Instant::now();
-    while began.elapsed() < limit && !running.iter().all(|role| role.thread.is_finished()) {
-        // The archiver outlasts the tagger, to archive its last results.
-        let tagging = running.iter().any(|role| role.role == Role::Tagger && !role.thread.is_finished());
-        let due = running.iter().filter(|role| role.role != Role::Archiver || !tagging || began.elapsed() > limit / 2);
-        due.for_each(|role| role.stop.cancel());
-        thread::sleep(TICK);
+impl RunningRole {
+    fn start(role: Role, shared: &RoleContext, tagger: Arc<Tagger>) -> Result<Self> {
+        let stop = Stop::default();
+        let context = RoleContext { stop: stop.clone(), ..shared.named(role.name()) };
+        let task = spawn(role.name(), move || {
+            // At this level the name stays on warnings whatever the filter.
+            let _span = tracing::error_span!("role", name = %context.name).entered();
+            let _heartbeat = context.health.watch(role.name());
+            match role {
+                Role::Tagger => tagger::run(&context, tagger),
+                Role::Trainer => trainer::run(&context),
+                Role::Archiver => archiver::run(&context),
+            }
+        })?;
+        Ok(Self { role, stop, task })
     }
-    for Running { role, stop, thread } in running {
-        stop.cancel();
-        if thread.is_finished() {
-            thread.join().map_err(|_| anyhow!("the {} crashed", role.name()))??;
+
+    fn is_finished(&self) -> bool {
+        self.task.is_finished()
+    }
+}
+
+fn drain(running: Vec<RunningRole>, limit: Duration) -> Result<()> {
+    info!("stopping");
+    let timer = Timer::start();
+    while timer.elapsed() < limit && !running.iter().all(RunningRole::is_finished) {
+        // The archiver outlasts the tagger, to archive its last results.
+        let is_tagging = running.iter().any(|one| one.role == Role::Tagger && !one.is_finished());
+        let archiver_waits = is_tagging && timer.elapsed() <= limit / 2;
+        for one in running.iter().filter(|one| one.role != Role::Archiver || !archiver_waits) {
+            one.stop.request();
+        }
+        clock::sleep(Stop::TICK);
+    }
+    for RunningRole { role, stop, task } in running {
+        stop.request();
+        if task.is_finished() {
+            task.join().map_err(|_| anyhow!("the {} crashed", role.name()))??;
         } else {
             warn!("the {} did not finish within kafka.drain_seconds; its open work will be done again", role.name());
         }

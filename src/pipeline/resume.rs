@@ -5,116 +5,124 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use tracing::{error, warn};
 
-use super::RoleContext;
 use crate::archive::{LastRecord, PartitionLog, RecordId, Resume};
-use crate::kafka::{Committed, Partition, Reader, topics};
+use crate::kafka::{self, Client, Consumer, GroupOffset, GroupOffsets, Offsets, Partition, Record};
 
-const NOTE_PREFIX: &str = "last/1:";
+const METADATA_PREFIX: &str = "last/1:";
 
-/// For each partition the offset after its mark, or `None` to read it from its beginning.
-pub fn next_offsets(
-    duty: &RoleContext,
-    reader: &Reader,
-    marks: BTreeMap<Partition, Option<RecordId>>,
-) -> Result<BTreeMap<Partition, Option<i64>>> {
-    let committed = reader.committed(&Vec::from_iter(marks.keys().cloned()))?;
-    let decisions = decide(duty, reader, &marks, &committed)?;
-    Ok(decisions
-        .into_iter()
-        .map(|(partition, (resume, log))| (partition.clone(), report(partition, resume, log)))
-        .collect())
+/// For each partition, the last record dealt with, if any.
+pub type LastRecords = BTreeMap<Partition, Option<RecordId>>;
+/// For each partition the offset to read next, or `None` for its beginning.
+pub type NextOffsets = BTreeMap<Partition, Option<i64>>;
+
+pub fn id_of(record: &Record) -> RecordId {
+    RecordId { offset: record.offset, hash: record.hash() }
 }
 
-/// The same for the tagger, whose marks are the notes beside its group's offsets.
-pub fn next_offsets_of_group(
-    duty: &RoleContext,
-    reader: &Reader,
-    partitions: &[Partition],
-) -> Result<BTreeMap<Partition, Option<i64>>> {
-    let committed = reader.committed(partitions)?;
-    let marks = partitions.iter().map(|partition| (partition.clone(), committed.get(partition).and_then(read_note)));
-    let marks = BTreeMap::from_iter(marks);
-    let starts = decide(duty, reader, &marks, &committed)?.into_iter().map(|(partition, (resume, log))| {
-        let resume = match (resume, committed.get(partition)) {
-            // An operator has set it, or `kafka.start`.
-            (Resume::FromTheStart, Some(&Committed { next, .. })) => Resume::decide(
-                Some(RecordId { offset: next - 1, hash: 0 }),
-                PartitionLog { end_offset: i64::MAX, ..log },
-            ),
-            (resume, _) => resume,
-        };
-        (partition.clone(), report(partition, resume, log))
-    });
-    Ok(starts.collect())
-}
-
-/// The partitions whose marked records are known to be no longer there.
-pub fn gone(duty: &RoleContext, reader: &Reader, mut marks: BTreeMap<Partition, RecordId>) -> Vec<Partition> {
-    let topics = BTreeSet::from_iter(marks.keys().map(|partition| partition.topic.clone()));
-    let Ok(existing) = topics.iter().map(|topic| reader.partitions(topic)).collect::<Result<Vec<_>>>() else {
-        return Vec::new();
-    };
-    let existing = existing.concat();
-    let offsets = marks.iter().filter(|(partition, _)| existing.contains(partition));
-    match Reader::peek(duty, offsets.map(|(partition, mark)| (partition.clone(), mark.offset)).collect()) {
-        Ok(found) => marks.retain(|partition, mark| found.get(partition) != Some(mark)),
-        Err(_) => marks.retain(|partition, _| !existing.contains(partition)),
+/// For a role that keeps its last records in a store.
+pub fn after(client: &Client, consumer: &Consumer, last_records: &LastRecords) -> Result<NextOffsets> {
+    let committed = consumer.committed(&Vec::from_iter(last_records.keys().cloned()))?;
+    let mut next_offsets = NextOffsets::new();
+    for (partition, log) in read_logs(client, consumer, last_records, &committed)? {
+        let next = next_offset(&partition, Resume::decide(last_records[&partition], log), log);
+        next_offsets.insert(partition, next);
     }
-    marks.into_keys().collect()
+    Ok(next_offsets)
 }
 
-/// What to commit beside the offset after `last`. A commit that was on its way while the topic was replaced lands on
-/// the new topic, and only this shows it up.
-pub fn note(last: RecordId) -> String {
-    format!("{NOTE_PREFIX}{}:{:016x}", last.offset, last.hash)
-}
-
-fn read_note(committed: &Committed) -> Option<RecordId> {
-    let (offset, hash) = committed.note.strip_prefix(NOTE_PREFIX)?.split_once(':')?;
-    // Python's client leaves stray bytes after a note when it copies an offset.
-    let mark = RecordId { offset: offset.parse().ok()?, hash: u64::from_str_radix(hash.get(..16)?, 16).ok()? };
-    (mark.offset == committed.next - 1).then_some(mark)
-}
-
-fn decide<'a>(
-    duty: &RoleContext,
-    reader: &Reader,
-    marks: &'a BTreeMap<Partition, Option<RecordId>>,
-    committed: &BTreeMap<Partition, Committed>,
-) -> Result<BTreeMap<&'a Partition, (Resume, PartitionLog)>> {
-    let partitions: Vec<_> = marks.keys().cloned().collect();
-    let (beginnings, ends) = (reader.beginnings(&partitions)?, reader.ends(&partitions)?);
-    let in_the_log = marks.iter().filter_map(|(partition, mark)| {
-        let offset = mark.as_ref()?.offset;
-        (beginnings[partition]..ends[partition]).contains(&offset).then(|| (partition.clone(), offset))
-    });
-    let found = Reader::peek(duty, in_the_log.collect())?;
-    // The group's offset may be one that was on its way while the topic was replaced, so alone it proves nothing.
-    let may_have_lost = |partition: &Partition, mark: Option<RecordId>| {
-        let is_within = mark.is_some_and(|mark| (beginnings[partition]..ends[partition]).contains(&mark.offset));
-        !is_within
-            || topics::is_compacted(duty, &partition.topic).unwrap_or_else(|error| {
-                warn!(
-                    "{error:#}; the last record read from {partition} is gone, and compaction is taken for the cause"
-                );
-                true
-            })
-    };
-    let decisions = marks.iter().map(|(partition, &mark)| {
-        let last_record = match found.get(partition) {
-            Some(found) => LastRecord::Hash(found.hash),
-            None if committed.contains_key(partition) && may_have_lost(partition, mark) => {
-                LastRecord::AbsentButCommitted
+/// For the tagger, which keeps them in its group's offsets, as [`offset_after`] gives those.
+pub fn from_group(client: &Client, consumer: &Consumer, partitions: &[Partition]) -> Result<NextOffsets> {
+    let committed = consumer.committed(partitions)?;
+    let last_of = |partition: &Partition| (partition.clone(), committed.get(partition).and_then(last_record_of));
+    let last_records = LastRecords::from_iter(partitions.iter().map(last_of));
+    let mut next_offsets = NextOffsets::new();
+    for (partition, log) in read_logs(client, consumer, &last_records, &committed)? {
+        let resume = match (last_records[&partition], committed.get(&partition)) {
+            // An operator has set the offset, or `kafka.start`.
+            (None, Some(offset)) => {
+                let last = RecordId { offset: offset.next - 1, hash: 0 };
+                Resume::decide(Some(last), PartitionLog { end_offset: i64::MAX, ..log })
             }
+            (last, _) => Resume::decide(last, log),
+        };
+        let next = next_offset(&partition, resume, log);
+        next_offsets.insert(partition, next);
+    }
+    Ok(next_offsets)
+}
+
+/// What to commit after `last`. A commit that was on its way while the topic was replaced lands on the new topic, and
+/// only the record's hash shows it up.
+pub fn offset_after(last: &Record) -> GroupOffset {
+    GroupOffset { next: last.offset + 1, metadata: format!("{METADATA_PREFIX}{}:{:016x}", last.offset, last.hash()) }
+}
+
+fn last_record_of(committed: &GroupOffset) -> Option<RecordId> {
+    let (offset, hash) = committed.metadata.strip_prefix(METADATA_PREFIX)?.split_once(':')?;
+    // Python's client leaves stray bytes after the metadata when it copies an offset.
+    let last = RecordId { offset: offset.parse().ok()?, hash: u64::from_str_radix(hash.get(..16)?, 16).ok()? };
+    (last.offset == committed.next - 1).then_some(last)
+}
+
+/// The partitions whose `records` are known to be no longer there.
+pub fn gone(client: &Client, consumer: &Consumer, mut records: BTreeMap<Partition, RecordId>) -> Vec<Partition> {
+    let mut existing = Offsets::new();
+    for topic in BTreeSet::from_iter(records.keys().map(|partition| &partition.topic)) {
+        let Ok(partitions) = consumer.metadata().partitions(topic) else { return Vec::new() };
+        for partition in partitions {
+            if let Some(record) = records.get(&partition) {
+                existing.insert(partition, record.offset);
+            }
+        }
+    }
+    match kafka::hashes_at(client, existing.clone()) {
+        Ok(hashes) => records.retain(|partition, record| hashes.get(partition) != Some(&record.hash)),
+        Err(_) => records.retain(|partition, _| !existing.contains_key(partition)),
+    }
+    records.into_keys().collect()
+}
+
+/// Asks the broker about each partition, and about what lies at its last record's offset.
+fn read_logs(
+    client: &Client,
+    consumer: &Consumer,
+    last_records: &LastRecords,
+    committed: &GroupOffsets,
+) -> Result<BTreeMap<Partition, PartitionLog>> {
+    let partitions = Vec::from_iter(last_records.keys().cloned());
+    let beginnings = consumer.beginnings(&partitions)?;
+    let ends = consumer.ends(&partitions)?;
+    let mut in_range = Offsets::new();
+    for (partition, last) in last_records {
+        if let Some(last) = last.filter(|last| (beginnings[partition]..ends[partition]).contains(&last.offset)) {
+            in_range.insert(partition.clone(), last.offset);
+        }
+    }
+    let hashes = kafka::hashes_at(client, in_range.clone())?;
+    // The group's offset may be one that was on its way while the topic was replaced, so alone it proves nothing.
+    let may_have_lost_it = |partition| !in_range.contains_key(partition) || may_be_compacted(client, partition);
+    let mut logs = BTreeMap::new();
+    for partition in &partitions {
+        let last_record = match hashes.get(partition) {
+            Some(&hash) => LastRecord::Hash(hash),
+            None if committed.contains_key(partition) && may_have_lost_it(partition) => LastRecord::AbsentButCommitted,
             None => LastRecord::Absent,
         };
         let log = PartitionLog { first_offset: beginnings[partition], end_offset: ends[partition], last_record };
-        (partition, (Resume::decide(mark, log), log))
-    });
-    Ok(decisions.collect())
+        logs.insert(partition.clone(), log);
+    }
+    Ok(logs)
 }
 
-fn report(partition: &Partition, resume: Resume, log: PartitionLog) -> Option<i64> {
+fn may_be_compacted(client: &Client, partition: &Partition) -> bool {
+    client.is_compacted(&partition.topic).unwrap_or_else(|error| {
+        warn!("{error:#}; the last record read from {partition} is gone, and compaction is taken for the cause");
+        true
+    })
+}
+
+/// Also logs why a partition is read from its beginning.
+fn next_offset(partition: &Partition, resume: Resume, log: PartitionLog) -> Option<i64> {
     match resume {
         Resume::FromTheStart => {}
         Resume::ReadFrom(offset) => return Some(offset),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// How long a report of a backlog holds. It lapses, so a tagger that hangs on the broker holds nobody up.
 const BACKLOG_LASTS: Duration = Duration::from_millis(250);
-/// Tagging that never rests still leaves background work a [`SLICE`] this often, so that its window ends.
+/// Tagging that never rests still leaves background work a [`SLICE`] this often, so that its round ends.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const SLICE: Duration = Duration::from_millis(40);
 

@@ -5,76 +5,73 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::runtime::metrics::METRICS;
 
 thread_local! {
-    static PULSE: RefCell<Weak<Pulse>> = const { RefCell::new(Weak::new()) };
+    static HEARTBEAT: RefCell<Weak<Heartbeat>> = const { RefCell::new(Weak::new()) };
 }
 
 #[derive(Default)]
 pub struct Health {
     /// The names of whatever keeps the process from being ready.
     waiting: Mutex<BTreeSet<String>>,
-    pulses: Mutex<Vec<Weak<Pulse>>>,
+    heartbeats: Mutex<Vec<Weak<Heartbeat>>>,
 }
 
-pub struct Pulse {
+pub struct Heartbeat {
     name: String,
     last: Mutex<Instant>,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn beat(&self) {
-        *lock(&self.last) = Instant::now();
+        *self.last.lock() = Instant::now();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
 }
 
 impl Health {
     pub fn set_ready(&self, name: &str, ready: bool) {
         METRICS.ready.with_label_values(&[name]).set(ready.into());
         if ready {
-            lock(&self.waiting).remove(name);
+            self.waiting.lock().remove(name);
         } else {
-            lock(&self.waiting).insert(name.into());
+            self.waiting.lock().insert(name.into());
         }
     }
 
     pub fn waiting(&self) -> Vec<String> {
-        lock(&self.waiting).iter().cloned().collect()
+        self.waiting.lock().iter().cloned().collect()
     }
 
-    /// Until the pulse is dropped, this thread must [`beat`] now and then.
-    pub fn watch(&self, name: &str) -> Arc<Pulse> {
-        let pulse = self.pulse(name);
-        PULSE.set(Arc::downgrade(&pulse));
-        pulse
+    /// Until the heartbeat is dropped, this thread must [`beat`] now and then.
+    pub fn watch(&self, name: &str) -> Arc<Heartbeat> {
+        let heartbeat = self.heartbeat(name);
+        HEARTBEAT.set(Arc::downgrade(&heartbeat));
+        heartbeat
     }
 
-    /// The same for work that moves between threads, and so calls [`Pulse::beat`].
-    pub fn pulse(&self, name: &str) -> Arc<Pulse> {
-        let pulse = Arc::new(Pulse { name: name.into(), last: Instant::now().into() });
-        let mut pulses = lock(&self.pulses);
-        pulses.retain(|other| other.strong_count() > 0);
-        pulses.push(Arc::downgrade(&pulse));
-        pulse
+    /// The same for work that moves between threads, and so calls [`Heartbeat::beat`].
+    pub fn heartbeat(&self, name: &str) -> Arc<Heartbeat> {
+        let heartbeat = Arc::new(Heartbeat { name: name.into(), last: Instant::now().into() });
+        let mut heartbeats = self.heartbeats.lock();
+        heartbeats.retain(|other| other.strong_count() > 0);
+        heartbeats.push(Arc::downgrade(&heartbeat));
+        heartbeat
     }
 
     /// The names of those that have been silent for longer than `limit`.
     pub fn stuck(&self, limit: Duration) -> Vec<String> {
-        let pulses = Vec::from_iter(lock(&self.pulses).iter().filter_map(Weak::upgrade));
-        pulses.iter().filter(|pulse| lock(&pulse.last).elapsed() > limit).map(|pulse| pulse.name.clone()).collect()
+        let heartbeats = self.heartbeats.lock();
+        let silent = heartbeats.iter().filter_map(Weak::upgrade).filter(|one| one.last.lock().elapsed() > limit);
+        silent.map(|heartbeat| heartbeat.name.clone()).collect()
     }
 }
 
 /// Does nothing on a thread that is not watched.
 pub fn beat() {
-    if let Some(pulse) = PULSE.with_borrow(Weak::upgrade) {
-        pulse.beat();
+    if let Some(heartbeat) = HEARTBEAT.with_borrow(Weak::upgrade) {
+        heartbeat.beat();
     }
 }

@@ -32,8 +32,8 @@ pub struct Metrics {
     pub unreadable: IntGaugeVec,
     pub archived: IntCounterVec,
     pub training: IntGauge,
-    pub windows: IntCounter,
-    pub window_loss: Gauge,
+    pub rounds: IntCounter,
+    pub round_loss: Gauge,
     pub published: IntCounter,
     pub rollbacks: IntCounter,
     pub users: IntGaugeVec,
@@ -88,8 +88,8 @@ impl Metrics {
             unreadable: gauges("topic_unreadable", &["topic"], "1 while the kb or corrections topic is not followed.")?,
             archived: counters("archived_total", &["topic"], "Results and answers written to the archive.")?,
             training: gauge("trainer_active", "1 if this process's trainer holds the model store.")?,
-            windows: counter("windows_total", "Training windows learned.")?,
-            window_loss: add(&registry, Gauge::new("window_loss", "The latest window's mean loss."))?,
+            rounds: counter("windows_total", "Training windows learned.")?,
+            round_loss: add(&registry, Gauge::new("window_loss", "The latest window's mean loss."))?,
             published: counter("models_published_total", "Versions that passed the gate.")?,
             rollbacks: counter("rollbacks_total", "Versions that proved worse, and that the trainer went back from.")?,
             users: gauges("users", &["trust"], "Users whose answers the trainer holds.")?,
@@ -111,5 +111,7 @@ impl Metrics {
 /// Makes `version`, if there is one, the only one that an `_info` metric has.
 pub fn set_version(info: &IntGaugeVec, version: Option<&str>) {
     info.reset();
-    version.into_iter().for_each(|version| info.with_label_values(&[version]).set(1));
+    if let Some(version) = version {
+        info.with_label_values(&[version]).set(1);
+    }
 }

@@ -1,24 +1,22 @@
-//! Settings from a file and the environment. `docs/settings.md` describes every key.
+//! Loads settings from a file and the environment, merges them, and has them validated.
+//!
+//! Each section's type lives with the code that it steers. `docs/settings.md` describes every key.
 
-mod formats;
-mod nearest;
-mod properties;
-mod secret;
-mod sections;
+mod advice;
+mod edges;
 mod sources;
-mod topics;
 
 use std::path::Path;
 
 use anyhow::Result;
 use serde::Deserialize;
 
+use crate::pipeline::{
+    self, ArchiveOptions, FeedbackOptions, InputOptions, KafkaOptions, KbOptions, OutputOptions, StoreOptions, Topics,
+};
+use crate::records::avro::RegistryOptions;
 use crate::runtime::UsageError;
-pub use formats::{Input, InputFormat, Output, OutputFormat, Registry, pointer_steps};
-use properties::Properties;
-use secret::Secret;
-pub use sections::{Archive, Feedback, Guarantee, Http, Kafka, Kb, Log, LogFormat, Start, Store};
-pub use topics::Topics;
+pub use edges::{Http, Log, LogFormat};
 
 /// A section and a key, with their value.
 pub type Flag = ([&'static str; 2], toml::Value);
@@ -26,15 +24,15 @@ pub type Flag = ([&'static str; 2], toml::Value);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    pub kafka: Kafka,
+    pub kafka: KafkaOptions,
     pub topics: Topics,
-    pub input: Input,
-    pub output: Output,
-    pub registry: Registry,
-    pub kb: Kb,
-    pub store: Store,
-    pub archive: Archive,
-    pub feedback: Feedback,
+    pub input: InputOptions,
+    pub output: OutputOptions,
+    pub registry: RegistryOptions,
+    pub kb: KbOptions,
+    pub store: StoreOptions,
+    pub archive: ArchiveOptions,
+    pub feedback: FeedbackOptions,
     pub http: Http,
     pub log: Log,
     pub tagger: crate::tag::Options,
@@ -62,10 +60,13 @@ impl Settings {
         for (name, value) in variables {
             sources::apply_variable(&mut table, &name, &value)?;
         }
-        flags.into_iter().for_each(|(path, value)| sources::set(&mut table, &path.map(String::from), value));
+        for (path, value) in flags {
+            sources::set(&mut table, &path.map(String::from), value);
+        }
         let mut settings = sources::parse(table).map_err(UsageError)?;
         let checked = settings.read_secrets().and_then(|()| settings.validate());
-        checked.map(|()| settings).map_err(|error| UsageError(format!("{error:#}")))
+        checked.map_err(|error| UsageError(format!("{error:#}")))?;
+        Ok(settings)
     }
 
     fn read_secrets(&mut self) -> Result<()> {
@@ -74,28 +75,34 @@ impl Settings {
         self.kafka.properties.fill_from_files()
     }
 
-    pub fn uses_avro(&self) -> bool {
-        self.input.format == InputFormat::Avro || self.output.format == OutputFormat::Avro
+    fn validate(&self) -> Result<()> {
+        self.pipeline().validate()?;
+        self.http.validate()
     }
 
-    fn validate(&self) -> Result<()> {
-        self.kafka.validate()?;
-        self.topics.validate()?;
-        self.input.validate()?;
-        self.registry.validate(self.uses_avro())?;
-        self.store.validate()?;
-        self.archive.validate()?;
-        self.feedback.validate()?;
-        self.http.validate()?;
-        self.tagger.validate()?;
-        self.model.validate()?;
-        self.trainer.validate()
+    /// All but the sections of the edges.
+    pub fn pipeline(&self) -> pipeline::Config {
+        pipeline::Config {
+            kafka: self.kafka.clone(),
+            topics: self.topics.clone(),
+            input: self.input.clone(),
+            output: self.output.clone(),
+            registry: self.registry.clone(),
+            kb: self.kb.clone(),
+            store: self.store.clone(),
+            archive: self.archive.clone(),
+            feedback: self.feedback.clone(),
+            tagger: self.tagger.clone(),
+            model: self.model.clone(),
+            trainer: self.trainer.clone(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pipeline::Start;
 
     fn load(file: &str, variables: &[(&str, &str)]) -> Result<Settings, UsageError> {
         let variables = variables.iter().map(|(name, value)| (format!("SPANSTREAM__{name}"), value.to_string()));

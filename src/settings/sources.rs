@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::{Settings, nearest, properties};
+use super::{Settings, advice};
 use crate::runtime::UsageError;
 use crate::text::Lines;
 
@@ -24,13 +24,27 @@ pub fn parse_toml(text: &str) -> Result<Table, String> {
         format!("line {line}: {}", error.message())
     })?;
     if let Some(Value::Table(properties)) = table.get_mut("kafka").and_then(|kafka| kafka.get_mut("properties")) {
-        *properties = properties::flatten(std::mem::take(properties));
+        *properties = flatten(std::mem::take(properties));
     }
     Ok(table)
 }
 
+/// TOML reads an unquoted `sasl.username` as a table within a table.
+fn flatten(table: Table) -> Table {
+    let mut flat = Table::new();
+    for (name, value) in table {
+        match value {
+            Value::Table(inner) => {
+                flat.extend(flatten(inner).into_iter().map(|(rest, value)| (format!("{name}.{rest}"), value)))
+            }
+            value => drop(flat.insert(name, value)),
+        }
+    }
+    flat
+}
+
 pub fn parse(table: Table) -> Result<Settings, String> {
-    deserialize(table).map_err(|error| nearest::explain(&error.path().to_string(), error.inner().message()))
+    deserialize(table).map_err(|error| advice::explain(&error.path().to_string(), error.inner().message()))
 }
 
 pub fn deserialize(table: Table) -> Result<Settings, serde_path_to_error::Error<toml::de::Error>> {

@@ -1,41 +1,41 @@
 //! Kafka: the connection, the topics, and what they hold.
 
-use std::sync::Arc;
-
 use super::{Report, rights};
-use crate::pipeline::Role;
-use crate::pipeline::probe::{Denied, Probe, Unreachable};
-use crate::settings::Settings;
+use crate::kafka::{Denied, Probe, Unreachable};
+use crate::pipeline::{Config, Role, dry_run, new_topic};
 
-pub fn check(settings: &Arc<Settings>, roles: &[Role], has_console: bool, report: &mut Report) {
-    let Some(probe) = connect(settings, report) else { return };
-    let mut cluster = Cluster { settings, probe, report, existing: Vec::new() };
+pub fn check(config: &Config, roles: &[Role], has_console: bool, report: &mut Report) {
+    let Some(probe) = connect(config, report) else { return };
+    let mut cluster = ClusterCheck { config, probe, report, existing: Vec::new() };
     let inputs = if roles.contains(&Role::Tagger) { cluster.inputs() } else { Vec::new() };
-    let needs = Vec::from_iter(roles.iter().flat_map(|&role| rights::of_role(role, settings, &inputs)));
-    for (key, topic) in settings.topics.ours().filter(|(_, topic)| needs.iter().any(|need| need.topic() == Some(topic)))
-    {
-        cluster.own_topic(key, topic);
-    }
-    if rights::check(&cluster.probe, settings, &needs, cluster.report) {
-        if let Some(&role) = roles.first().filter(|_| has_console) {
-            rights::check_console(&cluster.probe, settings, role, cluster.report);
+    let permissions = Vec::from_iter(roles.iter().flat_map(|&role| rights::of_role(role, config, &inputs)));
+    for (key, topic) in config.topics.ours() {
+        if permissions.iter().any(|permission| permission.topic() == Some(topic)) {
+            cluster.own_topic(key, topic);
         }
-        inputs.iter().for_each(|topic| cluster.latest_records(topic));
+    }
+    if rights::check(&cluster.probe, config, &permissions, cluster.report) {
+        if let Some(&role) = roles.first().filter(|_| has_console) {
+            rights::check_console(&cluster.probe, config, role, cluster.report);
+        }
+        for topic in &inputs {
+            cluster.latest_records(topic);
+        }
         cluster.kb_topic();
     }
 }
 
 /// `None` unless every broker can be reached.
-fn connect(settings: &Arc<Settings>, report: &mut Report) -> Option<Probe> {
-    let probe = Probe::connect(settings.clone()).and_then(|probe| probe.try_properties().map(|()| probe));
+fn connect(config: &Config, report: &mut Report) -> Option<Probe> {
+    let probe = dry_run::connect(config).and_then(|probe| probe.try_properties().map(|()| probe));
     let explain = |error: anyhow::Error| match error.downcast_ref::<Unreachable>() {
-        Some(why) => report.fail("brokers", why, why.mend()),
+        Some(why) => report.fail("brokers", why, why.advice()),
         None => report.fail("settings", error, "change that in [kafka.properties]"),
     };
-    let (probe, first) = (probe.map_err(explain).ok()?, &settings.kafka.brokers);
+    let (probe, first) = (probe.map_err(explain).ok()?, &config.kafka.brokers);
     for address in probe.brokers.iter().filter(|address| *address != first) {
         let Err(error) = probe.reach(address) else { continue };
-        let mend = error.downcast_ref().map_or("look at that broker's log", Unreachable::mend_if_advertised);
+        let mend = error.downcast_ref().map_or("look at that broker's log", Unreachable::advice_if_advertised);
         let message = format!("{first} answers, but sends clients on to {address}: {error:#}");
         report.fail("brokers", message, mend);
         return None;
@@ -44,21 +44,21 @@ fn connect(settings: &Arc<Settings>, report: &mut Report) -> Option<Probe> {
     Some(probe)
 }
 
-struct Cluster<'a, 'r> {
-    settings: &'a Settings,
+struct ClusterCheck<'a, 'r> {
+    config: &'a Config,
     probe: Probe,
     report: &'a mut Report<'r>,
     existing: Vec<String>,
 }
 
-impl Cluster<'_, '_> {
+impl ClusterCheck<'_, '_> {
     /// All but those that are known to be missing.
     fn inputs(&mut self) -> Vec<String> {
         let mend = "correct topics.input, or create the topic: spanstream never creates an input";
-        match self.probe.inputs() {
+        match dry_run::input_topics(self.config, &self.probe) {
             Ok(none) if none.is_empty() => {
                 let mend = "correct topics.input, create a topic that it matches, or allow Read on those that do";
-                self.report.fail("input", format!("no topic matches {}", self.settings.topics.input), mend)
+                self.report.fail("input", format!("no topic matches {}", self.config.topics.input), mend)
             }
             Ok(mut inputs) => {
                 for topic in Vec::from_iter(inputs.extract_if(.., |topic| self.partitions(topic) == Some(0))) {
@@ -73,7 +73,7 @@ impl Cluster<'_, '_> {
 
     /// Reports a topic that exists. One that is hidden is left to the trial of rights.
     fn partitions(&mut self, topic: &str) -> Option<usize> {
-        let count = self.probe.partitions(topic);
+        let count = self.probe.partition_count(topic);
         match &count {
             Ok(0) => {}
             Ok(count) => {
@@ -87,50 +87,46 @@ impl Cluster<'_, '_> {
     }
 
     fn own_topic(&mut self, key: &str, topic: &str) {
-        let is_a_table = ["kb", "corrections"].contains(&key);
-        let create = format!("create {topic}{}", if is_a_table { " with cleanup.policy=compact" } else { "" });
+        let needs_compaction = ["kb", "corrections"].contains(&key);
         match self.partitions(topic) {
-            Some(0) if !self.settings.kafka.create_topics => {
-                self.report.fail(
-                    "topic",
-                    format!("{topic} does not exist"),
-                    format!("{create}, or set kafka.create_topics"),
-                );
-            }
-            Some(0) => match self.probe.may_create(key, topic) {
-                Ok(()) => {
-                    self.report.ok("topic", format!("{topic} will be created, so the right to write it is not tested"))
-                }
-                Err(error) => {
-                    let or = if error.is::<Denied>() {
-                        format!(", or allow Create on the topic {topic}")
-                    } else {
-                        String::new()
-                    };
-                    self.report.fail("topic", format!("cannot create {topic}: {error:#}"), create + &or)
-                }
-            },
-            Some(_) => match self.probe.cleanup_policy(topic) {
-                Ok(policy) if is_a_table && policy != "compact" => self.report.warn(
-                    "topic",
-                    format!("{topic} loses its rows to retention"),
-                    "set its cleanup.policy to compact",
-                ),
-                Ok(policy) if !is_a_table && policy.contains("compact") => self.report.warn(
-                    "topic",
-                    format!("{topic} is compacted, which drops records"),
-                    "set its cleanup.policy to delete",
-                ),
-                Ok(_) => {}
-                Err(error) => self.report.warn("topic", error, format!("allow DescribeConfigs on the topic {topic}")),
-            },
+            Some(0) => self.missing_topic(key, topic, needs_compaction),
+            Some(_) => self.cleanup_policy(topic, needs_compaction),
             None => {}
+        }
+    }
+
+    fn missing_topic(&mut self, key: &str, topic: &str, needs_compaction: bool) {
+        let mut mend = format!("create {topic}{}", if needs_compaction { " with cleanup.policy=compact" } else { "" });
+        if !self.config.kafka.create_topics {
+            return self.report.fail("topic", format!("{topic} does not exist"), mend + ", or set kafka.create_topics");
+        }
+        let Err(error) = self.probe.may_create(new_topic(key, topic, Some(1))) else {
+            return self.report.ok("topic", format!("{topic} will be created, so the right to write it is not tested"));
+        };
+        if error.is::<Denied>() {
+            mend += &format!(", or allow Create on the topic {topic}");
+        }
+        self.report.fail("topic", format!("cannot create {topic}: {error:#}"), mend);
+    }
+
+    fn cleanup_policy(&mut self, topic: &str, needs_compaction: bool) {
+        match self.probe.cleanup_policy(topic) {
+            Ok(policy) if needs_compaction && policy != "compact" => {
+                let message = format!("{topic} loses its rows to retention");
+                self.report.warn("topic", message, "set its cleanup.policy to compact");
+            }
+            Ok(policy) if !needs_compaction && policy.contains("compact") => {
+                let message = format!("{topic} is compacted, which drops records");
+                self.report.warn("topic", message, "set its cleanup.policy to delete");
+            }
+            Ok(_) => {}
+            Err(error) => self.report.warn("topic", error, format!("allow DescribeConfigs on the topic {topic}")),
         }
     }
 
     fn latest_records(&mut self, topic: &str) {
         let mend = "check input.format, input.text and input.max_bytes against the topic's records";
-        let outcomes = match self.probe.try_latest(topic) {
+        let outcomes = match dry_run::decode_latest(self.config, topic) {
             Ok(outcomes) => outcomes,
             Err(error) => return self.report.fail("records", error, mend),
         };
@@ -145,15 +141,15 @@ impl Cluster<'_, '_> {
     }
 
     fn kb_topic(&mut self) {
-        if !self.existing.contains(&self.settings.topics.kb) {
+        if !self.existing.contains(&self.config.topics.kb) {
             return;
         }
-        match self.probe.kb_topic() {
+        match dry_run::read_kb_topic(self.config) {
             Ok((list, refused)) => {
-                self.report.ok("list", format!("{}: {} names", self.settings.topics.kb, list.rows().count()));
-                refused
-                    .iter()
-                    .for_each(|why| self.report.warn("list", why, "write a valid row or a tombstone under its key"));
+                self.report.ok("list", format!("{}: {} names", self.config.topics.kb, list.rows().count()));
+                for why in refused {
+                    self.report.warn("list", why, "write a valid row or a tombstone under its key");
+                }
             }
             Err(error) => self.report.fail("list", error, "check that the brokers are up"),
         }

@@ -8,38 +8,38 @@ use super::Report;
 use crate::http;
 use crate::kb::KnowledgeBase;
 use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
-use crate::pipeline::Role;
+use crate::pipeline::{Config, Role};
 use crate::records::avro::Registry;
 use crate::records::avro::results::RESULT_SCHEMA;
-use crate::settings::Settings;
+use crate::settings::Http;
 use crate::store::Store;
 use crate::store::durable;
 use crate::text::corpus;
 
-pub fn check(settings: &Settings, roles: &[Role], report: &mut Report) {
+pub fn check(config: &Config, roles: &[Role], report: &mut Report) {
     let (trains, tags) = (roles.contains(&Role::Trainer), roles.contains(&Role::Tagger));
     if tags || trains {
-        lists(settings, report);
-        if store("store.models", &settings.store.models, trains, report) {
-            served_model(settings, trains, report);
+        lists(config, report);
+        if store("store.models", &config.store.models, trains, report) {
+            served_model(config, trains, report);
         }
     }
     if trains || roles.contains(&Role::Archiver) {
-        store("store.archive", &settings.store.archive, true, report);
+        store("store.archive", &config.store.archive, true, report);
     }
-    if let Some(gold) = settings.trainer.gold.as_ref().filter(|_| trains) {
+    if let Some(gold) = config.trainer.gold.as_ref().filter(|_| trains) {
         let read = corpus::read_labelled(gold).map(|sentences| format!("{} sentences", sentences.len()));
-        report.note("trainer.gold", read, "give CoNLL columns, with the token first and its tag last");
+        report.outcome("trainer.gold", read, "give CoNLL columns, with the token first and its tag last");
     }
-    if tags && settings.uses_avro() {
-        let ask = Registry::new(&settings.registry)
-            .and_then(|registry| registry.find(&settings.topics.entities, RESULT_SCHEMA));
+    if tags && config.uses_registry() {
+        let ask =
+            Registry::new(&config.registry).and_then(|registry| registry.find(&config.topics.entities, RESULT_SCHEMA));
         let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
-        report.note("registry", ask.map(|_| format!("{} answers", settings.registry.url)), mend);
+        report.outcome("registry", ask.map(|_| format!("{} answers", config.registry.url)), mend);
     }
 }
 
-fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
+fn lists(Config { kb, .. }: &Config, report: &mut Report) {
     if kb.files.is_empty() {
         return report.warn(
             "lists",
@@ -51,7 +51,7 @@ fn lists(Settings { kb, .. }: &Settings, report: &mut Report) {
         let loaded = KnowledgeBase::load(std::slice::from_ref(file), kb.ignore_case);
         let summary =
             |kb: KnowledgeBase| format!("{}: {} names of {} types", file.path.display(), kb.names(), kb.types().len());
-        report.note(
+        report.outcome(
             "list",
             loaded.map(summary),
             "mend the file or its path in kb.files; `spanstream kb check` looks closer",
@@ -77,7 +77,7 @@ fn store(key: &str, location: &Path, writes: bool, report: &mut Report) -> bool 
         Ok(format!("{store} can be {}", if writes { "read and written" } else { "read" }))
     });
     let serves = tried.is_ok();
-    report.note(key, tried, mend);
+    report.outcome(key, tried, mend);
     serves
 }
 
@@ -93,11 +93,11 @@ fn try_writing(store: &Store) -> Result<()> {
     removed
 }
 
-fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
-    let Ok(store) = ModelStore::open(&settings.store.models) else { return };
+fn served_model(config: &Config, trains: bool, report: &mut Report) {
+    let Ok(store) = ModelStore::open(&config.store.models) else { return };
     let tried = store.current().and_then(|version| {
         let Some(version) = version else { return Ok(None) };
-        let model = store.load(&version, &settings.model).with_context(|| format!("cannot load {version}"))?;
+        let model = store.load(&version, &config.model).with_context(|| format!("cannot load {version}"))?;
         model.score(&[Query { text: "It works in Paris.", wanted: &[] }]).map(|_| Some(version))
     });
     match tried {
@@ -111,16 +111,16 @@ fn served_model(settings: &Settings, trains: bool, report: &mut Report) {
             );
         }
     }
-    let encoder = &settings.trainer.encoder;
+    let encoder = &config.trainer.encoder;
     if trains && encoder != LIGHT {
         let mend =
             "set trainer.encoder to an encoder's folder, to \"light\", or to a model that huggingface.co serves here";
-        report.note("encoder", model::fetch_encoder(encoder).map(|_| format!("{encoder} is at hand")), mend);
+        report.outcome("encoder", model::fetch_encoder(encoder).map(|_| format!("{encoder} is at hand")), mend);
     }
 }
 
 /// Whether the console would be served.
-pub fn address(Settings { http, .. }: &Settings, report: &mut Report) -> bool {
+pub fn address(http: &Http, report: &mut Report) -> bool {
     if http.listen.is_empty() {
         return false;
     }

@@ -5,7 +5,6 @@ mod local;
 mod rights;
 
 use std::fmt::Display;
-use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -29,13 +28,14 @@ pub struct Finding {
     pub mend: Option<String>,
 }
 
-/// Tells `hear` of each finding as it is made.
-pub fn run(settings: Settings, roles: &[Role], hear: &mut dyn FnMut(Finding)) {
-    let (settings, mut report) = (Arc::new(settings), Report(hear));
+/// Gives each finding to `on_finding` as it is made.
+pub fn run(settings: &Settings, roles: &[Role], on_finding: &mut dyn FnMut(Finding)) {
+    let config = settings.pipeline();
+    let mut report = Report(on_finding);
     report.ok("settings", "every key is known");
-    local::check(&settings, roles, &mut report);
-    let has_console = local::address(&settings, &mut report);
-    cluster::check(&settings, roles, has_console, &mut report);
+    local::check(&config, roles, &mut report);
+    let has_console = local::address(&settings.http, &mut report);
+    cluster::check(&config, roles, has_console, &mut report);
 }
 
 struct Report<'a>(&'a mut dyn FnMut(Finding));
@@ -57,7 +57,7 @@ impl Report<'_> {
         self.add(Status::Failed, subject, message, Some(mend.into()));
     }
 
-    fn note(&mut self, subject: &str, outcome: anyhow::Result<String>, mend: impl Into<String>) {
+    fn outcome(&mut self, subject: &str, outcome: anyhow::Result<String>, mend: impl Into<String>) {
         match outcome {
             Ok(message) => self.ok(subject, message),
             Err(error) => self.fail(subject, error, mend),

@@ -156,7 +156,12 @@ impl TrainingData {
 
     /// As of the last round.
     pub fn users(&self) -> BTreeMap<String, UserTrust> {
-        self.answers().users().clone()
+        self.with_users(BTreeMap::clone)
+    }
+
+    /// The same without a copy. The answers are locked meanwhile.
+    pub fn with_users<T>(&self, read: impl FnOnce(&BTreeMap<String, UserTrust>) -> T) -> T {
+        read(self.answers().users())
     }
 
     pub fn set_overrides(&self, overrides: Overrides) {

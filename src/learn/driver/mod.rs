@@ -30,7 +30,7 @@ pub use checkpoint::{STATE_FOLDER, Standby, StateFolder, saved_answers};
 pub use data::TrainingData;
 pub use loader::TrainerLoader;
 pub use offline::OfflineTraining;
-pub use stream::Trainer;
+pub use stream::{PendingCheckpoint, Trainer};
 use versions::{Part, Versions};
 
 const DIVERGED: &str = "its gradients are not finite";

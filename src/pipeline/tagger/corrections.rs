@@ -5,33 +5,35 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::kafka::Record;
-use crate::pipeline::follower::Table;
+use crate::pipeline::follower::MaterializedView;
 use crate::records::Corrections;
 use crate::tag::{CorrectedTexts, Tagger};
 
-pub struct CorrectionTable {
+pub struct CorrectionsView {
     tagger: Arc<Tagger>,
     /// Until the topic has been read to its end, so that no superseded correction is ever applied.
-    gathered: Option<CorrectedTexts>,
+    unpublished: Option<CorrectedTexts>,
 }
 
-impl CorrectionTable {
+impl CorrectionsView {
     pub fn new(tagger: Arc<Tagger>) -> Self {
-        Self { tagger, gathered: Some(CorrectedTexts::default()) }
+        Self { tagger, unpublished: Some(CorrectedTexts::default()) }
     }
 }
 
-impl Table for CorrectionTable {
+impl MaterializedView for CorrectionsView {
     fn apply(&mut self, record: &Record) -> Result<()> {
         let key = str::from_utf8(record.key.as_deref().unwrap_or_default())?.parse().context("its key is no text's")?;
-        let value = record.value.as_deref().map(Corrections::parse).transpose()?;
-        let texts = self.gathered.as_ref().unwrap_or(&self.tagger.corrections);
-        texts.set(key, value.map_or_else(Vec::new, |value| value.corrections));
+        let corrections = match &record.value {
+            Some(value) => Corrections::parse(value)?.corrections,
+            None => Vec::new(),
+        };
+        self.unpublished.as_ref().unwrap_or(&self.tagger.corrections).set(key, corrections);
         Ok(())
     }
 
-    fn settle(&mut self, _is_pause: bool) {
-        if let Some(all) = self.gathered.take() {
+    fn publish(&mut self, _is_idle: bool) {
+        if let Some(all) = self.unpublished.take() {
             self.tagger.corrections.replace(all);
         }
     }

@@ -1,195 +1,222 @@
 //! The tagger: one result or one dead letter for each input.
 //!
-//! This thread polls and commits, and a worker tags, so a slow model never keeps the consumer from polling and no
-//! rebalance is served inside a transaction. Neither waits for the other while there is work: a transaction takes
-//! whatever has been tagged since the last.
+//! This thread polls and commits, and workers tag, so a slow model never keeps the consumer from polling and no
+//! rebalance is served inside a transaction. Neither side waits for the other while there is work: a transaction
+//! takes whatever has been tagged since the last.
 
+mod batch_size;
 mod corrections;
-mod decode;
-mod desk;
-mod encode;
-mod inputs;
+mod input;
 mod models;
-mod pace;
-mod worker;
+mod output;
+mod queue;
+mod subscription;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rdkafka::consumer::CommitMode;
-use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, info};
 
+use super::config::Start;
 use super::follower::Follower;
-use super::{RoleContext, resume};
-use crate::kafka::{Event, Outgoing, Reader, Writer, offset_list, topics};
+use super::writer::{Outgoing, Writer};
+use super::{RoleContext, resume, topics};
+use crate::kafka::{CommitMode, Consumer, Event, Fencing, GroupOffsets, Partition, StartAt};
+use crate::runtime::clock::{self, Timer};
 use crate::runtime::cores;
-use crate::settings::Start;
 use crate::tag::Tagger;
-use corrections::CorrectionTable;
-pub(super) use decode::Decoder;
-use desk::WAITING_BYTES;
-use inputs::Subscription;
-use worker::Worker;
+use corrections::CorrectionsView;
+pub(super) use input::Decoder;
+pub use input::InputOptions;
+pub use output::OutputOptions;
+use queue::MAX_INPUT_BYTES;
+use subscription::Subscription;
+use workers::Workers;
 
 /// With fewer records than this, handing them to another core costs more than it saves.
 const RECORDS_PER_TASK: usize = 128;
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// How often a tagger polls while it waits for results.
 const BUSY_POLL: Duration = Duration::from_millis(4);
-/// While reading rests, one record is still read this often, to stay in the group. At twice [`WAITING_BYTES`],
+/// While the queue is full, one record is still read this often, to stay in the group. At twice [`MAX_INPUT_BYTES`],
 /// partitions are paused instead, which costs the prefetch.
-const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(700);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(700);
 
-pub(super) fn run(duty: &RoleContext, tagger: Arc<Tagger>) -> Result<()> {
+pub(super) fn run(context: &RoleContext, tagger: Arc<Tagger>) -> Result<()> {
     let corrected = tagger.clone();
     let corrections =
-        Follower::start(duty, &duty.settings.topics.corrections, move || CorrectionTable::new(corrected.clone()))?;
-    models::watch(duty, tagger.clone())?;
+        Follower::start(context, &context.config.topics.corrections, move || CorrectionsView::new(corrected.clone()))?;
+    models::watch(context, tagger.clone())?;
     // Only once: a topic that is created again has no offsets either, and must be read from its beginning.
-    let mut may_skip = duty.settings.kafka.start == Start::Latest;
-    duty.keep_trying(|| session(duty, &tagger, &corrections, &mut may_skip))?;
-    corrections.finish();
+    let mut may_skip = context.config.kafka.start == Start::Latest;
+    context.restart_on_failure(|| serve(context, &tagger, &corrections, &mut may_skip))?;
+    corrections.join();
     Ok(())
 }
 
-fn session(duty: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: &mut bool) -> Result<()> {
-    let names = &duty.settings.topics;
+fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: &mut bool) -> Result<()> {
+    let names = &context.config.topics;
     let mut needed = vec![names.entities.as_str(), &names.dead_letters, &names.mentions];
     needed.retain(|topic| !topic.is_empty());
     // Before waiting for the inputs, since one that appears later is read from its beginning.
-    if *may_skip && topics::wait_for(duty, &needed)? {
-        begin_at_the_end(duty)?;
+    if *may_skip && topics::wait_for(context, &needed)? {
+        start_at_the_end(context)?;
         *may_skip = false;
     }
-    let Some(inputs) = topics::wait_for_inputs(duty, &needed)? else { return Ok(()) };
-    let mut reader = Reader::member(duty)?;
-    let (writer, worker) = (Writer::open(duty)?, Worker::start(duty, tagger.clone())?);
-    corrections.progress.wait_to_catch_up(duty);
-    duty.lists.wait_for_the_topic(duty);
-    let mut subscription = Subscription::new(names, &inputs, &mut reader)?;
-    let mut session =
-        Session { duty, reader, writer, worker, tagged: Vec::new(), polled: Instant::now(), caught_up: Instant::now() };
-    while !duty.stopping() {
-        subscription.refresh(&mut session.reader)?;
-        session.step()?;
+    let Some(inputs) = topics::wait_for_inputs(context, &needed)? else { return Ok(()) };
+    let mut consumer = Consumer::member(&context.kafka)?;
+    let writer = Writer::open(context, Fencing::ByGroup)?;
+    let workers = Workers::start(context, tagger.clone())?;
+    corrections.catch_up.wait(&context.stop);
+    context.lists.wait_for_the_topic(&context.stop);
+    let mut subscription = Subscription::new(names, &inputs, &mut consumer)?;
+    let mut tagging = TagLoop {
+        context,
+        consumer,
+        writer,
+        workers,
+        uncommitted: Vec::new(),
+        last_poll: Timer::start(),
+        caught_up: clock::now(),
+    };
+    while !context.stop.is_requested() {
+        subscription.refresh(&mut tagging.consumer)?;
+        tagging.step()?;
     }
-    session.worker.desk.close();
-    while session.has_work() {
-        session.step()?;
+    tagging.workers.queue.close();
+    while tagging.has_work() {
+        tagging.step()?;
     }
     Ok(())
 }
 
 /// Commits a new group's starting point, so that a restart before the first result does not move it on.
-fn begin_at_the_end(duty: &RoleContext) -> Result<()> {
-    let reader = Reader::member(duty)?;
-    let inputs = reader.inputs(&duty.settings.topics)?;
-    if !inputs.is_empty() && reader.committed(&inputs)?.is_empty() {
-        let ends = reader.ends(&inputs)?;
-        let ends = offset_list(ends.iter().map(|(partition, &end)| (partition, Offset::Offset(end))))?;
-        reader.commit(&ends, CommitMode::Sync).context("cannot commit the new group's starting point")?;
+fn start_at_the_end(context: &RoleContext) -> Result<()> {
+    let consumer = Consumer::member(&context.kafka)?;
+    let inputs = context.config.topics.input_partitions(consumer.metadata())?;
+    if !inputs.is_empty() && consumer.committed(&inputs)?.is_empty() {
+        let ends = consumer.ends(&inputs)?.into_iter().map(|(partition, end)| (partition, end.into())).collect();
+        consumer.commit(&ends, CommitMode::Sync).context("cannot commit the new group's starting point")?;
         info!("a new group: starting at the input's end");
     }
     Ok(())
 }
 
-struct Session<'a> {
-    duty: &'a RoleContext,
-    reader: Reader,
+struct TagLoop<'a> {
+    context: &'a RoleContext,
+    consumer: Consumer,
     writer: Writer,
-    worker: Worker,
-    /// Collected from the desk, and not yet committed.
-    tagged: Vec<Outgoing>,
-    polled: Instant,
+    workers: Workers,
+    /// Taken from the queue's output.
+    uncommitted: Vec<Outgoing>,
+    last_poll: Timer,
     /// When there was last nothing to read. It bounds a record's wait, which a producer's timestamp need not.
     caught_up: Instant,
 }
 
-impl Session<'_> {
+impl TagLoop<'_> {
     fn step(&mut self) -> Result<()> {
-        self.worker.check()?;
-        self.read()?;
-        if self.tagged.is_empty() {
-            self.tagged = self.worker.desk.collect(BUSY_POLL);
+        self.workers.check()?;
+        if self.apply_backpressure()? {
+            self.read()?;
+        }
+        if self.uncommitted.is_empty() {
+            self.uncommitted = self.workers.queue.take_output(BUSY_POLL);
         }
         self.write()
     }
 
     fn has_work(&self) -> bool {
-        self.worker.desk.has_work() || !self.tagged.is_empty()
+        self.workers.queue.has_work() || !self.uncommitted.is_empty()
     }
 
-    fn read(&mut self) -> Result<()> {
-        let (mut bytes, room) = (self.worker.desk.waiting_bytes(), self.worker.desk.room());
-        let is_full = bytes >= room;
-        if is_full && !self.duty.stopping() {
+    /// Whether to poll now.
+    fn apply_backpressure(&mut self) -> Result<bool> {
+        let bytes = self.workers.queue.input_bytes();
+        if !self.context.stop.is_requested() {
+            if bytes < self.workers.queue.input_limit() {
+                self.consumer.resume_all()?;
+                return Ok(true);
+            }
             cores::report_backlog();
         }
-        if !is_full && !self.duty.stopping() {
-            self.reader.resume()?;
-        } else if self.polled.elapsed() < LONGEST_WITHOUT_POLL {
-            return Ok(());
-        } else if bytes >= 2 * WAITING_BYTES {
-            self.reader.pause()?;
+        if self.last_poll.elapsed() < MAX_POLL_INTERVAL {
+            return Ok(false);
         }
+        if bytes >= 2 * MAX_INPUT_BYTES {
+            self.consumer.pause_all()?;
+        }
+        Ok(true)
+    }
+
+    /// Until nothing more has arrived, or the queue is full.
+    fn read(&mut self) -> Result<()> {
+        let mut bytes = self.workers.queue.input_bytes();
+        let limit = self.workers.queue.input_limit();
         let mut timeout = if self.has_work() { Duration::ZERO } else { IDLE_POLL };
         let mut records = Vec::new();
-        while let Some(event) = self.reader.poll(std::mem::take(&mut timeout))? {
+        while let Some(event) = self.consumer.poll(timeout)? {
+            timeout = Duration::ZERO;
             match event {
                 Event::Record(record) => {
                     bytes += record.size();
                     records.push(record);
-                    if bytes >= room {
+                    if bytes >= limit {
                         cores::report_backlog();
                         break;
                     }
                 }
-                Event::Assigned(partitions) => {
-                    let starts = resume::next_offsets_of_group(self.duty, &self.reader, &partitions)?;
-                    let start = |next: &Option<i64>| next.map_or(Offset::Beginning, |_| Offset::Stored);
-                    self.reader.assign(starts.iter().map(|(partition, next)| (partition, start(next))))?;
-                    self.duty.set_ready(true);
-                }
+                Event::Assigned(partitions) => self.on_assigned(&partitions)?,
                 Event::Revoked { partitions, evicted } => {
                     records.retain(|record| !partitions.contains(&record.partition));
-                    self.worker.desk.revoke(&partitions);
-                    self.tagged.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
-                    self.duty.set_ready(!evicted);
+                    self.workers.queue.revoke(&partitions);
+                    self.uncommitted.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
+                    self.context.set_ready(!evicted);
                 }
                 Event::End(_) => {}
             }
         }
-        self.worker.desk.add(records, self.caught_up);
-        self.polled = Instant::now();
-        if bytes < room {
-            self.caught_up = self.polled;
+        self.workers.queue.push(records, self.caught_up);
+        self.last_poll = Timer::start();
+        if bytes < limit {
+            self.caught_up = clock::now();
         }
+        Ok(())
+    }
+
+    fn on_assigned(&mut self, partitions: &[Partition]) -> Result<()> {
+        let next_offsets = resume::from_group(&self.context.kafka, &self.consumer, partitions)?;
+        let start =
+            |(partition, next): (_, Option<i64>)| (partition, next.map_or(StartAt::Beginning, StartAt::Committed));
+        self.consumer.assign(next_offsets.into_iter().map(start))?;
+        self.context.set_ready(true);
         Ok(())
     }
 
     /// A batch that was aborted stays, and is tried again after the next poll.
     fn write(&mut self) -> Result<()> {
-        let count = self.tagged.len().min(self.writer.capacity());
-        let batch = &mut self.tagged[..count];
+        let count = self.uncommitted.len().min(self.writer.max_batch());
+        let batch = &mut self.uncommitted[..count];
         if batch.is_empty() {
             return Ok(());
         }
-        let mut offsets = TopicPartitionList::new();
-        let mut lasts = BTreeMap::new();
-        lasts.extend(batch.iter().map(|Outgoing { record, .. }| (&record.partition, record)));
-        for (partition, last) in lasts {
-            let mut entry = offsets.add_partition(&partition.topic, partition.number);
-            entry.set_offset(Offset::Offset(last.offset + 1))?;
-            entry.set_metadata(resume::note(last.mark()));
-        }
-        let began = Instant::now();
-        if self.writer.write(batch, &offsets, &self.reader)? {
-            debug!("committed {count} records in {} ms", began.elapsed().as_millis());
-            self.tagged.drain(..count);
+        let offsets = offsets_after(batch);
+        let timer = Timer::start();
+        if self.writer.write(batch, &offsets, &self.consumer)? {
+            debug!("committed {count} records in {} ms", timer.elapsed().as_millis());
+            self.uncommitted.drain(..count);
         }
         Ok(())
     }
+}
+
+fn offsets_after(batch: &[Outgoing]) -> GroupOffsets {
+    let mut last_records = BTreeMap::new();
+    for Outgoing { record, .. } in batch {
+        last_records.insert(&record.partition, record);
+    }
+    last_records.into_iter().map(|(partition, last)| (partition.clone(), resume::offset_after(last))).collect()
 }

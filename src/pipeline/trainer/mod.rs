@@ -2,41 +2,42 @@
 //!
 //! The model store's checkpoint says how far it has come. The group's offsets only follow, so that lag can be seen.
 
-mod feed;
+mod ingest;
 mod join;
-mod listener;
-mod progress;
-mod recent;
-mod users;
+pub(super) mod learning;
+mod offsets;
+mod reader;
 
 use std::panic::resume_unwind;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use chrono::DateTime;
-use tracing::{debug, info, warn};
+use parking_lot::Mutex;
+use tracing::{info, warn};
 
-use super::{Backoff, RoleContext, spawn};
-use crate::archive::{Archive, Erasures, TrainingRow};
-use crate::kafka::{TopicReplaced, Writer, topics};
-use crate::learn::{RoundReport, Setup, Standby, StateFolder, Trainer, TrainerLoader};
-use crate::model::{Interval, ModelStore};
+use super::writer::Writer;
+use super::{RoleContext, topics};
+use crate::archive::{Archive, Erasures};
+use crate::kafka::{Fencing, TopicReplaced};
 use crate::runtime::metrics::METRICS;
-use crate::settings::Settings;
-use listener::Listener;
-use progress::Position;
+use crate::runtime::{Stop, spawn};
+use ingest::Ingest;
+pub use join::FeedbackOptions;
+use learning::{Learning, Load, OnlineLearning, Restored, Training};
+use offsets::Position;
 
-const STANDBY_POLL: Duration = Duration::from_secs(1);
-const REST: Duration = Duration::from_millis(100);
+const IDLE_SLEEP: Duration = Duration::from_millis(100);
 
-pub(super) fn run(duty: &RoleContext) -> Result<()> {
-    let stores = &duty.settings.store;
-    let (models, archive) = (ModelStore::open(&stores.models)?, Archive::open(&stores.archive)?);
-    duty.keep_trying(|| {
-        while !duty.stopping() {
-            let outcome = session(duty, &models, &archive);
+pub(super) fn run(context: &RoleContext) -> Result<()> {
+    let archive = Archive::open(&context.config.store.archive)?;
+    run_with(context, &OnlineLearning::open(context, archive.clone())?, &archive)
+}
+
+pub(super) fn run_with(context: &RoleContext, learning: &impl Learning, archive: &Archive) -> Result<()> {
+    context.restart_on_failure(|| {
+        while !context.stop.is_requested() {
+            let outcome = serve(context, learning, archive);
             METRICS.training.set(0);
             outcome?;
         }
@@ -44,208 +45,129 @@ pub(super) fn run(duty: &RoleContext) -> Result<()> {
     })
 }
 
-/// Ends when told to stop, or when something is to be forgotten: the next session then starts without it.
-fn session(duty: &RoleContext, models: &ModelStore, archive: &Archive) -> Result<()> {
-    let Settings { trainer, model, tagger, topics: names, .. } = &*duty.settings;
-    if !topics::wait_for(duty, &[&names.entities, &names.feedback, &names.dead_letters])? {
+/// Ends when told to stop, or when something is to be forgotten: the next call then starts without it.
+fn serve(context: &RoleContext, learning: &impl Learning, archive: &Archive) -> Result<()> {
+    let names = &context.config.topics;
+    if !topics::wait_for(context, &[&names.entities, &names.feedback, &names.dead_letters])? {
         return Ok(());
     }
     // Neither standing by nor a slow download is a reason to think the process unwell.
-    duty.set_ready(true);
-    let Some(folder) = take_the_store(duty, models).context("cannot start training")? else { return Ok(()) };
-    let (hold, writer) = (folder.lease.handle.clone(), Writer::sole(duty)?);
+    context.set_ready(true);
+    let Some(lease) = learning.wait_for_lease(context).context("cannot start training")? else { return Ok(()) };
+    let writer = Writer::open(context, Fencing::ById)?;
     let erasures = Erasures::read(archive)?;
     METRICS.training.set(1);
-    duty.lists.wait_for_the_topic(duty);
-    let kb = duty.lists.kb.current();
-    let setup = Setup { options: trainer.clone(), model: model.clone(), kb, tagger: tagger.clone() };
-    let opening =
-        TrainerLoader::new(&setup, models.clone(), folder, erasures.requests()).context("cannot start training")?;
-    // Or the first list would stay in memory beside each later one.
-    drop(setup);
-    let position = Position::read(opening.position())?;
-    let mut listener = Listener::new(duty, opening.data.clone(), position, writer, hold, (models, archive), erasures)?;
-    let Some(trainer) = load(duty, opening, &mut listener)? else { return Ok(()) };
-    listener.model_is_loaded();
+    context.lists.wait_for_the_topic(&context.stop);
+    let Restored { position, sink, load } =
+        learning.restore(context, lease, erasures.requests()).context("cannot start training")?;
+    let mut ingest = Ingest::new(context, sink, Position::read(&position)?, writer, archive, erasures)?;
+    drop(position);
+    let Some(training) = load_while_ingesting(context, load, &mut ingest)? else { return Ok(()) };
+    ingest.model_is_loaded();
     info!("ready to train");
-    let mut session = Session { duty, archive, models, trainer, listener };
-    while !duty.stopping() && !session.listener.must_forget() {
-        session.step().inspect_err(|error| session.salvage(error))?;
+    let mut trainer = TrainLoop { context, training: Arc::new(Mutex::new(training)), ingest };
+    while !context.stop.is_requested() && !trainer.ingest.has_new_erasures() {
+        trainer.step().inspect_err(|error| trainer.save_if_topic_replaced(error))?;
     }
-    session.checkpoint()
+    trainer.checkpoint()
 }
 
-/// Waits until no other trainer holds it. `None` if told to stop first.
-fn take_the_store(duty: &RoleContext, models: &ModelStore) -> Result<Option<StateFolder>> {
-    let (mut standby, mut has_said_so) = (Standby::new(models, &duty.settings.trainer), false);
-    while !duty.stopping() {
-        if let Some(folder) = standby.try_take()? {
-            return Ok(Some(folder));
-        }
-        if !std::mem::replace(&mut has_said_so, true) {
-            info!("standing by: another trainer holds the model store");
-        }
-        duty.sleep(STANDBY_POLL);
-    }
-    Ok(None)
-}
-
-/// Tries until the model is loaded, and meanwhile has answers turned into corrections. `None` if the session ends first.
-fn load(duty: &RoleContext, mut opening: TrainerLoader, listener: &mut Listener) -> Result<Option<Trainer>> {
-    let loader = RoleContext { stop: duty.stop.child_token(), ..duty.clone() };
-    let _until_we_leave = loader.stop.clone().drop_guard();
-    let thread = spawn("loading", move || {
-        let mut backoff = Backoff::default();
-        while !loader.stopping() {
-            match opening.load() {
-                Ok(loaded) => return opening.finish(loaded).map(Some),
-                Err(error) => backoff.wait(&loader, &format!("cannot start training: {error:#}; trying again")),
-            }
-        }
-        Ok(None)
-    })?;
-    while !thread.is_finished() {
-        if duty.stopping() || listener.must_forget() {
+/// Answers become corrections while the model loads. `None` if [`serve`] is to end first.
+fn load_while_ingesting(context: &RoleContext, load: Load, ingest: &mut Ingest) -> Result<Option<Box<dyn Training>>> {
+    let stop = context.stop.child();
+    let _also_if_we_leave_first = stop.request_on_drop();
+    let loading = spawn("loading", move || load(&stop))?;
+    while !loading.is_finished() {
+        if context.stop.is_requested() || ingest.has_new_erasures() {
             return Ok(None);
         }
-        if !listener.listen()? {
-            duty.sleep(REST);
+        if !ingest.poll()? {
+            context.stop.sleep(IDLE_SLEEP);
         }
     }
-    thread.join().map_err(|_| anyhow!("loading crashed"))?
+    loading.join().map_err(|_| anyhow!("loading crashed"))?
 }
 
-struct Session<'a> {
-    duty: &'a RoleContext,
-    archive: &'a Archive,
-    models: &'a ModelStore,
-    trainer: Trainer,
-    listener: Listener<'a>,
+struct TrainLoop<'a> {
+    context: &'a RoleContext,
+    /// Lent to another thread for each slow job, and not used here meanwhile.
+    training: Arc<Mutex<Box<dyn Training>>>,
+    ingest: Ingest<'a>,
 }
 
-impl Session<'_> {
+impl TrainLoop<'_> {
     fn step(&mut self) -> Result<()> {
-        self.trainer.set_list(self.duty.lists.kb.current());
-        let busy = self.listener.listen()?;
-        if self.trainer.round_due() {
-            self.listener.catch_up()?;
-            if !self.duty.stopping() {
-                self.learn()?;
+        let stop = &self.context.stop;
+        self.training.lock().set_list(self.context.lists.kb.current());
+        let was_busy = self.ingest.poll()?;
+        if self.training.lock().round_due() {
+            self.ingest.catch_up()?;
+            if !stop.is_requested() {
+                self.train_round()?;
             }
-        } else if !busy {
-            self.duty.sleep(REST);
+        } else if !was_busy {
+            stop.sleep(IDLE_SLEEP);
         }
-        if self.duty.stopping() {
+        if stop.is_requested() {
             return Ok(());
         }
-        let first =
-            if self.trainer.first_model_due() { self.while_listening(|trainer, _| trainer.publish())? } else { None };
-        let is_first = first.inspect(|version| self.report(version)).is_some();
-        if is_first || self.trainer.checkpoint_due() || self.listener.needs_a_checkpoint() {
-            self.checkpoint()
-        } else {
-            Ok(())
+        let first_model_due = self.training.lock().first_model_due();
+        let has_published = first_model_due && self.while_ingesting(|training, _| training.publish())?;
+        if has_published || self.training.lock().checkpoint_due() || self.ingest.needs_a_checkpoint() {
+            self.checkpoint()?;
         }
-    }
-
-    fn report(&self, published: &str) {
-        info!("published model {published}");
-        let card = self.models.card(published).unwrap_or_default();
-        let counter = if card.rollback.is_some() { &METRICS.rollbacks } else { &METRICS.published };
-        counter.inc();
-        METRICS.estimated_acceptance.reset();
-        if let Some(acceptance) = card.gate.and_then(|gate| gate.acceptance) {
-            let Interval { value, low, high } = acceptance.doubly_robust;
-            for (estimate, percent) in [("value", value), ("low", low), ("high", high)] {
-                METRICS.estimated_acceptance.with_label_values(&[estimate]).set(f64::from(percent) / 100.0);
-            }
-        }
-    }
-
-    /// The answers heard since the last checkpoint can be read nowhere else once their topic is gone.
-    fn salvage(&mut self, cause: &anyhow::Error) {
-        if cause.is::<TopicReplaced>() {
-            let saved = serde_json::to_value(self.listener.position()).map_err(Into::into);
-            saved.and_then(|position| self.trainer.checkpoint(position)).map_err(|error| warn!("{error:#}")).ok();
-        }
-    }
-
-    /// Runs `job` on another thread, so that corrections do not wait for it. It is told whether to go on.
-    fn while_listening<T: Send>(
-        &mut self,
-        job: impl FnOnce(&mut Trainer, &(dyn Fn() -> bool + Sync)) -> Result<T> + Send,
-    ) -> Result<T> {
-        let Self { duty, trainer, listener, .. } = self;
-        let (give_up, span) = (duty.stop.child_token(), tracing::Span::current());
-        thread::scope(|scope| {
-            let (working, done) = mpsc::channel::<()>();
-            let worker = thread::Builder::new().name("training".into()).spawn_scoped(scope, || {
-                let _until_done = working;
-                span.in_scope(|| job(trainer, &|| !give_up.is_cancelled()))
-            })?;
-            let mut heard = Ok(false);
-            while let Ok(busy) = heard
-                && !duty.stopping()
-                && done.recv_timeout(if busy { Duration::ZERO } else { REST }) == Err(RecvTimeoutError::Timeout)
-            {
-                heard = listener.listen();
-            }
-            give_up.cancel();
-            let outcome = worker.join().unwrap_or_else(|panic| resume_unwind(panic));
-            heard.and(outcome)
-        })
-    }
-
-    fn learn(&mut self) -> Result<()> {
-        debug!("a window begins");
-        let (began, pulse) = (Instant::now(), self.duty.health.pulse("a training step"));
-        let report = self.while_listening(move |trainer, goes_on| {
-            trainer.work(&mut |_| {
-                pulse.beat();
-                goes_on()
-            })
-        })?;
-        let RoundReport { id, texts, loss, spans, .. } = &report;
-        if *texts == 0 {
-            debug!("the window brings nothing new");
-            return Ok(());
-        }
-        METRICS.windows.inc();
-        METRICS.window_loss.set((*loss).into());
-        let answered = spans.iter().filter(|span| span.source == "feedback").count();
-        let seconds = began.elapsed().as_secs_f32();
-        info!(
-            "window {id}: {texts} texts, {} spans ({answered} answered), loss {loss:.4}, {seconds:.1} s",
-            spans.len()
-        );
-        // What was learned is worth more than the record of it.
-        self.record_window(&report).unwrap_or_else(|error| warn!("window {id} is missing from the archive: {error:#}"));
         Ok(())
     }
 
-    fn record_window(&self, report: &RoundReport) -> Result<()> {
-        let rows = report.spans.iter().map(|span| {
-            Ok(TrainingRow {
-                window_id: &report.id,
-                message_id: &span.message_id,
-                time: DateTime::from_timestamp_millis(span.time_ms).context("a time is out of range")?,
-                start: span.start,
-                end: span.end,
-                r#type: span.r#type.as_deref(),
-                label_source: span.source,
-                weight: span.weight,
+    fn train_round(&mut self) -> Result<()> {
+        let heartbeat = self.context.health.heartbeat("a training step");
+        self.while_ingesting(move |training, cancel| {
+            training.train_round(&|| {
+                heartbeat.beat();
+                !cancel.is_requested()
             })
-        });
-        self.archive.write_training(&rows.collect::<Result<Vec<_>>>()?)
+        })
     }
 
     fn checkpoint(&mut self) -> Result<()> {
-        if let Some(version) = self.while_listening(|trainer, _| trainer.prepare_checkpoint())? {
-            self.report(&version);
+        self.while_ingesting(|training, _| training.prepare_checkpoint())?;
+        let position = self.ingest.position();
+        self.training.lock().capture_checkpoint(serde_json::to_value(&position)?);
+        self.while_ingesting(|training, _| training.commit_checkpoint())?;
+        self.ingest.checkpointed(&position)
+    }
+
+    /// The answers taken in since the last checkpoint can be read nowhere else once their topic is gone.
+    fn save_if_topic_replaced(&mut self, cause: &anyhow::Error) {
+        if cause.is::<TopicReplaced>() {
+            self.checkpoint_without_kafka().unwrap_or_else(|error| warn!("{error:#}"));
         }
-        let position = self.listener.position();
-        let pending = self.trainer.capture_checkpoint(serde_json::to_value(&position)?);
-        self.while_listening(|trainer, _| trainer.commit_checkpoint(pending))?;
-        self.listener.checkpointed(&position)
+    }
+
+    fn checkpoint_without_kafka(&mut self) -> Result<()> {
+        let mut training = self.training.lock();
+        training.prepare_checkpoint()?;
+        training.capture_checkpoint(serde_json::to_value(self.ingest.position())?);
+        training.commit_checkpoint()
+    }
+
+    /// Runs `job` on another thread, so that corrections do not wait for it. A shutdown or a fault here cancels it.
+    fn while_ingesting<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&mut dyn Training, &Stop) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let cancel = self.context.stop.child();
+        let (training, cancelled) = (self.training.clone(), cancel.clone());
+        let task = spawn("training", move || job(training.lock().as_mut(), &cancelled))?;
+        let mut polled = Ok(false);
+        while let Ok(was_busy) = polled
+            && !self.context.stop.is_requested()
+            && !task.wait(if was_busy { Duration::ZERO } else { IDLE_SLEEP })
+        {
+            polled = self.ingest.poll();
+        }
+        cancel.request();
+        let outcome = task.join().unwrap_or_else(|panic| resume_unwind(panic));
+        polled.and(outcome)
     }
 }

@@ -1,11 +1,13 @@
 //! Avro in Confluent's framing: a zero byte, the schema's id in four, and the datum. Knows nothing of Kafka.
+//!
+//! `datum` reads any producer's records as JSON, `results` writes and reads our own, and `registry` has the schemas.
 
-mod inputs;
+mod datum;
 mod registry;
 pub mod results;
 
-pub use inputs::{DatumReader, WriterSchema};
-pub use registry::Registry;
+pub use datum::{DatumReader, WriterSchema};
+pub use registry::{Registry, RegistryOptions};
 
 const MAGIC: u8 = 0;
 /// A damaged length must not make the decoder ask for more than any record holds.

@@ -1,5 +1,6 @@
 //! A client of Confluent's schema registry API.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,13 +11,42 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::WriterSchema;
-use crate::settings;
+use crate::runtime::Secret;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// The codes for an unknown subject, version and schema. A bare 404 may come from a wrong address.
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];
-const MOST_REFERENCES: usize = 1000;
+const MAX_REFERENCES: usize = 1000;
+
+/// The `[registry]` settings.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RegistryOptions {
+    pub url: String,
+    pub username: String,
+    pub password: Secret,
+    pub password_file: Option<PathBuf>,
+    /// Certificates in PEM, to trust beside the system's.
+    pub ca_file: Option<PathBuf>,
+}
+
+impl RegistryOptions {
+    pub fn validate(&self, is_needed: bool) -> Result<()> {
+        if self.url.is_empty() {
+            ensure!(!is_needed, "Avro needs registry.url");
+            return Ok(());
+        }
+        // The value is not repeated, since it may hold a password.
+        let url = Url::parse(&self.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        ensure!(url.is_some(), "registry.url must be an address such as \"https://registry:8081\"");
+        ensure!(
+            url.is_some_and(|url| url.username().is_empty() && url.password().is_none() && url.query().is_none()),
+            "registry.url must hold no credentials and no query; use registry.username and registry.password"
+        );
+        Ok(())
+    }
+}
 
 pub struct Registry {
     client: Client,
@@ -25,7 +55,7 @@ pub struct Registry {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct SchemaResponse {
     schema: String,
     #[serde(rename = "schemaType")]
     kind: Option<String>,
@@ -40,55 +70,63 @@ struct Reference {
 }
 
 #[derive(Deserialize)]
-struct Registered {
+struct IdResponse {
     id: u32,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Refusal {
+struct ErrorResponse {
     error_code: u32,
     message: String,
 }
 
 impl Registry {
-    pub fn new(settings: &settings::Registry) -> Result<Self> {
+    pub fn new(options: &RegistryOptions) -> Result<Self> {
         let mut client = Client::builder().timeout(TIMEOUT);
-        if let Some(path) = &settings.ca_file {
+        if let Some(path) = &options.ca_file {
             let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(path)?)?);
             client = client.tls_certs_merge(read().with_context(|| format!("registry.ca_file: {}", path.display()))?);
         }
-        let credentials = Some((settings.username.clone(), settings.password.reveal().into()));
-        let credentials = credentials.filter(|(username, _)| !username.is_empty());
-        Ok(Self { client: client.build()?, url: settings.url.parse()?, credentials })
+        let credentials =
+            (!options.username.is_empty()).then(|| (options.username.clone(), options.password.reveal().into()));
+        Ok(Self { client: client.build()?, url: options.url.parse()?, credentials })
     }
 
     /// The outer error may pass. The inner says why no record with this id can be read.
     pub fn schema(&self, id: u32) -> Result<Result<WriterSchema>> {
         // An id is a Java int. A larger one gets a bare 404, which would hold up its partition for good.
-        let ask = |id: i32| self.ask::<Stored>(self.address(&["schemas", "ids", &id.to_string()])?, None);
-        let Some(stored) = i32::try_from(id).map_or(Ok(None), ask)? else {
+        let stored = match i32::try_from(id) {
+            Ok(id) => self.request::<SchemaResponse>(self.address(&["schemas", "ids", &id.to_string()])?, None)?,
+            Err(_) => None,
+        };
+        let Some(stored) = stored else {
             return Ok(Err(anyhow::anyhow!("the registry has no schema with the id {id}")));
         };
         if let Some(kind) = stored.kind.filter(|kind| kind != "AVRO") {
             return Ok(Err(anyhow::anyhow!("the schema with the id {id} is {kind}, and not Avro")));
         }
         let mut referred = Vec::new();
-        self.follow(&stored.references, &mut Vec::new(), &mut referred)?;
+        self.fetch_references(&stored.references, &mut Vec::new(), &mut referred)?;
         Ok(WriterSchema::parse(&stored.schema, &referred).with_context(|| format!("the schema with the id {id}")))
     }
 
     /// Adds each schema after those that it needs.
-    fn follow(&self, references: &[Reference], seen: &mut Vec<Reference>, schemas: &mut Vec<String>) -> Result<()> {
+    fn fetch_references(
+        &self,
+        references: &[Reference],
+        seen: &mut Vec<Reference>,
+        schemas: &mut Vec<String>,
+    ) -> Result<()> {
         for reference @ Reference { subject, version } in references {
             if !seen.contains(reference) {
-                ensure!(seen.len() < MOST_REFERENCES, "a schema has more than {MOST_REFERENCES} references");
+                ensure!(seen.len() < MAX_REFERENCES, "a schema has more than {MAX_REFERENCES} references");
                 seen.push(reference.clone());
                 let mut url = self.address(&["subjects", subject, "versions", &version.to_string()])?;
                 // Old records outlive a soft deletion. After a hard one, the parser reports the undefined name.
                 url.set_query(Some("deleted=true"));
-                if let Some(stored) = self.ask::<Stored>(url, None)? {
-                    self.follow(&stored.references, seen, schemas)?;
+                if let Some(stored) = self.request::<SchemaResponse>(url, None)? {
+                    self.fetch_references(&stored.references, seen, schemas)?;
                     schemas.push(stored.schema);
                 }
             }
@@ -98,7 +136,7 @@ impl Registry {
 
     /// The id of `schema` as the values of `topic`, if it has been registered.
     pub fn find(&self, topic: &str, schema: &str) -> Result<Option<u32>> {
-        let found = self.ask::<Registered>(self.address(&["subjects", &subject(topic)])?, Some(schema))?;
+        let found = self.request::<IdResponse>(self.address(&["subjects", &subject(topic)])?, Some(schema))?;
         Ok(found.map(|found| found.id))
     }
 
@@ -108,7 +146,7 @@ impl Registry {
             return Ok(id);
         }
         let url = self.address(&["subjects", &subject(topic), "versions"])?;
-        let registered = self.ask::<Registered>(url, Some(schema))?;
+        let registered = self.request::<IdResponse>(url, Some(schema))?;
         Ok(registered.with_context(|| format!("cannot register the subject {}", subject(topic)))?.id)
     }
 
@@ -119,7 +157,7 @@ impl Registry {
     }
 
     /// Posts `schema`, or else gets. `None` if the registry says that there is no such thing.
-    fn ask<T: DeserializeOwned>(&self, url: Url, schema: Option<&str>) -> Result<Option<T>> {
+    fn request<T: DeserializeOwned>(&self, url: Url, schema: Option<&str>) -> Result<Option<T>> {
         let method = if schema.is_some() { Method::POST } else { Method::GET };
         let mut request = self.client.request(method, url.clone()).header(header::ACCEPT, MEDIA_TYPE);
         if let Some(schema) = schema {
@@ -139,8 +177,8 @@ impl Registry {
             _ => "",
         };
         match response.json().unwrap_or_default() {
-            Refusal { error_code, .. } if NOT_FOUND.contains(&error_code) => Ok(None),
-            Refusal { message, .. } => bail!("the schema registry answers {status} for {url}: {message:?}{hint}"),
+            ErrorResponse { error_code, .. } if NOT_FOUND.contains(&error_code) => Ok(None),
+            ErrorResponse { message, .. } => bail!("the schema registry answers {status} for {url}: {message:?}{hint}"),
         }
     }
 }

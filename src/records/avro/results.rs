@@ -108,7 +108,26 @@ fn list<T>(items: &[T], item: impl Fn(&T) -> Avro) -> Avro {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::archive::fixtures::result;
+
+    fn result(offset: i64) -> TagResult {
+        let entity = serde_json::json!({
+            "id": "entity", "start": 0, "end": 3, "utf8": [0, 4], "utf16": [0, 3], "text": "Zoë", "type": "PER",
+            "score": 0.9, "origin": "model", "kb_ids": ["Q1"], "candidates": [{"type": "PER", "score": 0.9}],
+            "ask": {"policy": "uniform", "types": [{"type": "PER", "propensity": 0.5}, {"type": "LOC", "propensity": 0.5}]},
+        });
+        TagResult {
+            schema: crate::records::SCHEMA,
+            id: format!("result-{offset}"),
+            time: chrono::DateTime::from_timestamp_millis(86_400_000 + offset).unwrap(),
+            source: Source { topic: "text".into(), partition: 0, offset, id: None },
+            text: Some("Zoë left.".into()),
+            fields: None,
+            model_version: None,
+            kb_version: None,
+            entities: vec![serde_json::from_value(entity).unwrap()],
+            suggestions: None,
+        }
+    }
 
     #[test]
     fn a_result_is_read_back_whole_and_no_part_of_one_passes_for_it() {

@@ -4,17 +4,17 @@ use super::*;
 use crate::archive::Rows;
 use crate::archive::fixtures::{add, result};
 use crate::feedback::{Action, Answer, Choice};
-use crate::pipeline::answers::parse_answer;
+use crate::pipeline::parse::parse_answer;
 
-fn with_joiner(settings: settings::Feedback, test: impl FnOnce(&mut Joiner)) {
+fn with_joiner(options: FeedbackOptions, test: impl FnOnce(&mut Joiner)) {
     let root = tempfile::tempdir().unwrap();
-    test(&mut Joiner::new(&settings, Archive::open(root.path()).unwrap(), &[]));
+    test(&mut Joiner::new(&options, Archive::open(root.path()).unwrap(), &[]));
 }
 
 fn send(joiner: &mut Joiner, answer: Value) {
     let record = Record { value: Some(answer.to_string().into()), ..Record::default() };
     let answer = parse_answer(&record).unwrap();
-    joiner.wait(record, answer);
+    joiner.push(record, answer);
 }
 
 fn entity(offset: i64) -> String {
@@ -39,9 +39,9 @@ fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
         }
         Action::Retract { span, user } => format!("{user}: retract {}..{}", span.start, span.end),
     };
-    let mut heard = Vec::new();
-    let refused = joiner.settle(give_up, |_| Ok(()), |reply| heard.push(describe(reply))).unwrap();
-    heard.into_iter().chain(refused.into_iter().map(|(_, rejection)| rejection.code.into())).collect()
+    let mut accepted = Vec::new();
+    let refused = joiner.settle(give_up, |_| Ok(()), |joined| accepted.push(describe(joined))).unwrap();
+    accepted.into_iter().chain(refused.into_iter().map(|(_, rejection)| rejection.code.into())).collect()
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn early_answers_wait_in_order_and_a_repeat_is_dropped() {
 
 #[test]
 fn a_forgotten_result_is_found_in_the_archive() {
-    with_joiner(settings::Feedback { recent_bytes: 0, ..Default::default() }, |joiner| {
+    with_joiner(FeedbackOptions { recent_bytes: 0, ..Default::default() }, |joiner| {
         joiner.remember(result(0), &Record::default());
         assert!(!joiner.knows(&result(0).id));
         let rows = Rows { results: vec![result(0)], answers: Vec::new() };
@@ -96,7 +96,7 @@ fn a_forgotten_result_is_found_in_the_archive() {
 
 #[test]
 fn an_answer_that_was_given_up_can_be_sent_again() {
-    with_joiner(settings::Feedback { wait_seconds: 0.0, ..Default::default() }, |joiner| {
+    with_joiner(FeedbackOptions { wait_seconds: 0.0, ..Default::default() }, |joiner| {
         let answer = json!({"entity": entity(0), "answer": "none", "id": "a"});
         send(joiner, answer.clone());
         assert!(joiner.has_overdue() && settle(joiner, false).is_empty());
@@ -109,7 +109,7 @@ fn an_answer_that_was_given_up_can_be_sent_again() {
 
 #[test]
 fn a_full_queue_gives_up_its_oldest() {
-    with_joiner(settings::Feedback { max_waiting: 3, ..Default::default() }, |joiner| {
+    with_joiner(FeedbackOptions { max_waiting: 3, ..Default::default() }, |joiner| {
         (0..3).for_each(|offset| send(joiner, json!({"entity": entity(offset), "answer": "none"})));
         assert_eq!(settle(joiner, true), ["unknown_result"]);
         (1..3).for_each(|offset| joiner.remember(result(offset), &Record::default()));
@@ -119,21 +119,21 @@ fn a_full_queue_gives_up_its_oldest() {
 
 #[test]
 fn an_unknown_type_waits_for_the_model_and_holds_up_only_its_own_result() {
-    let unknown_type = |reply: &JoinedAnswer| match &reply.action {
+    let unknown_type = |joined: &JoinedAnswer| match &joined.action {
         Action::Answer(answer) if answer.picked().is_some() => {
             Err(UnusableAnswer { code: UnusableAnswer::UNKNOWN_TYPE, message: String::new() })
         }
         _ => Ok(()),
     };
-    with_joiner(settings::Feedback { wait_seconds: 0.0, max_waiting: 10, ..Default::default() }, |joiner| {
+    with_joiner(FeedbackOptions { wait_seconds: 0.0, max_waiting: 10, ..Default::default() }, |joiner| {
         (0..2).for_each(|offset| joiner.remember(result(offset), &Record::default()));
         let pick = json!({"entity": entity(0), "answer": "pick", "type": "SHIP"});
         send(joiner, pick.clone());
         send(joiner, json!({"entity": entity(0), "answer": "retract"}));
         send(joiner, json!({"entity": entity(1), "answer": "none"}));
-        let mut heard = Vec::new();
-        assert!(joiner.settle(true, unknown_type, |reply| heard.push(reply.result_id)).unwrap().is_empty());
-        assert_eq!(heard, [result(1).id]);
+        let mut accepted = Vec::new();
+        assert!(joiner.settle(true, unknown_type, |joined| accepted.push(joined.result_id)).unwrap().is_empty());
+        assert_eq!(accepted, [result(1).id]);
         assert_eq!((joiner.waiting().count(), joiner.room(), joiner.has_overdue()), (2, 8, false));
 
         joiner.model_is_loaded();

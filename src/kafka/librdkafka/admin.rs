@@ -1,0 +1,123 @@
+//! Metadata, and requests of the admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::ClientContext;
+use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
+use rdkafka::error::KafkaError;
+use rdkafka::metadata::MetadataBroker;
+use rdkafka::producer::{BaseProducer, Producer};
+
+use super::producer::DeliveryContext;
+use super::reporter::Reporter;
+use super::{Unreachable, config};
+use crate::kafka::backend::{Connection, Creation};
+use crate::kafka::{ClientConfig, ErrorCode, Metadata, NewTopic, Partition, REQUEST_TIMEOUT};
+
+/// Short, so that a shutdown is noticed while the broker is down.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
+const BROKER_DEFAULT: i32 = -1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from kafka.brokers: {0}")]
+struct NoAnswer(KafkaError);
+
+/// Any of librdkafka's clients, which all answer for [`Metadata`].
+pub trait NativeClient {
+    fn native(&self) -> &Client<impl ClientContext>;
+
+    /// Those that the brokers advertise.
+    fn broker_addresses(&self, timeout: Duration) -> Result<Vec<String>> {
+        // Of any one topic, since the answer for all can be very long.
+        let metadata = self.native().fetch_metadata(Some("__consumer_offsets"), timeout).map_err(NoAnswer)?;
+        let address = |broker: &MetadataBroker| match broker.host() {
+            ipv6 if ipv6.contains(':') => format!("[{ipv6}]:{}", broker.port()),
+            host => format!("{host}:{}", broker.port()),
+        };
+        Ok(metadata.brokers().iter().map(address).collect())
+    }
+}
+
+impl<T: NativeClient> Metadata for T {
+    fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
+        let metadata = self.native().fetch_metadata(Some(topic), METADATA_TIMEOUT).map_err(NoAnswer)?;
+        let about = metadata.topics().first().with_context(|| format!("the broker says nothing about {topic}"))?;
+        match about.error().map(ErrorCode::from) {
+            None | Some(ErrorCode::UnknownTopicOrPartition) => Ok(Partition::all_of(topic, about.partitions().len())),
+            Some(code) => Err(code).with_context(|| format!("cannot use the topic {topic}")),
+        }
+    }
+
+    fn topics(&self) -> Result<Vec<(String, usize)>> {
+        let metadata = self.native().fetch_metadata(None, METADATA_TIMEOUT).map_err(NoAnswer)?;
+        Ok(metadata.topics().iter().map(|about| (about.name().into(), about.partitions().len())).collect())
+    }
+
+    fn reaches_a_broker(&self) -> bool {
+        self.broker_addresses(METADATA_TIMEOUT).is_ok()
+    }
+}
+
+/// A producer, since an admin client drops librdkafka's reports, and they say why a broker cannot be reached.
+pub struct NativeConnection(BaseProducer<DeliveryContext>);
+
+impl NativeConnection {
+    pub fn new(client: &ClientConfig) -> Result<Self> {
+        config::create(&config::for_admin(client), DeliveryContext::new()).map(Self)
+    }
+
+    pub fn reporter(&self) -> &Reporter {
+        &self.0.context().reporter
+    }
+}
+
+impl NativeClient for NativeConnection {
+    fn native(&self) -> &Client<impl ClientContext> {
+        self.0.client()
+    }
+}
+
+impl Connection for NativeConnection {
+    fn wait(&self, duration: Duration) {
+        self.0.poll(duration);
+    }
+
+    fn diagnose(&self, error: &anyhow::Error) -> Option<Unreachable> {
+        self.reporter().take_failure(|_| error.is::<NoAnswer>())
+    }
+}
+
+pub fn cleanup_policy(client: &ClientConfig, topic: &str) -> Result<String> {
+    let admin = admin_client(client)?;
+    let answers = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
+    let mut configs = answers.unwrap_or_default().into_iter().flatten();
+    let policy = configs.find_map(|config| config.get("cleanup.policy")?.value.clone());
+    policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))
+}
+
+pub fn create_topics(client: &ClientConfig, topics: &[NewTopic], validate_only: bool) -> Result<Vec<Creation>> {
+    let mut requests = Vec::new();
+    for topic in topics {
+        let partitions = topic.partitions.unwrap_or(BROKER_DEFAULT);
+        let mut request = admin::NewTopic::new(topic.name, partitions, TopicReplication::Fixed(BROKER_DEFAULT));
+        request.config = topic.config.to_vec();
+        requests.push(request);
+    }
+    let admin = admin_client(client)?;
+    Ok(block_on(admin.create_topics(&requests, &options().validate_only(validate_only)))??)
+}
+
+fn admin_client(client: &ClientConfig) -> Result<AdminClient<Reporter>> {
+    config::create(&config::for_admin(client), Reporter::new())
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT))
+}
+
+/// The admin client's own thread does the work, so this only waits.
+fn block_on<T>(request: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(request))
+}

@@ -1,0 +1,256 @@
+//! librdkafka's consumer, with its rebalance callback turned into events.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+use rdkafka::client::Client;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{self, BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::{BorrowedMessage, Message};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tracing::{debug, info, warn};
+
+use super::admin::NativeClient;
+use super::reporter::Reporter;
+use super::{commit_list, config, partition_list};
+use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
+use crate::kafka::{
+    ClientConfig, CommitMode, Event, GroupOffset, GroupOffsets, Headers, Offsets, Partition, REQUEST_TIMEOUT, Record,
+    StartAt,
+};
+use crate::runtime::spawn;
+
+/// Closing blocks for as long as the broker is down.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct NativeConsumer {
+    /// Taken only when dropped.
+    inner: Option<BaseConsumer<RebalanceContext>>,
+    subscribed: bool,
+    /// The group waits for an answer to [`Event::Assigned`].
+    owes_assignment: bool,
+}
+
+impl NativeConsumer {
+    pub fn new(client: &ClientConfig, kind: ConsumerKind) -> Result<Self> {
+        let reporter = if kind == ConsumerKind::Lookup { Reporter::silent() } else { Reporter::new() };
+        let context = RebalanceContext { reporter, event: Mutex::default(), closing: AtomicBool::new(false) };
+        let inner = config::create(&config::for_consumer(client, kind), context)?;
+        Ok(Self { inner: Some(inner), subscribed: false, owes_assignment: false })
+    }
+
+    pub fn inner(&self) -> &BaseConsumer<RebalanceContext> {
+        self.inner.as_ref().expect("present until dropped")
+    }
+}
+
+impl NativeClient for NativeConsumer {
+    fn native(&self) -> &Client<impl ClientContext> {
+        self.inner().client()
+    }
+}
+
+impl ConsumerBackend for NativeConsumer {
+    fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
+        self.subscribed = true;
+        Ok(self.inner().subscribe(topics)?)
+    }
+
+    fn poll(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        let inner = self.inner();
+        let event = match inner.poll(timeout) {
+            Some(Ok(message)) => Some(Event::Record(record_of(&message))),
+            Some(Err(KafkaError::PartitionEOF(number))) => Some(Event::End(number)),
+            // The reporter has logged it, and librdkafka retries all that is not fatal.
+            Some(Err(_)) => match inner.client().fatal_error() {
+                Some((_, reason)) => bail!("the consumer failed: {reason}"),
+                None => None,
+            },
+            // A poll that serves a rebalance returns nothing else.
+            None => inner.context().event.lock().take(),
+        };
+        self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
+        Ok(event)
+    }
+
+    fn assign(&mut self, starts: &[(Partition, StartAt)]) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (partition, start) in starts {
+            let offset = match *start {
+                StartAt::Beginning => Offset::Beginning,
+                StartAt::Offset(offset) => Offset::Offset(offset),
+                StartAt::Committed(_) => Offset::Stored,
+            };
+            list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
+        }
+        self.owes_assignment = false;
+        if self.subscribed {
+            Ok(accept_assignment(self.inner(), &list)?)
+        } else {
+            Ok(self.inner().incremental_assign(&list)?)
+        }
+    }
+
+    fn unassign_all(&mut self) -> Result<()> {
+        Ok(self.inner().incremental_unassign(&self.inner().assignment()?)?)
+    }
+
+    fn assignment(&self) -> Result<Vec<Partition>> {
+        Ok(partitions_of(&self.inner().assignment()?))
+    }
+
+    fn pause(&mut self, partitions: &[Partition]) -> Result<()> {
+        Ok(self.inner().pause(&partition_list(partitions, Offset::Invalid)?)?)
+    }
+
+    fn resume(&mut self, partitions: &[Partition]) -> Result<()> {
+        Ok(self.inner().resume(&partition_list(partitions, Offset::Invalid)?)?)
+    }
+
+    fn seek(&mut self, partition: &Partition, offset: i64) -> Result<()> {
+        Ok(self.inner().seek(&partition.topic, partition.number, Offset::Offset(offset), REQUEST_TIMEOUT)?)
+    }
+
+    fn positions(&self) -> Result<Offsets> {
+        let mut positions = Offsets::new();
+        for entry in self.inner().position()?.elements() {
+            if let Offset::Offset(offset @ 0..) = entry.offset() {
+                positions.insert(Partition::new(entry.topic(), entry.partition()), offset);
+            }
+        }
+        Ok(positions)
+    }
+
+    fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
+        let edge = match edge {
+            Edge::Beginning => Offset::Beginning,
+            Edge::End => Offset::End,
+        };
+        let answer = self.inner().offsets_for_times(partition_list(partitions, edge)?, REQUEST_TIMEOUT);
+        let mut offsets = Offsets::new();
+        for entry in answer.context("cannot list offsets")?.elements() {
+            let partition = Partition::new(entry.topic(), entry.partition());
+            match (entry.error(), entry.offset()) {
+                (Ok(()), Offset::Offset(offset)) => offsets.insert(partition, offset),
+                (outcome, _) => bail!("cannot list the offsets of {partition}: {outcome:?}"),
+            };
+        }
+        Ok(offsets)
+    }
+
+    fn committed(&self, partitions: &[Partition]) -> Result<GroupOffsets> {
+        // Long enough for a killed process's transaction to time out, which holds the answer back.
+        let answer = self.inner().committed_offsets(partition_list(partitions, Offset::Invalid)?, 3 * REQUEST_TIMEOUT);
+        let mut committed = GroupOffsets::new();
+        for entry in answer.context("cannot read the group's offsets")?.elements() {
+            let partition = Partition::new(entry.topic(), entry.partition());
+            entry.error().with_context(|| format!("cannot read the group's offset for {partition}"))?;
+            if let Offset::Offset(next) = entry.offset() {
+                committed.insert(partition, GroupOffset { next, metadata: entry.metadata().into() });
+            }
+        }
+        Ok(committed)
+    }
+
+    fn commit(&self, offsets: &GroupOffsets, mode: CommitMode) -> Result<()> {
+        let mode = match mode {
+            CommitMode::Sync => consumer::CommitMode::Sync,
+            CommitMode::Async => consumer::CommitMode::Async,
+        };
+        Ok(self.inner().commit(&commit_list(offsets)?, mode)?)
+    }
+
+    fn membership(&self) -> Option<Membership> {
+        // In this order: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
+        let metadata = self.inner().group_metadata()?;
+        if self.inner().assignment_lost() { None } else { Some(Box::new(metadata)) }
+    }
+}
+
+impl Drop for NativeConsumer {
+    fn drop(&mut self) {
+        if self.owes_assignment {
+            self.assign(&[]).unwrap_or_else(|error| debug!("{error:#}"));
+        }
+        let Some(inner) = self.inner.take() else { return };
+        inner.context().closing.store(true, Ordering::Relaxed);
+        if let Ok(closing) = spawn("closing", move || drop(inner)) {
+            closing.wait(CLOSE_TIMEOUT);
+        }
+    }
+}
+
+fn record_of(message: &BorrowedMessage) -> Record {
+    Record {
+        partition: Partition::new(message.topic(), message.partition()),
+        offset: message.offset(),
+        timestamp: message.timestamp().to_millis(),
+        key: message.key().map(Vec::from),
+        value: message.payload().map(Vec::from),
+        headers: message.headers().map(|headers| Headers(headers.detach())),
+    }
+}
+
+fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
+    list.elements().iter().map(|entry| Partition::new(entry.topic(), entry.partition())).collect()
+}
+
+fn accept_assignment(consumer: &BaseConsumer<RebalanceContext>, starts: &TopicPartitionList) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_assign(starts),
+        _ => consumer.assign(starts),
+    }
+}
+
+pub struct RebalanceContext {
+    reporter: Reporter,
+    event: Mutex<Option<Event>>,
+    /// Nobody is left to answer an assignment.
+    closing: AtomicBool,
+}
+
+impl ClientContext for RebalanceContext {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.reporter.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ConsumerContext for RebalanceContext {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, change: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let assigned = change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        let closing = self.closing.load(Ordering::Relaxed);
+        let evicted = consumer.assignment_lost();
+        let outcome = match (assigned, consumer.rebalance_protocol()) {
+            (true, _) if closing => accept_assignment(consumer, list),
+            (true, _) => Ok(()),
+            (false, RebalanceProtocol::Cooperative) => consumer.incremental_unassign(list),
+            (false, _) => consumer.unassign(),
+        };
+        if closing {
+            return;
+        }
+        outcome.unwrap_or_else(|error| warn!("cannot give up partitions: {error}"));
+        let partitions = partitions_of(list);
+        let names = partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
+        match (assigned, evicted) {
+            _ if partitions.is_empty() => {}
+            (true, _) => info!("taking up {names}"),
+            (false, false) => info!("handing over {names}"),
+            (false, true) => warn!("evicted from the group; lost {names}"),
+        }
+        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked { partitions, evicted } };
+        *self.event.lock() = Some(event);
+    }
+
+    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
+        outcome.unwrap_or_else(|error| debug!("{error}"));
+    }
+}

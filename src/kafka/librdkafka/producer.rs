@@ -1,0 +1,153 @@
+//! librdkafka's producer, and its delivery reports.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+
+use super::admin::NativeClient;
+use super::reporter::Reporter;
+use super::{commit_list, config};
+use crate::kafka::backend::{DeliveryFailure, Membership, ProducerBackend, TransactionError};
+use crate::kafka::{ClientConfig, ErrorCode, GroupOffsets, Message, REQUEST_TIMEOUT, WRITE_TIMEOUT};
+use crate::runtime::clock::Timer;
+use crate::runtime::retry;
+
+const FULL_QUEUE_DELAY: Duration = Duration::from_millis(5);
+
+pub struct NativeProducer(ThreadedProducer<DeliveryContext>);
+
+impl NativeProducer {
+    pub fn new(client: &ClientConfig, transactional_id: Option<&str>) -> Result<Self> {
+        config::create(&config::for_producer(client, transactional_id), DeliveryContext::new()).map(Self)
+    }
+
+    /// Waits up to `timeout` while the queue is full.
+    fn enqueue(&self, message: Message, timeout: Duration) -> Result<()> {
+        let Message { id, topic, partition, timestamp, key, value, headers } = message;
+        let headers = headers.map(|headers| headers.0);
+        let mut unsent =
+            Some(BaseRecord { topic, partition, payload: value, key, timestamp, headers, delivery_opaque: id });
+        let send = || {
+            self.0.send(unsent.take().expect("a failed send gives it back")).map_err(|(error, record)| {
+                unsent = Some(record);
+                error
+            })
+        };
+        let timer = Timer::start();
+        let may_find_room =
+            |error: &KafkaError| error.rdkafka_error_code() == Some(ErrorCode::QueueFull) && timer.elapsed() < timeout;
+        retry::every(FULL_QUEUE_DELAY, send, may_find_room)
+            .inspect_err(|error| self.0.context().note_failure(id, error))
+            .with_context(|| format!("cannot write to {topic}"))
+    }
+}
+
+impl NativeClient for NativeProducer {
+    fn native(&self) -> &Client<impl ClientContext> {
+        self.0.client()
+    }
+}
+
+impl ProducerBackend for NativeProducer {
+    fn send(&self, message: Message) -> Result<()> {
+        self.enqueue(message, WRITE_TIMEOUT)
+    }
+
+    fn try_send(&self, message: Message) -> Result<()> {
+        self.enqueue(message, Duration::ZERO)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.0.in_flight_count() > 0
+    }
+
+    fn first_failure(&self) -> Option<ErrorCode> {
+        self.0.context().first_failure()
+    }
+
+    fn take_failures(&self) -> Vec<DeliveryFailure> {
+        std::mem::take(&mut self.0.context().failures.lock())
+    }
+
+    fn fatal_error(&self) -> Option<String> {
+        self.0.client().fatal_error().map(|(_, reason)| reason)
+    }
+
+    fn init_transactions(&self) -> Result<(), TransactionError> {
+        self.0.init_transactions(REQUEST_TIMEOUT).map_err(classify)
+    }
+
+    fn begin_transaction(&self) -> Result<(), TransactionError> {
+        self.0.begin_transaction().map_err(classify)
+    }
+
+    fn send_offsets(&self, offsets: &GroupOffsets, membership: &Membership) -> Result<(), TransactionError> {
+        let metadata = membership.downcast_ref().expect("the consumer is of the same backend");
+        let offsets = commit_list(offsets).map_err(classify)?;
+        self.0.send_offsets_to_transaction(&offsets, metadata, REQUEST_TIMEOUT).map_err(classify)
+    }
+
+    fn commit_transaction(&self) -> Result<(), TransactionError> {
+        self.0.commit_transaction(REQUEST_TIMEOUT).map_err(classify)
+    }
+
+    fn abort_transaction(&self) -> Result<(), TransactionError> {
+        self.0.abort_transaction(REQUEST_TIMEOUT).map_err(classify)
+    }
+}
+
+fn classify(error: KafkaError) -> TransactionError {
+    let (is_retriable, requires_abort) = match &error {
+        KafkaError::Transaction(error) => (error.is_retriable(), error.txn_requires_abort()),
+        // It failed before the broker was asked.
+        _ => (false, true),
+    };
+    TransactionError { message: error.to_string(), is_retriable, requires_abort }
+}
+
+/// Notes which messages were not delivered.
+pub struct DeliveryContext {
+    pub reporter: Reporter,
+    failures: Mutex<Vec<DeliveryFailure>>,
+}
+
+impl DeliveryContext {
+    pub fn new() -> Self {
+        Self { reporter: Reporter::new(), failures: Mutex::default() }
+    }
+
+    pub fn first_failure(&self) -> Option<ErrorCode> {
+        self.failures.lock().first().map(|&(_, code)| code)
+    }
+
+    fn note_failure(&self, id: usize, error: &KafkaError) {
+        let code = error.rdkafka_error_code().unwrap_or(ErrorCode::Unknown);
+        self.failures.lock().push((id, code));
+    }
+}
+
+impl ClientContext for DeliveryContext {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.reporter.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ProducerContext for DeliveryContext {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, outcome: &DeliveryResult, id: usize) {
+        if let Err((error, _)) = outcome {
+            self.note_failure(id, error);
+        }
+    }
+}

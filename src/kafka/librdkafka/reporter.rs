@@ -1,0 +1,85 @@
+//! Passes librdkafka's reports to our log, under the caller's span and without a flood while a broker is down.
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use tracing::{Span, debug, error, warn};
+
+use super::Unreachable;
+use crate::kafka::ErrorCode;
+use crate::runtime::clock::Throttle;
+
+pub struct Reporter {
+    span: Span,
+    /// For a client whose faults another one meets too, and reports.
+    is_silent: bool,
+    connection_warning: Mutex<Throttle>,
+    failure: Mutex<Option<Unreachable>>,
+}
+
+impl Reporter {
+    pub fn new() -> Self {
+        Self {
+            span: Span::current(),
+            is_silent: false,
+            connection_warning: Mutex::new(Throttle::seconds(30)),
+            failure: Mutex::default(),
+        }
+    }
+
+    pub fn silent() -> Self {
+        Self { is_silent: true, ..Self::new() }
+    }
+
+    /// The most telling of the failed connections that polling has brought since the last call.
+    pub fn take_failure(&self, wanted: impl FnOnce(&Unreachable) -> bool) -> Option<Unreachable> {
+        self.failure.lock().take_if(|failure| wanted(failure))
+    }
+
+    fn note_failure(&self, new: Unreachable) {
+        let mut kept = self.failure.lock();
+        if kept.as_ref().is_none_or(|kept| !kept.tells_more_than(&new)) {
+            *kept = Some(new);
+        }
+    }
+
+    fn is_worth_a_warning(&self, facility: &str) -> bool {
+        match facility {
+            // FAIL is noted, and most come again as errors. CONFWARN is about another kind of client's property.
+            "FAIL" | "CONFWARN" => false,
+            "SSL" => self.connection_warning.lock().due(),
+            _ => true,
+        }
+    }
+}
+
+impl ClientContext for Reporter {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if facility == "FAIL" && level as i32 <= RDKafkaLogLevel::Info as i32 {
+            self.note_failure(Unreachable::from_log(message));
+        }
+        let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32 && !self.is_silent;
+        if is_warning && facility == "OFFSET" && message.contains("out of range") {
+            error!(parent: &self.span, "records were deleted before they were read, and are missing: {message}");
+        } else if is_warning && self.is_worth_a_warning(facility) {
+            warn!(target: "librdkafka", parent: &self.span, "{message}");
+        } else {
+            debug!(target: "librdkafka", parent: &self.span, "{facility} {message}");
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        use ErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, PartitionEOF, Resolve, SSL};
+        let is_worth_a_warning = match error.rdkafka_error_code() {
+            Some(PartitionEOF) => false,
+            Some(AllBrokersDown | Authentication | BrokerTransportFailure | Resolve | SSL) => {
+                self.connection_warning.lock().due()
+            }
+            _ => true,
+        };
+        if is_worth_a_warning && !self.is_silent {
+            warn!(target: "librdkafka", parent: &self.span, "{reason}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Why no broker lets us in, and what to do about it.
+
+/// What librdkafka's report says, and the advice.
+const REFUSALS: [(&[&str], &str); 5] = [
+    (&["sasl authentication error"], "check sasl.username and sasl.password, and that the user has this mechanism"),
+    (&["unsupported sasl mechanism"], "set sasl.mechanism to one that the broker supports"),
+    (&["not valid in current sasl state"], "set security.protocol to SSL or PLAINTEXT, as this listener has no SASL"),
+    (
+        &["certificate verify failed"],
+        "set ssl.ca.location to the authority that signed the brokers' certificates, and use a host name that they hold",
+    ),
+    (
+        &["certificate required", "bad certificate", "certificate unknown", "certificate expired", "unknown ca"],
+        "give a certificate that the brokers trust, with ssl.certificate.location and ssl.key.location",
+    ),
+];
+/// The same for an address where nobody answers. That may be only one of a name's or a cluster's addresses.
+const ABSENCES: [(&[&str], &str); 3] = [
+    (&["failed to resolve"], "check the host names in kafka.brokers"),
+    (&["connection refused"], "check the ports in kafka.brokers, and that the brokers are up"),
+    (&["in state connect)"], "check kafka.brokers, and that no firewall is in the way"),
+];
+const ADVERTISED: &str = "check that this broker is up, and can be reached at the address in its advertised.listeners";
+/// A broker hangs up without a word on a client of another protocol.
+const OTHERWISE: &str =
+    "check kafka.brokers, and that security.protocol is the listener's: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+
+/// librdkafka's report of a connection that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(pub(super) String);
+
+impl Unreachable {
+    pub(super) fn from_log(line: &str) -> Self {
+        let without_thread = line.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: "));
+        Self(without_thread.map_or(line, |(_, report)| report).into())
+    }
+
+    pub fn advice(&self) -> &'static str {
+        if self.0.contains("/bootstrap") || !self.is_absence() { self.usual_advice() } else { ADVERTISED }
+    }
+
+    /// For an address that a broker gave, and not the user.
+    pub fn advice_if_advertised(&self) -> &'static str {
+        if self.is_absence() { ADVERTISED } else { self.usual_advice() }
+    }
+
+    fn usual_advice(&self) -> &'static str {
+        self.advice_among(&REFUSALS).or(self.advice_among(&ABSENCES)).unwrap_or(OTHERWISE)
+    }
+
+    /// Whether a broker has said no, so that waiting will not help.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.advice_among(&REFUSALS).is_some()
+    }
+
+    fn is_absence(&self) -> bool {
+        self.advice_among(&ABSENCES).is_some()
+    }
+
+    pub(super) fn tells_more_than(&self, other: &Self) -> bool {
+        let rank = |report: &Self| (report.is_refusal(), !report.is_absence());
+        rank(self) > rank(other)
+    }
+
+    fn advice_among(&self, known: &[(&[&str], &'static str)]) -> Option<&'static str> {
+        let report = self.0.to_lowercase();
+        known.iter().find(|(signs, _)| signs.iter().any(|sign| report.contains(sign))).map(|&(_, advice)| advice)
+    }
+}

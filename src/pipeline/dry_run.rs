@@ -1,0 +1,51 @@
+//! What the roles would make of their topics as they are now, for `check` and `kb`.
+
+use anyhow::{Context, Result, ensure};
+
+use super::lists::TopicRows;
+use super::tagger::Decoder;
+use super::{Config, Role};
+use crate::kafka::{self, Client, ClientConfig, CompactedReader, Probe};
+use crate::kb::List;
+
+/// A consumer must name a group even if it never joins, and the brokers log each that they refuse.
+fn client_config(config: &Config) -> ClientConfig {
+    config.kafka.client_config(Role::Tagger.name())
+}
+
+pub fn connect(config: &Config) -> Result<Probe> {
+    Probe::connect(client_config(config))
+}
+
+/// The input topics that are named, and those that a pattern matches.
+pub fn input_topics(config: &Config, probe: &Probe) -> Result<Vec<String>> {
+    let mut inputs = config.topics.input.names.clone();
+    if config.topics.input.has_patterns() {
+        inputs.extend(probe.topic_names()?.into_iter().filter(|name| config.topics.is_input(name)));
+    }
+    inputs.sort();
+    inputs.dedup();
+    Ok(inputs)
+}
+
+/// For each of the topic's latest records, why it would become a dead letter, if it would.
+pub fn decode_latest(config: &Config, topic: &str) -> Result<Vec<Option<String>>> {
+    let decoder = Decoder::new(config)?;
+    let records = kafka::latest_records(&Client::new(client_config(config)), topic)?;
+    let rejections = decoder.decode(&records)?.into_iter().map(Result::err);
+    Ok(rejections.map(|rejection| rejection.map(|why| format!("{}: {}", why.code, why.message))).collect())
+}
+
+/// The rows of the kb topic, and what is wrong with those that are refused.
+pub fn read_kb_topic(config: &Config) -> Result<(List, Vec<String>)> {
+    let topic = &config.topics.kb;
+    ensure!(!topic.is_empty(), "topics.kb is empty");
+    let mut rows = TopicRows::default();
+    let mut reader = CompactedReader::open(&Client::new(client_config(config)), topic)?;
+    // What is refused is kept in `rows`.
+    reader.read_to_end(|record| _ = rows.apply(&record)).with_context(|| format!("cannot read {topic}"))?;
+    let refused = rows.refused.iter().map(|(key, (offset, reason))| {
+        format!("{topic}, offset {offset}, key {:?}: {reason}", String::from_utf8_lossy(key))
+    });
+    Ok((rows.list(topic)?, refused.collect()))
+}

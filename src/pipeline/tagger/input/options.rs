@@ -1,0 +1,104 @@
+//! The `[input]` settings.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct InputOptions {
+    pub format: InputFormat,
+    /// A JSON Pointer to the text.
+    pub text: String,
+    /// A JSON Pointer to the input's own id, which a record may lack.
+    pub id: String,
+    pub carry: Carry,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputFormat {
+    Json,
+    Text,
+    Avro,
+}
+
+impl Default for InputOptions {
+    fn default() -> Self {
+        Self {
+            format: InputFormat::Json,
+            text: "/text".into(),
+            id: "/id".into(),
+            carry: Carry::default(),
+            max_bytes: 256 * 1024,
+        }
+    }
+}
+
+impl InputOptions {
+    pub fn uses_registry(&self) -> bool {
+        self.format == InputFormat::Avro
+    }
+
+    pub fn check_length(&self, text: &str) -> Result<()> {
+        ensure!(
+            text.len() <= self.max_bytes,
+            "the text has {} bytes, and input.max_bytes is {}",
+            text.len(),
+            self.max_bytes
+        );
+        Ok(())
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        let carried = self.carry.0.values().map(|pointer| ("carry", pointer));
+        for (key, pointer) in [("text", &self.text), ("id", &self.id)].into_iter().chain(carried) {
+            let escapes_hold = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
+            ensure!(
+                escapes_hold && (pointer.is_empty() || pointer.starts_with('/')),
+                "input.{key}: {pointer:?} is not a JSON Pointer, such as \"/body/text\""
+            );
+        }
+        let has_fields = self.format != InputFormat::Text;
+        ensure!(has_fields || self.carry.0.is_empty(), "input.carry needs an input.format with fields, and not text");
+        ensure!(self.max_bytes > 0, "input.max_bytes must be above 0");
+        Ok(())
+    }
+}
+
+/// For each of a result's `fields`, a JSON Pointer into the input.
+#[derive(Clone, Default, Deserialize)]
+#[serde(try_from = "ListOrTable")]
+pub struct Carry(pub BTreeMap<String, String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of JSON Pointers, or a table of them")]
+enum ListOrTable {
+    List(Vec<String>),
+    Table(BTreeMap<String, String>),
+}
+
+impl TryFrom<ListOrTable> for Carry {
+    type Error = String;
+
+    fn try_from(given: ListOrTable) -> Result<Self, String> {
+        let pointers = match given {
+            ListOrTable::Table(named) => return Ok(Self(named)),
+            ListOrTable::List(pointers) => pointers,
+        };
+        let mut named = BTreeMap::new();
+        for pointer in pointers {
+            let name = pointer_steps(&pointer).last().unwrap_or_default();
+            if named.insert(name.clone(), pointer).is_some() {
+                return Err(format!("two pointers end in {name:?}; name them in a table, as {{ a = \"/x/id\" }}"));
+            }
+        }
+        Ok(Self(named))
+    }
+}
+
+pub fn pointer_steps(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+}
