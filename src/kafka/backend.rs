@@ -48,8 +48,6 @@ pub enum ConsumerKind {
     Member,
     /// Picks its own partitions, all of one topic, and so can go without polling for any length of time.
     Standalone,
-    /// A standalone one that reads single records, and logs no faults.
-    Lookup,
     /// Reads offsets alone, and no open transaction holds it up.
     Observer,
 }
@@ -71,8 +69,8 @@ pub enum Event {
 pub enum StartAt {
     Beginning,
     Offset(i64),
-    /// The group's offset, which was this when it was last read.
-    Committed(i64),
+    /// The group's offset.
+    Committed,
 }
 
 #[derive(Clone, Copy)]
@@ -87,12 +85,18 @@ pub enum CommitMode {
     Async,
 }
 
+/// Its offsets mean other records now, so only a new consumer may read on.
+#[derive(Debug, thiserror::Error)]
+#[error("the topic {0} was deleted and created again")]
+pub struct TopicReplaced(pub(super) String);
+
 /// What proves to the broker that a consumer still owns its partitions. Only its own backend can read it.
 pub type Membership = Box<dyn Any>;
 
 /// It reads only committed records, and goes back to a partition's beginning when its offset is out of range.
 pub trait ConsumerBackend: Metadata {
     fn subscribe(&mut self, topics: &[&str]) -> Result<()>;
+    /// Fails with [`TopicReplaced`] rather than read on in a new topic.
     fn poll(&mut self, timeout: Duration) -> Result<Option<Event>>;
     /// Adds partitions to those being read.
     fn assign(&mut self, starts: &[(Partition, StartAt)]) -> Result<()>;

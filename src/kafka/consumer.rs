@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
-use super::topic_watch::TopicWatch;
-use super::{Client, CommitMode, Event, GroupOffsets, Metadata, Offsets, Partition, Record, StartAt};
+use super::{Client, CommitMode, Event, GroupOffsets, Metadata, Offsets, Partition, StartAt};
 use crate::runtime::clock::Timer;
 use crate::runtime::retry;
 
@@ -20,35 +19,26 @@ pub struct Consumer {
     paused: BTreeSet<Partition>,
     /// The offset last received for each partition, since it was assigned or moved.
     received: Offsets,
-    watch: Option<TopicWatch>,
-    /// Kept back until the watch has confirmed its topic.
-    unconfirmed: Option<Record>,
 }
 
 impl Consumer {
-    /// One that will [`Self::subscribe`]. It fails with [`super::TopicReplaced`] rather than read on in a new topic.
+    /// One that will [`Self::subscribe`].
     pub fn member(client: &Client) -> Result<Self> {
-        Self::new(client, ConsumerKind::Member, Some(TopicWatch::new(client)))
+        Self::new(client, ConsumerKind::Member)
     }
 
-    /// One that picks its own partitions, all of one topic, and stays on them. It too notices a replaced topic.
+    /// One that picks its own partitions, all of one topic.
     pub fn standalone(client: &Client) -> Result<Self> {
-        Self::new(client, ConsumerKind::Standalone, Some(TopicWatch::new(client)))
-    }
-
-    /// A standalone one that reads a short range of offsets, and so need not watch its topic.
-    pub fn for_range(client: &Client) -> Result<Self> {
-        Self::new(client, ConsumerKind::Standalone, None)
+        Self::new(client, ConsumerKind::Standalone)
     }
 
     /// One that reads offsets alone, which no open transaction holds up.
     pub fn observer(client: &Client) -> Result<Self> {
-        Self::new(client, ConsumerKind::Observer, None)
+        Self::new(client, ConsumerKind::Observer)
     }
 
-    fn new(client: &Client, kind: ConsumerKind, watch: Option<TopicWatch>) -> Result<Self> {
-        let backend = client.consumer(kind)?;
-        Ok(Self { backend, paused: BTreeSet::new(), received: Offsets::new(), watch, unconfirmed: None })
+    fn new(client: &Client, kind: ConsumerKind) -> Result<Self> {
+        Ok(Self { backend: client.consumer(kind)?, paused: BTreeSet::new(), received: Offsets::new() })
     }
 
     pub fn metadata(&self) -> &dyn Metadata {
@@ -59,25 +49,8 @@ impl Consumer {
         self.backend.subscribe(topics)
     }
 
+    /// Fails with [`super::TopicReplaced`] rather than read on in a new topic.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Event>> {
-        let event = match self.unconfirmed.take() {
-            Some(record) => Some(Event::Record(record)),
-            None => self.receive(timeout)?,
-        };
-        let Some(watch) = &mut self.watch else { return Ok(event) };
-        match event {
-            Some(Event::Record(record)) if !watch.confirm(&record)? => {
-                self.unconfirmed = Some(record);
-                return Ok(None);
-            }
-            Some(Event::Revoked { ref partitions, .. }) => watch.revoked(partitions),
-            None => watch.check_idle_topics()?,
-            _ => {}
-        }
-        Ok(event)
-    }
-
-    fn receive(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let event = self.backend.poll(timeout)?;
         let Some(Event::Record(record)) = &event else { return Ok(event) };
         let previous = match self.received.get_mut(&record.partition) {
@@ -89,27 +62,19 @@ impl Consumer {
         if previous == Some(record.offset) {
             return Ok(None);
         }
-        if previous > Some(record.offset)
-            && let Some(watch) = &mut self.watch
-        {
-            watch.suspect(&record.partition.topic);
-        }
         Ok(event)
     }
 
     /// Adds partitions to those being read.
     pub fn assign(&mut self, starts: impl IntoIterator<Item = (Partition, StartAt)>) -> Result<()> {
         let starts = Vec::from_iter(starts);
-        for (partition, start) in &starts {
+        for (partition, _) in &starts {
             self.received.remove(partition);
-            if let Some(watch) = &mut self.watch {
-                watch.assigned(partition, *start);
-            }
         }
         self.backend.assign(&starts).context("cannot take up partitions")
     }
 
-    /// For one made by [`Self::for_range`].
+    /// For a standalone one.
     pub fn unassign_all(&mut self) -> Result<()> {
         self.backend.unassign_all()
     }
@@ -137,21 +102,12 @@ impl Consumer {
 
     pub fn seek(&mut self, partition: &Partition, offset: i64) -> Result<()> {
         self.received.remove(partition);
-        if self.unconfirmed.take_if(|record| record.partition == *partition).is_some()
-            && let Some(watch) = &mut self.watch
-        {
-            watch.suspect(&partition.topic);
-        }
         self.backend.seek(partition, offset).with_context(|| format!("cannot move to offset {offset} of {partition}"))
     }
 
     /// The offset after the last that was read, transaction markers included, where any was.
     pub fn positions(&self) -> Result<Offsets> {
-        let mut positions = self.backend.positions().context("cannot tell how far the consumer has read")?;
-        if let Some(record) = &self.unconfirmed {
-            positions.insert(record.partition.clone(), record.offset);
-        }
-        Ok(positions)
+        self.backend.positions().context("cannot tell how far the consumer has read")
     }
 
     /// The first offset that each partition still has.

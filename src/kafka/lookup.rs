@@ -17,7 +17,7 @@ pub fn hashes_at(client: &Client, mut offsets: Offsets) -> Result<BTreeMap<Parti
     let mut hashes = BTreeMap::new();
     while let Some(topic) = offsets.keys().next().map(|partition| partition.topic.clone()) {
         let mut pending = Offsets::from_iter(offsets.extract_if(.., |partition, _| partition.topic == topic));
-        let mut consumer = Consumer::for_range(client)?;
+        let mut consumer = Consumer::standalone(client)?;
         consumer.assign(pending.iter().map(|(partition, &offset)| (partition.clone(), StartAt::Offset(offset))))?;
         let mut silence = Timer::start();
         while let Some((partition, offset)) = pending.first_key_value() {
@@ -40,7 +40,7 @@ pub fn hashes_at(client: &Client, mut offsets: Offsets) -> Result<BTreeMap<Parti
 
 /// The last few records of a few partitions.
 pub fn latest_records(client: &Client, topic: &str) -> Result<Vec<Record>> {
-    let mut consumer = Consumer::for_range(client)?;
+    let mut consumer = Consumer::standalone(client)?;
     let partitions = consumer.metadata().partitions(topic)?;
     let beginnings = consumer.beginnings(&partitions)?;
     let mut ends = consumer.ends(&partitions)?;

@@ -1,6 +1,6 @@
 //! Kafka clients. Knows nothing of roles, lists, settings or the archive.
 //!
-//! [`Consumer`], [`Producer`] and the rest hold the protocol: what to do on a rebalance, an abort or a replaced topic.
+//! [`Consumer`], [`Producer`] and the rest hold the protocol: what to do on a rebalance or an abort.
 //! They reach a cluster through the traits of `backend`, which `librdkafka` implements, and for tests `memory`.
 
 mod backend;
@@ -13,11 +13,10 @@ mod lookup;
 pub mod memory;
 mod producer;
 mod record;
-mod topic_watch;
 
 use std::time::Duration;
 
-pub use backend::{CommitMode, Event, Metadata, NewTopic, StartAt};
+pub use backend::{CommitMode, Event, Metadata, NewTopic, StartAt, TopicReplaced};
 pub use client::{Client, ClientConfig};
 pub use compacted::{CompactedReader, CompactedWriter};
 pub use consumer::Consumer;
@@ -26,7 +25,6 @@ pub use lookup::{hashes_at, latest_records};
 pub use producer::{Aborted, Fencing, Producer};
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 pub use record::{GroupOffset, GroupOffsets, Headers, Message, Offsets, Partition, Record};
-pub use topic_watch::TopicReplaced;
 
 /// For one request to a broker.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,6 +5,7 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig as NativeConfig, ClientContext};
 
+use super::topic_ids;
 use crate::kafka::ClientConfig;
 use crate::kafka::backend::ConsumerKind;
 use crate::runtime::UsageError;
@@ -37,8 +38,12 @@ pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
         set_default(&mut config, "heartbeat.interval.ms", &(session / 10).to_string());
         set_default(&mut config, "partition.assignment.strategy", "cooperative-sticky");
     }
+    let debug = match config.get("debug") {
+        None | Some("") => topic_ids::DEBUG_CONTEXT.into(),
+        Some(chosen) => format!("{chosen},{}", topic_ids::DEBUG_CONTEXT),
+    };
     config
-        // So that the reporter gets warnings, and the lines of the `debug` property, whatever our own log's filter.
+        .set("debug", debug)
         .set_log_level(RDKafkaLogLevel::Debug)
         .set("group.id", &client.group)
         .set("enable.auto.commit", "false")
@@ -50,15 +55,6 @@ pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
         ConsumerKind::Member => return config,
         ConsumerKind::Standalone => &[("enable.partition.eof", "true")],
         ConsumerKind::Observer => &[("isolation.level", "read_uncommitted")],
-        // One batch at once, which a broker sends whole however small the limit, and no prefetching.
-        ConsumerKind::Lookup => &[
-            ("enable.partition.eof", "true"),
-            ("max.partition.fetch.bytes", "1024"),
-            ("queued.min.messages", "1"),
-            ("fetch.min.bytes", "1"),
-            ("fetch.wait.max.ms", "10"),
-            ("fetch.error.backoff.ms", "100"),
-        ],
     };
     config.remove("group.instance.id");
     for (name, value) in overrides {

@@ -16,6 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::admin::NativeClient;
 use super::reporter::Reporter;
+use super::topic_ids::TopicIds;
 use super::{commit_list, config, partition_list};
 use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
 use crate::kafka::{
@@ -37,8 +38,12 @@ pub struct NativeConsumer {
 
 impl NativeConsumer {
     pub fn new(client: &ClientConfig, kind: ConsumerKind) -> Result<Self> {
-        let reporter = if kind == ConsumerKind::Lookup { Reporter::silent() } else { Reporter::new() };
-        let context = RebalanceContext { reporter, event: Mutex::default(), closing: AtomicBool::new(false) };
+        let context = RebalanceContext {
+            reporter: Reporter::new(),
+            topic_ids: TopicIds::default(),
+            event: Mutex::default(),
+            closing: AtomicBool::new(false),
+        };
         let inner = config::create(&config::for_consumer(client, kind), context)?;
         Ok(Self { inner: Some(inner), subscribed: false, owes_assignment: false })
     }
@@ -74,6 +79,7 @@ impl ConsumerBackend for NativeConsumer {
             None => inner.context().event.lock().take(),
         };
         self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
+        self.inner().context().topic_ids.check()?;
         Ok(event)
     }
 
@@ -83,7 +89,7 @@ impl ConsumerBackend for NativeConsumer {
             let offset = match *start {
                 StartAt::Beginning => Offset::Beginning,
                 StartAt::Offset(offset) => Offset::Offset(offset),
-                StartAt::Committed(_) => Offset::Stored,
+                StartAt::Committed => Offset::Stored,
             };
             list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
         }
@@ -208,6 +214,7 @@ fn accept_assignment(consumer: &BaseConsumer<RebalanceContext>, starts: &TopicPa
 
 pub struct RebalanceContext {
     reporter: Reporter,
+    topic_ids: TopicIds,
     event: Mutex<Option<Event>>,
     /// Nobody is left to answer an assignment.
     closing: AtomicBool,
@@ -215,6 +222,7 @@ pub struct RebalanceContext {
 
 impl ClientContext for RebalanceContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.topic_ids.read_log(message);
         self.reporter.log(level, facility, message);
     }
 

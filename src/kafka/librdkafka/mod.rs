@@ -8,6 +8,7 @@ mod probe;
 mod producer;
 mod properties;
 mod reporter;
+mod topic_ids;
 mod unreachable;
 
 use anyhow::Result;

@@ -12,24 +12,13 @@ use crate::runtime::clock::Throttle;
 
 pub struct Reporter {
     span: Span,
-    /// For a client whose faults another one meets too, and reports.
-    is_silent: bool,
     connection_warning: Mutex<Throttle>,
     failure: Mutex<Option<Unreachable>>,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self {
-            span: Span::current(),
-            is_silent: false,
-            connection_warning: Mutex::new(Throttle::seconds(30)),
-            failure: Mutex::default(),
-        }
-    }
-
-    pub fn silent() -> Self {
-        Self { is_silent: true, ..Self::new() }
+        Self { span: Span::current(), connection_warning: Mutex::new(Throttle::seconds(30)), failure: Mutex::default() }
     }
 
     /// The most telling of the failed connections that polling has brought since the last call.
@@ -59,7 +48,7 @@ impl ClientContext for Reporter {
         if facility == "FAIL" && level as i32 <= RDKafkaLogLevel::Info as i32 {
             self.note_failure(Unreachable::from_log(message));
         }
-        let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32 && !self.is_silent;
+        let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32;
         if is_warning && facility == "OFFSET" && message.contains("out of range") {
             error!(parent: &self.span, "records were deleted before they were read, and are missing: {message}");
         } else if is_warning && self.is_worth_a_warning(facility) {
@@ -78,7 +67,7 @@ impl ClientContext for Reporter {
             }
             _ => true,
         };
-        if is_worth_a_warning && !self.is_silent {
+        if is_worth_a_warning {
             warn!(target: "librdkafka", parent: &self.span, "{reason}");
         }
     }

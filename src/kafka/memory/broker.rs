@@ -31,7 +31,6 @@ pub struct Broker {
 
 #[derive(Default)]
 struct Log {
-    beginning: i64,
     /// By offset. `None` is a transaction's marker.
     entries: Vec<Option<(Record, Option<TransactionId>)>>,
 }
@@ -87,7 +86,6 @@ impl Broker {
     }
 
     pub fn create_topic(&mut self, name: &str, partitions: usize) {
-        self.logs.retain(|partition, _| partition.topic != name);
         for partition in Partition::all_of(name, partitions) {
             self.logs.insert(partition, Log::default());
         }
@@ -100,14 +98,6 @@ impl Broker {
     pub fn topics(&self) -> Vec<(String, usize)> {
         let names = BTreeSet::from_iter(self.logs.keys().map(|partition| &partition.topic));
         names.into_iter().map(|name| (name.clone(), self.partitions(name).len())).collect()
-    }
-
-    pub fn beginning(&self, partition: &Partition) -> i64 {
-        self.logs[partition].beginning
-    }
-
-    pub fn delete_before(&mut self, partition: &Partition, offset: i64) {
-        self.logs.get_mut(partition).expect("the partition exists").beginning = offset;
     }
 
     /// The last stable offset: no consumer reads past an open transaction.
@@ -130,8 +120,8 @@ impl Broker {
     /// The next committed record, after which it leaves `position`.
     pub fn fetch(&self, partition: &Partition, position: &mut i64) -> Option<Record> {
         let log = &self.logs[partition];
-        if !(log.beginning..=log.entries.len() as i64).contains(position) {
-            *position = log.beginning;
+        if !(0..=log.entries.len() as i64).contains(position) {
+            *position = 0;
         }
         while *position < self.end(partition) {
             let entry = &log.entries[*position as usize];

@@ -136,7 +136,7 @@ impl ConsumerBackend for MemoryConsumer {
             let position = match *start {
                 StartAt::Beginning => 0,
                 StartAt::Offset(offset) => offset,
-                StartAt::Committed(_) => {
+                StartAt::Committed => {
                     let committed = self.committed(std::slice::from_ref(partition))?;
                     committed.get(partition).map_or(0, |offset| offset.next)
                 }
@@ -177,7 +177,7 @@ impl ConsumerBackend for MemoryConsumer {
     fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
         let broker = self.link.request(RARELY)?;
         let offset = |partition| match edge {
-            Edge::Beginning => broker.beginning(partition),
+            Edge::Beginning => 0,
             Edge::End => broker.end(partition),
         };
         Ok(partitions.iter().map(|partition| (partition.clone(), offset(partition))).collect())

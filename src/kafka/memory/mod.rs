@@ -56,7 +56,6 @@ impl Cluster {
         Client { backend: Arc::new(link), config }
     }
 
-    /// It replaces any topic of that name.
     pub fn create_topic(&self, name: &str, partitions: usize) {
         self.0.lock().create_topic(name, partitions);
     }
@@ -65,11 +64,6 @@ impl Cluster {
     pub fn append(&self, partition: &Partition, key: &str, value: &str) -> Record {
         let (key, value) = (Some(key.into()), Some(value.into()));
         self.0.lock().append(Record { partition: partition.clone(), key, value, ..Record::default() }, None)
-    }
-
-    /// As retention would.
-    pub fn delete_before(&self, partition: &Partition, offset: i64) {
-        self.0.lock().delete_before(partition, offset);
     }
 
     /// All that a `read_committed` consumer would get, partition after partition.

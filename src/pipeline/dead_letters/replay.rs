@@ -62,7 +62,7 @@ impl DeadLetterTopic {
     pub fn open(config: Config) -> Result<Self> {
         let context = RoleContext::new("replay", config.into());
         let topic = &context.config.topics.dead_letters;
-        let partitions = Consumer::for_range(&context.kafka)?.metadata().partitions(topic);
+        let partitions = Consumer::standalone(&context.kafka)?.metadata().partitions(topic);
         // A probe can say why there is no answer.
         let partitions = partitions.map_err(|error| dry_run::connect(&context.config).err().unwrap_or(error))?;
         ensure!(!partitions.is_empty(), "the topic {topic} does not exist");
@@ -71,7 +71,7 @@ impl DeadLetterTopic {
 
     /// Visits this pipeline's dead letters up to the topic's present end, for as long as `visit` says to go on.
     pub fn read(&mut self, mut visit: impl FnMut(&mut Self, DeadLetter) -> Result<bool>) -> Result<()> {
-        let mut consumer = Consumer::for_range(&self.context.kafka)?;
+        let mut consumer = Consumer::standalone(&self.context.kafka)?;
         // A replayed record may come back at once, and is not for this run.
         let mut ends = consumer.ends(&self.partitions)?;
         consumer.assign(self.partitions.iter().map(|partition| (partition.clone(), StartAt::Beginning)))?;
@@ -123,7 +123,7 @@ impl DeadLetterTopic {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(new) => {
                 let context = self.context.named(&format!("{}.{reason}", self.context.name));
-                new.insert(ReplayGroup::read(Consumer::for_range(&context.kafka)?, &self.partitions)?)
+                new.insert(ReplayGroup::read(Consumer::standalone(&context.kafka)?, &self.partitions)?)
             }
         })
     }

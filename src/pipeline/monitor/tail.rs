@@ -87,7 +87,7 @@ impl Tail {
     fn sample(&self, consumer: Option<Consumer>) -> Result<Consumer> {
         let mut consumer = match consumer {
             Some(consumer) => consumer,
-            None => Consumer::for_range(&self.context.kafka)?,
+            None => Consumer::standalone(&self.context.kafka)?,
         };
         let ends = self.assign_latest(&mut consumer)?;
         let mut records = self.read_to(&mut consumer, ends)?;

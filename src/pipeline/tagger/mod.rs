@@ -190,7 +190,7 @@ impl TagLoop<'_> {
     fn on_assigned(&mut self, partitions: &[Partition]) -> Result<()> {
         let next_offsets = resume::from_group(&self.context.kafka, &self.consumer, partitions)?;
         let start =
-            |(partition, next): (_, Option<i64>)| (partition, next.map_or(StartAt::Beginning, StartAt::Committed));
+            |(partition, next): (_, Option<i64>)| (partition, next.map_or(StartAt::Beginning, |_| StartAt::Committed));
         self.consumer.assign(next_offsets.into_iter().map(start))?;
         self.context.set_ready(true);
         Ok(())
