@@ -301,10 +301,11 @@ impl StateFolder {
         tidied.context("cannot tidy the trainer's folder")
     }
 
-    /// A successor's files are not for this holder to remove.
+    /// A successor's files are not for this holder to remove. In a store that was copied without its lease, terms start
+    /// again while generations go on.
     fn is_unused(&self, generation: u64, used: Option<u64>) -> bool {
         let successors_first = (self.lease.term().number() + 1) * GENERATIONS_PER_TERM;
-        generation < successors_first && Some(generation) != used
+        Some(generation) < used || (generation < successors_first && Some(generation) != used)
     }
 
     fn remove_unused_answers(&self, state: &SavedState) -> Result<()> {

@@ -105,6 +105,22 @@ fn a_user_is_forgotten_only_once_the_earlier_file_of_answers_is_gone() -> Result
 }
 
 #[test]
+fn a_user_is_forgotten_in_a_store_that_was_copied_without_its_lease() -> Result<()> {
+    let world = World::new();
+    drop(world.open()?);
+    let mut trainer = world.open()?;
+    world.send(&trainer, "ann")?;
+    trainer.checkpoint(json!(1))?;
+    drop(trainer);
+    fs::remove_dir_all(world.store().trainer_folder().join("lease"))?;
+
+    let erasures = [Erasure::new(&BTreeSet::new(), &["ann".to_owned()].into())];
+    StateFolder::lock(&world.store(), &world.setup.options)?.read(&erasures)?;
+    assert!(world.saved_files()?.values().all(|content| !content.contains("\"ann\"")));
+    Ok(())
+}
+
+#[test]
 fn missing_answers_are_an_error_and_not_an_empty_set() -> Result<()> {
     let world = World::new();
     world.open()?.checkpoint(json!(1))?;
