@@ -145,3 +145,6 @@ def test_an_error_page_in_the_cache_is_replaced(hub):
 def test_a_download_that_stalls_is_given_up(hub):
     hub.stalls = True
     assert "broke off" in hub.train(status=1, HF_HUB_DOWNLOAD_TIMEOUT="2")
+    hub.stalls = False
+    hub.train()
+    assert len(list((hub.repository / "blobs").iterdir())) == 3

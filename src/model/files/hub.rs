@@ -122,6 +122,7 @@ impl Hub {
         let url_at = |revision: &str| format!("{endpoint}/{}/resolve/{revision}/{file}", repository.name);
         let (commit, etag) = self.identify(&url_at(revision))?;
         // By its commit, since a branch may move between the two requests.
+        let _lock = self.lock(&folder, &etag)?;
         self.download(&url_at(&commit), file, &folder.join("blobs"), &etag)?;
         let snapshot = folder.join("snapshots").join(&commit);
         link(&Path::new("../../blobs").join(&etag), &snapshot, file)?;
@@ -147,6 +148,15 @@ impl Hub {
         identity.context("the answer is not the hub's: a proxy or a login page may be in the way")
     }
 
+    /// The hub's own clients take the same lock, so one process at a time writes a blob's `.incomplete` file.
+    fn lock(&self, repository: &Path, etag: &str) -> Result<File> {
+        let locks = self.cache.join(".locks").join(repository.strip_prefix(&self.cache)?);
+        fs::create_dir_all(&locks).with_context(|| format!("cannot create {}", locks.display()))?;
+        let file = File::create(locks.join(format!("{etag}.lock")))?;
+        file.lock()?;
+        Ok(file)
+    }
+
     fn download(&self, url: &str, file: &str, blobs: &Path, etag: &str) -> Result<()> {
         let response = self.send(Method::GET, url, redirect::Policy::limited(MAX_REDIRECTS))?;
         let style = ProgressStyle::with_template("downloading {prefix} {wide_bar} {bytes}/{total_bytes}")?;
@@ -154,14 +164,19 @@ impl Hub {
         let bar = bar.with_prefix(file.to_owned()).with_finish(ProgressFinish::AndClear);
 
         fs::create_dir_all(blobs).with_context(|| format!("cannot create {}", blobs.display()))?;
-        let staging = tempfile::tempdir_in(blobs)?;
-        let partial = staging.path().join(file);
+        let partial = blobs.join(format!("{etag}.incomplete"));
         let mut out = File::create(&partial)?;
         io::copy(&mut bar.wrap_read(response), &mut out).context("the download broke off")?;
         out.sync_all()?;
-        check_contents(file, &partial).context("the server sent something else")?;
         // A large file is named by its SHA-256.
-        ensure!(etag.len() != 64 || sha256(&partial)? == etag, "what the server sent fails its checksum");
+        let checked = check_contents(file, &partial).context("the server sent something else").and_then(|()| {
+            ensure!(etag.len() != 64 || sha256(&partial)? == etag, "what the server sent fails its checksum");
+            Ok(())
+        });
+        if checked.is_err() {
+            fs::remove_file(&partial)?;
+        }
+        checked?;
         Ok(fs::rename(partial, blobs.join(etag))?)
     }
 
