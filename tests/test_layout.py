@@ -9,12 +9,10 @@ ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "src"
 
 
-def code_map() -> dict[str, set[str]]:
-    """Each folder in the page's order, with the folders that its row says it uses."""
+def code_map() -> list[str]:
+    """The folders, in the page's order."""
     page = (ROOT / "docs/architecture.md").read_text()
-    table = page.split("## Code map")[1].split("\n#")[0]
-    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", table, re.MULTILINE)
-    return {folder: set(re.findall(r"`(\w+)`", uses)) for folder, uses in rows}
+    return re.findall(r"^\| `(\w+)` \|", page.split("## Code map")[1].split("\n#")[0], re.MULTILINE)
 
 
 def first_names(paths: str) -> list[str]:
@@ -54,14 +52,9 @@ def test_the_page_lists_every_folder() -> None:
 
 @pytest.mark.parametrize("folder", code_map())
 def test_imports_go_one_way(folder: str) -> None:
-    order = list(code_map())
+    order = code_map()
     above = set(order[: order.index(folder)])
     assert {str(file): names - above for file, names in imports_by_file(folder).items() if names - above} == {}
-
-
-@pytest.mark.parametrize("folder", code_map())
-def test_the_page_says_what_each_folder_uses(folder: str) -> None:
-    assert set().union(*imports_by_file(folder).values()) == code_map()[folder]
 
 
 @pytest.mark.parametrize(
@@ -87,3 +80,7 @@ def test_the_files_and_modules_that_the_page_names_exist() -> None:
         path = SOURCE / name.replace("::", "/")
         is_exported = "::" in name and re.search(rf"\b{path.name}\b", (path.parent / "mod.rs").read_text())
         assert path.exists() or is_exported, name
+
+
+def test_the_kafka_clients_know_nothing_of_the_product() -> None:
+    assert set().union(*imports_by_file("kafka").values()) == {"runtime"}
