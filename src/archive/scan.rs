@@ -11,7 +11,6 @@ use chrono::{DateTime, NaiveDate, Utc};
 use super::Archive;
 use super::files::{self, DataFile, TimeRange};
 use crate::records;
-use crate::store::StoreFailure;
 use crate::text::CodePointSpan;
 
 /// From the first to the last, both included, where they are given.
@@ -91,7 +90,7 @@ impl Archive {
             // The rows of a file that has gone are in one that has come.
             listed = self.files(table, date)?;
             failed.retain(|(file, _)| listed.contains(file));
-            if let Some(outage) = failed.iter().position(|(_, error)| self.is_outage(error)) {
+            if let Some(outage) = failed.iter().position(|(_, error)| self.store.is_outage(error)) {
                 return Err(failed.swap_remove(outage).1);
             }
         }
@@ -100,11 +99,6 @@ impl Archive {
     /// The same, for a caller who must have every row.
     pub(super) fn scan_all(&self, scan: Scan, visit: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         self.scan(scan, visit)?.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    /// A bucket that does not answer says nothing about the file.
-    fn is_outage(&self, error: &anyhow::Error) -> bool {
-        self.store.is_remote() && error.is::<StoreFailure>()
     }
 }
 

@@ -100,7 +100,7 @@ impl DayCompaction<'_> {
         let times = *first.times.start()..=files.iter().map(|file| *file.times.end()).fold(i64::MIN, i64::max);
         let key = files::key(self.table, self.date, &format!("merged-{}", self.archive.store.token()), &times);
         let mut change = self.maintenance.journal.begin();
-        self.maintenance.journal.stage(&mut change, key, &writer.into_inner()?)?;
+        self.maintenance.stage(&mut change, key, &writer.into_inner()?)?;
         change.removed = files.iter().map(|file| file.key.clone()).collect();
         self.maintenance.commit(change)?;
         self.outcome.merged += files.len();

@@ -145,7 +145,7 @@ impl Archive {
         };
         let mut change = maintenance.journal.begin();
         match rest {
-            Some(rest) => maintenance.journal.stage(&mut change, file.key.clone(), &rest)?,
+            Some(rest) => maintenance.stage(&mut change, file.key.clone(), &rest)?,
             None => change.removed.push(file.key.clone()),
         }
         maintenance.commit(change)?;

@@ -23,6 +23,15 @@ struct Maintenance {
 }
 
 impl Maintenance {
+    /// Whoever commits removes others' half-written files, so a write that fails may only have lost the race.
+    fn stage(&mut self, change: &mut Manifest, published: String, content: &[u8]) -> Result<()> {
+        let staged = self.journal.stage(change, published, content);
+        if staged.is_err() {
+            self.check_no_conflict()?;
+        }
+        staged
+    }
+
     fn commit(&mut self, change: Manifest) -> Result<()> {
         if self.journal.commit(change)? { Ok(()) } else { bail!(Conflict) }
     }
