@@ -30,9 +30,15 @@ def free_ports(count):
     raise AssertionError("found no free ports")
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Broker:
     def __init__(self, folder):
-        self.folder, port = folder, free_ports(2)[0]
+        self.folder, self.ports = folder, free_ports(2)
+        port = self.ports[0]
         self.address = f"127.0.0.1:{port}"
         self.variables = os.environ | {"LOCAL_KAFKA_PORT": str(port), "LOCAL_KAFKA_DIR": str(folder)}
         self.start()
@@ -53,6 +59,8 @@ class Broker:
         self.send_signal(signal.SIGKILL)
         self.stop()
         (self.folder / "pid").unlink(missing_ok=True)
+        # A killed process holds its ports until its last thread has ended.
+        wait_until(lambda: not any(map(is_listening, self.ports)), "the broker's ports to close")
 
     def close(self):
         if (self.folder / "pid").exists():

@@ -54,6 +54,9 @@ def default_of(kind):
 
 
 def evaluate(rust):
+    if constant := re.search(r"\b[A-Z]+_[A-Z_]+\b", rust):
+        [value] = re.findall(rf"const {constant[0]}: [^=]+= (.*);", "".join(SOURCES))
+        return evaluate(value)
     if string := re.search(r'"(.*?)"', rust):
         return string[1]
     if call := re.fullmatch(r"(\w+)::(?:new|default)\(\)", rust):

@@ -236,7 +236,7 @@ def test_a_registry_with_a_private_certificate_needs_ca_file(pipeline, registry)
     pipeline.settings["output"]["format"] = "avro"
     pipeline.send_texts(1)
     wary = pipeline.start("tagger")
-    wary.wait_for_log("invalid peer certificate")
+    wary.wait_for_log("certificate verify failed")
     wary.stop()
     assert registry.requests == []
     pipeline.start("tagger", SPANSTREAM__REGISTRY__CA_FILE="ca.pem")
