@@ -145,7 +145,7 @@ impl Job {
     ) -> Result<T> {
         let Self { setup, examples, answers } = self;
         let epochs = epochs.unwrap_or_else(|| learn::default_epochs(examples.len(), is_light));
-        tracing::info!("{epochs} × {} texts", examples.len());
+        tracing::info!("training on {} texts; epochs: {epochs}", examples.len());
         let texts = epochs * examples.len();
         let bar = progress::bar("training", Some(texts));
         let outcome = train(OfflineTraining {

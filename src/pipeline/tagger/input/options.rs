@@ -39,7 +39,10 @@ impl Default for InputOptions {
 
 impl InputOptions {
     pub fn uses_registry(&self) -> bool {
-        self.format == InputFormat::Avro
+        match self.format {
+            InputFormat::Avro => true,
+            InputFormat::Json | InputFormat::Text => false,
+        }
     }
 
     pub fn check_length(&self, text: &str) -> Result<()> {
