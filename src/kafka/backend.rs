@@ -74,7 +74,7 @@ pub enum StartAt {
 }
 
 #[derive(Clone, Copy)]
-pub enum Edge {
+pub enum OffsetSpec {
     Beginning,
     End,
 }
@@ -106,7 +106,7 @@ pub trait ConsumerBackend: Metadata {
     fn resume(&mut self, partitions: &[Partition]) -> Result<()>;
     fn seek(&mut self, partition: &Partition, offset: i64) -> Result<()>;
     fn positions(&self) -> Result<Offsets>;
-    fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets>;
+    fn list_offsets(&self, partitions: &[Partition], spec: OffsetSpec) -> Result<Offsets>;
     /// Waits for any open transaction that holds offsets of these partitions.
     fn committed(&self, partitions: &[Partition]) -> Result<GroupOffsets>;
     fn commit(&self, offsets: &GroupOffsets, mode: CommitMode) -> Result<()>;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
+use super::backend::{ConsumerBackend, ConsumerKind, Membership, OffsetSpec};
 use super::{Client, CommitMode, Event, GroupOffsets, Metadata, Offsets, Partition, StartAt};
 use crate::runtime::clock::Timer;
 use crate::runtime::retry;
@@ -112,20 +112,20 @@ impl Consumer {
 
     /// The first offset that each partition still has.
     pub fn beginnings(&self, partitions: &[Partition]) -> Result<Offsets> {
-        self.list_offsets(partitions, Edge::Beginning)
+        self.list_offsets(partitions, OffsetSpec::Beginning)
     }
 
     /// The offset after the last that can be read.
     pub fn ends(&self, partitions: &[Partition]) -> Result<Offsets> {
-        self.list_offsets(partitions, Edge::End)
+        self.list_offsets(partitions, OffsetSpec::End)
     }
 
-    fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
+    fn list_offsets(&self, partitions: &[Partition], spec: OffsetSpec) -> Result<Offsets> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
         let timer = Timer::start();
-        let list = || self.backend.list_offsets(partitions, edge);
+        let list = || self.backend.list_offsets(partitions, spec);
         retry::every(LEADER_RETRY_DELAY, list, |_| timer.elapsed() < LEADER_TIMEOUT)
     }
 

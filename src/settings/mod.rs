@@ -3,7 +3,7 @@
 //! Each section's type lives with the code that it steers. `docs/settings.md` describes every key.
 
 mod advice;
-mod edges;
+mod http_and_log;
 mod sources;
 
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::pipeline::{
 };
 use crate::records::avro::RegistryOptions;
 use crate::runtime::UsageError;
-pub use edges::{Http, Log, LogFormat};
+pub use http_and_log::{Http, Log, LogFormat};
 
 /// A section and a key, with their value.
 pub type Flag = ([&'static str; 2], toml::Value);
@@ -80,7 +80,7 @@ impl Settings {
         self.http.validate()
     }
 
-    /// All but the sections of the edges.
+    /// All but `[http]` and `[log]`.
     pub fn pipeline(&self) -> pipeline::Config {
         pipeline::Config {
             kafka: self.kafka.clone(),

@@ -60,11 +60,11 @@ fn against_the_guess(answer: &Answer) -> Option<AnswerCheck<'_>> {
     checks_the_type.then_some(AnswerCheck { weight: WEIGHT_OF_LIKELY, agrees, r#type: None })
 }
 
-/// Whoever shares the view of most `witnesses` on a name agrees, whatever the list says. Where the tagger has no view,
+/// Whoever shares the view of most `peers` on a name agrees, whatever the list says. Where the tagger has no view,
 /// theirs is the check.
-pub fn add_witnesses(observations: &[Observation], witnesses: &HashSet<&str>, checks: &mut [Option<AnswerCheck>]) {
+pub fn apply_peer_agreement(observations: &[Observation], peers: &HashSet<&str>, checks: &mut [Option<AnswerCheck>]) {
     let mut latest: HashMap<&str, Vec<&Answer>> = HashMap::new();
-    for observation in observations.iter().rev().filter(|one| witnesses.contains(one.user())) {
+    for observation in observations.iter().rev().filter(|one| peers.contains(one.user())) {
         let answers = latest.entry(observation.name()).or_default();
         if answers.len() < MOST_WITNESSES && answers.iter().all(|answer| answer.user != observation.user()) {
             answers.push(observation.answer);

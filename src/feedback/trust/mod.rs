@@ -87,12 +87,12 @@ pub fn estimate(observations: &[Observation], listed_types: &[String], overrides
     let mut checks = checks::against_the_tagger(observations, listed_types);
 
     // Only those whom the tagger has proven speak for others, or two new names could vouch for each other.
-    let is_witness = |user: &str, own: &[usize]| match overrides.status(user) {
+    let is_peer = |user: &str, own: &[usize]| match overrides.status(user) {
         UserStatus::Estimated => !user.is_empty() && UserStats::of(own, observations, &checks).is_proven(),
         status => status == UserStatus::Trusted,
     };
-    let witnesses = by_user.iter().filter(|(user, own)| is_witness(user, own)).map(|(user, _)| *user).collect();
-    checks::add_witnesses(observations, &witnesses, &mut checks);
+    let peers = by_user.iter().filter(|(user, own)| is_peer(user, own)).map(|(user, _)| *user).collect();
+    checks::apply_peer_agreement(observations, &peers, &mut checks);
 
     let assessor = Assessor { observations, checks: &checks, listed_types };
     let mut admitted = vec![false; observations.len()];

@@ -18,7 +18,7 @@ use super::admin::NativeClient;
 use super::reporter::Reporter;
 use super::topic_ids::TopicIds;
 use super::{commit_list, config, partition_list};
-use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
+use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Membership, OffsetSpec};
 use crate::kafka::{
     ClientConfig, CommitMode, Event, GroupOffset, GroupOffsets, Headers, Offsets, Partition, REQUEST_TIMEOUT, Record,
     StartAt,
@@ -131,12 +131,12 @@ impl ConsumerBackend for NativeConsumer {
         Ok(positions)
     }
 
-    fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
-        let edge = match edge {
-            Edge::Beginning => Offset::Beginning,
-            Edge::End => Offset::End,
+    fn list_offsets(&self, partitions: &[Partition], spec: OffsetSpec) -> Result<Offsets> {
+        let spec = match spec {
+            OffsetSpec::Beginning => Offset::Beginning,
+            OffsetSpec::End => Offset::End,
         };
-        let answer = self.inner().offsets_for_times(partition_list(partitions, edge)?, REQUEST_TIMEOUT);
+        let answer = self.inner().offsets_for_times(partition_list(partitions, spec)?, REQUEST_TIMEOUT);
         let mut offsets = Offsets::new();
         for entry in answer.context("cannot list offsets")?.elements() {
             let partition = Partition::new(entry.topic(), entry.partition());

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::broker::{Broker, GroupMetadata};
 use super::{Link, RARELY};
-use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Edge, Membership};
+use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Membership, OffsetSpec};
 use crate::kafka::{CommitMode, Event, GroupOffsets, Metadata, Offsets, Partition, StartAt};
 use crate::runtime::clock;
 use crate::runtime::simulation::{draw, fault};
@@ -174,11 +174,11 @@ impl ConsumerBackend for MemoryConsumer {
         Ok(self.cursors.iter().map(|(partition, cursor)| (partition.clone(), cursor.position)).collect())
     }
 
-    fn list_offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
+    fn list_offsets(&self, partitions: &[Partition], spec: OffsetSpec) -> Result<Offsets> {
         let broker = self.link.request(RARELY)?;
-        let offset = |partition| match edge {
-            Edge::Beginning => 0,
-            Edge::End => broker.end(partition),
+        let offset = |partition| match spec {
+            OffsetSpec::Beginning => 0,
+            OffsetSpec::End => broker.end(partition),
         };
         Ok(partitions.iter().map(|partition| (partition.clone(), offset(partition))).collect())
     }

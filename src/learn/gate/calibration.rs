@@ -11,7 +11,7 @@ use crate::model::{Authority, Decoding, Model, Query, Scored, Scorer, SpanLogits
 
 const BIASES: [f32; 11] = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0, -3.0, 3.0];
 const TEMPERATURES: [f32; 8] = [1.0, 1.15, 1.3, 1.5, 1.75, 2.0, 2.5, 3.0];
-/// A bias must raise the merit by this share for each unit of its square, since a few hundred texts are a noisy guide.
+/// A bias must raise the score by this share for each unit of its square, since a few hundred texts are a noisy guide.
 const CAUTION: f32 = 0.004;
 
 /// The first of `values` that has the highest `worth`.
@@ -33,7 +33,7 @@ pub fn from_labels(model: &Model, estimator: &FitEstimator, logits: &[TextLogits
     let is_thin = metrics(start).thin_coverage().is_some();
     let biases: Vec<f32> = BIASES.into_iter().filter(|&bias| bias >= 0.0 || !is_thin).collect();
     let entity_bias = best(&biases, |entity_bias| {
-        Ok(metrics(Decoding { entity_bias, ..start }).merit(coverage) * (1.0 - CAUTION * entity_bias.powi(2)))
+        Ok(metrics(Decoding { entity_bias, ..start }).threshold_score(coverage) * (1.0 - CAUTION * entity_bias.powi(2)))
     })?;
     let with = |temperature| Decoding { entity_bias, temperature, ..start };
     // Only scores at their first temperature say which discoveries are sure.

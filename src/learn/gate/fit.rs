@@ -219,7 +219,7 @@ impl LabelMetrics {
     }
 
     /// Recall squared over the names found, which is precision times recall but for a constant.
-    pub fn merit(&self, coverage: f32) -> f32 {
+    pub fn threshold_score(&self, coverage: f32) -> f32 {
         let recall = coverage * ratio(self.weighed.found, self.weighed.all) + (1.0 - coverage) * self.unseen_recall();
         ratio(recall * recall, self.touching + self.discoveries)
     }

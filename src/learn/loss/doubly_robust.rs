@@ -58,7 +58,7 @@ impl FeedbackMethod {
 
     /// Whether a reading meets `answer` if it gives the span this type, breaks it, or does neither: 1, −1 or 0.
     /// Under the baselines a reading only places the names, and their own losses alone teach the types.
-    pub fn merit(self, answer: &AnswerTarget, class: usize) -> f64 {
+    pub fn reward(self, answer: &AnswerTarget, class: usize) -> f64 {
         match answer.chosen {
             Some(NO_ENTITY) => -1.0,
             _ if self.learns_from_none() => f64::from(answer.allows(class)),

@@ -47,7 +47,7 @@ impl Assumptions<'_> {
             SpanTarget::Matched(_) if marked == span => Some((1.0, WRONG_TYPE.ln())),
             SpanTarget::Matched(_) => Some((1.0, PART_OF_A_NAME.ln())),
             SpanTarget::Answered(answer) if marked == span => {
-                Some((self.options.feedback_method.merit(answer, class), 0.0))
+                Some((self.options.feedback_method.reward(answer, class), 0.0))
             }
             SpanTarget::Answered(_) | SpanTarget::Unmatched => None,
         });

@@ -1,4 +1,4 @@
-//! The tagger's and the trainer's real loops under seeded faults: rival processes on a cluster in memory, which crash,
+//! The tagger's and the trainer's real loops under seeded faults: competing processes on a cluster in memory, which crash,
 //! freeze, are stopped, and meet the faults that `kafka::memory` lists. Only the model and the learning are fakes.
 
 mod learning;
@@ -96,7 +96,7 @@ impl Deployment {
         self.store.lock().counts.clone()
     }
 
-    fn exercise(&self, processes: &mut [Process], workload: &mut Workload) -> Result<()> {
+    fn run_workload(&self, processes: &mut [Process], workload: &mut Workload) -> Result<()> {
         for _ in 0..STEPS_WITH_FAULTS {
             for _ in 0..draw(0..3) {
                 workload.send_input();
@@ -147,7 +147,7 @@ fn simulate(seed: u64, guarantee: Guarantee, bug: Option<Bug>) -> Result<(Vec<i6
 
     simulation::run(seed, || {
         let mut processes = ROLES.into_iter().map(|role| deployment.start(role)).collect::<Result<Vec<_>>>()?;
-        let outcome = deployment.exercise(&mut processes, &mut workload);
+        let outcome = deployment.run_workload(&mut processes, &mut workload);
         for process in &processes {
             process.node.stop.request();
         }

@@ -30,7 +30,7 @@ impl OutputOptions {
     }
 }
 
-pub struct Encoder {
+pub struct ResultSerializer {
     result: Encoding,
     /// If there is a topic for them.
     mention: Option<Encoding>,
@@ -42,7 +42,7 @@ enum Encoding {
     Avro { schema_id: u32 },
 }
 
-impl Encoder {
+impl ResultSerializer {
     /// Registers the schemas that are needed.
     pub fn new(Config { output, registry, topics, .. }: &Config) -> Result<Self> {
         let registry = output.uses_registry().then(|| Registry::new(registry)).transpose()?;

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::RECORDS_PER_TASK;
 use super::batch_size::BatchSizer;
 use super::input::Decoder;
-use super::output::Encoder;
+use super::output::ResultSerializer;
 use super::queue::{Batch, BatchQueue};
 use crate::kafka::Record;
 use crate::pipeline::RoleContext;
@@ -38,7 +38,7 @@ impl Workers {
         let processor = Arc::new(BatchProcessor {
             decoder: Decoder::new(&context.config)?,
             tagger,
-            encoder: Encoder::new(&context.config)?,
+            serializer: ResultSerializer::new(&context.config)?,
             health: context.health.clone(),
         });
         let mut workers = Self { queue: Arc::default(), tasks: Vec::new() };
@@ -67,7 +67,7 @@ impl Drop for Workers {
 struct BatchProcessor {
     decoder: Decoder,
     tagger: Arc<Tagger>,
-    encoder: Encoder,
+    serializer: ResultSerializer,
     health: Arc<Health>,
 }
 
@@ -115,7 +115,7 @@ impl BatchProcessor {
         let encoded: Vec<_> = (results, fields)
             .into_par_iter()
             .with_min_len(RECORDS_PER_TASK)
-            .map(|(result, fields)| result.map(|result| self.encoder.encode(TagResult { fields, ..result })))
+            .map(|(result, fields)| result.map(|result| self.serializer.encode(TagResult { fields, ..result })))
             .collect();
         let mut encoded = encoded.into_iter();
         let mut output = Vec::with_capacity(records.len());
