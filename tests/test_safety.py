@@ -129,4 +129,4 @@ def test_an_operator_sees_trust_and_sets_a_user_aside_and_back(pipeline):
     assert users()["ann"] == (0, 1, 0)
     pipeline.run("users", "restore", "ann")
     wait_until(is_corrected, "the correction to come back")
-    assert [entity["type"] for entity in pipeline.tag("Ada flew to Riga today")["entities"]] == ["PER", "LOC"]
+    assert [entity["type"] for entity in pipeline.tag("Ada said that Riga is far")["entities"]] == ["PER", "LOC"]
