@@ -121,8 +121,8 @@ impl Hub {
         let endpoint = self.endpoint.trim_end_matches('/');
         let url_at = |revision: &str| format!("{endpoint}/{}/resolve/{revision}/{file}", repository.name);
         let (commit, etag) = self.identify(&url_at(revision))?;
-        // By its commit, since a branch may move between the two requests.
         let _lock = self.lock(&folder, &etag)?;
+        // By its commit, since a branch may move between the two requests.
         self.download(&url_at(&commit), file, &folder.join("blobs"), &etag)?;
         let snapshot = folder.join("snapshots").join(&commit);
         link(&Path::new("../../blobs").join(&etag), &snapshot, file)?;
@@ -168,15 +168,10 @@ impl Hub {
         let mut out = File::create(&partial)?;
         io::copy(&mut bar.wrap_read(response), &mut out).context("the download broke off")?;
         out.sync_all()?;
-        // A large file is named by its SHA-256.
-        let checked = check_contents(file, &partial).context("the server sent something else").and_then(|()| {
-            ensure!(etag.len() != 64 || sha256(&partial)? == etag, "what the server sent fails its checksum");
-            Ok(())
-        });
-        if checked.is_err() {
+        if let Err(error) = check_download(file, &partial, etag) {
             fs::remove_file(&partial)?;
+            return Err(error);
         }
-        checked?;
         Ok(fs::rename(partial, blobs.join(etag))?)
     }
 
@@ -194,6 +189,13 @@ impl Hub {
         }
         Ok(response.error_for_status().map_err(reqwest::Error::without_url)?)
     }
+}
+
+fn check_download(file: &str, path: &Path, etag: &str) -> Result<()> {
+    check_contents(file, path).context("the server sent something else")?;
+    // A large file is named by its SHA-256.
+    ensure!(etag.len() != 64 || sha256(path)? == etag, "what the server sent fails its checksum");
+    Ok(())
 }
 
 /// Cached files are checked too, since another client may have stored an error page.
