@@ -92,6 +92,7 @@ class SecuredBroker(Broker):
 
     def __init__(self, folder):
         self.folder, self.port = folder, int((folder / "port").read_text())
+        self.ports = range(self.port, self.port + len(LISTENERS) + 1)
         self.address = self.listener("plaintext")
         self.variables = os.environ | {"LOCAL_KAFKA_PORT": str(self.port), "LOCAL_KAFKA_DIR": str(folder)}
         self.start()
