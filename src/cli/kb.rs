@@ -13,7 +13,7 @@ use super::tagging::print;
 use crate::archive::{Archive, ArchiveStats, NameSuggestion};
 use crate::kb::lint::{self, Lint, LintKind};
 use crate::kb::{KnowledgeBase, List, ListFile};
-use crate::pipeline::dry_run;
+use crate::pipeline::{KbOptions, dry_run};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
 use crate::text::corpus::{self, Format};
@@ -36,9 +36,6 @@ enum Command {
 struct SharedArgs {
     #[command(flatten)]
     lists: ListFlags,
-    /// Match listed names in any letter case
-    #[arg(long)]
-    ignore_case: bool,
     /// The pipeline's settings, which name its lists, its kb topic and its archive
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -91,8 +88,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn check(CheckArgs { mut shared, text, format, strict, files }: CheckArgs) -> Result<()> {
     shared.lists.kb.extend(files);
-    let settings = Settings::load(shared.config.as_deref())?.kb;
-    let (files, ignore_case) = (shared.lists.or(settings.files)?, shared.ignore_case || settings.ignore_case);
+    let KbOptions { files, ignore_case } = shared.lists.over(Settings::load(shared.config.as_deref())?.kb)?;
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
     let lists = ListFile::read_all(&files)?;
     let texts = text.map(|path| corpus::read_texts(&path, format)).transpose()?.unwrap_or_default();
@@ -125,8 +121,8 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
     let settings = Settings::load(shared.config.as_deref())?;
     let archive = Archive::open(archive.as_ref().unwrap_or(&settings.store.archive))?;
     archive.expect_tables()?;
-    let lists = ListFile::read_all(&shared.lists.or(settings.kb.files.clone())?)?;
-    let ignore_case = shared.ignore_case || settings.kb.ignore_case;
+    let KbOptions { files, ignore_case } = shared.lists.over(settings.kb.clone())?;
+    let lists = ListFile::read_all(&files)?;
     let topic =
         if shared.config.is_some() && !settings.topics.kb.is_empty() { topic_rows(settings) } else { List::default() };
     let kb = KnowledgeBase::join(&lists, &topic, ignore_case)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::kb::ListFile;
+use crate::pipeline::KbOptions;
 use crate::runtime::UsageError;
 
 #[derive(clap::Args)]
@@ -20,10 +21,14 @@ pub struct ListFlags {
     /// in their order, with --pinned=false for the others
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pinned: Vec<bool>,
+    /// Match listed names in any letter case, or with --ignore-case=false only as written [default: decided for each
+    /// name]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ignore_case: Option<bool>,
 }
 
 impl ListFlags {
-    pub fn files(&self) -> Result<Vec<ListFile>> {
+    fn files(&self) -> Result<Vec<ListFile>> {
         let lists = self.kb.len();
         for (flag, given, what) in [("--type", self.types.len(), "types"), ("--pinned", self.pinned.len(), "pins")] {
             ensure!(
@@ -43,9 +48,14 @@ impl ListFlags {
         Ok(self.kb.iter().map(file).collect())
     }
 
-    /// These, or if there are none, those of the settings.
-    pub fn or(&self, settings: Vec<ListFile>) -> Result<Vec<ListFile>> {
-        let files = self.files()?;
-        Ok(if files.is_empty() { settings } else { files })
+    /// `settings`, but for what these flags give.
+    pub fn over(&self, settings: KbOptions) -> Result<KbOptions> {
+        let files = if self.kb.is_empty() { self.files().and(Ok(settings.files))? } else { self.files()? };
+        Ok(KbOptions { files, ignore_case: self.ignore_case.or(settings.ignore_case) })
+    }
+
+    /// The same, where the lists of the settings do not apply.
+    pub fn over_rules_of(&self, settings: KbOptions) -> Result<KbOptions> {
+        self.over(KbOptions { files: Vec::new(), ..settings })
     }
 }

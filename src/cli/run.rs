@@ -45,7 +45,7 @@ impl PipelineFlags {
         let brokers = self.brokers.clone().map(|brokers| (["kafka", "brokers"], brokers.into()));
         let input = (!self.input.is_empty()).then(|| (["topics", "input"], self.input.clone().into()));
         let mut settings = Settings::with_flags(self.config.as_deref(), brokers.into_iter().chain(input).collect())?;
-        settings.kb.files = self.lists.or(settings.kb.files)?;
+        settings.kb = self.lists.over(settings.kb)?;
         Ok(settings)
     }
 }

@@ -12,7 +12,6 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use super::lists::ListFlags;
 use super::progress;
 use super::tagging::{at_least_one, print};
-use crate::kb::KnowledgeBase;
 use crate::learn::{FeedbackMethod, Setup};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
@@ -140,7 +139,7 @@ fn setup(args: &Args) -> Result<Setup> {
     options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    Ok(Setup { options, model, tagger, kb: Arc::new(KnowledgeBase::load(&args.lists.files()?, kb.ignore_case)?) })
+    Ok(Setup { options, model, tagger, kb: Arc::new(args.lists.over_rules_of(kb)?.load()?) })
 }
 
 fn read(path: &Path) -> Result<Vec<Labelled>> {

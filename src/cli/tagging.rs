@@ -10,7 +10,6 @@ use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 
 use super::lists::ListFlags;
-use crate::kb::KnowledgeBase;
 use crate::model::ModelFolder;
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
@@ -28,9 +27,6 @@ pub struct TaggerFlags {
     /// A model store, or the folder of one version
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
-    /// Match listed names in any letter case
-    #[arg(long)]
-    ignore_case: bool,
     /// How many candidate types a model lists for each entity [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]
     top_k: Option<usize>,
@@ -54,12 +50,14 @@ impl TaggerFlags {
         settings.tagger.cascade |= self.cascade;
         adjust(&mut settings.tagger);
         // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
-        let files = self.lists.or(if self.config.is_some() { settings.kb.files } else { Vec::new() })?;
-        if files.is_empty() && self.model.is_none() {
+        let lists = match self.config {
+            Some(_) => self.lists.over(settings.kb)?,
+            None => self.lists.over_rules_of(settings.kb)?,
+        };
+        if lists.files.is_empty() && self.model.is_none() {
             bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
         }
-        let kb = KnowledgeBase::load(&files, self.ignore_case || settings.kb.ignore_case)?;
-        let tagger = Tagger::new(Arc::new(kb), settings.tagger);
+        let tagger = Tagger::new(Arc::new(lists.load()?), settings.tagger);
         if let Some(path) = &self.model {
             tagger.load_model(&ModelFolder::locate(path)?, &settings.model)?;
         }

@@ -33,11 +33,8 @@ pub struct Args {
     /// The format of --text, where its extension does not say
     #[arg(long, conflicts_with_all = ["labels", "archive"])]
     format: Option<Format>,
-    /// Match the list's names whatever their case
-    #[arg(long, conflicts_with = "labels")]
-    ignore_case: bool,
     /// CoNLL columns whose tags are taken as distant labels
-    #[arg(long, value_name = "FILE", conflicts_with = "kb")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kb", "ignore_case"])]
     labels: Option<PathBuf>,
     /// A pipeline's archive, as a folder or a URL: its texts and answers, with labels from --kb or else as emitted
     #[arg(long, value_name = "DIR", conflicts_with = "stream")]
@@ -88,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
         ..settings.trainer
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    let kb = Arc::new(KnowledgeBase::load(&args.lists.files()?, args.ignore_case || settings.kb.ignore_case)?);
+    let kb = Arc::new(args.lists.over_rules_of(settings.kb)?.load()?);
     let (examples, answers) = read_examples(&args, &kb, options.seed, &settings.store.models)?;
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;

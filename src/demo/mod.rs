@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::eval::Evaluator;
 use crate::http::{self, Server};
-use crate::kb::KnowledgeBase;
 use crate::learn;
 use crate::model::{self, LIGHT, ModelStore};
 use crate::pipeline::{KbOptions, Pipeline, Role, StoreOptions};
@@ -45,7 +44,7 @@ impl Demo {
         let Settings { trainer, tagger, model, archive, .. } = Settings::load(Some(&folder.settings))?;
         let mut settings = Settings {
             kafka: broker.settings(),
-            kb: KbOptions { files: folder.lists.iter().cloned().map(Into::into).collect(), ignore_case: false },
+            kb: KbOptions { files: folder.lists.iter().cloned().map(Into::into).collect(), ignore_case: None },
             store: StoreOptions { models: folder.models.clone(), archive: folder.archive.clone() },
             trainer,
             tagger,
@@ -72,7 +71,7 @@ impl Demo {
         let broker = ManuallyDrop::new(broker);
         let (texts, held_out) = (sample::stream()?, sample::held_out()?);
         let held_out_count = held_out.len();
-        let kb = KnowledgeBase::load(&settings.kb.files, settings.kb.ignore_case)?;
+        let kb = settings.kb.load()?;
         let evaluator = Evaluator { kb: kb.into(), options: settings.tagger.clone(), sentences: held_out };
         let terminal = Terminal::new(length, Evaluation::of(&evaluator, None)?);
         if let Some(error) = hub_error {

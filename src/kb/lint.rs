@@ -46,7 +46,7 @@ impl Lint {
 }
 
 /// Sorted by kind. `texts` is a sample of what will be tagged.
-pub fn check(lists: &[List], ignore_case: bool, texts: &[String]) -> Result<Vec<Lint>> {
+pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Result<Vec<Lint>> {
     // The rows of each name in any case, in order of first appearance.
     let mut names: Vec<Vec<SourcedRow>> = Vec::new();
     let mut indexes = HashMap::new();
@@ -62,7 +62,7 @@ pub fn check(lists: &[List], ignore_case: bool, texts: &[String]) -> Result<Vec<
     let mut lints = Vec::new();
     for rows in names.iter().filter(|rows| rows.len() > 1) {
         // Rows that differ in case are one name only if one of them ignores it.
-        let ignores_case = rows.iter().any(|one| one.row.ignore_case.unwrap_or(ignore_case));
+        let ignores_case = rows.iter().any(|one| one.row.ignore_case.or(ignore_case) == Some(true));
         let mut rows = rows.clone();
         rows.sort_by_cached_key(|one| (folded(one.row.surface, ignores_case), one.row.r#type));
         let same = rows.chunk_by(|a, b| folded(a.row.surface, ignores_case) == folded(b.row.surface, ignores_case));
@@ -146,7 +146,7 @@ fn everyday_words<'a>(
     usage.keys().try_for_each(|name| {
         matched.add(Row { surface: rows_of(name)[0].row.surface, r#type: "-", ..Row::default() })
     })?;
-    let in_any_case = KnowledgeBase::join([&matched], &List::default(), true)?;
+    let in_any_case = KnowledgeBase::join([&matched], &List::default(), Some(true))?;
     for text in texts {
         for name in in_any_case.find(text).iter().map(|found| found.span.of(text)).filter(|name| !has_capitals(name)) {
             usage.entry(folded(name, true)).and_modify(|usage| usage.in_lower_case += 1);

@@ -64,13 +64,17 @@ impl Entry {
 
 impl KnowledgeBase {
     /// Joins the rows of all files. No files make a list that finds nothing.
-    pub fn load(files: &[ListFile], ignore_case: bool) -> Result<Self> {
+    pub fn load(files: &[ListFile], ignore_case: Option<bool>) -> Result<Self> {
         Self::join(&ListFile::read_all(files)?, &List::default(), ignore_case)
     }
 
     /// A row of `overrides` takes the place of those with the same surface and type.
-    pub fn join<'a>(lists: impl IntoIterator<Item = &'a List>, overrides: &List, ignore_case: bool) -> Result<Self> {
-        builder::build(lists, overrides, ignore_case)
+    pub fn join<'a>(
+        lists: impl IntoIterator<Item = &'a List>,
+        overrides: &List,
+        ignore_case: Option<bool>,
+    ) -> Result<Self> {
+        builder::build(lists, overrides, ignore_case.unwrap_or_default())
     }
 
     /// A case-sensitive list of `(surface, type)` rows.
@@ -83,7 +87,7 @@ impl KnowledgeBase {
     #[cfg(test)]
     pub fn from_table(content: &str) -> Self {
         let lists = ListFile::from(std::path::PathBuf::from("names")).parse(content.to_owned().into()).unwrap();
-        Self::join(&lists, &List::default(), false).unwrap()
+        Self::join(&lists, &List::default(), Some(false)).unwrap()
     }
 
     /// A hash of the entries and their rules, whatever their files and order. `None` for an empty list.

@@ -8,7 +8,7 @@ pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool)
     for [surface, r#type, id] in rows {
         list.add(Row { surface, r#type, id, ..Row::default() }).unwrap();
     }
-    KnowledgeBase::join([&list], &List::default(), ignore_case).unwrap()
+    KnowledgeBase::join([&list], &List::default(), Some(ignore_case)).unwrap()
 }
 
 /// Each case is a list of names and a text with `<` and `>` around the expected matches.
@@ -167,7 +167,7 @@ fn an_override_replaces_the_rows_with_its_surface_and_type() {
         files.add(Row { surface: "Jordan", r#type, id, ..Row::default() }).unwrap();
     }
     topic.add(Row { surface: "Jordan", r#type: "LOC", id: "new", ..Row::default() }).unwrap();
-    let kb = KnowledgeBase::join([&files], &topic, false).unwrap();
+    let kb = KnowledgeBase::join([&files], &topic, Some(false)).unwrap();
     let [jordan] = &kb.find("Jordan")[..] else { panic!("one name") };
     assert_eq!((jordan.ids(), jordan.id_as("LOC"), jordan.id_as("ORG")), (vec!["kept", "new"], Some("new"), None));
 }

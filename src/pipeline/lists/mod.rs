@@ -27,7 +27,14 @@ const FILE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 #[serde(default, deny_unknown_fields)]
 pub struct KbOptions {
     pub files: Vec<ListFile>,
-    pub ignore_case: bool,
+    /// If unset, each name gets the rule that suits it.
+    pub ignore_case: Option<bool>,
+}
+
+impl KbOptions {
+    pub fn load(&self) -> Result<KnowledgeBase> {
+        KnowledgeBase::load(&self.files, self.ignore_case)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -41,7 +48,7 @@ pub struct Lists {
 struct Sources {
     files: Vec<WatchedFile>,
     topic: List,
-    ignore_case: bool,
+    ignore_case: Option<bool>,
 }
 
 impl Lists {

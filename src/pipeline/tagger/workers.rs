@@ -184,7 +184,7 @@ mod tests {
     }
 
     fn tag(model: PanicsOn, texts: &[&str]) -> Result<Vec<Result<TagResult, Rejection>>> {
-        let tagger = Tagger::new(Arc::new(KnowledgeBase::load(&[], false)?), Default::default());
+        let tagger = Tagger::new(Arc::new(KnowledgeBase::default()), Default::default());
         tagger.set_model(Arc::new(model));
         let input =
             |text: &&str| Input { source: Default::default(), time: Default::default(), text: text.to_string() };
