@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytes;
 use tracing::warn;
 
-use super::encoding;
+use super::{decompressed, encoding};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// An encoding is guessed from this much, starting at the first line that is not ASCII.
@@ -20,7 +20,7 @@ const QUOTED_CHARS: usize = 60;
 
 type ByteSource = Box<dyn Read + Send>;
 
-/// The lines of a file, without their endings.
+/// The lines of a file, without their endings. It may be compressed.
 pub struct Lines {
     name: String,
     reader: BufReader<ByteSource>,
@@ -95,6 +95,8 @@ impl Lines {
     }
 
     fn read_first_line(&mut self) -> io::Result<Vec<u8>> {
+        let source = std::mem::replace(&mut self.reader, BufReader::new(Box::new(io::empty())));
+        self.reader = BufReader::with_capacity(BUFFER_BYTES, decompressed(source)?);
         let mut bytes = self.read_line()?;
         if let Some((encoding, mark_length)) = Encoding::for_bom(&bytes) {
             self.encoding = Some(encoding);

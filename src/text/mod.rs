@@ -1,5 +1,6 @@
 //! Lines, words, folding and offset units. Knows nothing of the rest of the crate.
 
+mod compression;
 pub mod corpus;
 mod encoding;
 mod fold;
@@ -9,6 +10,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
+pub use compression::{decompressed, extension};
 pub use fold::{Gap, fold, folded_words, readable};
 pub use lines::Lines;
 pub use offsets::{CodePointSpan, Offsets};

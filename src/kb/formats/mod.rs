@@ -13,28 +13,30 @@ mod plain;
 mod tests;
 mod xlsx;
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
 use super::List;
-use crate::text::Lines;
+use crate::text::{Lines, decompressed, extension};
 pub use json::read_row;
 
 /// Binary formats are told by their first bytes. `given_type` is for the rows that name none.
 pub fn read(path: &Path, content: Bytes, given_type: Option<&str>) -> Result<Vec<List>> {
     let name = &path.display().to_string();
+    let mut unpacked = Vec::new();
+    let outcome = decompressed(Cursor::new(content)).and_then(|mut source| source.read_to_end(&mut unpacked));
+    outcome.with_context(|| format!("cannot read {name}"))?;
+    let content = Bytes::from(unpacked);
     match &content[..] {
         [b'P', b'K', 3, 4, ..] => xlsx::read(name, content, given_type),
         [b'P', b'A', b'R', b'1', ..=0x1f, ..] => Ok(vec![parquet::read(name, content, given_type)?]),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => bail!("{name} is an old or a locked workbook; save it as xlsx or CSV"),
-        [0x1f, 0x8b, ..] => bail!("{name} is compressed; unpack it first"),
         _ => {
             let text = Lines::new(name, Cursor::new(content)).read_to_end()?;
-            let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-            Ok(vec![read_text(name, &extension, &text, given_type)?])
+            Ok(vec![read_text(name, &extension(path), &text, given_type)?])
         }
     }
 }
