@@ -121,7 +121,7 @@ def test_settings_are_accepted(folder, page):
     folder.write("secret", "hunter2")
     for block in blocks("toml", page):
         settings = folder.write("settings.toml", re.sub(r"/run/secrets/[\w-]+", "secret", block))
-        assert folder.records("tag", "--config", settings, "--kb", "names.tsv", stdin="Malmö"), block
+        assert folder.records("tag", "--config", settings, "--no-model", "--kb", "names.tsv", stdin="Malmö"), block
 
 
 def test_the_file_commands_run(folder, trained_model):

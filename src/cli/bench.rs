@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
+use super::texts::TextFlags;
 use crate::tag::{Input, Tagger};
-use crate::text::corpus::{Format, Texts};
+use crate::text::corpus::Texts;
 
 /// Enough to start the threads and touch every weight.
 const WARM_UP_TEXTS: usize = 64;
@@ -25,9 +26,8 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How the texts are written [default: by the file's extension, or else lines]
-    #[arg(long)]
-    format: Option<Format>,
+    #[command(flatten)]
+    texts: TextFlags,
     /// The texts
     file: PathBuf,
 }
@@ -43,9 +43,12 @@ struct Throughput {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let tagger = args.flags.tagger_with(|options| options.cache_bytes = 0)?;
+    let mut settings = args.flags.settings()?;
+    settings.tagger.cache_bytes = 0;
+    let tagger = args.flags.tagger(&settings)?;
+    let options = args.texts.options(args.flags.input(&settings));
     let name = args.file.display().to_string();
-    let texts = Texts::open(&args.file, args.format)?.take(args.limit.unwrap_or(usize::MAX));
+    let texts = Texts::open(&args.file, &options)?.take(args.limit.unwrap_or(usize::MAX));
     let inputs: Vec<_> =
         texts.enumerate().map(|(index, text)| Ok(tagging::input(&name, index, text?))).collect::<Result<_>>()?;
     ensure!(!inputs.is_empty(), "{name} holds no texts");

@@ -1,53 +1,134 @@
 //! `spanstream eval`: exact-match scores against gold labels, through the serving path.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use tracing::{info, warn};
 
-use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
-use crate::eval::{Report, ScoreCounter, Scores};
-use crate::text::corpus::{self, Text};
+use super::texts::TextFlags;
+use super::{inert, progress};
+use crate::eval::{self, Mention, Mistake, Report, ScoreCounter, Scores};
+use crate::runtime::UsageError;
+use crate::text::corpus::{Gold, Text};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     flags: TaggerFlags,
+    #[command(flatten)]
+    texts: TextFlags,
+    /// Score only these types, with commas between. May be repeated
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    only_type: Vec<String>,
+    /// Also list each entity that is missed, spurious, or of the wrong type or span
+    #[arg(long)]
+    mistakes: bool,
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
-    /// CoNLL columns: the token first and its tag last
+    /// Texts with their true entities: CoNLL columns, or JSON Lines with `text` and `entities` or `spans`
     gold: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let tagger = args.flags.tagger()?;
-    let name = args.gold.display().to_string();
-    let (inputs, labels): (Vec<_>, Vec<_>) = corpus::read_labelled(&args.gold)?
-        .into_iter()
-        .enumerate()
-        .map(|(index, gold)| (tagging::input(&name, index, Text { id: None, text: gold.text }), gold.entities))
-        .unzip();
-    ensure!(!inputs.is_empty(), "{name} holds no sentences");
+#[derive(Serialize)]
+struct Output {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mistakes: Option<Vec<MistakeInText>>,
+}
 
-    let mut counter = ScoreCounter::default();
+#[derive(Serialize)]
+struct MistakeInText {
+    /// The text's place in the file, from 0.
+    offset: i64,
+    id: Option<String>,
+    #[serde(flatten)]
+    mistake: Mistake,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.flags.settings()?;
+    let tagger = args.flags.tagger(&settings)?;
+    let name = args.gold.display().to_string();
+    let gold = Gold::read(&args.gold, &args.texts.options(args.flags.input(&settings)))?;
+    ensure!(!gold.texts.is_empty(), "{name} holds no sentences");
+    let chosen = chosen_types(&args.only_type, &gold, &name)?;
+    let is_scored = |name: &str| chosen.is_empty() || chosen.contains(name);
+
+    let (mut inputs, mut labels) = (Vec::new(), Vec::new());
+    for (index, (mut labelled, id)) in gold.texts.into_iter().zip(gold.ids).enumerate() {
+        labelled.entities.retain(|(_, name)| is_scored(name));
+        labels.push(labelled.entities);
+        inputs.push(tagging::input(&name, index, Text { id, text: labelled.text, ..Text::default() }));
+    }
+    let (mut counter, mut mistakes) = (ScoreCounter::default(), args.mistakes.then(Vec::new));
     let bar = progress::bar("scoring", Some(inputs.len()));
     for (inputs, labels) in inputs.chunks(BATCH_TEXTS).zip(labels.chunks(BATCH_TEXTS)) {
-        for (result, gold) in tagger.tag(inputs)?.results.iter().zip(labels) {
-            counter.add(&result.entities, gold);
+        for ((mut result, input), labels) in tagger.tag(inputs)?.results.into_iter().zip(inputs).zip(labels) {
+            result.entities.retain(|entity| is_scored(&entity.r#type));
+            counter.add(&result.entities, labels);
+            let Some(mistakes) = &mut mistakes else { continue };
+            for mistake in eval::mistakes(&input.text, &result.entities, labels) {
+                mistakes.push(MistakeInText { offset: input.source.offset, id: input.source.id.clone(), mistake });
+            }
         }
         bar.inc(inputs.len() as u64);
     }
     drop(bar);
 
-    let report = counter.report();
-    if !args.json {
-        tracing::info!("the calibration error of the scores is {:.2}", report.calibration_error);
+    let output = Output { report: counter.report(), mistakes };
+    if args.json {
+        let json = serde_json::to_string(&output)?;
+        return tagging::print(|out| writeln!(out, "{json}")).map(drop);
     }
-    let json = serde_json::to_string(&report)?;
-    tagging::print(|out| if args.json { writeln!(out, "{json}") } else { write_table(&report, out) })?;
-    Ok(())
+    remark_on(&output.report, &name);
+    tagging::print(|out| {
+        if let Some(mistakes) = &output.mistakes {
+            write_mistakes(mistakes, out)?;
+        }
+        write_table(&output.report, out)
+    })
+    .map(drop)
+}
+
+fn chosen_types<'a>(given: &'a [String], gold: &Gold, file: &str) -> Result<BTreeSet<&'a str>> {
+    let chosen = BTreeSet::from_iter(given.iter().map(|name| name.trim()));
+    let labelled = BTreeSet::from_iter(gold.texts.iter().flat_map(|one| &one.entities).map(|(_, name)| name.as_str()));
+    if let Some(unknown) = chosen.iter().find(|name| !labelled.contains(*name)) {
+        bail!(UsageError(format!("--only-type: {file} has no {unknown:?}, but {:?}", Vec::from_iter(&labelled))));
+    }
+    Ok(chosen)
+}
+
+fn remark_on(report: &Report, file: &str) {
+    info!("the calibration error of the scores is {:.2}", report.calibration_error);
+    if report.overall.counts.gold == 0 {
+        return warn!("{file} has no tagged entity");
+    }
+    let unpredicted = report.types.iter().filter(|(_, scores)| scores.counts.predicted == 0);
+    let unpredicted = Vec::from_iter(unpredicted.map(|(name, _)| name));
+    if !unpredicted.is_empty() && report.overall.counts.correct > 0 {
+        info!("nothing was tagged as {unpredicted:?}; --only-type scores the other types alone");
+    }
+}
+
+fn write_mistakes(mistakes: &[MistakeInText], out: &mut impl Write) -> io::Result<()> {
+    let cell = |text: &str| inert(&text.replace(char::is_whitespace, " "));
+    let shown = |mention: &Option<Mention>| match mention {
+        Some(Mention { text, r#type, .. }) => cell(&format!("{text} ({type})")),
+        None => "-".into(),
+    };
+    writeln!(out, "mistake\ttext\tgold\tpredicted\tcontext")?;
+    for MistakeInText { offset, id, mistake: Mistake { kind, gold, predicted, context, .. } } in mistakes {
+        let text = id.as_deref().map_or_else(|| offset.to_string(), cell);
+        writeln!(out, "{kind}\t{text}\t{}\t{}\t{}", shown(gold), shown(predicted), cell(context))?;
+    }
+    writeln!(out)
 }
 
 fn write_table(report: &Report, out: &mut impl Write) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 33] = [
+const EXAMPLES: [&str; 35] = [
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
     "run --config spanstream.toml --role tagger --log-format json",
@@ -11,11 +11,13 @@ const EXAMPLES: [&str; 33] = [
     "check --brokers localhost:9092 --input articles --kb names.xlsx --json",
     "tag --kb names.csv --model data/models posts.jsonl",
     "tag --kb people.txt --type PER --kb places.txt --type LOC posts.txt",
+    "tag --kb names.csv --text-column body --time-column created --out archive 2024.csv.gz 2025.csv.gz",
     "kb check names.xlsx --text sample.txt",
     "kb suggest --config spanstream.toml --min-mentions 5",
     "train --out models --kb names.csv --text posts.jsonl",
     "train --out student --encoder light --teacher models --text posts.jsonl",
     "eval --kb names.csv --model models test.conll",
+    "eval --kb diseases.tsv --only-type Disease --mistakes gold.jsonl",
     "simulate --train train.conll --test dev.conll --encoder light --top-k 2",
     "simulate --train train.conll --test dev.conll --kb names.csv --model models --user hostile --user honest",
     "bench --model models --limit 200 --json posts.jsonl",

@@ -10,13 +10,14 @@ use super::archive::DayArgs;
 use super::inert;
 use super::lists::ListFlags;
 use super::tagging::print;
+use super::texts::TextFlags;
 use crate::archive::{Archive, ArchiveStats, NameSuggestion};
 use crate::kb::lint::{self, Lint, LintKind};
 use crate::kb::{KnowledgeBase, List, ListFile};
 use crate::pipeline::{KbOptions, dry_run};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::text::corpus::{self, Format};
+use crate::text::corpus;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,9 +52,8 @@ struct CheckArgs {
     /// Sample texts, in which to look for names that are everyday words
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// The format of --text, where its extension does not say
-    #[arg(long, requires = "text")]
-    format: Option<Format>,
+    #[command(flatten)]
+    texts: TextFlags,
     /// Exit with status 1 if there is anything to report
     #[arg(long)]
     strict: bool,
@@ -86,12 +86,14 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn check(CheckArgs { mut shared, text, format, strict, files }: CheckArgs) -> Result<()> {
+fn check(CheckArgs { mut shared, text, texts, strict, files }: CheckArgs) -> Result<()> {
     shared.lists.kb.extend(files);
-    let KbOptions { files, ignore_case } = shared.lists.over(Settings::load(shared.config.as_deref())?.kb)?;
+    let settings = Settings::load(shared.config.as_deref())?;
+    let options = texts.options(shared.config.as_ref().map(|_| &settings.input));
+    let KbOptions { files, ignore_case } = shared.lists.over(settings.kb)?;
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
     let lists = ListFile::read_all(&files)?;
-    let texts = text.map(|path| corpus::read_texts(&path, format)).transpose()?.unwrap_or_default();
+    let texts = text.map(|path| corpus::read_texts(&path, &options)).transpose()?.unwrap_or_default();
     let lints = lint::check(&lists, ignore_case, &Vec::from_iter(texts.into_iter().map(|one| one.text)))?;
     let line = |lint: &Lint| if shared.json { serde_json::json!(lint).to_string() } else { describe(lint) };
     print(|out| lints.iter().try_for_each(|lint| writeln!(out, "{}", line(lint))))?;

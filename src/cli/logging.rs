@@ -1,7 +1,7 @@
 //! The log on standard error, as text or as JSON Lines.
 
 use std::fmt;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
 use chrono::{SecondsFormat, Utc};
@@ -24,7 +24,8 @@ pub fn start(format: LogFormat, filter: &str) {
         return;
     }
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    // The library would report a closed standard error there, and panic.
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
     match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
         LogFormat::Json => {
@@ -36,11 +37,13 @@ pub fn start(format: LogFormat, filter: &str) {
 
 /// The error that ends the program.
 pub fn report(error: &anyhow::Error) {
-    match FORMAT.get() {
+    let line = match FORMAT.get() {
         // Not through the filter, which may let nothing pass.
-        Some(LogFormat::Json) => eprintln!("{}", Line::new(Level::ERROR, "spanstream", format!("{error:#}"))),
-        _ => eprintln!("error: {error:#}"),
-    }
+        Some(LogFormat::Json) => Line::new(Level::ERROR, "spanstream", format!("{error:#}")).to_string(),
+        _ => format!("error: {error:#}"),
+    };
+    // If nobody is reading, the exit status still tells.
+    writeln!(io::stderr(), "{line}").ok();
 }
 
 #[derive(Serialize)]

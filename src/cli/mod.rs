@@ -18,6 +18,7 @@ mod run;
 mod simulate;
 mod tag;
 mod tagging;
+mod texts;
 mod train;
 mod users;
 
@@ -46,7 +47,7 @@ enum Command {
     Run(run::Args),
     /// Test brokers, rights, topics, stores, lists and the model, and say how to mend what fails
     Check(check::Args),
-    /// Tag texts from a file or standard input, one JSON result per line
+    /// Tag texts from files or standard input, as JSON Lines or into Parquet tables
     Tag(tag::Args),
     /// Check lists of names, and find the names that they lack
     Kb(kb::Args),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::tagging::print;
-use crate::model::{CardFile, LIGHT, ModelStore, TEACHER};
+use crate::model::{CardFile, LIGHT, ModelFolder, ModelStore, TEACHER};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -75,12 +75,12 @@ enum Command {
 
 pub fn run(args: Args) -> Result<()> {
     let store = args.store.open()?;
-    let changes_the_store = match args.command {
-        Command::List { .. } | Command::Show { .. } => false,
-        Command::Import { .. } => true,
-        // Taking the lock would create a store at a mistyped path.
-        _ => store.newest()?.is_some(),
-    };
+    match &args.command {
+        // Before the lock, which creates the store.
+        Command::Import { source } => drop(ModelFolder::locate(source)?),
+        _ => store.expect_existing()?,
+    }
+    let changes_the_store = !matches!(args.command, Command::List { .. } | Command::Show { .. });
     let _lock = changes_the_store.then(|| store.lock()).transpose()?;
     let version = match args.command {
         Command::List { json } => return list(&store, json),

@@ -11,7 +11,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::lists::ListFlags;
 use super::progress;
-use super::tagging::{at_least_one, print};
+use super::tagging::{at_least_one, lists, print};
 use crate::learn::{FeedbackMethod, Setup};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
@@ -20,10 +20,10 @@ use crate::text::corpus::{self, Labelled};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// CoNLL columns: the stream, whose tags only the simulated user sees
+    /// Gold labels, as for `eval`: the stream, whose labels only the simulated user sees
     #[arg(long, value_name = "GOLD")]
     train: PathBuf,
-    /// CoNLL columns to score the served model on
+    /// Gold labels to score the served model on
     #[arg(long, value_name = "GOLD")]
     test: PathBuf,
     /// The loss on answers, or `truth` for a user who always names the true type [default: combined]
@@ -76,7 +76,7 @@ pub struct Args {
     /// Print a line of JSON for each point, and one for the outcome
     #[arg(long)]
     json: bool,
-    /// A settings file, for [trainer], [model], [tagger] and kb.ignore_case
+    /// The pipeline's settings, whose lists, [trainer], [model] and [tagger] apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -116,7 +116,11 @@ pub fn run(args: Args) -> Result<()> {
 
     let texts = plan.passes * train.len();
     let bar = progress::bar("simulating", Some(texts));
-    let progress = &|share| bar.set_position((share * texts as f64) as u64);
+    let log = progress::Log::new(&bar);
+    let progress = &|share| {
+        bar.set_position((share * texts as f64) as u64);
+        log.now_and_then();
+    };
     let outcome = Simulation { plan: &plan, setup, train, test, progress }.run(&mut |point| {
         let line = match args.json {
             true => serde_json::to_string(point)?,
@@ -139,7 +143,7 @@ fn setup(args: &Args) -> Result<Setup> {
     options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    Ok(Setup { options, model, tagger, kb: Arc::new(args.lists.over_rules_of(kb)?.load()?) })
+    Ok(Setup { options, model, tagger, kb: Arc::new(lists(&args.lists, args.config.as_deref(), kb)?.load()?) })
 }
 
 fn read(path: &Path) -> Result<Vec<Labelled>> {

@@ -1,7 +1,7 @@
 //! What `tag`, `eval` and `bench` share: their flags, the tagger these describe, and standard output.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -10,69 +10,95 @@ use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 
 use super::lists::ListFlags;
-use crate::model::ModelFolder;
+use crate::model::{ModelFolder, ModelStore};
+use crate::pipeline::{InputOptions, KbOptions, StoreOptions};
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::tag::{Input, Options, Tagger};
+use crate::tag::{Input, Tagger};
 use crate::text::corpus::Text;
 
 /// Texts handed to the tagger at once: enough to fill every core, or to keep a GPU busy while more are tokenised.
 pub const BATCH_TEXTS: usize = if cfg!(feature = "cuda") { 8192 } else { 512 };
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("models").multiple(true).args(["model", "config"]))]
 pub struct TaggerFlags {
     #[command(flatten)]
     lists: ListFlags,
-    /// A model store, or the folder of one version
+    /// A model store, or the folder of one version [default: store.models with --config]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
+    /// Use the lists alone, and not the model store that --config names
+    #[arg(long, conflicts_with_all = ["model", "cascade"])]
+    no_model: bool,
     /// How many candidate types a model lists for each entity [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]
     top_k: Option<usize>,
     /// Let a light model pass the texts that it is unsure of to its teacher
-    #[arg(long, requires = "model")]
+    #[arg(long, requires = "models")]
     cascade: bool,
-    /// A settings file, whose [kb], [tagger] and [model] sections apply
+    /// The pipeline's settings, whose lists, model store, [input], [tagger] and [model] apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
 impl TaggerFlags {
-    pub fn tagger(self) -> Result<Tagger> {
-        self.tagger_with(|_| {})
-    }
-
-    /// `adjust` has the last word on the `[tagger]` settings.
-    pub fn tagger_with(self, adjust: impl FnOnce(&mut Options)) -> Result<Tagger> {
+    pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::load(self.config.as_deref())?;
         settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
         settings.tagger.cascade |= self.cascade;
-        adjust(&mut settings.tagger);
-        // A list left in the environment for the pipeline must not slip into the score of `eval --model`.
-        let lists = match self.config {
-            Some(_) => self.lists.over(settings.kb)?,
-            None => self.lists.over_rules_of(settings.kb)?,
+        settings.kb = lists(&self.lists, self.config.as_deref(), settings.kb)?;
+        Ok(settings)
+    }
+
+    pub fn input<'a>(&self, settings: &'a Settings) -> Option<&'a InputOptions> {
+        self.config.as_ref().map(|_| &settings.input)
+    }
+
+    pub fn tagger(&self, settings: &Settings) -> Result<Tagger> {
+        let model = match &self.model {
+            Some(location) => Some(ModelFolder::locate(location)?),
+            None if self.config.is_some() && !self.no_model => served_model(&settings.store.models)?,
+            None => None,
         };
-        if lists.files.is_empty() && self.model.is_none() {
+        if settings.kb.files.is_empty() && model.is_none() {
             bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
         }
-        let tagger = Tagger::new(Arc::new(lists.load()?), settings.tagger);
-        if let Some(path) = &self.model {
-            tagger.load_model(&ModelFolder::locate(path)?, &settings.model)?;
+        let tagger = Tagger::new(Arc::new(settings.kb.load()?), settings.tagger.clone());
+        if let Some(folder) = &model {
+            tagger.load_model(folder, &settings.model)?;
         }
         Ok(tagger)
     }
+}
+
+/// Those of the settings count only with `--config`: one left in the environment must not slip into a score.
+pub fn lists(flags: &ListFlags, config: Option<&Path>, settings: KbOptions) -> Result<KbOptions> {
+    if config.is_some() { flags.over(settings) } else { flags.over_rules_of(settings) }
+}
+
+/// What the pipeline would serve. Before its first run that is nothing, and there is no store.
+fn served_model(location: &Path) -> Result<Option<ModelFolder>> {
+    let store = ModelStore::open(location)?;
+    let version = store.current().context("cannot use store.models; --no-model tags without it")?;
+    if version.is_none()
+        && location != StoreOptions::default().models
+        && let Err(error) = store.expect_existing()
+    {
+        tracing::warn!("store.models: {error:#}, so only the lists are used");
+    }
+    Ok(version.map(|version| store.model_folder(&version)))
 }
 
 pub fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
 }
 
-/// The text at `index` in a file. It has no timestamp, and a fixed one makes the same file give the same results.
-pub fn input(file: &str, index: usize, Text { id, text }: Text) -> Input {
+/// The text at `index` in a file. Where it has no time, a fixed one makes the same file give the same results.
+pub fn input(file: &str, index: usize, Text { id, text, time, .. }: Text) -> Input {
     let source = Source { topic: file.into(), partition: 0, offset: index as i64, id };
-    Input { source, time: DateTime::UNIX_EPOCH, text }
+    Input { source, time: time.unwrap_or(DateTime::UNIX_EPOCH), text }
 }
 
 /// A line for each result, written on all cores and so in several pieces.

@@ -1,5 +1,6 @@
 //! `spanstream train`: the driver, fed from files or an archive.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::DayArgs;
 use super::lists::ListFlags;
-use super::progress;
+use super::texts::TextFlags;
+use super::{progress, tagging};
 use crate::archive::Archive;
 use crate::feedback::{AdmissionRules, AnswerSet, Dataset, Example, Overrides};
 use crate::kb::KnowledgeBase;
@@ -16,28 +18,27 @@ use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::text::corpus::{self, Format};
+use crate::text::corpus::{self, Gold, ReadOptions};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels", "archive"]))]
-#[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "teacher"]))]
+#[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "teacher", "config"]))]
 pub struct Args {
     /// The model store to write the model to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
     lists: ListFlags,
-    /// Texts to learn from; any tags in the file are ignored
-    #[arg(long, value_name = "FILE", requires = "guide")]
-    text: Option<PathBuf>,
-    /// The format of --text, where its extension does not say
-    #[arg(long, conflicts_with_all = ["labels", "archive"])]
-    format: Option<Format>,
-    /// CoNLL columns whose tags are taken as distant labels
+    /// Files of texts to learn from; any tags in them are ignored
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "guide")]
+    text: Vec<PathBuf>,
+    #[command(flatten)]
+    texts: TextFlags,
+    /// Labelled texts, as for `eval`, whose labels are taken as distant ones
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kb", "ignore_case"])]
     labels: Option<PathBuf>,
     /// A pipeline's archive, as a folder or a URL: its texts and answers, with labels from --kb or else as emitted
-    #[arg(long, value_name = "DIR", conflicts_with = "stream")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "format", "text_column"])]
     archive: Option<PathBuf>,
     #[command(flatten)]
     days: DayArgs,
@@ -59,13 +60,13 @@ pub struct Args {
     /// The same seed gives the same model on the same CPU [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// CoNLL columns with true tags, for the gate and for calibration; they are not learned
+    /// True labels, as for `eval`, for the gate and for calibration; they are not learned
     #[arg(long, value_name = "FILE")]
     gold: Option<PathBuf>,
     /// Take the texts in order, as the pipeline's trainer would, carrying on from the store and publishing as it goes
     #[arg(long)]
     stream: bool,
-    /// A settings file, for [trainer], [model], [tagger] and kb.ignore_case
+    /// The pipeline's settings, whose lists, [input], [trainer], [model] and [tagger] apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -85,8 +86,14 @@ pub fn run(args: Args) -> Result<()> {
         ..settings.trainer
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    let kb = Arc::new(args.lists.over_rules_of(settings.kb)?.load()?);
-    let (examples, answers) = read_examples(&args, &kb, options.seed, &settings.store.models)?;
+    // --labels stands in for every list.
+    let lists = tagging::lists(&args.lists, args.config.as_deref().filter(|_| args.labels.is_none()), settings.kb)?;
+    if !args.text.is_empty() && lists.files.is_empty() && args.teacher.is_none() {
+        bail!(UsageError("nothing to label --text with: give --kb FILE or --teacher DIR, or set kb.files".into()));
+    }
+    let kb = Arc::new(lists.load()?);
+    let reading = args.texts.options(args.config.as_ref().map(|_| &settings.input));
+    let (examples, answers) = read_examples(&args, &reading, &kb, options.seed, &settings.store.models)?;
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;
     store.prepare()?;
@@ -115,8 +122,7 @@ pub fn run(args: Args) -> Result<()> {
             "a pipeline would not serve this model, and beside a list it adds nothing; more text or more passes may help: {gate}"
         );
     }
-    println!("{}", store.place(&version));
-    Ok(())
+    tagging::print(|out| writeln!(out, "{}", store.place(&version))).map(drop)
 }
 
 struct Job {
@@ -145,12 +151,16 @@ impl Job {
         tracing::info!("training on {} texts; epochs: {epochs}", examples.len());
         let texts = epochs * examples.len();
         let bar = progress::bar("training", Some(texts));
+        let log = progress::Log::new(&bar);
         let outcome = train(OfflineTraining {
             setup,
             examples,
             answers,
             epochs,
-            progress: &|share| bar.set_position((share * texts as f64) as u64),
+            progress: &|share| {
+                bar.set_position((share * texts as f64) as u64);
+                log.now_and_then();
+            },
         });
         bar.finish_and_clear();
         outcome
@@ -167,19 +177,33 @@ fn read_teacher(path: &Path) -> Result<Arc<Snapshot>> {
     Ok(teacher)
 }
 
-fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> Result<(Vec<Example>, AnswerSet)> {
+fn read_examples(
+    args: &Args,
+    reading: &ReadOptions,
+    kb: &KnowledgeBase,
+    seed: u64,
+    models: &Path,
+) -> Result<(Vec<Example>, AnswerSet)> {
     let (days, mut answers) = (args.days.days()?, AnswerSet::default());
     if args.archive.is_none() && days.from.or(days.to).is_some() {
         bail!(UsageError("--from and --to need --archive".into()));
     }
-    let (path, examples): (_, Vec<Example>) = match (&args.labels, &args.text, &args.archive) {
-        (Some(path), ..) => (path, corpus::read_labelled(path)?.into_iter().map(Example::from).collect()),
+    let (path, examples): (_, Vec<Example>) = match (&args.labels, args.text.first(), &args.archive) {
+        (Some(path), ..) => {
+            (path, Gold::read(path, reading)?.without_overlaps().into_iter().map(Example::from).collect())
+        }
         (_, Some(path), _) => {
-            let texts = corpus::read_texts(path, args.format)?.into_iter();
-            (path, texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)).collect())
+            let mut examples = Vec::new();
+            for path in &args.text {
+                let texts = corpus::read_texts(path, reading)?.into_iter();
+                examples.extend(texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)));
+            }
+            (path, examples)
         }
         (.., Some(location)) => {
-            let dataset = Dataset::read(Archive::open(location)?, days, Overrides::of_the_pipeline(models)?)?;
+            let archive = Archive::open(location)?;
+            archive.expect_tables()?;
+            let dataset = Dataset::read(archive, days, Overrides::of_the_pipeline(models)?)?;
             let examples = dataset.examples(kb, args.limit, seed)?;
             answers = dataset.answers;
             answers.set_rules(AdmissionRules { listed_types: kb.types().to_vec(), ..answers.rules().clone() });
@@ -190,7 +214,7 @@ fn read_examples(args: &Args, kb: &KnowledgeBase, seed: u64, models: &Path) -> R
         }
         _ => unreachable!("clap requires one of the three"),
     };
-    let missing = if args.lists.kb.is_empty() { "tagged entity" } else { "name from the list" };
+    let missing = if kb.version().is_none() { "tagged entity" } else { "name from the list" };
     let has_names = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
     ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
     ensure!(

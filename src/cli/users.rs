@@ -46,6 +46,7 @@ struct Names {
 pub fn run(args: Args) -> Result<()> {
     let store = args.store.open()?;
     ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing, so it is no pipeline's model store");
+    store.expect_existing()?;
     let (Names { users }, status) = match args.command {
         Command::List { json } => return list(&assess(&store)?, json),
         Command::SetAside(names) => (names, UserStatus::SetAside),

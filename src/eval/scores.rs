@@ -61,8 +61,7 @@ impl ScoreCounter {
             self.types.entry(name.clone()).or_default().gold += 1;
         }
         for entity in predicted {
-            let index = gold.binary_search_by_key(&entity.span(), |(span, _)| *span);
-            let is_correct = index.is_ok_and(|index| gold[index].1 == entity.r#type);
+            let is_correct = super::is_correct(entity, gold);
             let counts = self.types.entry(entity.r#type.clone()).or_default();
             counts.predicted += 1;
             counts.correct += usize::from(is_correct);

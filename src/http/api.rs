@@ -21,7 +21,7 @@ use crate::kb;
 use crate::pipeline::{Handle, LARGEST_ANSWER};
 use crate::records::{Feedback, Source, TagResult};
 use crate::tag::Input;
-use crate::text::corpus::Text;
+use crate::text::json::{Record, string_or_integer};
 
 /// Starts the ids of a result that is not recorded, so that no answer on it is taken for valid.
 const UNRECORDED: &str = "unrecorded-";
@@ -42,13 +42,21 @@ pub fn routes(pipeline: Arc<Handle>) -> Router {
         .with_state(pipeline)
 }
 
+#[derive(Deserialize)]
+struct TagRequest {
+    #[serde(default, deserialize_with = "string_or_integer")]
+    id: Option<String>,
+    text: String,
+}
+
 async fn tag(State(pipeline): PipelineState, body: Bytes) -> Result<Json<TagResult>, ApiError> {
-    let json: Value =
-        serde_json::from_slice(&body).map_err(|error| ApiError::bad_request(format!("not valid JSON: {error}")))?;
+    let invalid = |error: &dyn std::error::Error| ApiError::bad_request(format!("not valid JSON: {error}"));
+    let source = str::from_utf8(&body).map_err(|error| invalid(&error))?;
+    let json = Record::parse(source).map_err(|error| invalid(&error))?.value;
     if !json.is_object() {
         return Err(ApiError::bad_request("expected a JSON object with `text`"));
     }
-    let Text { id, text } = serde_path_to_error::deserialize(json).map_err(ApiError::bad_request)?;
+    let TagRequest { id, text } = serde_path_to_error::deserialize(json).map_err(ApiError::bad_request)?;
     pipeline.config.input.check_length(&text).map_err(|error| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
     let tagger = pipeline.tagger.clone().context("this process does not have the tagger role")?;
     let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{entity_place, event_time};
 use crate::text::CodePointSpan;
-use crate::text::corpus::string_or_integer;
+use crate::text::json::string_or_integer;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Feedback {

@@ -4,6 +4,7 @@ mod compression;
 pub mod corpus;
 mod encoding;
 mod fold;
+pub mod json;
 mod lines;
 mod offsets;
 mod words;

@@ -1,9 +1,11 @@
 //! Writes each row once, whoever crashes or competes.
 
+mod file_writer;
 mod journal;
 mod partition_writer;
 mod resume;
 
+pub use file_writer::FileWriter;
 pub use journal::{Journal, Manifest};
 pub use partition_writer::{JOURNALS, PartitionWriter, PendingBatch};
 pub use resume::{LastRecord, PartitionLog, RecordId, Resume};

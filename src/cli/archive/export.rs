@@ -19,7 +19,7 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// [default: conll where --out ends in .conll, .iob or .bio, and otherwise jsonl]
+    /// [default: conll where --out ends in .conll, .iob, .bio or the like, and otherwise jsonl]
     #[arg(long)]
     format: Option<Format>,
     /// Only the texts on which people have answered
@@ -39,7 +39,7 @@ enum Format {
 
 pub fn run(args: Args, archive: Archive, settings: &Settings) -> Result<()> {
     let dataset = Dataset::read(archive, args.days.days()?, Overrides::of_the_pipeline(&settings.store.models)?)?;
-    let is_conll = args.out.as_deref().is_some_and(|path| corpus::Format::of(path) == corpus::Format::Conll);
+    let is_conll = args.out.as_deref().is_some_and(|path| corpus::Format::of(path) == Some(corpus::Format::Conll));
     let format = args.format.unwrap_or(if is_conll { Format::Conll } else { Format::Jsonl });
     let (mut texts, mut answered) = (0, 0);
     let mut write = |out: &mut dyn Write| {

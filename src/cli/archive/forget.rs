@@ -45,6 +45,9 @@ pub struct Args {
 
 pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
     let models = ModelStore::open(args.store.as_ref().unwrap_or(&settings.store.models))?;
+    if args.store.is_some() {
+        models.expect_existing()?;
+    }
     let (results, users) = (result_ids(&args, archive)?, BTreeSet::from_iter(args.user));
     ensure!(!results.is_empty() || !users.is_empty(), "there is nothing to forget: no message was found");
     let (mut erasures, request) = (Erasures::read(archive)?, Erasure::new(&results, &users));

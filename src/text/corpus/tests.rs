@@ -1,15 +1,20 @@
 use super::*;
+use crate::text::Lines;
+
+fn lines(file: &'static str) -> Lookahead {
+    Lookahead::new("in".into(), Lines::new("in", file.as_bytes()))
+}
 
 fn texts(format: Format, file: &'static str) -> Result<Vec<String>> {
-    let show = |Text { id, text }| id.map_or(text.clone(), |id| format!("{id}: {text}"));
-    Texts::new(Lines::new("in", file.as_bytes()), format).map(|text| text.map(show)).collect()
+    let show = |Text { id, text, .. }| id.map_or(text.clone(), |id| format!("{id}: {text}"));
+    let options = ReadOptions::default();
+    Texts::new(line_reader(lines(file), Some(format), &options)?, &options).map(|text| text.map(show)).collect()
 }
 
 /// Each sentence, followed by its entities.
 fn labelled(file: &'static str) -> Result<Vec<String>> {
-    let mut lines = Lines::new("in", file.as_bytes());
     let mut shown = Vec::new();
-    while let Some(Labelled { text, entities }) = conll::read_labelled(&mut lines)? {
+    for Labelled { text, entities } in conll::Sentences::new(lines(file))?.labelled()? {
         shown.push(text.clone());
         shown.extend(entities.iter().map(|(span, name)| format!("{name}={}", span.of(&text))));
     }
@@ -18,7 +23,7 @@ fn labelled(file: &'static str) -> Result<Vec<String>> {
 
 #[test]
 fn the_extension_chooses_the_format() {
-    for (path, format) in [("a.JSONL", Format::Jsonl), ("a.b.conll", Format::Conll), ("conll", Format::Lines)] {
+    for (path, format) in [("a.JSONL", Some(Format::Jsonl)), ("a.b.conll.gz", Some(Format::Conll)), ("conll", None)] {
         assert_eq!(Format::of(Path::new(path)), format);
     }
 }
@@ -62,14 +67,13 @@ fn an_entity_ends_at_a_gap_and_with_its_sentence() {
 fn errors_name_the_line_and_the_cause() {
     let cases = [
         (labelled("a O\nb\n"), "line 2: expected a token and its tag"),
-        (labelled("a O\n\nb PER\n"), "line 3: the last column is \"PER\""),
+        (labelled("a B-X\n\nb PER\n"), "line 3: the last column is \"PER\""),
         (labelled("a B-\n"), "line 1: the last column is \"B-\""),
-        (labelled("\tO\n"), "line 1: the first column must be a token"),
-        (texts(Format::Jsonl, "\n[\"a\"]"), "line 2: expected a JSON object"),
-        (texts(Format::Jsonl, "\n{\"text\": \"a\"} x"), "line 2: not valid JSON: trailing characters at column 15"),
-        (texts(Format::Jsonl, "{\"body\": \"a\"}"), "line 1: missing field `text`"),
-        (texts(Format::Jsonl, "{\"text\": null}"), "line 1: text: invalid type: null"),
-        (texts(Format::Jsonl, "{\"text\": \"\", \"id\": 1.5}"), "line 1: id: expected a string or"),
+        (labelled("\tO\n"), "line 1: the column of the token is empty"),
+        (texts(Format::Jsonl, "\n[\"a\"]"), "line 2, item 1: expected a JSON object"),
+        (texts(Format::Jsonl, "\n{\"text\": \"a\" x}"), "line 2: not valid JSON: expected `,` or `}` at column 14"),
+        (texts(Format::Jsonl, "{\"body\": \"a\"}"), "line 1: there is no column `text` among [\"body\"]"),
+        (texts(Format::Jsonl, "{\"text\": 3}"), "line 1: `text` is 3, and not a string"),
     ];
     for (outcome, expected) in cases {
         let error = outcome.unwrap_err().to_string();

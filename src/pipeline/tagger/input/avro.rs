@@ -52,7 +52,7 @@ impl Format for AvroFormat {
                 avro::unframe(value).ok_or_else(|| invalid("it does not start with a zero byte and a schema's id"))?;
             let reader = readers[&id].as_ref().map_err(|reason| Rejection::new("unknown_schema", reason))?;
             let json = reader.read(datum).map_err(|error| invalid(&format!("under schema {id}: {error:#}")))?;
-            fields::extract(batch.options, json, None)
+            fields::extract(batch.options, json.into())
         }))
     }
 }

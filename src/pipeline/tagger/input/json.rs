@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::text::utf8;
 use super::{Decoded, Format, RawBatch, fields};
 use crate::pipeline::dead_letters::Rejection;
+use crate::text::json::Record;
 
 pub struct JsonFormat;
 
@@ -13,8 +14,8 @@ impl Format for JsonFormat {
         Ok(batch.decode_each(|value| {
             let source = utf8(value)?;
             let source = source.strip_prefix('\u{feff}').unwrap_or(source);
-            let json = serde_json::from_str(source).map_err(|error| Rejection::new("invalid_json", error))?;
-            fields::extract(batch.options, json, Some(source))
+            let record = Record::parse(source).map_err(|error| Rejection::new("invalid_json", error))?;
+            fields::extract(batch.options, record)
         }))
     }
 }

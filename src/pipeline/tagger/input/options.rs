@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use crate::text::corpus::{Column, ReadOptions};
+use crate::text::json::pointer_steps;
+
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct InputOptions {
@@ -43,6 +46,12 @@ impl InputOptions {
             InputFormat::Avro => true,
             InputFormat::Json | InputFormat::Text => false,
         }
+    }
+
+    /// How to read the same records from a file.
+    pub fn for_files(&self) -> ReadOptions {
+        let (text, id) = (Some(Column::new(&self.text)), Some(Column::new(&self.id)));
+        ReadOptions { text, id, carry: self.carry.0.clone(), ..ReadOptions::default() }
     }
 
     pub fn check_length(&self, text: &str) -> Result<()> {
@@ -100,8 +109,4 @@ impl TryFrom<ListOrTable> for Carry {
         }
         Ok(Self(named))
     }
-}
-
-pub fn pointer_steps(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
 }

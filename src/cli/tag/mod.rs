@@ -1,0 +1,82 @@
+//! `spanstream tag`: one result for each text of some files or of standard input.
+
+mod batches;
+mod tables;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::progress;
+use super::tagging::{self, TaggerFlags};
+use super::texts::TextFlags;
+use crate::records::{Fields, TagResult};
+use crate::tag::{Input, Tagger};
+use crate::text::corpus::{Column, DateOrder, ReadOptions, STANDARD_INPUT};
+use batches::{Batches, TextFile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: TaggerFlags,
+    #[command(flatten)]
+    texts: TextFlags,
+    /// The column or field that holds a text's own id [default: input.id with --config, or else id]
+    #[arg(long, value_name = "NAME")]
+    source_id_column: Option<String>,
+    /// The column or field that dates each result [default: none, and every time is the start of 1970]
+    #[arg(long, value_name = "NAME")]
+    time_column: Option<String>,
+    /// Whether the day or the month comes first in a date such as 01/02/2024
+    #[arg(long, value_name = "ORDER", requires = "time_column")]
+    date_order: Option<DateOrder>,
+    /// Add the results to the archive's tables in this folder or URL, in place of printing them
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The texts, which may be compressed with gzip or zstd
+    #[arg(value_name = "FILE", default_value = STANDARD_INPUT)]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.flags.settings()?;
+    let mut options = args.texts.options(args.flags.input(&settings));
+    options.requires_id = args.source_id_column.is_some();
+    options.id = args.source_id_column.as_deref().map(Column::new).or(options.id);
+    options.time = args.time_column.as_deref().map(Column::new);
+    options.date_order = args.date_order;
+    // Before any work, so that a slip in the last name costs none.
+    for path in args.files.iter().filter(|&path| path != STANDARD_INPUT) {
+        let found =
+            path.metadata().and_then(|facts| if facts.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { Ok(()) });
+        found.with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    let tagger = args.flags.tagger(&settings)?;
+    let files = args.files.into_iter().map(|path| TextFile { name: path.display().to_string(), path }).collect();
+    match args.out {
+        Some(location) => tables::write(&tagger, files, options, &location, &settings.archive),
+        None => print(&tagger, files, options),
+    }
+}
+
+fn print(tagger: &Tagger, files: Vec<TextFile>, options: ReadOptions) -> Result<()> {
+    // A bar would draw over results that go to the same terminal.
+    let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress::bar("tagging", None) };
+    let mut batches = Batches::start(files, options);
+    while let Some(batch) = batches.next_batch()? {
+        bar.inc(batch.len() as u64);
+        let lines = tagging::json_lines(tag(tagger, batch)?)?;
+        if !tagging::print(|out| lines.iter().try_for_each(|lines| out.write_all(lines)))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn tag(tagger: &Tagger, batch: Vec<(Input, Option<Fields>)>) -> Result<Vec<TagResult>> {
+    let (inputs, fields): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+    let results = tagger.tag(&inputs)?.results.into_iter().zip(fields);
+    Ok(results.map(|(result, fields)| TagResult { fields, ..result }).collect())
+}

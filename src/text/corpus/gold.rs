@@ -1,0 +1,143 @@
+//! Texts with their true entities, from CoNLL columns or JSON.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+use tracing::{info, warn};
+
+use super::columns::{Columns, TEXT_FLAG};
+use super::conll::Sentences;
+use super::format::starts_json;
+use super::json::Records;
+use super::tags::{Scheme, append_token};
+use super::{Format, Lookahead, ReadOptions, spans};
+use crate::text::ByteSpan;
+
+/// Where gold has its text, whatever the input's column is: ours, Label Studio's, and spaCy's pairs.
+const TEXTS: [&str; 3] = ["/text", "/data/text", "/0"];
+const TOKENS: [&str; 2] = ["tokens", "words"];
+const TAGS: [&str; 4] = ["ner_tags", "tags", "labels", "ner"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Labelled {
+    pub text: String,
+    /// In text order, with their types.
+    pub entities: Vec<(ByteSpan, String)>,
+}
+
+impl Labelled {
+    pub fn type_at(&self, span: ByteSpan) -> Option<&str> {
+        Some(&self.entities[self.entities.binary_search_by_key(&span, |(span, _)| *span).ok()?].1)
+    }
+
+    /// Keeps the leftmost and then the longest of those that overlap, and says how many went.
+    fn drop_overlaps(&mut self) -> usize {
+        let before = self.entities.len();
+        self.entities.sort_by_key(|(span, _)| (span.start, Reverse(span.end)));
+        self.entities.dedup_by(|(later, _), (kept, _)| later.overlaps(*kept));
+        before - self.entities.len()
+    }
+}
+
+#[derive(Default)]
+pub struct Gold {
+    /// Their entities may overlap.
+    pub texts: Vec<Labelled>,
+    /// Each text's own.
+    pub ids: Vec<Option<String>>,
+    /// Whether the texts are tokens joined by spaces, so that their spacing says nothing.
+    pub is_tokenised: bool,
+}
+
+impl Gold {
+    /// JSON if the format, the extension or the first line says so, and otherwise CoNLL columns.
+    pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
+        let mut lines = Lookahead::open(path)?;
+        let is_json = match options.format {
+            Some(Format::Json | Format::Jsonl) => true,
+            Some(Format::Conll) => false,
+            Some(_) => bail!("gold labels are read from conll, jsonl or json; give one of those as --format"),
+            None if Format::of(path) == Some(Format::Parquet) => {
+                bail!("{} is Parquet; write gold labels as JSON Lines or CoNLL columns", path.display())
+            }
+            None => lines.peek_filled()?.is_some_and(starts_json),
+        };
+        if is_json {
+            return Self::read_json(lines, &Columns::new(options));
+        }
+        let texts = Sentences::new(lines)?.labelled()?;
+        Ok(Self { ids: vec![None; texts.len()], texts, is_tokenised: true })
+    }
+
+    fn read_json(lines: Lookahead, columns: &Columns) -> Result<Self> {
+        let name = lines.name().to_owned();
+        let (mut records, mut gold) = (Records::new(lines), Self::default());
+        let (mut declined, mut has_labels) = (0, false);
+        while let Some(source) = records.next_source()? {
+            let record = records.parse(&source)?;
+            if spans::is_declined(&record.value) {
+                declined += 1;
+                continue;
+            }
+            let list = spans::list_in(&record.value);
+            let tagged = tagged_tokens(&record.value).filter(|_| list.is_none());
+            has_labels |= list.is_some() || tagged.is_some();
+            gold.is_tokenised |= tagged.is_some();
+            let labelled = match tagged {
+                Some((tokens, tags)) => from_tokens(tokens, tags),
+                None => from_spans(&record.value, list.map_or(&[], Vec::as_slice), columns),
+            };
+            gold.texts.push(labelled.map_err(|error| records.error(format!("{error:#}")))?);
+            gold.ids.push(columns.id_in(&record));
+        }
+        ensure!(
+            has_labels || gold.texts.is_empty(),
+            "{name} has no labels: expected `entities` or `spans`, each with `start`, `end` and `type` or `label`"
+        );
+        if declined > 0 {
+            info!("{name}: {declined} texts are left out, since their `answer` is reject or ignore");
+        }
+        Ok(gold)
+    }
+
+    /// For a model, which can learn no entity within another.
+    pub fn without_overlaps(mut self) -> Vec<Labelled> {
+        let dropped: usize = self.texts.iter_mut().map(Labelled::drop_overlaps).sum();
+        if dropped > 0 {
+            warn!("{dropped} labelled entities overlap an earlier or longer one, and are left out");
+        }
+        self.texts
+    }
+}
+
+fn from_spans(record: &Value, list: &[Value], columns: &Columns) -> Result<Labelled> {
+    let chosen = columns.text.pointer_in(record);
+    let text = chosen.as_deref().into_iter().chain(TEXTS).find_map(|pointer| record.pointer(pointer));
+    let text = text.ok_or_else(|| columns.text.missing_in(TEXT_FLAG, record))?;
+    let text = if text.is_null() { "" } else { text.as_str().context("the text is not a string")? };
+    Ok(Labelled { text: text.into(), entities: spans::read(list, text)? })
+}
+
+/// As Hugging Face's datasets have them.
+fn tagged_tokens(record: &Value) -> Option<(&[Value], &[Value])> {
+    let first_of = |keys: &[&str]| keys.iter().find_map(|key| record.get(key)?.as_array());
+    Some((first_of(&TOKENS)?, first_of(&TAGS)?))
+}
+
+fn from_tokens(tokens: &[Value], tags: &[Value]) -> Result<Labelled> {
+    ensure!(tokens.len() == tags.len(), "there are {} tokens, but {} tags", tokens.len(), tags.len());
+    let (mut text, mut tagged) = (String::new(), Vec::new());
+    for (token, tag) in tokens.iter().zip(tags) {
+        let span = append_token(&mut text, token.as_str().context("a token is not a string")?);
+        tagged.push((span, tag.as_str().unwrap_or_default()));
+    }
+    let invalid = |place: usize| anyhow!("{} is not a tag; write tags by name, as O, B-PER or I-PER", tags[place]);
+    Ok(Labelled { entities: Scheme::Marked.entities(tagged.into_iter()).map_err(invalid)?, text })
+}
+
+/// Labels to learn from, or for the gate.
+pub fn read_labelled(path: &Path) -> Result<Vec<Labelled>> {
+    Ok(Gold::read(path, &ReadOptions::default())?.without_overlaps())
+}
