@@ -11,6 +11,9 @@ from harness import ROOT
 
 RECORDS = sorted(path.name.removesuffix(".schema.json") for path in ROOT.glob("schemas/*.schema.json"))
 
+# The page names these once, as coming with --kb.
+LIST_FLAGS = {"--type", "--pinned", "--ignore-case"} | {f"--{key}-column" for key in ["name", "type", "id", "aliases"]}
+
 
 def sections(page):
     """The text under each `##` heading."""
@@ -50,6 +53,8 @@ def test_the_commands_and_their_flags_are_those_of_the_help(folder):
     documented, used = {}, set()
     for heading, text in page.items():
         shared = flags(" ".join(re.findall(r"^Shared: .*", text, re.MULTILINE)))
+        if "--kb" in shared:
+            shared |= LIST_FLAGS
         used |= shared
         documented |= {name: set(shared) for name in code(heading)}
         for term in terms(text):

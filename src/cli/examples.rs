@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 35] = [
+const EXAMPLES: [&str; 36] = [
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
     "run --config spanstream.toml --role tagger --log-format json",
@@ -13,6 +13,7 @@ const EXAMPLES: [&str; 35] = [
     "tag --kb people.txt --type PER --kb places.txt --type LOC posts.txt",
     "tag --kb names.csv --text-column body --time-column created --out archive 2024.csv.gz 2025.csv.gz",
     "kb check names.xlsx --text sample.txt",
+    "kb check issuers.csv --name-column Security --id-column Symbol --type ORG",
     "kb suggest --config spanstream.toml --min-mentions 5",
     "train --out models --kb names.csv --text posts.jsonl",
     "train --out student --encoder light --teacher models --text posts.jsonl",

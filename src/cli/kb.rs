@@ -27,7 +27,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Report duplicates, conflicts, and names that are everyday words
+    /// Report lists that can hardly match, duplicates, conflicts, and names that are everyday words
     Check(CheckArgs),
     /// Rank the names that the model keeps finding or people keep confirming, and that the lists lack
     Suggest(SuggestArgs),
@@ -92,13 +92,19 @@ fn check(CheckArgs { mut shared, text, texts, strict, files }: CheckArgs) -> Res
     let options = texts.options(shared.config.as_ref().map(|_| &settings.input));
     let KbOptions { files, ignore_case } = shared.lists.over(settings.kb)?;
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
-    let lists = ListFile::read_all(&files)?;
+    let mut lists = Vec::new();
+    for file in &files {
+        lists.extend(file.read_without_lints()?);
+    }
     let texts = text.map(|path| corpus::read_texts(&path, &options)).transpose()?.unwrap_or_default();
     let lints = lint::check(&lists, ignore_case, &Vec::from_iter(texts.into_iter().map(|one| one.text)))?;
     let line = |lint: &Lint| if shared.json { serde_json::json!(lint).to_string() } else { describe(lint) };
     print(|out| lints.iter().try_for_each(|lint| writeln!(out, "{}", line(lint))))?;
 
     let kb = KnowledgeBase::join(&lists, &List::default(), ignore_case)?;
+    if kb.names() == 0 {
+        warn!("the list has no names");
+    }
     info!(
         "{} names of {} types ({}), with {} remarks",
         kb.names(),
@@ -112,6 +118,8 @@ fn check(CheckArgs { mut shared, text, texts, strict, files }: CheckArgs) -> Res
 
 fn describe(Lint { kind, surface, places, message }: &Lint) -> String {
     let kind = match kind {
+        LintKind::Unmatchable => "unmatchable",
+        LintKind::TypeSpelling => "type spelling",
         LintKind::Conflict => "conflict",
         LintKind::EverydayWord => "everyday word",
         LintKind::Duplicate => "duplicate",

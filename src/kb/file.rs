@@ -8,20 +8,22 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{List, formats};
+use super::formats::{self, ChosenColumns, ReadOptions};
+use super::{List, lint};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListFile {
     pub path: PathBuf,
     /// For the rows that name none. With it, a file may be one name a line.
     pub r#type: Option<String>,
     /// Pins every row that is not blocked.
     pub pinned: bool,
+    pub columns: ChosenColumns,
 }
 
 impl From<PathBuf> for ListFile {
     fn from(path: PathBuf) -> Self {
-        Self { path, r#type: None, pinned: false }
+        Self { path, ..Self::default() }
     }
 }
 
@@ -36,16 +38,25 @@ impl ListFile {
 
     /// One list, or one for each sheet. Any error names the file and the place in it.
     pub fn read(&self) -> Result<Vec<List>> {
-        let content = std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
-        let lists = self.parse(content.into())?;
+        let lists = self.read_without_lints()?;
+        for lint in lists.iter().filter_map(lint::unmatchable) {
+            tracing::warn!("{}: {:?} {}", lint.places.join("; "), lint.surface, lint.message);
+        }
         if lists.iter().all(List::is_empty) {
             tracing::warn!("{} has no names", self.path.display());
         }
         Ok(lists)
     }
 
+    /// For a caller that reports in its own way on a list that can hardly match.
+    pub fn read_without_lints(&self) -> Result<Vec<List>> {
+        let content = std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
+        self.parse(content.into())
+    }
+
     pub(super) fn parse(&self, content: Bytes) -> Result<Vec<List>> {
-        let mut lists = formats::read(&self.path, content, self.r#type.as_deref())?;
+        let options = ReadOptions { r#type: self.r#type.as_deref(), columns: &self.columns };
+        let mut lists = formats::read(&self.path, content, options)?;
         if self.pinned {
             lists.iter_mut().for_each(List::pin);
         }
@@ -53,7 +64,7 @@ impl ListFile {
     }
 }
 
-/// A path, or a table with `path`, `type` and `pinned`.
+/// A path, or a table with `path`, `type`, `pinned` and `columns`.
 impl<'de> Deserialize<'de> for ListFile {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -63,13 +74,15 @@ impl<'de> Deserialize<'de> for ListFile {
             r#type: Option<String>,
             #[serde(default)]
             pinned: bool,
+            #[serde(default)]
+            columns: ChosenColumns,
         }
         struct PathOrTable;
         impl<'de> Visitor<'de> for PathOrTable {
             type Value = ListFile;
 
             fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-                out.write_str("a path, or a table with `path`, `type` and `pinned`")
+                out.write_str("a path, or a table with `path`, `type`, `pinned` and `columns`")
             }
 
             fn visit_str<E: de::Error>(self, path: &str) -> Result<ListFile, E> {
@@ -77,8 +90,8 @@ impl<'de> Deserialize<'de> for ListFile {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ListFile, A::Error> {
-                let Table { path, r#type, pinned } = Table::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(ListFile { path, r#type, pinned })
+                let Table { path, r#type, pinned, columns } = Table::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(ListFile { path, r#type, pinned, columns })
             }
         }
         deserializer.deserialize_any(PathOrTable)

@@ -20,7 +20,7 @@ use anyhow::Result;
 
 use crate::text::{ByteSpan, words};
 pub use file::ListFile;
-pub use formats::read_row;
+pub use formats::{ChosenColumns, UnknownColumns, read_row};
 pub use list::{List, Row, RowStatus};
 pub use search::{Match, SearchResult};
 pub use shared::SharedKb;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::Report;
 use crate::http;
-use crate::kb::KnowledgeBase;
+use crate::kb::lint::{self, Lint};
+use crate::kb::{KnowledgeBase, List};
 use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
 use crate::pipeline::{Config, Role};
 use crate::records::avro::Registry;
@@ -48,7 +49,11 @@ fn lists(Config { kb, .. }: &Config, report: &mut Report) {
         );
     }
     for file in &kb.files {
-        let loaded = KnowledgeBase::load(std::slice::from_ref(file), kb.ignore_case);
+        let mut lints = Vec::new();
+        let loaded = file.read_without_lints().and_then(|lists| {
+            lints.extend(lists.iter().filter_map(lint::unmatchable));
+            KnowledgeBase::join(&lists, &List::default(), kb.ignore_case)
+        });
         let summary =
             |kb: KnowledgeBase| format!("{}: {} names of {} types", file.path.display(), kb.names(), kb.types().len());
         report.outcome(
@@ -56,6 +61,10 @@ fn lists(Config { kb, .. }: &Config, report: &mut Report) {
             loaded.map(summary),
             "mend the file or its path in kb.files; `spanstream kb check` looks closer",
         );
+        for Lint { surface, places, message, .. } in lints {
+            let message = format!("{}: {surface:?} {message}", places.join("; "));
+            report.warn("list", message, "try the list on some texts with `spanstream kb check --text`");
+        }
     }
 }
 

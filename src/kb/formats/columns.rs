@@ -1,65 +1,69 @@
-//! Which column is which, and what a row's cells mean.
+//! Which column is which: by the headings that are usual, or by those that the user has chosen.
 
-use std::borrow::Cow;
+use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
+use serde::Deserialize;
 
-use crate::kb::{List, Row, RowStatus};
-
-/// Each column's names. Those of the first group outrank those of the second.
-type ColumnNames = [&'static [&'static str]; 2];
-const SURFACE: ColumnNames = [
+/// Each column's usual headings. Those of the first group outrank those of the second.
+type UsualHeadings = [&'static [&'static str]; 2];
+const SURFACE: UsualHeadings = [
     &["surface", "surfaceform"],
     &["name", "names", "entityname", "fullname", "entity", "pattern", "term", "phrase", "text", "mention", "keyword"],
 ];
-const TYPE: ColumnNames = [&["type", "entitytype"], &["label", "entitylabel", "tag", "category", "class", "kind"]];
-const ID: ColumnNames = [&["id"], &["kbid", "entityid", "identifier", "qid"]];
-const ALIASES: ColumnNames = [&["aliases", "alias"], &["synonyms", "synonym", "altnames", "alternativenames", "aka"]];
+const TYPE: UsualHeadings = [&["type", "entitytype"], &["label", "entitylabel", "tag", "category", "class", "kind"]];
+const ID: UsualHeadings = [&["id"], &["kbid", "entityid", "identifier", "qid"]];
+const ALIASES: UsualHeadings = [&["aliases", "alias"], &["synonyms", "synonym", "altnames", "alternativenames", "aka"]];
+/// Of the headings that a message lists.
+const SHOWN_HEADINGS: usize = 100;
+const SHOWN_CHARS: usize = 60;
 
-/// Why a cell is not text, such as "a date".
-pub type CellKind = &'static str;
-
-#[derive(Clone)]
-pub enum Cell<'a> {
-    Text(Cow<'a, str>),
-    Texts(Vec<String>),
-    Other(CellKind),
+/// A file's own headings, which take the place of the usual ones.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChosenColumns {
+    pub name: Option<String>,
+    pub r#type: Option<String>,
+    pub id: Option<String>,
+    pub aliases: Option<String>,
 }
 
-impl Cell<'_> {
-    pub const EMPTY: Self = Self::Text(Cow::Borrowed(""));
-
-    /// Trimmed. Empty for what is not text.
-    pub fn as_str(&self) -> &str {
-        if let Self::Text(text) = self { text.trim() } else { "" }
+impl ChosenColumns {
+    /// Each with its key in the settings.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = [("name", &self.name), ("type", &self.r#type), ("id", &self.id), ("aliases", &self.aliases)];
+        all.into_iter().filter_map(|(key, heading)| Some((key, heading.as_deref()?)))
     }
 
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Text(text) if text.trim().is_empty())
+        self.iter().next().is_none()
+    }
+
+    pub(super) fn count_among(&self, header: &[&str]) -> usize {
+        self.iter().filter(|(_, heading)| position(header, heading).is_some()).count()
+    }
+
+    pub(super) fn are_among(&self, header: &[&str]) -> bool {
+        self.count_among(header) == self.iter().count()
     }
 }
 
+/// The place of each column that counts.
 #[derive(Clone, Default, PartialEq)]
 pub struct Columns {
     pub surface: usize,
     pub r#type: Option<usize>,
     pub id: Option<usize>,
-    aliases: Option<usize>,
-    case: Option<usize>,
-    case_sensitive: Option<usize>,
-    ignore_case: Option<usize>,
-    pinned: Option<usize>,
-    blocked: Option<usize>,
-}
-
-/// Without what differs between `Entity Type`, `entity_type` and `entityType`.
-fn plain(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Whether the first line of a list of names is its heading.
-pub fn is_a_lone_header(line: &str) -> bool {
-    ["surface", "name", "names"].contains(&plain(line).as_str())
+    pub aliases: Option<usize>,
+    pub case: Option<usize>,
+    pub case_sensitive: Option<usize>,
+    pub ignore_case: Option<usize>,
+    pub pinned: Option<usize>,
+    pub blocked: Option<usize>,
+    /// Wikidata puts commas between aliases.
+    pub has_alt_labels: bool,
+    /// The headings are SPARQL variables, such as `?name`, so each cell is an RDF term.
+    pub holds_terms: bool,
 }
 
 impl Columns {
@@ -68,25 +72,54 @@ impl Columns {
         Self { surface, ..Self::default() }
     }
 
-    /// `None` if no column holds names.
-    pub fn of(header: &[&str]) -> Result<Option<Self>> {
-        let names = Vec::from_iter(header.iter().map(|name| plain(name)));
-        let find = |groups: &[&[&str]], taken| find_column(header, &names, groups, taken);
-        // Beside a type and no other name, as in an export from Wikidata, a label is the name.
-        let label = find(&[&["label"]], None)?.filter(|&label| find(&TYPE, Some(label)).is_ok_and(|at| at.is_some()));
-        let Some(surface) = find(&SURFACE, None)?.or(label) else { return Ok(None) };
-        let one = |name| find(&[&[name]], None);
-        Ok(Some(Self {
+    /// `None` if no column holds names. Any other chosen column that the header lacks is left unset.
+    pub fn of(header: &[&str], chosen: &ChosenColumns) -> Result<Option<Self>> {
+        let taken = chosen.iter().filter_map(|(_, heading)| position(header, heading)).collect();
+        let mut search = Search { header, names: header.iter().map(|heading| plain(heading)).collect(), taken };
+        let surface = match &chosen.name {
+            Some(heading) => position(header, heading),
+            None => search.surface(chosen.r#type.is_some())?,
+        };
+        let Some(surface) = surface else { return Ok(None) };
+        search.taken.push(surface);
+
+        let find = |heading: &Option<String>, usual: &UsualHeadings, key| match heading {
+            Some(heading) => Ok(position(header, heading)),
+            None => search.usual(usual, Some(key)),
+        };
+        let mut columns = Self {
             surface,
-            r#type: find(&TYPE, Some(surface))?,
-            id: find(&ID, None)?,
-            aliases: find(&ALIASES, None)?,
-            case: one("case")?,
-            case_sensitive: one("casesensitive")?,
-            ignore_case: one("ignorecase")?,
-            pinned: one("pinned")?,
-            blocked: one("blocked")?,
-        }))
+            r#type: find(&chosen.r#type, &TYPE, "type")?,
+            id: find(&chosen.id, &ID, "id")?,
+            aliases: find(&chosen.aliases, &ALIASES, "aliases")?,
+            case: search.one("case")?,
+            case_sensitive: search.one("casesensitive")?,
+            ignore_case: search.one("ignorecase")?,
+            pinned: search.one("pinned")?,
+            blocked: search.one("blocked")?,
+            has_alt_labels: false,
+            holds_terms: header.iter().all(|heading| heading.is_empty() || heading.starts_with('?')),
+        };
+        if let Some(variable) = labelled_variable(header[surface]) {
+            columns.add_those_of_wikidata(&plain(variable), &search, chosen)?;
+        }
+        columns.has_alt_labels = columns.aliases.is_some_and(|place| search.names[place].ends_with("altlabel"));
+        Ok(Some(columns))
+    }
+
+    /// Beside `itemLabel`, `item` is the id and `itemAltLabel` the aliases. `type` is an id too, unlike `typeLabel`.
+    fn add_those_of_wikidata(&mut self, variable: &str, search: &Search, chosen: &ChosenColumns) -> Result<()> {
+        if chosen.id.is_none() && self.id.is_none() {
+            self.id = search.one(variable)?;
+        }
+        if chosen.aliases.is_none() && self.aliases.is_none() {
+            self.aliases = search.one(&format!("{variable}altlabel"))?;
+        }
+        if chosen.r#type.is_none() {
+            let type_variable = self.r#type.map_or("type", |place| &search.names[place]);
+            self.r#type = search.one(&format!("{type_variable}label"))?.or(self.r#type);
+        }
+        Ok(())
     }
 
     /// Whether rows can do without a type from elsewhere.
@@ -95,85 +128,149 @@ impl Columns {
     }
 
     pub fn used(&self) -> impl Iterator<Item = usize> {
-        let Self { surface, r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked } = *self;
+        let Self { surface, r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked, .. } = *self;
         [Some(surface), r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked].into_iter().flatten()
     }
-
-    /// Adds the row and its aliases.
-    pub fn add(&self, list: &mut List, number: usize, cells: &[Cell], given_type: Option<&str>) -> Result<()> {
-        let text = |name: &str, place: Option<usize>| match place.and_then(|place| cells.get(place)) {
-            None => Ok(""),
-            Some(Cell::Text(text)) => Ok(text.trim()),
-            Some(Cell::Texts(_)) => bail!("`{name}` is a list, and must be one text"),
-            Some(Cell::Other(what)) => bail!("`{name}` is {what}, and must be text"),
-        };
-        let flag = |name, place| yes_or_no(text(name, place)?).with_context(|| format!("`{name}`"));
-        let status = match (flag("pinned", self.pinned)?, flag("blocked", self.blocked)?) {
-            (Some(true), Some(true)) => bail!("the row is both pinned and blocked"),
-            (Some(true), _) => RowStatus::Pinned,
-            (_, Some(true)) => RowStatus::Blocked,
-            _ => RowStatus::Listed,
-        };
-        let ignore_case = (ignores_case(text("case", self.case)?)?)
-            .or(flag("ignore_case", self.ignore_case)?)
-            .or(flag("case_sensitive", self.case_sensitive)?.map(|sensitive| !sensitive));
-        // A blocked row without a type is blocked for all.
-        let given_type = given_type.filter(|_| status != RowStatus::Blocked);
-        let r#type =
-            Some(text("type", self.r#type)?).filter(|name| !name.is_empty()).or(given_type).unwrap_or_default();
-        let (surface, id) = (text("surface", Some(self.surface))?, text("id", self.id)?);
-        let row = Row { surface, r#type, id, ignore_case, status, number };
-        list.add(row)?;
-        let aliases = match self.aliases.and_then(|place| cells.get(place)) {
-            Some(Cell::Texts(aliases)) => aliases.clone(),
-            _ => split_aliases(text("aliases", self.aliases)?)?,
-        };
-        let mut aliases =
-            aliases.iter().map(|alias| alias.trim()).filter(|&alias| !alias.is_empty() && alias != surface);
-        aliases.try_for_each(|surface| list.add(Row { surface, ..row }))
-    }
 }
 
-/// The column, other than `taken`, whose plain name is in the first of `groups` that has any.
-fn find_column(header: &[&str], names: &[String], groups: &[&[&str]], taken: Option<usize>) -> Result<Option<usize>> {
-    for group in groups {
-        let mut found = (0..names.len()).filter(|&index| Some(index) != taken && group.contains(&&*names[index]));
-        let Some(first) = found.next() else { continue };
-        if let Some(second) = found.next() {
-            let (first, second, wanted) = (header[first].trim(), header[second].trim(), groups[0][0]);
-            bail!("both `{first}` and `{second}` could be the column `{wanted}`; give only one that name");
+/// Looks through a header for usual headings.
+struct Search<'a> {
+    header: &'a [&'a str],
+    /// The headings, each made [`plain`].
+    names: Vec<String>,
+    /// The columns that have a meaning already.
+    taken: Vec<usize>,
+}
+
+impl Search<'_> {
+    fn surface(&self, has_a_type_column: bool) -> Result<Option<usize>> {
+        if let Some(place) = self.usual(&SURFACE, Some("name"))? {
+            return Ok(Some(place));
         }
-        return Ok(Some(first));
+        // Beside a type and no other name, a label is the name.
+        let is_another_type = |name: &String| name != "label" && TYPE.iter().any(|group| group.contains(&&**name));
+        if let Some(label) = self.one("label")?
+            && (has_a_type_column || self.names.iter().any(is_another_type))
+        {
+            return Ok(Some(label));
+        }
+        // Of Wikidata's labels, only that of `item` or a lone one is sure to be the name.
+        let is_a_label = |place: &usize| labelled_variable(self.header[*place]).is_some();
+        let labels = Vec::from_iter(self.free().filter(is_a_label));
+        Ok(match labels[..] {
+            [only] if !TYPE.iter().any(|group| group.contains(&self.names[only].trim_end_matches("label"))) => {
+                Some(only)
+            }
+            _ => labels.into_iter().find(|&place| self.names[place] == "itemlabel"),
+        })
     }
-    Ok(None)
-}
 
-fn yes_or_no(cell: &str) -> Result<Option<bool>> {
-    Ok(match cell.to_lowercase().as_str() {
-        "" => None,
-        "true" | "yes" | "y" | "t" | "1" | "1.0" | "x" | "✓" => Some(true),
-        "false" | "no" | "n" | "f" | "0" | "0.0" => Some(false),
-        _ => bail!("{cell:?} is neither true nor false"),
-    })
-}
-
-fn ignores_case(cell: &str) -> Result<Option<bool>> {
-    Ok(match cell.to_lowercase().as_str() {
-        "" => None,
-        "exact" | "sensitive" => Some(false),
-        "ignore" | "insensitive" | "any" => Some(true),
-        _ => bail!("`case` is {cell:?}, and must be \"exact\", \"ignore\" or empty"),
-    })
-}
-
-fn split_aliases(cell: &str) -> Result<Vec<String>> {
-    if cell.starts_with('[') && cell.ends_with(']') {
-        return serde_json::from_str(cell).ok().context("`aliases` looks like a list, but is no JSON array of strings");
+    fn one(&self, name: &str) -> Result<Option<usize>> {
+        self.usual(&[&[name]], None)
     }
-    let separator = ['|', '\n', ';'].into_iter().find(|&separator| cell.contains(separator));
-    ensure!(
-        separator.is_some() || !cell.contains(','),
-        "`aliases` is {cell:?}, which could be one name or several; put `|` between aliases, or after a single one"
-    );
-    Ok(cell.split(separator.unwrap_or('|')).map(Into::into).collect())
+
+    /// The column that is in the first of `groups` that has any. `key` is how a user could choose it.
+    fn usual(&self, groups: &[&[&str]], key: Option<&str>) -> Result<Option<usize>> {
+        for group in groups {
+            let mut found = self.free().filter(|&place| group.contains(&self.names[place].as_str()));
+            let Some(first) = found.next() else { continue };
+            if let Some(second) = found.next() {
+                let (first, second, wanted) = (self.header[first].trim(), self.header[second].trim(), groups[0][0]);
+                let advice = match key {
+                    Some(key) if first != second => format!("choose one with {}", how_to_choose(key)),
+                    _ => "give only one that name".into(),
+                };
+                bail!("both `{first}` and `{second}` could be the column `{wanted}`; {advice}");
+            }
+            return Ok(Some(first));
+        }
+        Ok(None)
+    }
+
+    fn free(&self) -> impl Iterator<Item = usize> {
+        (0..self.names.len()).filter(|place| !self.taken.contains(place))
+    }
 }
+
+/// `item` for `itemLabel`, as Wikidata's label service names its columns.
+fn labelled_variable(heading: &str) -> Option<&str> {
+    let variable = heading.trim_start_matches('?').strip_suffix("Label")?;
+    let is_a_variable = !variable.is_empty() && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    (is_a_variable && !variable.ends_with("Alt") && variable != "alt").then_some(variable)
+}
+
+/// Without what differs between `Entity Type`, `entity_type` and `entityType`.
+fn plain(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The column with just this heading, or else with another spelling of it.
+fn position(header: &[&str], heading: &str) -> Option<usize> {
+    let exact = header.iter().position(|other| other.trim() == heading.trim());
+    let wanted = plain(heading);
+    exact.or_else(|| header.iter().position(|other| !wanted.is_empty() && plain(other) == wanted))
+}
+
+/// Whether the first line of a list of names is its heading.
+pub fn is_a_lone_header(line: &str) -> bool {
+    ["surface", "name", "names"].contains(&plain(line).as_str())
+}
+
+fn how_to_choose(key: &str) -> String {
+    format!("--{key}-column, or columns = {{ {key} = \"…\" }} in kb.files")
+}
+
+/// The error for a file whose headings do not say where its names or their types are.
+#[derive(Debug)]
+pub struct UnknownColumns {
+    place: String,
+    headings: Vec<String>,
+    chosen: ChosenColumns,
+    has_a_type: bool,
+}
+
+impl UnknownColumns {
+    pub(super) fn error(place: &str, headings: &[&str], chosen: &ChosenColumns, has_a_type: bool) -> anyhow::Error {
+        let headings = headings.iter().map(|heading| heading.trim().to_owned()).collect();
+        Self { place: place.into(), headings, chosen: chosen.clone(), has_a_type }.into()
+    }
+
+    pub fn has(&self, heading: &str) -> bool {
+        position(&self.header(), heading).is_some()
+    }
+
+    fn header(&self) -> Vec<&str> {
+        self.headings.iter().map(String::as_str).collect()
+    }
+
+    fn advice(&self) -> Vec<String> {
+        if let Some((key, heading)) = self.chosen.iter().find(|(_, heading)| !self.has(heading)) {
+            return vec![format!("None is {heading:?}, so choose another with {}", how_to_choose(key))];
+        }
+        let header = self.header();
+        let columns = Columns::of(&header, &self.chosen).ok().flatten();
+        let mut advice = Vec::new();
+        if columns.is_none() {
+            advice.push(format!("Choose the one with the names: {}", how_to_choose("name")));
+            advice.push("If that row is no header, choose columns by number, from 1".into());
+        }
+        let names_a_type = header.iter().any(|heading| TYPE.iter().any(|group| group.contains(&&*plain(heading))));
+        if !self.has_a_type && self.chosen.r#type.is_none() && (columns.is_some() || !names_a_type) {
+            advice.push(format!(
+                "No column is `type`, so give the names' type with --type, or choose one with {}",
+                how_to_choose("type")
+            ));
+        }
+        advice
+    }
+}
+
+impl fmt::Display for UnknownColumns {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let filled = self.headings.iter().filter(|heading| !heading.is_empty()).take(SHOWN_HEADINGS);
+        let shown = Vec::from_iter(filled.map(|heading| String::from_iter(heading.chars().take(SHOWN_CHARS))));
+        write!(out, "{} has the columns {shown:?}. {}", self.place, self.advice().join(". "))
+    }
+}
+
+impl std::error::Error for UnknownColumns {}

@@ -3,20 +3,28 @@
 use anyhow::{Result, bail, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord};
 
-use super::columns::{Cell, Columns};
-use super::header::{HEADER_WITHIN, Header, NO_HEADER, NumberedRow, filled_width};
+use super::cells::Cell;
+use super::columns::Columns;
+use super::header::{HEADER_WITHIN, Header, NumberedRow, filled_width, likely_header};
+use super::rows::ListBuilder;
+use super::{ReadOptions, missing};
 use crate::kb::List;
 
 const SEPARATORS: &str = "\t,;|";
 
-pub fn read(name: &str, text: &str, given_type: Option<&str>) -> Result<List> {
-    let mut list = List::new(name, "line");
-    let Some((first, line)) = top_lines(text).next() else { return Err(list.error_at(1, "the file is empty")) };
-    let (dialect, header) = match find_header(text, given_type.is_some(), &list)? {
+pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
+    let mut builder = ListBuilder::new(name, "line", options);
+    ensure!(top_lines(text).next().is_some(), builder.list.error_at(1, "the file is empty"));
+    let (dialect, header) = match find_header(text, options, &builder.list)? {
         Some(found) => found,
-        None if given_type.is_some() => (Dialect::of(line), Header::missing(&[])),
-        None => return Err(list.error_at(first, NO_HEADER)),
+        None => {
+            let dialect = Dialect::of_rows(text);
+            (dialect, Header::missing(&top_rows(text, |_| dialect), options, &builder.list)?)
+        }
     };
+    // R quotes every text, the headings too, and so tells a missing value from the text `NA`.
+    let quotes_all_text = dialect.quotes_every_cell(line_at(text, header.number));
+    builder.keeps_na = quotes_all_text;
 
     // From the header on, since a title may have a quote that is never closed.
     let above: usize = text.split_inclusive('\n').take(header.number.saturating_sub(1)).map(str::len).sum();
@@ -30,27 +38,73 @@ pub fn read(name: &str, text: &str, given_type: Option<&str>) -> Result<List> {
         // The reader passes over empty lines before a record.
         let written = table[start..end].trim_start_matches('\n');
         number += end - start - written.len();
-        let cells = Vec::from_iter(record.iter().map(|cell| Cell::Text(cell.into())));
-        if number > header.number && header.is_data_row(&cells).map_err(|error| list.error_at(number, error))? {
+        let mut cells = Vec::from_iter(record.iter().map(|cell| Cell::Text(cell.into())));
+        if quotes_all_text {
+            clear_bare_nas(&mut cells, written, dialect, header.columns.surface);
+        }
+        let is_data_row = header.is_data_row(&cells).map_err(|error| builder.list.error_at(number, error))?;
+        if number > header.number && is_data_row {
             let checked = dialect.check(&header, &cells, written);
-            let added = checked.and_then(|()| header.columns.add(&mut list, number, &cells, given_type));
-            added.map_err(|error| list.error_at(number, error))?;
+            let added = checked.and_then(|()| builder.add(&header.columns, number, &cells));
+            added.map_err(|error| builder.list.error_at(number, error))?;
         }
         start = end;
         number += written.matches('\n').count();
     }
-    header.check_rows_above(&top_rows(text, Some(dialect)), &list)?;
-    Ok(list)
+    header.check_rows_above(&top_rows(text, |_| dialect), &builder.list)?;
+    builder.finish()
 }
 
-/// Whether it has a header of several columns.
-pub fn is_a_table(text: &str) -> bool {
-    find_header(text, true, &List::default()).map_or(true, |found| found.is_some_and(|(_, header)| header.width > 1))
+/// Whether it has a header of several columns, or rows that a program has separated all alike.
+pub fn is_a_table(text: &str, options: ReadOptions) -> bool {
+    match find_header(text, options, &List::default()) {
+        Ok(Some((_, header))) => header.width > 1 || header.columns.holds_terms,
+        Ok(None) => has_even_rows(text),
+        Err(_) => true,
+    }
 }
 
-fn find_header(text: &str, has_a_type: bool, list: &List) -> Result<Option<(Dialect, Header)>> {
-    let header = Header::among(&top_rows(text, None), has_a_type, list)?;
-    Ok(header.map(|header| (Dialect::of(text.lines().nth(header.number - 1).unwrap_or_default()), header)))
+fn has_even_rows(text: &str) -> bool {
+    let dialect = Dialect::of_rows(text);
+    let rows = top_rows(text, |_| dialect);
+    let Some((number, first)) = likely_header(&rows) else { return false };
+    let table = Vec::from_iter(rows.iter().filter(|(other, _)| other >= number));
+    // Names have commas too: `Bull, Ole` and `2,4-D`.
+    let is_of_a_name =
+        |cell: &Cell| matches!(cell, Cell::Text(text) if text.starts_with(|c: char| c == ' ' || c.is_ascii_digit()));
+    let could_be_names = dialect.separator == b',' && first.len() == 2 && is_of_a_name(&first[1]);
+    let is_even = table.len() > 1 && table.iter().all(|(_, cells)| cells.len() == first.len());
+    is_even && !could_be_names
+}
+
+fn find_header(text: &str, options: ReadOptions, list: &List) -> Result<Option<(Dialect, Header)>> {
+    let Some(header) = Header::among(&top_rows(text, |line| Dialect::of(line, options)), options, list)? else {
+        return Ok(None);
+    };
+    let dialect = match header.number {
+        0 => Dialect::of_rows(text),
+        number => Dialect::of(line_at(text, number), options),
+    };
+    Ok(Some((dialect, header)))
+}
+
+/// Empty for line 0.
+fn line_at(text: &str, number: usize) -> &str {
+    number.checked_sub(1).and_then(|index| text.lines().nth(index)).unwrap_or_default()
+}
+
+/// Empties each cell that is written as `NA` without quotes, except the name.
+fn clear_bare_nas(cells: &mut [Cell], written: &str, dialect: Dialect, surface: usize) {
+    let mut is_quoted = false;
+    let ends_a_cell = |&byte: &u8| {
+        is_quoted ^= byte == b'"';
+        byte == dialect.separator && !is_quoted
+    };
+    for (place, (cell, written)) in cells.iter_mut().zip(written.as_bytes().split(ends_a_cell)).enumerate() {
+        if place != surface && written.trim_ascii() == missing::NA.as_bytes() {
+            *cell = Cell::EMPTY;
+        }
+    }
 }
 
 fn top_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -58,13 +112,14 @@ fn top_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines()).filter(move |(_, line)| has_content(line)).take(HEADER_WITHIN)
 }
 
-/// Each line is read by itself, in `dialect` or else in the one that it seems to have.
-fn top_rows(text: &str, dialect: Option<Dialect>) -> Vec<NumberedRow<'static>> {
-    let cells = |line| {
-        let record = dialect.unwrap_or_else(|| Dialect::of(line)).reader(line).into_records().flatten().next();
-        record.iter().flatten().map(|cell| Cell::Text(cell.to_owned().into())).collect()
-    };
-    top_lines(text).map(|(number, line)| (number, cells(line))).collect()
+/// Each line is read by itself.
+fn top_rows(text: &str, dialect_of: impl Fn(&str) -> Dialect) -> Vec<NumberedRow<'static>> {
+    let mut rows = Vec::new();
+    for (number, line) in top_lines(text) {
+        let record = dialect_of(line).record(line);
+        rows.push((number, record.iter().map(|cell| Cell::Text(cell.to_owned().into())).collect()));
+    }
+    rows
 }
 
 #[derive(Clone, Copy)]
@@ -74,17 +129,46 @@ struct Dialect {
 }
 
 impl Dialect {
-    /// A heading may hold another separator, as in `name;label;note (why, when)`, so each is tried.
-    fn of(header: &str) -> Self {
-        let mut present = SEPARATORS.bytes().filter(|&byte| header.contains(char::from(byte)));
-        let known_columns = |&separator: &u8| {
-            let columns = Columns::of(&Vec::from_iter(header.split(char::from(separator))));
-            columns.map_or(usize::MAX, |columns| columns.map_or(0, |columns| columns.used().count()))
-        };
-        let best = present.clone().rev().filter(|separator| known_columns(separator) > 0).max_by_key(known_columns);
-        let separator = best.or_else(|| present.next()).unwrap_or(b',');
+    fn new(separator: u8, header: &str) -> Self {
         // In TSV a quote is part of the name, unless the file's writer has quoted even the header.
         Self { separator, quoting: separator != b'\t' || header.contains('"') }
+    }
+
+    /// A heading may hold another separator, as in `name;label;note (why, when)`, so each is tried.
+    fn of(header: &str, options: ReadOptions) -> Self {
+        // One variable alone heads a column of TSV.
+        if header.starts_with('?') && !header.contains(|c| SEPARATORS.contains(c)) {
+            return Self::new(b'\t', header);
+        }
+        let present = SEPARATORS.bytes().filter(|&byte| header.contains(char::from(byte)));
+        let mut dialects = present.map(|separator| Self::new(separator, header));
+        let known_columns = |dialect: &Self| {
+            let columns = Columns::of(&Vec::from_iter(dialect.record(header).iter()), options.columns);
+            columns.map_or(usize::MAX, |columns| columns.map_or(0, |columns| columns.used().count()))
+        };
+        let best = dialects.clone().rev().filter(|dialect| known_columns(dialect) > 0).max_by_key(known_columns);
+        best.or_else(|| dialects.next()).unwrap_or(Self::new(b',', header))
+    }
+
+    /// With no headings to go by, it is the separator that most of the top rows have.
+    fn of_rows(text: &str) -> Self {
+        let rows_and_cells = |dialect: &Self| {
+            let widths = Vec::from_iter(top_lines(text).map(|(_, line)| dialect.record(line).len()));
+            let rows = widths.iter().filter(|&&width| width > 1).count();
+            (rows, rows > 0 && dialect.separator == b'\t', widths.iter().sum::<usize>())
+        };
+        let dialects = SEPARATORS.bytes().rev().map(|separator| Self::new(separator, ""));
+        let best = dialects.max_by_key(rows_and_cells).filter(|best| rows_and_cells(best).0 > 0);
+        best.unwrap_or(Self::new(b',', ""))
+    }
+
+    fn quotes_every_cell(self, line: &str) -> bool {
+        let record = self.record(line);
+        !record.is_empty() && record.iter().all(|cell| line.contains(&format!("\"{cell}\"")))
+    }
+
+    fn record(self, line: &str) -> StringRecord {
+        self.reader(line).into_records().flatten().next().unwrap_or_default()
     }
 
     fn reader(self, text: &str) -> Reader<&[u8]> {

@@ -1,14 +1,19 @@
 //! Reads lists in the forms that people keep them in.
 //!
-//! A new format is a file here and an arm in [`read`]. It only gives cells: `columns` says what they mean, and `header`
-//! finds the header of a table.
+//! A new format is a file here and an arm in [`read`]. It only gives cells: `header` finds the header of a table,
+//! `columns` says which column is which, and `rows` makes a list of them.
 
+mod cells;
 mod columns;
 mod delimited;
+mod gate;
 mod header;
 mod json;
+mod missing;
 mod parquet;
 mod plain;
+mod rdf;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod xlsx;
@@ -19,35 +24,69 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
-use super::List;
+use super::{List, RowStatus};
 use crate::text::{Lines, decompressed, extension};
+use columns::Columns;
+pub use columns::{ChosenColumns, UnknownColumns};
 pub use json::read_row;
 
-/// Binary formats are told by their first bytes. `given_type` is for the rows that name none.
-pub fn read(path: &Path, content: Bytes, given_type: Option<&str>) -> Result<Vec<List>> {
+/// What the user has said about a file.
+#[derive(Clone, Copy)]
+pub struct ReadOptions<'a> {
+    /// For the rows that name none.
+    pub r#type: Option<&'a str>,
+    pub columns: &'a ChosenColumns,
+}
+
+impl<'a> ReadOptions<'a> {
+    /// Whether rows with these columns can have a type.
+    fn give_a_type(self, columns: &Columns) -> bool {
+        columns.are_complete() || self.r#type.is_some()
+    }
+
+    /// A blocked row without a type is blocked for all.
+    fn type_of_untyped(self, status: RowStatus) -> &'a str {
+        self.r#type.filter(|_| status != RowStatus::Blocked).unwrap_or_default()
+    }
+
+    fn unknown_columns(self, place: &str, headings: &[&str]) -> anyhow::Error {
+        UnknownColumns::error(place, headings, self.columns, self.r#type.is_some())
+    }
+}
+
+/// Binary formats are told by their first bytes.
+pub fn read(path: &Path, content: Bytes, options: ReadOptions) -> Result<Vec<List>> {
     let name = &path.display().to_string();
     let mut unpacked = Vec::new();
     let outcome = decompressed(Cursor::new(content)).and_then(|mut source| source.read_to_end(&mut unpacked));
     outcome.with_context(|| format!("cannot read {name}"))?;
     let content = Bytes::from(unpacked);
     match &content[..] {
-        [b'P', b'K', 3, 4, ..] => xlsx::read(name, content, given_type),
-        [b'P', b'A', b'R', b'1', ..=0x1f, ..] => Ok(vec![parquet::read(name, content, given_type)?]),
+        [b'P', b'K', 3, 4, ..] => xlsx::read(name, content, options),
+        [b'P', b'A', b'R', b'1', ..=0x1f, ..] => Ok(vec![parquet::read(name, content, options)?]),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => bail!("{name} is an old or a locked workbook; save it as xlsx or CSV"),
         _ => {
             let text = Lines::new(name, Cursor::new(content)).read_to_end()?;
-            Ok(vec![read_text(name, &extension(path), &text, given_type)?])
+            Ok(vec![read_text(name, &extension(path), &text, options)?])
         }
     }
 }
 
 /// Text formats are told by their extension, or else by their content.
-fn read_text(name: &str, extension: &str, text: &str, given_type: Option<&str>) -> Result<List> {
-    match (extension, given_type) {
-        ("json" | "jsonl" | "ndjson", _) => json::read(name, text, given_type),
-        _ if json::begins(text) => json::read(name, text, given_type),
-        ("csv" | "tsv", _) => delimited::read(name, text, given_type),
-        (_, Some(r#type)) if !delimited::is_a_table(text) => plain::read(name, text, r#type),
-        _ => delimited::read(name, text, given_type),
+fn read_text(name: &str, extension: &str, text: &str, options: ReadOptions) -> Result<List> {
+    if matches!(extension, "json" | "jsonl" | "ndjson") || json::begins(text) {
+        return json::read(name, text, options);
+    }
+    if gate::is_an_index(text, extension) {
+        bail!("{name} is the index of a GATE gazetteer; give the lists that it names, each with its type");
+    }
+    if matches!(extension, "csv" | "tsv") || !options.columns.is_empty() {
+        return delimited::read(name, text, options);
+    }
+    match (options.r#type, gate::has_features(text, extension)) {
+        (Some(r#type), true) => plain::read(name, text, r#type, true),
+        (Some(r#type), false) if !delimited::is_a_table(text, options) => plain::read(name, text, r#type, false),
+        (None, true) => bail!("{name} is a GATE list, which holds no types. {}", header::GIVE_A_TYPE),
+        _ => delimited::read(name, text, options),
     }
 }

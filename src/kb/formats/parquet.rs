@@ -1,37 +1,43 @@
 //! A Parquet file with a row for each name.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 
-use super::columns::{Cell, Columns};
-use super::header::{NO_HEADER, filled_width};
+use super::ReadOptions;
+use super::cells::Cell;
+use super::columns::Columns;
+use super::header::filled_width;
+use super::rows::ListBuilder;
 use crate::kb::List;
 
-pub fn read(name: &str, content: Bytes, given_type: Option<&str>) -> Result<List> {
+pub fn read(name: &str, content: Bytes, options: ReadOptions) -> Result<List> {
     let unreadable = || format!("cannot read {name} as Parquet");
     let file = SerializedFileReader::new(content).with_context(unreadable)?;
     let schema = file.metadata().file_metadata().schema();
     let columns_of = |fields: &[std::sync::Arc<Type>]| {
         let names = Vec::from_iter(fields.iter().map(|field| field.name()));
-        let columns = Columns::of(&names).with_context(|| name.to_owned())?;
-        let columns = columns.filter(|columns| columns.are_complete() || given_type.is_some());
-        columns.with_context(|| format!("{name} has the columns {names:?}: {NO_HEADER}"))
+        let columns = Columns::of(&names, options.columns).with_context(|| name.to_owned())?;
+        let columns = columns.filter(|columns| options.columns.are_among(&names) && options.give_a_type(columns));
+        columns.ok_or_else(|| options.unknown_columns(name, &names))
     };
     // Only the columns that count are read, so the others may be of any type.
-    let used = Vec::from_iter(columns_of(schema.get_fields())?.used().map(|place| schema.get_fields()[place].clone()));
-    let (columns, mut list) = (columns_of(&used)?, List::new(name, "row"));
+    let places = BTreeSet::from_iter(columns_of(schema.get_fields())?.used());
+    let used = Vec::from_iter(places.into_iter().map(|place| schema.get_fields()[place].clone()));
+    let (columns, mut builder) = (columns_of(&used)?, ListBuilder::new(name, "row", options));
     let projection = Type::group_type_builder(schema.name()).with_fields(used).build()?;
     for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).with_context(unreadable)?) {
         let row = row.with_context(unreadable)?;
         let cells = Vec::from_iter(row.get_column_iter().map(|(_, field)| cell(field)));
         if filled_width(&cells) > 0 {
-            columns.add(&mut list, number, &cells, given_type).map_err(|error| list.error_at(number, error))?;
+            builder.add(&columns, number, &cells).map_err(|error| builder.list.error_at(number, error))?;
         }
     }
-    Ok(list)
+    builder.finish()
 }
 
 fn cell(field: &Field) -> Cell<'_> {

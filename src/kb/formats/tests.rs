@@ -6,7 +6,7 @@ use crate::kb::{ListFile, Row, RowStatus};
 /// `file` is a name, and maybe a colon and the type given for it.
 fn rows(file: &str, content: &str) -> Result<Vec<String>> {
     let (path, r#type) = file.split_once(':').map_or((file, None), |(path, name)| (path, Some(name.into())));
-    let lists = ListFile { path: path.into(), r#type, pinned: false }.parse(content.to_owned().into())?;
+    let lists = ListFile { path: path.into(), r#type, ..ListFile::default() }.parse(content.to_owned().into())?;
     let show = |row: Row| match (row.ignore_case, row.status) {
         (None, RowStatus::Listed) => [row.surface, row.r#type, row.id].join("|"),
         (case, status) => format!("{}|{}|{}|{case:?}|{status:?}", row.surface, row.r#type, row.id),
@@ -67,7 +67,8 @@ fn aliases_share_their_rows_rules() {
 fn errors_name_the_line_and_the_cause() {
     let cases = [
         ("", "line 1: the file is empty"),
-        ("\nBergen\tLOC\n", "line 2: expected a header"),
+        ("\nBergen\n", "line 2: expected a header"),
+        ("\nBergen\tLOC\n", "line 2 has the columns [\"Bergen\", \"LOC\"]"),
         ("surface,type,Type\n", "line 1: both `type` and `Type` could be the column `type`"),
         ("Title\nname,text,label\n", "line 2: both `name` and `text` could be the column `surface`"),
         ("Bergen,LOC\nsurface,type\nBodø,LOC\n", "line 1: this looks like a name"),

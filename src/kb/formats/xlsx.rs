@@ -2,12 +2,14 @@
 
 use std::io::Cursor;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 
-use super::columns::Cell;
-use super::header::{HEADER_WITHIN, Header, NO_HEADER, NumberedRow, filled_width};
+use super::ReadOptions;
+use super::cells::Cell;
+use super::header::{HEADER_WITHIN, Header, NumberedRow, filled_width};
+use super::rows::ListBuilder;
 use crate::kb::List;
 
 /// A spreadsheet keeps 15 digits of a number.
@@ -19,12 +21,11 @@ type Workbook = Xlsx<Cursor<Bytes>>;
 struct Sheet {
     /// The file's name and its own, for messages.
     label: String,
-    list: List,
     rows: Vec<NumberedRow<'static>>,
     header: Option<Header>,
 }
 
-pub fn read(name: &str, content: Bytes, given_type: Option<&str>) -> Result<Vec<List>> {
+pub fn read(name: &str, content: Bytes, options: ReadOptions) -> Result<Vec<List>> {
     let mut book = Workbook::new(Cursor::new(content)).with_context(|| format!("cannot read {name} as xlsx"))?;
     let mut sheets = Vec::new();
     for sheet in book.sheets_metadata().to_vec().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet) {
@@ -34,43 +35,48 @@ pub fn read(name: &str, content: Bytes, given_type: Option<&str>) -> Result<Vec<
             continue;
         }
         let rows = rows(&mut book, &sheet.name).context(label.clone())?;
-        let list = List::new(&label, "row");
-        let header = Header::among(&rows[..rows.len().min(HEADER_WITHIN)], given_type.is_some(), &list)?;
+        let header = Header::among(top(&rows), options, &List::new(&label, "row"))?;
         if !rows.is_empty() {
-            sheets.push(Sheet { label, list, rows, header });
+            sheets.push(Sheet { label, rows, header });
         }
     }
     if sheets.iter().all(|sheet| sheet.header.is_none()) {
-        match &mut sheets[..] {
-            [] => bail!("{name} is empty"),
-            [only] if given_type.is_some() => only.header = Some(Header::missing(&only.rows[0].1)),
-            [first, ..] => return Err(first.list.error_at(first.rows[0].0, NO_HEADER)),
-        }
+        let count = sheets.len();
+        let Some(longest) = sheets.iter_mut().rev().max_by_key(|sheet| sheet.rows.len()) else {
+            bail!("{name} is empty");
+        };
+        longest.header = Some(Header::missing(top(&longest.rows), options, &List::new(&longest.label, "row"))?);
+        ensure!(count == 1, "{name} has several sheets and no header; put `name` above the names");
     }
     let mut lists = Vec::new();
-    for Sheet { label, list, rows, header } in sheets {
+    for Sheet { label, rows, header } in sheets {
         match header {
-            Some(header) => lists.push(fill(list, &header, &rows, given_type)?),
+            Some(header) => lists.push(fill(ListBuilder::new(&label, "row", options), &header, &rows)?),
             None => tracing::warn!("{label} has no header with a name and a type, and is left out"),
         }
     }
     Ok(lists)
 }
 
-fn fill(mut list: List, header: &Header, rows: &[NumberedRow], given_type: Option<&str>) -> Result<List> {
+fn top<'a, 'b>(rows: &'a [NumberedRow<'b>]) -> &'a [NumberedRow<'b>] {
+    &rows[..rows.len().min(HEADER_WITHIN)]
+}
+
+fn fill(mut builder: ListBuilder, header: &Header, rows: &[NumberedRow]) -> Result<List> {
     for (number, cells) in rows.iter().filter(|(number, _)| *number > header.number) {
-        if !header.is_data_row(cells).map_err(|error| list.error_at(*number, error))? {
+        if !header.is_data_row(cells).map_err(|error| builder.list.error_at(*number, error))? {
             continue;
         }
         if header.number == 0 && filled_width(cells) > header.width {
-            return Err(list.error_at(*number, "the row has several cells, but there is no header"));
+            return Err(builder.list.error_at(*number, "the row has several cells, but there is no header"));
         }
         // A note beside the table is no row of it.
         if filled_width(&cells[..cells.len().min(header.width)]) > 0 {
-            header.columns.add(&mut list, *number, cells, given_type).map_err(|error| list.error_at(*number, error))?;
+            builder.add(&header.columns, *number, cells).map_err(|error| builder.list.error_at(*number, error))?;
         }
     }
-    header.check_rows_above(rows, &list).map(|()| list)
+    header.check_rows_above(rows, &builder.list)?;
+    builder.finish()
 }
 
 /// Those that have content. Cell by cell, since one stray cell in a far corner would make a grid enormous.

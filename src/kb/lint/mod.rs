@@ -1,5 +1,8 @@
 //! What is doubtful in lists that can be read: repeats, contradictions, and names that are everyday words.
 
+mod type_spelling;
+mod unmatchable;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
@@ -7,6 +10,7 @@ use serde::Serialize;
 
 use super::{KnowledgeBase, List, Row, RowStatus};
 use crate::text::{fold, words};
+pub use unmatchable::unmatchable;
 
 /// A name without capitals is an everyday word if one text in this many has it.
 const COMMON_ONE_IN: usize = 20;
@@ -17,6 +21,10 @@ const MATCHES_PER_LOWER_CASE: usize = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LintKind {
+    /// A whole list that can hardly match.
+    Unmatchable,
+    /// Types that look like one.
+    TypeSpelling,
     /// Rows that contradict each other.
     Conflict,
     EverydayWord,
@@ -59,7 +67,8 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
             names[index].push(SourcedRow { list, row });
         }
     }
-    let mut lints = Vec::new();
+    let mut lints = Vec::from_iter(lists.iter().filter_map(unmatchable));
+    lints.extend(type_spelling::check(lists));
     for rows in names.iter().filter(|rows| rows.len() > 1) {
         // Rows that differ in case are one name only if one of them ignores it.
         let ignores_case = rows.iter().any(|one| one.row.ignore_case.or(ignore_case) == Some(true));
@@ -70,7 +79,8 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
     }
     if !texts.is_empty() {
         let kb = KnowledgeBase::join(lists, &List::default(), ignore_case)?;
-        lints.extend(everyday_words(&kb, texts, |name| &names[indexes[name]])?);
+        lints.extend(unmatchable::in_texts(lists, &kb, ignore_case, texts)?);
+        lints.extend(everyday_words(&kb, texts, |name| indexes.get(name).map_or(&[], |&index| &names[index]))?);
     }
     lints.sort_by_key(|lint| lint.kind);
     Ok(lints)
@@ -142,6 +152,8 @@ fn everyday_words<'a>(
             usage.texts += usize::from(seen.insert(name));
         }
     }
+    // A text can spell a match in a way that no row does.
+    usage.retain(|name, _| !rows_of(name).is_empty());
     let mut matched = List::default();
     usage.keys().try_for_each(|name| {
         matched.add(Row { surface: rows_of(name)[0].row.surface, r#type: "-", ..Row::default() })

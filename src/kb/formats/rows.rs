@@ -1,0 +1,80 @@
+//! From the cells of each row to a list.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, bail};
+
+use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
+use super::columns::Columns;
+use super::{ReadOptions, missing, rdf};
+use crate::kb::{List, Row, RowStatus};
+
+pub struct ListBuilder<'a> {
+    pub list: List,
+    /// The file marks its missing values in a way that `NA` here cannot be one.
+    pub keeps_na: bool,
+    name: String,
+    unit: &'static str,
+    options: ReadOptions<'a>,
+    /// The numbers of the rows in which a chosen column has no name.
+    nameless: Vec<usize>,
+}
+
+impl<'a> ListBuilder<'a> {
+    /// `unit` is what a row's number counts.
+    pub fn new(name: &str, unit: &'static str, options: ReadOptions<'a>) -> Self {
+        Self { list: List::new(name, unit), keeps_na: false, name: name.into(), unit, options, nameless: Vec::new() }
+    }
+
+    /// Adds the row and its aliases.
+    pub fn add(&mut self, columns: &Columns, number: usize, cells: &[Cell]) -> Result<()> {
+        let text = |name: &str, place: Option<usize>| match place.and_then(|place| cells.get(place)) {
+            None => Ok(Cow::Borrowed("")),
+            Some(Cell::Text(text)) => Ok(rdf::value(text.trim(), columns.holds_terms)),
+            Some(Cell::Texts(_)) => bail!("`{name}` is a list, and must be one text"),
+            Some(Cell::Other(what)) => bail!("`{name}` is {what}, and must be text"),
+        };
+        let surface = &*text("surface", Some(columns.surface))?;
+        // A table that was made for another purpose may well have gaps.
+        if surface == missing::SQL_NULL || (surface.is_empty() && self.options.columns.name.is_some()) {
+            self.nameless.push(number);
+            return Ok(());
+        }
+        let flag = |name, place| yes_or_no(&text(name, place)?).with_context(|| format!("`{name}`"));
+        let status = match (flag("pinned", columns.pinned)?, flag("blocked", columns.blocked)?) {
+            (Some(true), Some(true)) => bail!("the row is both pinned and blocked"),
+            (Some(true), _) => RowStatus::Pinned,
+            (_, Some(true)) => RowStatus::Blocked,
+            _ => RowStatus::Listed,
+        };
+        let ignore_case = (ignores_case(&text("case", columns.case)?)?)
+            .or(flag("ignore_case", columns.ignore_case)?)
+            .or(flag("case_sensitive", columns.case_sensitive)?.map(|sensitive| !sensitive));
+        let (own_type, id) = (&*text("type", columns.r#type)?, &*text("id", columns.id)?);
+        let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
+        let row = Row { surface, r#type, id, ignore_case, status, number };
+        self.list.add(row)?;
+
+        let aliases = match columns.aliases.and_then(|place| cells.get(place)) {
+            None => Vec::new(),
+            Some(Cell::Texts(aliases)) => aliases.clone(),
+            Some(_) => split_aliases(&text("aliases", columns.aliases)?, columns.has_alt_labels)?,
+        };
+        for alias in aliases {
+            let alias = &*rdf::value(alias.trim(), false);
+            if !alias.is_empty() && alias != surface {
+                self.list.add(Row { surface: alias, ..row })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<List> {
+        if let Some(&first) = self.nameless.first() {
+            let (place, count) = (self.list.place(first), self.nameless.len());
+            tracing::warn!("{place}: the row has no name. Such rows are left out, {count} in all");
+        }
+        let empty = List::new(&self.name, self.unit);
+        missing::clear(self.list, empty, self.keeps_na, self.options)
+    }
+}
