@@ -64,6 +64,12 @@ def test_unknown_headings_are_listed_with_the_flag_to_choose_one(folder, name, f
     assert "--name-column" in message and "columns = { name" in message and "quotes" not in message
 
 
+def test_names_with_commas_are_no_table_but_names_with_numbers_are(folder):
+    path = folder.write("a.txt", "2,4-D\n1,2-DMH\n")
+    assert found(tag(folder, "--kb", path, "--type", "X", text="2,4-D")) == [("2,4-D", "X", [])]
+    assert "by number" in refusal(folder, "--kb", folder.write("b.txt", "Ely,20000\nBrno,400000\n"), "--type", "X")
+
+
 def test_a_column_that_is_given_once_is_for_the_lists_that_have_it(folder):
     lists = ["--kb", "names.tsv", "--kb", folder.write("a.csv", TABLES["a.csv"])]
     [result] = folder.records("tag", *lists, *CHOICE, stdin=TEXT)
@@ -207,6 +213,12 @@ def test_types_that_look_like_one_are_remarked_on(folder, one, other, is_alike):
     lints = remarks(folder, folder.write("a.csv", f"name,type\nEly,{one}\nBrno,{one}\nKiln,{other}\n"))
     expected = [("type_spelling", one, ["a.csv, line 2", "a.csv, line 4"])] if is_alike else []
     assert [(lint["kind"], lint["surface"], lint["places"]) for lint in lints] == expected
+    assert (b"look like one type" in folder.run("tag", "--kb", "a.csv").stderr) == is_alike
+
+
+def test_a_type_is_the_same_however_its_accents_are_stored(folder):
+    path = folder.write("a.csv", "name,type\nKiln,Caf\u00e9\nOast,Cafe\u0301\n")
+    assert [kind for _, kind, _ in found(tag(folder, "--kb", path, text="Kiln, Oast"))] == ["Caf\u00e9"] * 2
 
 
 def test_kb_check_reads_texts_and_lists_as_the_pipeline_does(folder):

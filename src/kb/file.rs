@@ -11,6 +11,9 @@ use serde::{Deserialize, Deserializer};
 use super::formats::{self, ChosenColumns, ReadOptions};
 use super::{List, lint};
 
+/// `kb check` shows them all.
+const MOST_WARNINGS: usize = 5;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListFile {
     pub path: PathBuf,
@@ -39,8 +42,8 @@ impl ListFile {
     /// One list, or one for each sheet. Any error names the file and the place in it.
     pub fn read(&self) -> Result<Vec<List>> {
         let lists = self.read_without_lints()?;
-        for lint in lists.iter().filter_map(lint::unmatchable) {
-            tracing::warn!("{}: {:?} {}", lint.places.join("; "), lint.surface, lint.message);
+        for lint in lint::check_quickly(&lists).iter().take(MOST_WARNINGS) {
+            tracing::warn!("{lint}");
         }
         if lists.iter().all(List::is_empty) {
             tracing::warn!("{} has no names", self.path.display());
@@ -48,7 +51,7 @@ impl ListFile {
         Ok(lists)
     }
 
-    /// For a caller that reports in its own way on a list that can hardly match.
+    /// For a caller that reports on the lists in its own way.
     pub fn read_without_lints(&self) -> Result<Vec<List>> {
         let content = std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
         self.parse(content.into())

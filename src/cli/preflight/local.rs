@@ -6,8 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Report;
 use crate::http;
-use crate::kb::lint::{self, Lint};
-use crate::kb::{KnowledgeBase, List};
+use crate::kb::{KnowledgeBase, List, lint};
 use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
 use crate::pipeline::{Config, Role};
 use crate::records::avro::Registry;
@@ -51,7 +50,7 @@ fn lists(Config { kb, .. }: &Config, report: &mut Report) {
     for file in &kb.files {
         let mut lints = Vec::new();
         let loaded = file.read_without_lints().and_then(|lists| {
-            lints.extend(lists.iter().filter_map(lint::unmatchable));
+            lints = lint::check_quickly(&lists);
             KnowledgeBase::join(&lists, &List::default(), kb.ignore_case)
         });
         let summary =
@@ -61,9 +60,8 @@ fn lists(Config { kb, .. }: &Config, report: &mut Report) {
             loaded.map(summary),
             "mend the file or its path in kb.files; `spanstream kb check` looks closer",
         );
-        for Lint { surface, places, message, .. } in lints {
-            let message = format!("{}: {surface:?} {message}", places.join("; "));
-            report.warn("list", message, "try the list on some texts with `spanstream kb check --text`");
+        for lint in lints {
+            report.warn("list", lint, "try the list on some texts with `spanstream kb check --text`");
         }
     }
 }

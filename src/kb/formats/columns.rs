@@ -256,10 +256,9 @@ impl UnknownColumns {
         }
         let names_a_type = header.iter().any(|heading| TYPE.iter().any(|group| group.contains(&&*plain(heading))));
         if !self.has_a_type && self.chosen.r#type.is_none() && (columns.is_some() || !names_a_type) {
-            advice.push(format!(
-                "No column is `type`, so give the names' type with --type, or choose one with {}",
-                how_to_choose("type")
-            ));
+            advice.push(
+                "Give the names' type with --type or --type-column, or in kb.files as `type` or `columns.type`".into(),
+            );
         }
         advice
     }

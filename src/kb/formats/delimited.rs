@@ -69,12 +69,17 @@ fn has_even_rows(text: &str) -> bool {
     let rows = top_rows(text, |_| dialect);
     let Some((number, first)) = likely_header(&rows) else { return false };
     let table = Vec::from_iter(rows.iter().filter(|(other, _)| other >= number));
-    // Names have commas too: `Bull, Ole` and `2,4-D`.
-    let is_of_a_name =
-        |cell: &Cell| matches!(cell, Cell::Text(text) if text.starts_with(|c: char| c == ' ' || c.is_ascii_digit()));
-    let could_be_names = dialect.separator == b',' && first.len() == 2 && is_of_a_name(&first[1]);
+    let could_be_names = dialect.separator == b',' && first.windows(2).any(|pair| are_one_name(&pair[0], &pair[1]));
     let is_even = table.len() > 1 && table.iter().all(|(_, cells)| cells.len() == first.len());
     is_even && !could_be_names
+}
+
+/// Names have commas too: `Bull, Ole` and `2,4-D`.
+fn are_one_name(before: &Cell, after: &Cell) -> bool {
+    let Cell::Text(after) = after else { return false };
+    let is_a_locant = before.as_str().ends_with(|c: char| c.is_ascii_digit())
+        && after.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('-');
+    after.starts_with(' ') || is_a_locant
 }
 
 fn find_header(text: &str, options: ReadOptions, list: &List) -> Result<Option<(Dialect, Header)>> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
+use unicode_normalization::UnicodeNormalization;
 
 use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
 use super::columns::Columns;
@@ -50,7 +51,7 @@ impl<'a> ListBuilder<'a> {
         let ignore_case = (ignores_case(&text("case", columns.case)?)?)
             .or(flag("ignore_case", columns.ignore_case)?)
             .or(flag("case_sensitive", columns.case_sensitive)?.map(|sensitive| !sensitive));
-        let (own_type, id) = (&*text("type", columns.r#type)?, &*text("id", columns.id)?);
+        let (own_type, id) = (&*composed(text("type", columns.r#type)?), &*text("id", columns.id)?);
         let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
         let row = Row { surface, r#type, id, ignore_case, status, number };
         self.list.add(row)?;
@@ -77,4 +78,9 @@ impl<'a> ListBuilder<'a> {
         let empty = List::new(&self.name, self.unit);
         missing::clear(self.list, empty, self.keeps_na, self.options)
     }
+}
+
+/// Types that differ only in how their accents are stored are one type.
+fn composed(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.is_ascii() { text } else { String::from_iter(text.nfc()).into() }
 }

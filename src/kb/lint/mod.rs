@@ -4,13 +4,13 @@ mod type_spelling;
 mod unmatchable;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{KnowledgeBase, List, Row, RowStatus};
 use crate::text::{fold, words};
-pub use unmatchable::unmatchable;
 
 /// A name without capitals is an everyday word if one text in this many has it.
 const COMMON_ONE_IN: usize = 20;
@@ -53,6 +53,17 @@ impl Lint {
     }
 }
 
+impl fmt::Display for Lint {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {:?} {}", self.places.join("; "), self.surface, self.message)
+    }
+}
+
+/// What is wrong with whole lists, which is cheap enough to check whenever they are loaded.
+pub fn check_quickly(lists: &[List]) -> Vec<Lint> {
+    lists.iter().filter_map(unmatchable::check).chain(type_spelling::check(lists)).collect()
+}
+
 /// Sorted by kind. `texts` is a sample of what will be tagged.
 pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Result<Vec<Lint>> {
     // The rows of each name in any case, in order of first appearance.
@@ -67,8 +78,7 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
             names[index].push(SourcedRow { list, row });
         }
     }
-    let mut lints = Vec::from_iter(lists.iter().filter_map(unmatchable));
-    lints.extend(type_spelling::check(lists));
+    let mut lints = check_quickly(lists);
     for rows in names.iter().filter(|rows| rows.len() > 1) {
         // Rows that differ in case are one name only if one of them ignores it.
         let ignores_case = rows.iter().any(|one| one.row.ignore_case.or(ignore_case) == Some(true));

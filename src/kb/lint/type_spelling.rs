@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::{Lint, LintKind};
 use crate::kb::List;
 
@@ -53,10 +55,11 @@ pub fn is_a_usual_type(name: &str) -> bool {
     SHORT_FORMS.iter().any(|(_, short)| *short == stem) || ["gpe", "product", "event", "company"].contains(&&*stem)
 }
 
-/// What is left without letter case, separators, a BIO prefix and a plural ending.
+/// What is left without Unicode form, letter case, separators, a BIO prefix and a plural ending.
 fn stem(r#type: &str) -> String {
     let bare = r#type.strip_prefix("B-").or(r#type.strip_prefix("I-")).unwrap_or(r#type);
-    let mut stem = bare.to_lowercase().replace(|c: char| c.is_whitespace() || "_-.".contains(c), "");
+    let mut stem =
+        String::from_iter(bare.nfkc()).to_lowercase().replace(|c: char| c.is_whitespace() || "_-.".contains(c), "");
     if let Some(start) = stem.strip_suffix("ies") {
         stem = format!("{start}y");
     } else if stem.len() > 3 && stem.ends_with('s') {

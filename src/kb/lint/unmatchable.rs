@@ -50,7 +50,7 @@ const CAUSES: [Cause; 10] = [
 ];
 
 /// Why the list can hardly match, if a sample of its rows shows that.
-pub fn unmatchable(list: &List) -> Option<Lint> {
+pub fn check(list: &List) -> Option<Lint> {
     let rows = sample(list);
     let lint = |row: &Row, message| Some(about(list, row, message));
     if has_swapped_columns(&rows) {
@@ -152,7 +152,8 @@ fn is_a_number(name: &str) -> bool {
 fn is_quoted(name: &str) -> bool {
     let name = name.trim_end_matches(',');
     let name = name.strip_prefix('b').filter(|rest| rest.starts_with('\'')).unwrap_or(name);
-    let pairs = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’'), ('«', '»'), ('[', ']'), ('(', ')'), ('<', '>')];
+    let pairs =
+        [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’'), ('«', '»'), ('[', ']'), ('(', ')'), ('<', '>'), ('*', '*')];
     pairs.iter().any(|&(open, close)| name.starts_with(open) && name.ends_with(close))
 }
 
