@@ -3,7 +3,8 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 36] = [
+const EXAMPLES: [&str; 37] = [
+    "demo --kb names.csv --text posts.jsonl",
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
     "run --config spanstream.toml --role tagger --log-format json",

@@ -41,7 +41,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch the whole loop learn, on an in-process broker and sample text
+    /// Watch the whole loop learn, with no broker, on your own list and texts or on a sample
     Demo(demo::Args),
     /// Run the Kafka pipeline
     Run(run::Args),

@@ -1,8 +1,9 @@
 //! The in-process broker, and the clients that send texts and answers to it and read results.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
@@ -15,18 +16,23 @@ use crate::pipeline::{KafkaOptions, Topics};
 use crate::records::{Feedback, TagResult};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const ARCHIVE_LIMIT: Duration = Duration::from_secs(25);
+const ARCHIVE_POLL: Duration = Duration::from_millis(100);
+/// JSON can make a text six times as long.
+const MAX_MESSAGE_BYTES: &str = "4000000";
 
 pub struct Broker {
     topics: Topics,
     producer: BaseProducer,
     /// It never joins a group or commits, but borrows the archiver's group to see how far that has come.
     consumer: BaseConsumer,
+    results_read: Cell<i64>,
     /// Last, so that it outlives its clients.
     cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
 impl Broker {
-    /// With the default topics, of one partition each. The whole sample is far below the mock's 5 MiB a partition.
+    /// With the default topics, of one partition each.
     pub fn start() -> Result<Self> {
         let cluster = start_cluster().context("cannot start the in-process broker")?;
         let topics = Topics::default();
@@ -35,7 +41,8 @@ impl Broker {
         }
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", cluster.bootstrap_servers());
-        let producer = config.clone().set("enable.idempotence", "true").create()?;
+        let producer =
+            config.clone().set("enable.idempotence", "true").set("message.max.bytes", MAX_MESSAGE_BYTES).create()?;
         let consumer: BaseConsumer = config
             .set("group.id", format!("{}.archiver", KafkaOptions::default().group))
             .set("enable.auto.commit", "false")
@@ -44,7 +51,7 @@ impl Broker {
         let mut results = TopicPartitionList::new();
         results.add_partition_offset(&topics.entities, 0, Offset::Beginning)?;
         consumer.assign(&results)?;
-        Ok(Self { topics, producer, consumer, cluster })
+        Ok(Self { topics, producer, consumer, results_read: Cell::new(0), cluster })
     }
 
     /// The mock has no admin API, so the pipeline must not try to create topics.
@@ -70,21 +77,45 @@ impl Broker {
     pub fn next_result(&self, timeout: Duration) -> Result<Option<TagResult>> {
         self.producer.poll(Duration::ZERO);
         let Some(record) = self.consumer.poll(timeout).transpose()? else { return Ok(None) };
+        self.results_read.set(record.offset() + 1);
         Ok(Some(serde_json::from_slice(record.payload().unwrap_or_default())?))
     }
 
-    /// Whether the archive holds at least this many results and answers.
-    pub fn has_archived(&self, results: usize, answers: usize) -> Result<bool> {
+    /// The offset after the last result that [`Self::next_result`] has given.
+    pub fn results_read(&self) -> i64 {
+        self.results_read.get()
+    }
+
+    /// The offset after the last result in the archive.
+    pub fn results_archived(&self) -> Result<i64> {
+        self.archived(&self.topics.entities)
+    }
+
+    /// From the console too.
+    pub fn answers_sent(&self) -> Result<i64> {
         self.producer.flush(TIMEOUT)?;
+        Ok(self.consumer.fetch_watermarks(&self.topics.feedback, 0, TIMEOUT)?.1)
+    }
+
+    /// Until those that have been sent are in the archive.
+    pub fn wait_for_the_answers(&self) -> Result<()> {
+        let (began, sent) = (Instant::now(), self.answers_sent()?);
+        while self.archived(&self.topics.feedback)? < sent {
+            let limit = ARCHIVE_LIMIT.as_secs();
+            ensure!(began.elapsed() < ARCHIVE_LIMIT, "the last answers did not reach the archive within {limit} s");
+            std::thread::sleep(ARCHIVE_POLL);
+        }
+        Ok(())
+    }
+
+    fn archived(&self, topic: &str) -> Result<i64> {
         let mut partitions = TopicPartitionList::new();
-        partitions.add_partition(&self.topics.entities, 0);
-        partitions.add_partition(&self.topics.feedback, 0);
+        partitions.add_partition(topic, 0);
         let committed = self.consumer.committed_offsets(partitions, TIMEOUT)?;
-        let count = |topic| match committed.find_partition(topic, 0).map(|partition| partition.offset()) {
-            Some(Offset::Offset(next)) => next as usize,
+        Ok(match committed.find_partition(topic, 0).map(|partition| partition.offset()) {
+            Some(Offset::Offset(next)) => next,
             _ => 0,
-        };
-        Ok(count(&self.topics.entities) >= results && count(&self.topics.feedback) >= answers)
+        })
     }
 }
 

@@ -16,8 +16,10 @@ const LISTS: &str = "lists";
 const SETTINGS: &str = "demo.toml";
 
 pub struct DemoFolder {
+    pub root: PathBuf,
     pub archive: PathBuf,
     pub models: PathBuf,
+    /// The starter lists, unless the user has brought others.
     pub lists: Vec<PathBuf>,
     pub settings: PathBuf,
     /// Where the run before this one has gone.
@@ -26,17 +28,25 @@ pub struct DemoFolder {
 }
 
 impl DemoFolder {
-    pub fn prepare(root: &Path) -> Result<Self> {
-        Self::fill(root).with_context(|| format!("cannot run the demo in {}", root.display()))
+    /// `inputs` are the user's files, which stay where they are.
+    pub fn prepare(root: &Path, needs_lists: bool, inputs: &[&Path]) -> Result<Self> {
+        Self::fill(root, needs_lists, inputs).with_context(|| format!("cannot run the demo in {}", root.display()))
     }
 
-    fn fill(root: &Path) -> Result<Self> {
+    fn fill(root: &Path, needs_lists: bool, inputs: &[&Path]) -> Result<Self> {
         fs::create_dir_all(root)?;
         let root = root.canonicalize()?;
         let is_there = |name: &&str| root.join(name).symlink_metadata().is_ok();
-        let in_the_way: Vec<_> = [ARCHIVE, MODELS, LISTS, SETTINGS].into_iter().filter(is_there).collect();
+        let ours = [ARCHIVE, MODELS, SETTINGS].into_iter().chain(needs_lists.then_some(LISTS));
+        let in_the_way: Vec<_> = ours.filter(is_there).collect();
         if let Some(name) = in_the_way.first().filter(|_| !is_there(&MARKER)) {
             bail!(UsageError(format!("it holds `{name}`, which no demo made; name another folder with --dir")));
+        }
+        for input in inputs.iter().filter_map(|path| path.canonicalize().ok()) {
+            if in_the_way.iter().any(|name| input.starts_with(root.join(name))) {
+                let input = input.display();
+                bail!(UsageError(format!("a new run would move {input} aside; name another folder with --dir")));
+            }
         }
         let lock = File::options().create(true).append(true).open(root.join(MARKER))?;
         match lock.try_lock() {
@@ -47,14 +57,21 @@ impl DemoFolder {
 
         let settings = root.join(SETTINGS);
         fs::write(&settings, include_str!("settings.toml"))?;
-        fs::create_dir(root.join(LISTS))?;
-        let write_list = |(name, rows): &(&str, &str)| {
-            let path = root.join(LISTS).join(name);
-            fs::write(&path, rows).map(|()| path)
-        };
-        let lists = sample::LISTS.iter().map(write_list).collect::<Result<_, _>>()?;
-        Ok(Self { archive: root.join(ARCHIVE), models: root.join(MODELS), lists, settings, earlier, _lock: lock })
+        let lists = if needs_lists { write_starter_lists(&root.join(LISTS))? } else { Vec::new() };
+        let (archive, models) = (root.join(ARCHIVE), root.join(MODELS));
+        Ok(Self { root, archive, models, lists, settings, earlier, _lock: lock })
     }
+}
+
+fn write_starter_lists(folder: &Path) -> Result<Vec<PathBuf>> {
+    fs::create_dir(folder)?;
+    let mut paths = Vec::new();
+    for (name, rows) in sample::LISTS {
+        let path = folder.join(name);
+        fs::write(&path, rows)?;
+        paths.push(path);
+    }
+    Ok(paths)
 }
 
 fn move_aside(root: &Path, names: &[&str]) -> Result<PathBuf> {

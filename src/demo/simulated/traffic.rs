@@ -4,16 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::broker::Broker;
+use crate::demo::broker::Broker;
+use crate::demo::due_texts;
 use crate::simulate::{SimulatedUser, UserBehaviour};
 use crate::text::corpus::Labelled;
 
 /// The user reads one result in this many.
 pub const READS_ONE_IN: u32 = 3;
-/// The share of the texts that is sent at once, for the trainer to start on. The rest meets its models.
-const BACKLOG: f64 = 0.4;
-/// The share of the time by which all texts are sent, so that the last answers are still learned from.
-const STREAM_ENDS: f64 = 0.85;
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 
@@ -43,8 +40,7 @@ impl<'a> TrafficGenerator<'a> {
 
     /// Sends the texts that are due when this share of the time has passed. A text's id is its line number.
     pub fn send_texts(&mut self, time_passed: f64) -> Result<()> {
-        let share = BACKLOG + (1.0 - BACKLOG) * time_passed / STREAM_ENDS;
-        let due = (share * self.texts.len() as f64) as usize;
+        let due = due_texts(self.texts.len(), time_passed);
         for sentence in self.texts.iter().take(due).skip(self.counts.sent) {
             self.counts.sent += 1;
             self.broker.send_text(&self.counts.sent.to_string(), &sentence.text)?;
@@ -66,13 +62,12 @@ impl<'a> TrafficGenerator<'a> {
         Ok(())
     }
 
-    /// Waits until all that was sent is archived. A real broker would keep the rest for the next start; ours vanishes.
+    /// Waits until all that was sent is archived.
     pub fn drain(&mut self) -> Result<()> {
         let began = Instant::now();
         loop {
-            let TrafficCounts { sent, tagged, answers, .. } = self.counts;
-            if tagged >= sent && self.broker.has_archived(tagged, answers)? {
-                return Ok(());
+            if self.counts.tagged >= self.counts.sent && self.broker.results_archived()? >= self.broker.results_read() {
+                return self.broker.wait_for_the_answers();
             }
             let limit = DRAIN_LIMIT.as_secs();
             ensure!(began.elapsed() < DRAIN_LIMIT, "the last texts did not reach the archive within {limit} s");

@@ -49,8 +49,8 @@ impl Evaluation {
 
 #[cfg(test)]
 mod tests {
-    use super::super::sample;
     use super::*;
+    use crate::demo::sample;
     use crate::kb::KnowledgeBase;
     use crate::model::{Query, Scored, ScoredSpan};
     use crate::text::words;
