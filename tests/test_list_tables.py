@@ -141,6 +141,13 @@ def test_a_missing_value_is_no_type_id_alias_or_flag(folder, marker):
     assert 'line 2: "Ostrava" has no type' in refusal(folder, "--kb", "a.csv")
 
 
+@pytest.mark.parametrize("write", [json.dumps, lambda rows: "\n".join(map(json.dumps, rows))])
+def test_json_from_pandas_has_nan_for_gaps_and_floats_for_ids(folder, write):
+    rows = [{"name": "Ely", "id": 17.0}, {"name": "Brno", "id": float("nan")}]
+    result = tag(folder, "--kb", folder.write("a.json", write(rows)), "--type", "X", text="Ely, Brno")
+    assert found(result) == [("Ely", "X", ["17"]), ("Brno", "X", [])]
+
+
 @pytest.mark.parametrize(
     ("content", "ids"),
     [

@@ -10,6 +10,7 @@ use super::cells::Cell;
 use super::columns::{ChosenColumns, Columns};
 use super::rows::ListBuilder;
 use crate::kb::List;
+use crate::text::json::Record;
 
 /// Up to here, a float holds every integer.
 const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
@@ -31,7 +32,7 @@ pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
     let mut reader = RowReader::new(name, "line", options);
     ensure!(!text.trim().is_empty(), reader.builder.list.error_at(1, "the file is empty"));
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let row = parse(line.as_bytes()).map_err(|error| reader.builder.list.error_at(number, error))?;
+        let row = parse(line).map_err(|error| reader.builder.list.error_at(number, error))?;
         reader.read(number, &row)?;
     }
     reader.finish(name)
@@ -39,7 +40,7 @@ pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
 
 /// One row and its aliases.
 pub fn read_row(json: &[u8]) -> Result<List> {
-    let (row, usual) = (parse(json)?, ChosenColumns::default());
+    let (row, usual) = (parse(str::from_utf8(json).context("not valid JSON")?)?, ChosenColumns::default());
     let row = row.as_object().context("expected a JSON object with `surface` and `type`")?;
     let columns = Columns::of(&keys(row), &usual)?.context("the object has no `surface`, `name` or `pattern`")?;
     let mut builder = ListBuilder::new("", "", ReadOptions { r#type: None, columns: &usual });
@@ -50,7 +51,7 @@ pub fn read_row(json: &[u8]) -> Result<List> {
 /// The rows of an array, of SPARQL results, or of an object around one array. `None` for JSON Lines.
 fn rows_of_document(text: &str, options: ReadOptions) -> Result<Option<Vec<Value>>> {
     if text.trim_start().starts_with('[') {
-        return Ok(Some(serde_json::from_str(text)?));
+        return Ok(Some(serde_json::from_value(Record::parse(text)?.value)?));
     }
     let Ok(mut document) = serde_json::from_str::<Value>(text) else { return Ok(None) };
     if let Some(Value::Array(bindings)) = document.pointer_mut("/results/bindings") {
@@ -122,10 +123,11 @@ impl<'a> RowReader<'a> {
     }
 }
 
-fn parse(json: &[u8]) -> Result<Value> {
+fn parse(json: &str) -> Result<Value> {
     // The parser counts lines from the start of this one.
-    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
-        .map_err(|error| anyhow!("not valid JSON: {}", error.to_string().replace("at line 1 column", "at column")))
+    let record = Record::parse(json.trim_start_matches('\u{feff}'))
+        .map_err(|error| anyhow!("not valid JSON: {}", error.to_string().replace("at line 1 column", "at column")))?;
+    Ok(record.value)
 }
 
 fn keys(row: &Map<String, Value>) -> Vec<&str> {
