@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::patterns;
 use crate::text::words;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,10 +16,29 @@ pub enum RowStatus {
     Blocked,
 }
 
-/// One name. An alias is a row of its own.
+/// What a row's surface is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    #[default]
+    Name,
+    /// A name's tokens, which do not say where it has spaces.
+    Tokens,
+    Regex,
+    /// spaCy's, as JSON.
+    TokenPattern,
+}
+
+impl Form {
+    pub fn is_pattern(self) -> bool {
+        matches!(self, Self::Regex | Self::TokenPattern)
+    }
+}
+
+/// One name or pattern. An alias is a row of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Row<'a> {
     pub surface: &'a str,
+    pub form: Form,
     /// Only a blocked row may leave it empty.
     pub r#type: &'a str,
     /// Empty if the row has none.
@@ -42,6 +62,7 @@ pub struct List {
 struct PackedRow {
     ends: [u32; 3],
     number: usize,
+    form: Form,
     ignore_case: Option<bool>,
     status: RowStatus,
 }
@@ -59,8 +80,16 @@ impl List {
         anyhow!("{}: {cause:#}", self.place(number))
     }
 
-    pub fn add(&mut self, Row { surface, r#type, id, ignore_case, status, number }: Row) -> Result<()> {
-        let has_a_word = surface.starts_with(|c: char| c.is_ascii_graphic()) || !words(surface).is_empty();
+    pub fn add(&mut self, row: Row) -> Result<()> {
+        // Most token patterns only spell a name, and a name costs the same however many there are.
+        match patterns::check(&row)? {
+            Some((name, ignore_case)) => self.push(Row { surface: &name, form: Form::Tokens, ignore_case, ..row }),
+            None => self.push(row),
+        }
+    }
+
+    fn push(&mut self, Row { surface, form, r#type, id, ignore_case, status, number }: Row) -> Result<()> {
+        let has_a_word = surface.starts_with(|c: char| c.is_ascii_alphanumeric()) || !words(surface).is_empty();
         ensure!(has_a_word, "the surface is empty");
         ensure!(!surface.contains('\r'), "the surface holds a carriage return; end all lines in the same way");
         ensure!(!r#type.is_empty() || status == RowStatus::Blocked, "{surface:?} has no type");
@@ -70,7 +99,7 @@ impl List {
             self.cells.push_str(cell);
             *end = u32::try_from(self.cells.len()).ok().context("the list is over 4 GiB")?;
         }
-        self.rows.push(PackedRow { ends, number, ignore_case, status });
+        self.rows.push(PackedRow { ends, number, form, ignore_case, status });
         Ok(())
     }
 
@@ -87,10 +116,10 @@ impl List {
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let mut start = 0;
-        self.rows.iter().map(move |&PackedRow { ends, number, ignore_case, status }| {
+        self.rows.iter().map(move |&PackedRow { ends, number, form, ignore_case, status }| {
             let [surface, r#type, id] =
                 ends.map(|end| &self.cells[std::mem::replace(&mut start, end as usize)..end as usize]);
-            Row { surface, r#type, id, ignore_case, status, number }
+            Row { surface, form, r#type, id, ignore_case, status, number }
         })
     }
 }

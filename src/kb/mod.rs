@@ -1,52 +1,66 @@
 //! Lists of names: loading and matching. Knows nothing of models or Kafka.
 //!
-//! A name matches a run of whole words that folds to the same bytes. Of overlapping matches a pinned one wins, then the
+//! A row matches a run of whole words. Of overlapping matches a pinned one wins, then the
 //! leftmost, and then the longest. `docs/formats.md` has the rules in full.
 
 mod builder;
+mod candidates;
+mod case;
 mod file;
 mod formats;
 pub mod lint;
 mod list;
+mod names;
+mod patterns;
 mod search;
 mod shared;
 #[cfg(test)]
 mod tests;
-mod trie;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::text::{ByteSpan, words};
+pub use case::Casing;
+use case::{CaseRule, Style};
 pub use file::ListFile;
 pub use formats::{ChosenColumns, UnknownColumns, read_row};
-pub use list::{List, Row, RowStatus};
+pub use list::{Form, List, Row, RowStatus};
+use names::{Fingerprint, NameIndex};
+use patterns::Patterns;
 pub use search::{Match, SearchResult};
 pub use shared::SharedKb;
-use trie::Trie;
+
+/// Its clones share the rows.
+#[derive(Clone, Default)]
+pub struct KnowledgeBase {
+    tables: Arc<Tables>,
+    /// What [`Self::find`] goes by.
+    casing: Arc<Casing>,
+    ignores_spacing: bool,
+}
 
 #[derive(Default)]
-pub struct KnowledgeBase {
-    /// The names that match only in their own letter case, and those that match in any.
-    indexes: [Index; 2],
+struct Tables {
+    names: NameIndex,
+    patterns: Patterns,
+    /// Those of one name or pattern lie together.
+    entries: Vec<Entry>,
     /// All ids end to end, which spares a million small allocations.
     ids: String,
     /// First the `listed_types`, and then those that only blocked rows have.
     types: Vec<String>,
+    /// For each of `types`.
+    styles: Vec<Style>,
     listed_types: usize,
+    distinct_names: usize,
     sample: Vec<(String, String)>,
     has_pinned: bool,
     has_blocked: bool,
+    decides_case: bool,
     version: Option<String>,
-}
-
-#[derive(Default)]
-struct Index {
-    names: Trie,
-    /// Name `n` owns `entries[first_entries[n]..first_entries[n + 1]]`.
-    first_entries: Vec<usize>,
-    entries: Vec<Entry>,
 }
 
 struct Entry {
@@ -54,12 +68,27 @@ struct Entry {
     r#type: u32,
     status: RowStatus,
     /// Empty for a row without an id.
-    id: Range<usize>,
+    id: Range<u32>,
+    case: CaseRule,
+    fingerprint: Fingerprint,
+    has_any_spacing: bool,
 }
 
 impl Entry {
     /// Of a blocked row that names none.
     const EVERY_TYPE: u32 = u32::MAX;
+
+    fn id<'a>(&self, ids: &'a str) -> &'a str {
+        &ids[self.id.start as usize..self.id.end as usize]
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.status == RowStatus::Blocked
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.status == RowStatus::Pinned
+    }
 }
 
 impl KnowledgeBase {
@@ -74,7 +103,32 @@ impl KnowledgeBase {
         overrides: &List,
         ignore_case: Option<bool>,
     ) -> Result<Self> {
-        builder::build(lists, overrides, ignore_case.unwrap_or_default())
+        Self::default().edited(lists, overrides, ignore_case)
+    }
+
+    /// What [`Self::join`] gives, but sooner where this has most of the names already.
+    pub fn edited<'a>(
+        &self,
+        lists: impl IntoIterator<Item = &'a List>,
+        overrides: &List,
+        ignore_case: Option<bool>,
+    ) -> Result<Self> {
+        let tables = builder::build(&Vec::from_iter(lists), overrides, ignore_case, &self.tables)?;
+        Ok(Self { tables: Arc::new(tables), ..Self::default() })
+    }
+
+    /// For labelling the texts that `casing` was learned from.
+    pub fn with_casing(&self, casing: Casing) -> Self {
+        Self { casing: Arc::new(casing), ..self.clone() }
+    }
+
+    pub fn casing(&self) -> &Casing {
+        &self.casing
+    }
+
+    /// For texts that were split into tokens, and so no longer show where punctuation had spaces.
+    pub fn ignoring_spacing(&self) -> Self {
+        Self { ignores_spacing: true, ..self.clone() }
     }
 
     /// A case-sensitive list of `(surface, type)` rows.
@@ -92,27 +146,27 @@ impl KnowledgeBase {
 
     /// A hash of the entries and their rules, whatever their files and order. `None` for an empty list.
     pub fn version(&self) -> Option<&str> {
-        self.version.as_deref()
+        self.tables.version.as_deref()
     }
 
-    /// Distinct names, aliases and blocked ones included.
+    /// Distinct names, with aliases, patterns and blocked ones.
     pub fn names(&self) -> usize {
-        self.indexes.iter().map(|index| index.first_entries.len().saturating_sub(1)).sum()
+        self.tables.distinct_names
     }
 
     /// Sorted.
     pub fn types(&self) -> &[String] {
-        &self.types[..self.listed_types]
+        &self.tables.types[..self.tables.listed_types]
     }
 
     /// Surfaces as they were written, with their types: all of a small list, and a fair part of a large one.
     pub fn sample(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.sample.iter().map(|(surface, r#type)| (surface.as_str(), r#type.as_str()))
+        self.tables.sample.iter().map(|(surface, r#type)| (surface.as_str(), r#type.as_str()))
     }
 
     /// The matches in text order. They do not overlap.
     pub fn find(&self, text: &str) -> Vec<Match<'_>> {
-        self.search(text, &words(text)).matches
+        self.search(text, &words(text), &self.casing).matches
     }
 
     /// Whether the list lists or blocks `name`.
@@ -120,7 +174,7 @@ impl KnowledgeBase {
         let words = words(name);
         let (Some(first), Some(last)) = (words.first(), words.last()) else { return false };
         let whole = ByteSpan { start: first.start, end: last.end };
-        let found = self.search(name, &words);
+        let found = self.search(name, &words, &self.casing);
         found.matches.iter().any(|one| one.span == whole) || found.blocked.contains(&whole)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::trie::TextWords;
-use super::{Entry, Index, KnowledgeBase, RowStatus};
-use crate::text::{ByteSpan, fold};
+use super::candidates::{Candidate, Candidates, Longest};
+use super::case::{Casing, Writing};
+use super::{Entry, KnowledgeBase, Tables};
+use crate::text::{Boundaries, ByteSpan};
 
 #[derive(Default)]
 pub struct SearchResult<'a> {
@@ -31,128 +32,89 @@ impl<'a> SearchResult<'a> {
 }
 
 impl KnowledgeBase {
-    pub fn search(&self, text: &str, words: &[ByteSpan]) -> SearchResult<'_> {
-        let text_words = [false, true].map(|ignore_case| {
-            let index = &self.indexes[usize::from(ignore_case)];
-            (!index.entries.is_empty()).then(|| index.names.look_up(&fold(text, words, ignore_case)))
-        });
-        let search = Search { kb: self, words, text_words };
-        let found = if self.has_blocked { search.blocked() } else { SearchResult::default() };
-        let listed_in = |run| {
-            let names = search.leftmost(run, |_| true).map(|(_, name)| name);
-            names.filter(|name| !found.blocks(name.span))
-        };
-        // Pinned names go first, and the others fill the gaps between them.
-        let mut matches = Vec::new();
-        let mut gap_start = 0;
-        if self.has_pinned {
-            for (run, name) in search.leftmost(0..words.len(), |entries| entries.iter().any(Entry::is_pinned)) {
-                if name.is_pinned() && !found.blocks(name.span) {
-                    matches.extend(listed_in(gap_start..run.start));
-                    matches.push(name);
-                    gap_start = run.end;
-                }
-            }
+    /// `casing` is that of the model which the matches are for.
+    pub fn search(&self, text: &str, words: &[ByteSpan], casing: &Casing) -> SearchResult<'_> {
+        let tables = &*self.tables;
+        if tables.entries.is_empty() {
+            return SearchResult::default();
         }
-        matches.extend(listed_in(gap_start..words.len()));
+        let writing = Writing::new(Boundaries { text, words });
+        let search = Search { tables, words, candidates: Candidates::new(self, casing, &writing) };
+        let found = if tables.has_blocked { search.blocked() } else { SearchResult::default() };
+
+        // Pinned names go first, and the others fill the gaps between them.
+        let mut matches = if tables.has_pinned { search.pinned(&found) } else { Vec::new() };
+        let is_in_a_gap = |run: &Range<usize>| {
+            let span = search.span(run);
+            let next = matches.get(matches.partition_point(|pinned| pinned.span.end <= span.start));
+            next.is_none_or(|pinned| !pinned.span.overlaps(span))
+        };
+        let others = search.candidates.longest(|run, _| is_in_a_gap(run));
+        let is_open = |name: &Match| !found.blocks(name.span) && !name.is_blocked();
+        matches.extend(others.into_iter().map(|one| search.to_match(one)).filter(is_open));
+        if tables.has_pinned {
+            matches.sort_by_key(|name| name.span);
+        }
         SearchResult { matches, ..found }
     }
 }
 
-struct Search<'a, 'w> {
-    kb: &'a KnowledgeBase,
-    words: &'w [ByteSpan],
-    /// For each index that has any names.
-    text_words: [Option<TextWords<'a>>; 2],
+struct Search<'a, 't> {
+    tables: &'a Tables,
+    words: &'t [ByteSpan],
+    candidates: Candidates<'a, 't>,
 }
 
 impl<'a> Search<'a, '_> {
+    fn span(&self, run: &Range<usize>) -> ByteSpan {
+        ByteSpan { start: self.words[run.start].start, end: self.words[run.end - 1].end }
+    }
+
+    fn to_match(&self, (run, entries): Candidate<'a>) -> Match<'a> {
+        Match { span: self.span(&run), entries, kb: self.tables }
+    }
+
     /// Every name that has a blocked row, wherever it stands.
     fn blocked(&self) -> SearchResult<'a> {
-        let mut found = SearchResult::default();
-        for first in 0..self.words.len() {
-            let mut open = first..self.words.len();
-            while let Some((run, name)) = self.longest(open, |entries| entries.iter().any(Entry::is_blocked)) {
-                if name.is_blocked() {
-                    if !found.blocks(name.span) {
-                        found.blocked.push(name.span);
-                    }
-                    break;
-                }
-                found.partly_blocked.push(name);
-                open = first..run.end - 1;
+        let (mut found, mut longest) = (SearchResult::default(), Longest::default());
+        self.candidates.for_each(|run, entries| {
+            if entries.iter().any(|entry| entry.is_blocked()) {
+                let name = self.to_match((run.clone(), entries.to_vec()));
+                if name.is_blocked() { longest.offer(run, [].into_iter()) } else { found.partly_blocked.push(name) }
+            }
+        });
+        for (start, (end, _)) in longest.0 {
+            let span = self.span(&(start..end));
+            if !found.blocks(span) {
+                found.blocked.push(span);
             }
         }
         found.partly_blocked.sort_by_key(|name| name.span);
         found
     }
 
-    /// The leftmost and then longest `wanted` names, each with its words.
-    fn leftmost(
-        &self,
-        mut run: Range<usize>,
-        wanted: impl Fn(&[Entry]) -> bool + Copy,
-    ) -> impl Iterator<Item = (Range<usize>, Match<'a>)> {
-        std::iter::from_fn(move || {
-            let found = run.clone().find_map(|first| self.longest(first..run.end, wanted))?;
-            run.start = found.0.end;
-            Some(found)
-        })
-    }
-
-    /// The longest `wanted` name that `run` begins with. It has the rows of both indexes.
-    fn longest(&self, run: Range<usize>, wanted: impl Fn(&[Entry]) -> bool) -> Option<(Range<usize>, Match<'a>)> {
-        let longest_of = |number: usize, run, wanted: &dyn Fn(&[Entry]) -> bool| {
-            let index: &'a Index = &self.kb.indexes[number];
-            let (name, count) =
-                self.text_words[number].as_ref()?.longest(run, |name| wanted(index.entries_of(name)))?;
-            Some((count, index.entries_of(name)))
-        };
-        let names = [0, 1].map(|number| longest_of(number, run.clone(), &wanted));
-        let run = run.start..run.start + names.iter().flatten().map(|&(count, _)| count).max()?;
-        let entries = [0, 1].map(|number| {
-            let is_whole = |&(count, _): &(usize, _)| count == run.len();
-            let name = names[number].filter(is_whole).or_else(|| longest_of(number, run.clone(), &|_| true));
-            name.filter(is_whole).map_or(&[][..], |(_, entries)| entries)
-        });
-        let span = ByteSpan { start: self.words[run.start].start, end: self.words[run.end - 1].end };
-        Some((run, Match { span, entries, kb: self.kb }))
-    }
-}
-
-impl Index {
-    fn entries_of(&self, name: usize) -> &[Entry] {
-        &self.entries[self.first_entries[name]..self.first_entries[name + 1]]
-    }
-}
-
-impl Entry {
-    fn is_blocked(&self) -> bool {
-        self.status == RowStatus::Blocked
-    }
-
-    fn is_pinned(&self) -> bool {
-        self.status == RowStatus::Pinned
+    fn pinned(&self, found: &SearchResult) -> Vec<Match<'a>> {
+        let candidates = self.candidates.longest(|_, entries| entries.iter().any(|entry| entry.is_pinned()));
+        let names = candidates.into_iter().map(|one| self.to_match(one));
+        names.filter(|name| name.is_pinned() && !found.blocks(name.span)).collect()
     }
 }
 
 pub struct Match<'a> {
     pub span: ByteSpan,
-    entries: [&'a [Entry]; 2],
-    kb: &'a KnowledgeBase,
+    entries: Vec<&'a Entry>,
+    kb: &'a Tables,
 }
 
 impl<'a> Match<'a> {
-    fn all(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        self.entries.into_iter().flatten()
+    fn all(&self) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().copied()
     }
 
     /// The rows that no blocked one cancels.
     fn active(&self) -> impl Iterator<Item = &'a Entry> {
-        let cancels = |entry: &Entry, other: &Entry| {
-            other.is_blocked() && [entry.r#type, Entry::EVERY_TYPE].contains(&other.r#type)
-        };
-        self.all().filter(move |entry| !self.kb.has_blocked || !self.all().any(|other| cancels(entry, other)))
+        let blocked = Vec::from_iter(self.all().filter(|entry| entry.is_blocked()).map(|entry| entry.r#type));
+        self.all().filter(move |entry| !blocked.contains(&entry.r#type) && !blocked.contains(&Entry::EVERY_TYPE))
     }
 
     fn is_blocked(&self) -> bool {
@@ -182,19 +144,10 @@ impl<'a> Match<'a> {
         distinct(entries.filter_map(|entry| Some(self.kb.types.get(entry.r#type as usize)?.as_str())))
     }
 
-    /// The ids of all the name's rows, whatever their type; sorted, each once.
-    pub fn ids(&self) -> Vec<&'a str> {
-        distinct(self.active().filter_map(|entry| self.id_of(entry)))
-    }
-
-    /// The first of the ids that the name has under this type.
-    pub fn id_as(&self, r#type: &str) -> Option<&'a str> {
+    /// The ids that the name has under this type; sorted, each once.
+    pub fn ids_as(&self, r#type: &str) -> Vec<&'a str> {
         let of_the_type = self.active().filter(|entry| self.kb.types[entry.r#type as usize] == r#type);
-        of_the_type.filter_map(|entry| self.id_of(entry)).min()
-    }
-
-    fn id_of(&self, entry: &Entry) -> Option<&'a str> {
-        (!entry.id.is_empty()).then(|| &self.kb.ids[entry.id.clone()])
+        distinct(of_the_type.map(|entry| entry.id(&self.kb.ids)).filter(|id| !id.is_empty()))
     }
 }
 

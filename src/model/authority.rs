@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::kb::Casing;
+
 /// What a model may do with one of the list's types. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,10 +31,17 @@ pub struct Authority {
     pub disputed_names: BTreeSet<String>,
     /// It still tells these apart, so that their names are not taken for another type's, but never gives them.
     pub retired_types: BTreeSet<String>,
+    /// Refines in which letter case the list's names match beside it.
+    #[serde(skip_serializing_if = "Casing::is_empty")]
+    pub casing: Casing,
 }
 
-pub static UNRESTRICTED: Authority =
-    Authority { levels: BTreeMap::new(), disputed_names: BTreeSet::new(), retired_types: BTreeSet::new() };
+pub static UNRESTRICTED: Authority = Authority {
+    levels: BTreeMap::new(),
+    disputed_names: BTreeSet::new(),
+    retired_types: BTreeSet::new(),
+    casing: Casing::NONE,
+};
 
 impl Authority {
     pub fn level(&self, r#type: &str) -> Level {
@@ -42,6 +51,11 @@ impl Authority {
     /// The same level for all of `types`, and no name excepted.
     pub fn at(&self, level: Level, types: &[String]) -> Self {
         let levels = types.iter().map(|name| (name.clone(), level)).collect();
-        Self { levels, disputed_names: BTreeSet::new(), retired_types: self.retired_types.clone() }
+        Self {
+            levels,
+            disputed_names: BTreeSet::new(),
+            retired_types: self.retired_types.clone(),
+            casing: self.casing.clone(),
+        }
     }
 }

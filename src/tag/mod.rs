@@ -20,11 +20,11 @@ use arc_swap::ArcSwapOption;
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
-use crate::kb::{SearchResult, SharedKb};
+use crate::kb::{Casing, SearchResult, SharedKb};
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
-use crate::text::{ByteSpan, words};
+use crate::text::{Boundaries, ByteSpan, words};
 pub use cascade::ServedModel;
 use cascade::{CascadeScores, TextScores};
 pub use corrections::CorrectedTexts;
@@ -116,10 +116,12 @@ impl Tagger {
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
         let kb = self.kb.current();
         let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
+        let no_casing = Casing::default();
         let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
-            let listed = kb.search(&input.text, &words);
-            let entities = Signals { text: &input.text, listed: &listed, scored: &[], corrections }.list_predictions();
+            let listed = kb.search(&input.text, &words, &no_casing);
+            let boundaries = Boundaries { text: &input.text, words: &words };
+            let entities = Signals { boundaries, listed: &listed, scored: &[], corrections }.list_predictions();
             let suggestions = self.suggests().then(Vec::new);
             let result = ResultBuilder::new(input, &self.options, None).finish(kb.version(), entities, suggestions);
             (result, words.len())
@@ -138,8 +140,11 @@ impl Tagger {
     ) -> Result<Tagged> {
         let kb = self.kb.current();
         let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
-        let search = |input: &Input| kb.search(&input.text, &words(&input.text));
-        let listed: Vec<_> = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(search).collect();
+        let search = |input: &Input| {
+            let words = words(&input.text);
+            (kb.search(&input.text, &words, model.casing()), words)
+        };
+        let (listed, words): (Vec<_>, Vec<_>) = inputs.par_iter().with_min_len(TEXTS_PER_TASK).map(search).unzip();
         let given_in = |index: usize| given.map(|given| given[index].as_slice());
 
         let wanted_in = |index: usize| wanted_spans(&listed[index], &corrections[index], given_in(index));
@@ -153,7 +158,7 @@ impl Tagger {
         let result = |index: usize| {
             let TextScores { scored, model_index } = &texts[index];
             let signals = Signals {
-                text: &inputs[index].text,
+                boundaries: Boundaries { text: &inputs[index].text, words: &words[index] },
                 listed: &listed[index],
                 scored: &scored.spans,
                 corrections: &corrections[index],

@@ -64,7 +64,7 @@ impl<'a> Resolver<'a> {
     fn added(&self, signals: &Signals<'a>, scored: &ScoredSpan) -> Option<Prediction<'a>> {
         let (index, score) = scored.entity()?;
         let span = scored.span;
-        if score < self.least_to_add[index] || !self.is_free(signals, span, score) || signals.listed.blocks(span) {
+        if score < self.least_to_add[index] || !self.is_free(signals, span, score) || !signals.is_open(span) {
             return None;
         }
         let prediction = self.unlisted(span, &scored.probabilities);
@@ -90,7 +90,7 @@ impl<'a> Resolver<'a> {
 
     /// What the model may do with a match.
     fn level(&self, signals: &Signals, found: &Match) -> Level {
-        let is_disputed = self.authority.disputed_names.contains(found.span.of(signals.text));
+        let is_disputed = self.authority.disputed_names.contains(found.span.of(signals.boundaries.text));
         let of = |name: &str| {
             if found.is_pinned() || !self.types[..self.model_types].contains(&name) {
                 Level::Nothing
@@ -135,7 +135,7 @@ impl<'a> Resolver<'a> {
             if chance < LEAST_TO_SUGGEST || is_found(span) {
                 continue;
             }
-            if !corrections::decide(signals.corrections, span) && !signals.listed.blocks(span) {
+            if !corrections::decide(signals.corrections, span) && signals.is_open(span) {
                 open.push((span, chance));
             }
         }

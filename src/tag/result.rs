@@ -2,7 +2,6 @@
 
 use super::prediction::Prediction;
 use super::{Input, Options, ask};
-use crate::kb::Match;
 use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
 use crate::text::Offsets;
 
@@ -49,6 +48,7 @@ impl<'a> ResultBuilder<'a> {
             None => ask::all(&ranking),
         };
         let top = ranking[..ask.types.len()].iter();
+        let ids = listed.map(|found| found.ids_as(ranking[0].name)).unwrap_or_default();
         Entity {
             id: records::entity_id(&self.id, code_points, &ask),
             start: code_points.start,
@@ -59,8 +59,8 @@ impl<'a> ResultBuilder<'a> {
             r#type: ranking[0].name.into(),
             score: ranking[0].score,
             origin,
-            kb_ids: listed.into_iter().flat_map(Match::ids).map(Into::into).collect(),
-            kb_id: listed.and_then(|found| found.id_as(ranking[0].name)).map(Into::into),
+            kb_id: ids.first().map(|&id| id.into()),
+            kb_ids: ids.into_iter().map(Into::into).collect(),
             candidates: top.map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score }).collect(),
             ask,
         }

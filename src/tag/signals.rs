@@ -5,11 +5,11 @@ use super::prediction::Prediction;
 use crate::kb::{Match, SearchResult};
 use crate::model::{ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
-use crate::text::ByteSpan;
+use crate::text::{Boundaries, ByteSpan};
 
 /// Each part is sorted by span.
 pub struct Signals<'a> {
-    pub text: &'a str,
+    pub boundaries: Boundaries<'a>,
     pub listed: &'a SearchResult<'a>,
     pub scored: &'a [ScoredSpan],
     pub corrections: &'a [Correction],
@@ -23,6 +23,11 @@ impl<'a> Signals<'a> {
 
     pub fn score_of(&self, span: ByteSpan) -> Option<&'a ScoredSpan> {
         Some(&self.scored[self.scored.binary_search_by_key(&span, |scored| scored.span).ok()?])
+    }
+
+    /// Whether the model may name `span`.
+    pub fn is_open(&self, span: ByteSpan) -> bool {
+        !self.listed.blocks(span) && (self.match_at(span).is_some() || self.boundaries.allow_span(span))
     }
 
     pub fn without_blocked_types(&self, mut prediction: Prediction<'a>) -> Prediction<'a> {

@@ -5,101 +5,89 @@ use std::borrow::Cow;
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
-use super::ByteSpan;
 use super::words::Class;
+use super::{ByteSpan, gap, without_markup};
 
-/// Stands on both sides of every folded word. No UTF-8 text holds this byte.
-const EDGE: u8 = 0xff;
-
-/// What the encoder reads for a word: NFKC with plain quotes and hyphens, no invisible characters, and its own case.
+/// What the encoder reads for a word: NFKC with plain quotes and hyphens, no markup, no invisible characters, and its
+/// own case.
 pub fn readable(word: &str) -> Cow<'_, str> {
-    if word.is_ascii() { Cow::Borrowed(word) } else { Cow::Owned(visible(word).nfkc().collect()) }
+    let word = without_markup(word);
+    if word.is_ascii() { word } else { Cow::Owned(visible(&word).nfkc().collect()) }
 }
 
 fn visible(word: &str) -> impl Iterator<Item = char> {
     word.chars().filter(|&c| Class::of(c) != Class::Invisible).map(|c| match c {
-        '‘' | '’' | '‚' | '‛' | 'ʻ' | 'ʼ' | '´' | '′' => '\'',
-        '“' | '”' | '„' | '‟' => '"',
-        '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe58}' => '-',
+        '‘' | '’' | '‚' | '‛' | 'ʻ' | 'ʼ' | '´' | '′' | '׳' => '\'',
+        '“' | '”' | '„' | '‟' | '״' => '"',
+        '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe58}' | '\u{5be}' => '-',
         _ => c,
     })
 }
 
-fn caseless(word: &str) -> String {
+/// [`readable`], without what Arabic, Hebrew and Thai leave to the writer.
+pub fn comparable(word: &str) -> Cow<'_, str> {
+    let word = readable(word);
+    if !word.contains(|c| matches!(c, '\u{590}'..='\u{6ff}' | '\u{e4d}' | '\u{ecd}')) {
+        return word;
+    }
+    let mut letters = Vec::from_iter(word.chars().filter(|&c| !is_optional(c)).map(usual_letter));
+    // A ring and a tone mark look the same in either order.
+    for run in
+        letters.chunk_by_mut(|a, b| [a, b].iter().all(|c| matches!(c, '\u{e48}'..='\u{e4d}' | '\u{ec8}'..='\u{ecd}')))
+    {
+        run.sort_unstable();
+    }
+    if letters.iter().all(|&c| c == ' ') { word } else { Cow::Owned(letters.into_iter().collect()) }
+}
+
+/// Vowel points, cantillation marks and the stretching stroke.
+fn is_optional(c: char) -> bool {
+    c == '\u{640}' || (matches!(c, '\u{590}'..='\u{6ff}') && Class::of(c) == Class::Mark)
+}
+
+/// Persian and Arabic keyboards differ in these, and the hamza on an alef is often left out.
+fn usual_letter(c: char) -> char {
+    match c {
+        '\u{6cc}' => '\u{64a}',
+        '\u{6a9}' => '\u{643}',
+        '\u{623}' | '\u{625}' | '\u{671}' => '\u{627}',
+        '\u{6f0}'..='\u{6f9}' => char::from_u32(u32::from(c) - 0x90).unwrap_or(c),
+        _ => c,
+    }
+}
+
+/// Of a [`comparable`] word.
+pub fn caseless(word: &str) -> String {
+    if word.is_ascii() {
+        return word.to_ascii_lowercase();
+    }
     // Turkish pairs I with ı and İ with i. A text does not say its language, so all four become one.
     let mut previous = ' ';
-    let letters = visible(word).nfkd().default_case_fold().map(|c| if c == 'ı' { 'i' } else { c });
+    let letters = word.nfkd().default_case_fold().map(|c| if c == 'ı' { 'i' } else { c });
     letters.filter(|&c| (std::mem::replace(&mut previous, c), c) != ('i', '\u{307}')).nfkc().collect()
 }
 
-/// What counts of the space before a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gap {
-    None,
-    Space,
-    Paragraph,
+/// Greek drops them in capitals. None if the word has none.
+pub fn without_greek_accents(word: &str) -> Option<String> {
+    if !word.contains(|c| matches!(c, 'ΐ' | 'ά'..='ώ' | '\u{1f00}'..='\u{1fff}')) {
+        return None;
+    }
+    let bare = String::from_iter(word.nfd().filter(|&c| Class::of(c) != Class::Mark));
+    (bare != word).then_some(bare)
 }
 
-/// A text's folded words with their edges and gaps marked. Words that touch share an edge.
+/// The same bytes for names that a reader takes for the same.
 pub fn fold(text: &str, words: &[ByteSpan], ignore_case: bool) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(text.len() + 2 * words.len());
-    let (mut previous, all_ascii) = (None, text.is_ascii());
-    for &span in words {
-        match previous.replace(span).map(|previous| gap(text, previous, span)) {
-            None => bytes.push(EDGE),
-            Some(Gap::None) => {}
-            Some(Gap::Space) => bytes.extend_from_slice(&[b' ', EDGE]),
-            Some(Gap::Paragraph) => bytes.extend_from_slice(&[b'\n', EDGE]),
+    let mut bytes = Vec::with_capacity(text.len() + words.len());
+    for (index, word) in words.iter().enumerate() {
+        if index > 0 {
+            // No UTF-8 text holds these bytes.
+            bytes.push(0xff - gap(text, words, index) as u8);
         }
-        let word = span.of(text);
-        if all_ascii || word.is_ascii() {
-            bytes.extend_from_slice(word.as_bytes());
-        } else {
-            bytes.extend_from_slice(if ignore_case { caseless(word).into() } else { readable(word) }.as_bytes());
-        }
-        bytes.push(EDGE);
-    }
-    if ignore_case {
-        bytes.make_ascii_lowercase();
+        let word = comparable(word.of(text));
+        bytes.extend_from_slice(if ignore_case { caseless(&word).into() } else { word }.as_bytes());
     }
     bytes
-}
-
-/// Reads what [`fold`] has written: one item for each of the words that it was given.
-pub fn folded_words(folded: &[u8]) -> impl Iterator<Item = (Gap, &[u8])> {
-    let mut rest = folded.get(1..).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let (gap, onward) = match rest {
-            [b' ', EDGE, onward @ ..] => (Gap::Space, onward),
-            [b'\n', EDGE, onward @ ..] => (Gap::Paragraph, onward),
-            onward => (Gap::None, onward),
-        };
-        let edge = onward.iter().position(|&byte| byte == EDGE)?;
-        rest = &onward[edge + 1..];
-        Some((gap, &onward[..edge]))
-    })
-}
-
-fn gap(text: &str, before: ByteSpan, after: ByteSpan) -> Gap {
-    let bytes = text.as_bytes();
-    match bytes[before.end..after.start] {
-        [] => return Gap::None,
-        [b' '] if bytes[before.start].is_ascii() && bytes[after.start].is_ascii() => return Gap::Space,
-        _ => {}
-    }
-    let between = &text[before.end..after.start];
-    let unspaced = |word: ByteSpan| word.of(text).starts_with(|c| Class::of(c) == Class::Unspaced);
-    if ends_paragraph(between) {
-        Gap::Paragraph
-    } else if between.contains(|c| Class::of(c) == Class::Space) && !unspaced(before) && !unspaced(after) {
-        Gap::Space
-    } else {
-        Gap::None
-    }
-}
-
-fn ends_paragraph(space: &str) -> bool {
-    space.contains('\u{2029}') || space.matches(['\n', '\u{85}', '\u{2028}']).count() > 1
 }
 
 #[cfg(test)]
@@ -115,6 +103,8 @@ mod tests {
             ("Ko\u{ad}blenz", "Koblenz"),
             ("ﬁord", "fiord"),
             ("’", "'"),
+            ("Z<i>o</i>&euml;", "Zoë"),
+            ("&#146;", "'"),
             ("–", "-"),
             ("ｶﾞ", "ガ"),
         ];
@@ -124,19 +114,10 @@ mod tests {
     }
 
     #[test]
-    fn folded_words_are_read_back_with_their_gaps() {
-        let text = "Tel  Aviv-\n\n¨ 广 州";
-        let folded = fold(text, &crate::text::words(text), true);
-        let (gaps, words): (Vec<_>, Vec<_>) = folded_words(&folded).unzip();
-        assert_eq!(words, ["tel", "aviv", "-", " \u{308}", "广", "州"].map(str::as_bytes));
-        assert_eq!(gaps, [Gap::None, Gap::Space, Gap::None, Gap::Paragraph, Gap::None, Gap::None]);
-    }
-
-    #[test]
     fn every_word_of_one_character_folds_to_something_that_is_not_a_gap() {
         let starts_word = |&c: &char| !matches!(Class::of(c), Class::Space | Class::Invisible);
         for word in ('\0'..='\u{1ffff}').filter(starts_word).map(String::from) {
-            assert!(!readable(&word).trim().is_empty() && !caseless(&word).trim().is_empty(), "{word:?}");
+            assert!(!readable(&word).trim().is_empty() && !caseless(&comparable(&word)).trim().is_empty(), "{word:?}");
         }
     }
 }

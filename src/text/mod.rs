@@ -1,19 +1,27 @@
 //! Lines, words, folding and offset units. Knows nothing of the rest of the crate.
 
+mod boundaries;
 mod compression;
 pub mod corpus;
 mod encoding;
 mod fold;
+mod gaps;
 pub mod json;
+mod korean;
 mod lines;
+mod links;
+mod markup;
 mod offsets;
 mod words;
 
 use serde::{Deserialize, Serialize};
 
+pub use boundaries::{Boundaries, is_clitic};
 pub use compression::{decompressed, extension};
-pub use fold::{Gap, fold, folded_words, readable};
+pub use fold::{caseless, comparable, fold, readable, without_greek_accents};
+pub use gaps::{Gap, continued_word, gap, touches};
 pub use lines::Lines;
+pub use markup::without_markup;
 pub use offsets::{CodePointSpan, Offsets};
 pub use words::words;
 

@@ -2,8 +2,12 @@
 
 use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup, LineBreak, Script};
 use icu_properties::{CodePointMapData, CodePointSetData};
+use unicode_normalization::char::compose;
 
-use super::ByteSpan;
+use super::markup::{self, Layout, Tags};
+use super::{ByteSpan, korean, links};
+
+const KEYCAP: char = '\u{20e3}';
 
 /// What a character does to the word around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +19,8 @@ pub(super) enum Class {
     Mark,
     /// A letter or digit of a script that puts spaces between its words.
     Letter,
+    /// A raised or circled digit or letter, such as marks a footnote.
+    Raised,
     /// Spaced too, but its endings attach to foreign names, so it never shares a word with other letters.
     Hangul,
     /// A letter of a script without spaces, where a name may start at any character.
@@ -41,10 +47,13 @@ impl Class {
         match c {
             _ if CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c) => Self::Invisible,
             _ if GeneralCategoryGroup::Mark.contains(category) => Self::Mark,
-            // Half-width voicing marks and skin tones are marks in all but category.
-            '\u{ff9e}' | '\u{ff9f}' | '\u{1f3fb}'..='\u{1f3ff}' => Self::Mark,
-            // Letters by category, but typed and folded as apostrophes.
-            'ʻ' | 'ʼ' => Self::Sign,
+            // Half-width voicing marks, skin tones, and the vowel am of Thai and Lao are marks in all but category.
+            '\u{ff9e}' | '\u{ff9f}' | '\u{1f3fb}'..='\u{1f3ff}' | '\u{e33}' | '\u{eb3}' => Self::Mark,
+            // Letters by category, but typed as apostrophes or as an emoji.
+            'ʻ' | 'ʼ' | 'ℹ' => Self::Sign,
+            '¹' | '²' | '³' | '⁰'..='⁹' | 'ⁿ' | 'ʰ'..='ʸ' | 'ᴬ'..='ᵡ' | 'ᶜ' | 'ᶠ' | '①'..='⒛' | '❶'..='➓' => {
+                Self::Raised
+            }
             _ if !GeneralCategoryGroup::Letter.union(GeneralCategoryGroup::Number).contains(category) => Self::Sign,
             _ => Self::of_letter(c),
         }
@@ -63,39 +72,120 @@ impl Class {
     }
 }
 
-/// Splits at white space, around each punctuation mark or symbol, and between the characters of unspaced scripts.
+/// Splits at white space, around each punctuation mark or symbol, and between the characters of unspaced scripts. A
+/// character reference counts as its character, a tag is in no word's edge, and a link is one word.
 pub fn words(text: &str) -> Vec<ByteSpan> {
-    let mut words: Vec<ByteSpan> = Vec::with_capacity(text.len() / 4);
-    // The class of the last word, until white space closes it.
-    let mut open = None;
+    let mut found = Found { words: Vec::with_capacity(text.len() / 4), ..Found::default() };
+    let (tags, mut next_link) = (Tags::of(text), links::next(text, 0));
     let mut end = 0;
     while let Some(c) = text[end..].chars().next() {
         let start = end;
-        end += c.len_utf8();
-        let class = Class::of(c);
-        let continues = match class {
-            Class::Invisible => continue,
-            Class::Space => {
-                open = None;
-                continue;
-            }
-            Class::Mark => open.is_some(),
-            Class::Letter | Class::Hangul => open == Some(class),
-            Class::Unspaced | Class::Sign => false,
-        };
-        if class == Class::Letter {
-            // Most of a text passes here, without being decoded.
-            end += text.as_bytes()[end..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        if next_link.is_some_and(|link| link.start < start) {
+            next_link = links::next(text, start);
         }
-        match words.last_mut() {
-            Some(word) if continues => word.end = end,
-            _ => {
-                words.push(ByteSpan { start, end });
-                open = Some(class);
+        if let Some(link) = next_link.filter(|link| link.start == start && found.open != Some(Class::Letter)) {
+            found.close();
+            found.words.push(link);
+            end = link.end;
+        } else if let Some((layout, after)) = (c == '<').then(|| tags.at(start)).flatten() {
+            if layout != Layout::Inline {
+                found.close();
             }
+            end = after;
+        } else if c.is_ascii_alphanumeric() {
+            // Most of a text passes here, without being decoded.
+            end += text.as_bytes()[start..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+            found.add_letters(ByteSpan { start, end }, Class::Letter);
+        } else {
+            let (c, length) = markup::reference(&text[start..]).unwrap_or((c, c.len_utf8()));
+            end += length;
+            found.add(text, ByteSpan { start, end }, c);
         }
     }
-    words
+    found.close();
+    found.words
+}
+
+#[derive(Default)]
+struct Found {
+    words: Vec<ByteSpan>,
+    /// The class of the last word, until white space closes it.
+    open: Option<Class>,
+    /// Those of an open Korean word, which is split when it closes.
+    syllables: Vec<(ByteSpan, char)>,
+}
+
+impl Found {
+    #[inline]
+    fn close(&mut self) {
+        if self.open.take() == Some(Class::Hangul) {
+            korean::split(&self.syllables, &mut self.words);
+            self.syllables.clear();
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, word: ByteSpan, class: Class) {
+        self.close();
+        self.words.push(word);
+        self.open = Some(class);
+    }
+
+    #[inline]
+    fn extend(&mut self, end: usize) {
+        if let Some(last) = self.syllables.last_mut().map(|(span, _)| span).or(self.words.last_mut()) {
+            last.end = end;
+        }
+    }
+
+    #[inline]
+    fn add_letters(&mut self, letters: ByteSpan, class: Class) {
+        if self.open == Some(class) { self.extend(letters.end) } else { self.begin(letters, class) }
+    }
+
+    #[inline]
+    fn add(&mut self, text: &str, span: ByteSpan, c: char) {
+        // The vowel am may also be typed as a ring and then the vowel aa.
+        let ends_am = || matches!(c, '\u{e32}' | '\u{eb2}') && follows_a_ring(&text[..span.start]);
+        match Class::of(c) {
+            Class::Invisible => {}
+            Class::Space => self.close(),
+            Class::Mark if c == KEYCAP && self.open == Some(Class::Letter) => self.add_keycap(text, span.end),
+            Class::Mark if self.open.is_some() => self.extend(span.end),
+            Class::Unspaced if self.open.is_some() && ends_am() => self.extend(span.end),
+            Class::Hangul => self.add_hangul(span, c),
+            class @ (Class::Letter | Class::Raised) => self.add_letters(span, class),
+            class => self.begin(span, class),
+        }
+    }
+
+    /// It makes an emoji of the digit before it.
+    fn add_keycap(&mut self, text: &str, end: usize) {
+        let Some(word) = self.words.pop() else { return };
+        let is_joined = word.of(text).bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let start = if is_joined { word.end - 1 } else { word.start };
+        self.words.extend((start > word.start).then_some(ByteSpan { end: start, ..word }));
+        self.begin(ByteSpan { start, end }, Class::Sign);
+    }
+
+    fn add_hangul(&mut self, span: ByteSpan, c: char) {
+        if self.open != Some(Class::Hangul) {
+            self.close();
+            self.open = Some(Class::Hangul);
+        }
+        if let Some((last, syllable)) = self.syllables.last_mut()
+            && let Some(composed) = compose(*syllable, c)
+        {
+            (last.end, *syllable) = (span.end, composed);
+        } else {
+            self.syllables.push((span, c));
+        }
+    }
+}
+
+fn follows_a_ring(before: &str) -> bool {
+    let is_tone = |c| matches!(c, '\u{e48}'..='\u{e4b}' | '\u{ec8}'..='\u{ecb}');
+    before.strip_suffix(is_tone).unwrap_or(before).ends_with(['\u{e4d}', '\u{ecd}'])
 }
 
 #[cfg(test)]
@@ -117,6 +207,17 @@ mod tests {
             ("Acme가 부산", &["Acme", "가", "부산"]),
             ("नई दिल्ली", &["नई", "दिल्ली"]),
             ("go👍🏽now", &["go", "👍🏽", "now"]),
+            (
+                "Ren&eacute; &amp;amp; Jo&#39;s&nbsp;R&D;",
+                &["Ren&eacute;", "&amp;amp;", "Jo", "&#39;", "s", "R", "&", "D", ";"],
+            ),
+            ("<p class='a'>G<b>o</b>o</p>x <Ada> 1<2", &["G<b>o</b>o", "x", "<", "Ada", ">", "1", "<", "2"]),
+            (
+                "(https://a.example/b_(c)), d@e.example.",
+                &["(", "https://a.example/b_(c)", ")", ",", "d@e.example", "."],
+            ),
+            ("서울에서는 국가", &["서울", "에서", "는", "국가"]),
+            ("salt¹² no1\u{fe0f}\u{20e3}go", &["salt", "¹²", "no", "1\u{fe0f}\u{20e3}", "go"]),
             ("a\0b \u{301}", &["a", "b", "\u{301}"]),
         ];
         for (text, expected) in cases {

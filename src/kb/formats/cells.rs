@@ -15,6 +15,8 @@ pub type CellKind = &'static str;
 pub enum Cell<'a> {
     Text(Cow<'a, str>),
     Texts(Vec<String>),
+    /// A list of objects, as JSON.
+    TokenPattern(String),
     Other(CellKind),
 }
 

@@ -60,6 +60,7 @@ pub struct Columns {
     pub ignore_case: Option<usize>,
     pub pinned: Option<usize>,
     pub blocked: Option<usize>,
+    pub regex: Option<usize>,
     /// Wikidata puts commas between aliases.
     pub has_alt_labels: bool,
     /// The headings are SPARQL variables, such as `?name`, so each cell is an RDF term.
@@ -97,6 +98,7 @@ impl Columns {
             ignore_case: search.one("ignorecase")?,
             pinned: search.one("pinned")?,
             blocked: search.one("blocked")?,
+            regex: search.usual(&[&["regex"], &["isregex"]], None)?,
             has_alt_labels: false,
             holds_terms: header.iter().all(|heading| heading.is_empty() || heading.starts_with('?')),
         };
@@ -128,8 +130,11 @@ impl Columns {
     }
 
     pub fn used(&self) -> impl Iterator<Item = usize> {
-        let Self { surface, r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked, .. } = *self;
-        [Some(surface), r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked].into_iter().flatten()
+        let Self { surface, r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked, regex, .. } =
+            *self;
+        [Some(surface), r#type, id, aliases, case, case_sensitive, ignore_case, pinned, blocked, regex]
+            .into_iter()
+            .flatten()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 
 use super::ReadOptions;
@@ -135,9 +135,6 @@ fn keys(row: &Map<String, Value>) -> Vec<&str> {
 }
 
 fn add(builder: &mut ListBuilder, columns: &Columns, number: usize, row: &Map<String, Value>) -> Result<()> {
-    if row.get("pattern").is_some_and(Value::is_array) {
-        bail!("`pattern` is a list of tokens, and only plain strings can be matched; write it as one");
-    }
     builder.add(columns, number, &Vec::from_iter(row.values().map(cell)))
 }
 
@@ -151,6 +148,7 @@ fn cell(value: &Value) -> Cell<'_> {
             _ => Cell::Other("a number that is not a 64-bit integer"),
         },
         Value::Number(_) | Value::Bool(_) => Cell::Text(value.to_string().into()),
+        Value::Array(items) if items.first().is_some_and(Value::is_object) => Cell::TokenPattern(value.to_string()),
         Value::Array(items) => {
             let texts = items.iter().map(|item| item.as_str().map(Into::into)).collect::<Option<_>>();
             texts.map_or(Cell::Other("a list of other things than texts"), Cell::Texts)

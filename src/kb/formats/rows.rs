@@ -8,7 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
 use super::columns::Columns;
 use super::{ReadOptions, missing, rdf};
-use crate::kb::{List, Row, RowStatus};
+use crate::kb::{Form, List, Row, RowStatus};
 
 pub struct ListBuilder<'a> {
     pub list: List,
@@ -32,16 +32,22 @@ impl<'a> ListBuilder<'a> {
         let text = |name: &str, place: Option<usize>| match place.and_then(|place| cells.get(place)) {
             None => Ok(Cow::Borrowed("")),
             Some(Cell::Text(text)) => Ok(rdf::value(text.trim(), columns.holds_terms)),
-            Some(Cell::Texts(_)) => bail!("`{name}` is a list, and must be one text"),
+            Some(Cell::Texts(_) | Cell::TokenPattern(_)) => bail!("`{name}` is a list, and must be one text"),
             Some(Cell::Other(what)) => bail!("`{name}` is {what}, and must be text"),
         };
-        let surface = &*text("surface", Some(columns.surface))?;
+        let flag = |name, place| yes_or_no(&text(name, place)?).with_context(|| format!("`{name}`"));
+        let is_regex = flag("regex", columns.regex).context("the expression itself goes in the column of names")?;
+        let (form, surface) = match cells.get(columns.surface) {
+            Some(Cell::TokenPattern(json)) => (Form::TokenPattern, json.into()),
+            Some(Cell::Text(expression)) if is_regex == Some(true) => (Form::Regex, expression.trim().into()),
+            _ => (Form::Name, text("surface", Some(columns.surface))?),
+        };
+        let surface = &*surface;
         // A table that was made for another purpose may well have gaps.
         if surface == missing::SQL_NULL || (surface.is_empty() && self.options.columns.name.is_some()) {
             self.nameless.push(number);
             return Ok(());
         }
-        let flag = |name, place| yes_or_no(&text(name, place)?).with_context(|| format!("`{name}`"));
         let status = match (flag("pinned", columns.pinned)?, flag("blocked", columns.blocked)?) {
             (Some(true), Some(true)) => bail!("the row is both pinned and blocked"),
             (Some(true), _) => RowStatus::Pinned,
@@ -53,7 +59,7 @@ impl<'a> ListBuilder<'a> {
             .or(flag("case_sensitive", columns.case_sensitive)?.map(|sensitive| !sensitive));
         let (own_type, id) = (&*composed(text("type", columns.r#type)?), &*text("id", columns.id)?);
         let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
-        let row = Row { surface, r#type, id, ignore_case, status, number };
+        let row = Row { surface, form, r#type, id, ignore_case, status, number };
         self.list.add(row)?;
 
         let aliases = match columns.aliases.and_then(|place| cells.get(place)) {
@@ -64,7 +70,7 @@ impl<'a> ListBuilder<'a> {
         for alias in aliases {
             let alias = &*rdf::value(alias.trim(), false);
             if !alias.is_empty() && alias != surface {
-                self.list.add(Row { surface: alias, ..row })?;
+                self.list.add(Row { surface: alias, form: Form::Name, ..row })?;
             }
         }
         Ok(())

@@ -70,7 +70,7 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
     let mut names: Vec<Vec<SourcedRow>> = Vec::new();
     let mut indexes = HashMap::new();
     for list in lists {
-        for row in list.rows() {
+        for row in list.rows().filter(|row| !row.form.is_pattern()) {
             let index = *indexes.entry(folded(row.surface, true)).or_insert(names.len());
             if index == names.len() {
                 names.push(Vec::new());
@@ -90,7 +90,9 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
     if !texts.is_empty() {
         let kb = KnowledgeBase::join(lists, &List::default(), ignore_case)?;
         lints.extend(unmatchable::in_texts(lists, &kb, ignore_case, texts)?);
-        lints.extend(everyday_words(&kb, texts, |name| indexes.get(name).map_or(&[], |&index| &names[index]))?);
+        lints.extend(everyday_words(&kb, ignore_case, texts, |name| {
+            indexes.get(name).map_or(&[], |&index| &names[index])
+        })?);
     }
     lints.sort_by_key(|lint| lint.kind);
     Ok(lints)
@@ -128,6 +130,7 @@ fn compare(rows: &[SourcedRow], lints: &mut Vec<Lint>) {
 #[derive(Default)]
 struct Usage {
     matches: usize,
+    matches_in_lower_case: usize,
     texts: usize,
     in_lower_case: usize,
 }
@@ -135,7 +138,7 @@ struct Usage {
 impl Usage {
     /// Why the name looks like an everyday word, if it does.
     fn warning(&self, is_capitalised: bool, all_texts: usize) -> Option<String> {
-        let Self { matches, texts, in_lower_case } = *self;
+        let Self { matches, texts, in_lower_case, .. } = *self;
         if is_capitalised {
             let is_common = in_lower_case * MATCHES_PER_LOWER_CASE >= matches;
             is_common
@@ -150,15 +153,18 @@ impl Usage {
 /// The names that match, and that the sample also uses as plain words. The most frequent come first.
 fn everyday_words<'a>(
     kb: &KnowledgeBase,
+    ignore_case: Option<bool>,
     texts: &[String],
     rows_of: impl Fn(&[u8]) -> &'a [SourcedRow<'a>],
 ) -> Result<Vec<Lint>> {
     let mut usage = HashMap::<_, Usage>::new();
     for text in texts {
         let mut seen = HashSet::new();
-        for name in kb.find(text).iter().map(|found| folded(found.span.of(text), true)) {
+        for written in kb.find(text).iter().map(|found| found.span.of(text)) {
+            let name = folded(written, true);
             let usage = usage.entry(name.clone()).or_default();
             usage.matches += 1;
+            usage.matches_in_lower_case += usize::from(!has_capitals(written));
             usage.texts += usize::from(seen.insert(name));
         }
     }
@@ -179,7 +185,10 @@ fn everyday_words<'a>(
     let mut lints = Vec::new();
     for (name, usage) in usage {
         let rows = rows_of(&name);
-        let is_capitalised = rows.iter().any(|one| has_capitals(one.row.surface));
+        // A vocabulary in Title Case is meant to match in lower case.
+        let is_a_term =
+            rows[0].row.ignore_case.or(ignore_case).is_none() && 2 * usage.matches_in_lower_case > usage.matches;
+        let is_capitalised = !is_a_term && rows.iter().any(|one| has_capitals(one.row.surface));
         if let Some(message) = usage.warning(is_capitalised, texts.len()) {
             lints.push(Lint::new(rows, LintKind::EverydayWord, message));
         }

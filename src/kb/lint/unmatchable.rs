@@ -7,7 +7,7 @@ use encoding_rs::WINDOWS_1252;
 
 use super::type_spelling::is_a_usual_type;
 use super::{Lint, LintKind};
-use crate::kb::{KnowledgeBase, List, Row, RowStatus};
+use crate::kb::{Form, KnowledgeBase, List, Row, RowStatus};
 
 const SAMPLED_ROWS: usize = 1000;
 /// A cause must hold for this share of the sample, and for so many names.
@@ -123,7 +123,8 @@ fn sample(list: &List) -> Vec<Row<'_>> {
     let last = list.rows().last().map_or(0, |row| row.number);
     // Odd, for a file in which every other line is empty.
     let step = (last / SAMPLED_ROWS) | 1;
-    list.rows().filter(|row| row.number % step == 0 && row.status != RowStatus::Blocked).collect()
+    let is_a_name = |row: &Row| row.status != RowStatus::Blocked && row.form == Form::Name;
+    list.rows().filter(|row| row.number % step == 0 && is_a_name(row)).collect()
 }
 
 fn has_swapped_columns(rows: &[Row]) -> bool {

@@ -21,7 +21,9 @@ pub struct NameSwaps(BTreeMap<String, Vec<String>>);
 impl NameSwaps {
     pub fn of(kb: &KnowledgeBase) -> Self {
         let mut names = Self::default();
-        kb.sample().for_each(|(surface, r#type)| names.0.entry(r#type.into()).or_default().push(surface.into()));
+        for (surface, r#type) in kb.sample() {
+            names.0.entry(r#type.into()).or_default().push(kb.casing().as_written(surface, r#type));
+        }
         names
     }
 

@@ -108,6 +108,7 @@ impl Student {
     pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
         let (mut snapshot, model) = self.learner.candidate()?;
         snapshot.definition.decoding.temperature = self.teacher.model.decoding.temperature;
+        snapshot.definition.authority.casing = self.teacher.model.authority().casing.clone();
         snapshot.retire(&self.teacher.model.authority().retired_types);
         snapshot.teacher = Some(self.teacher.snapshot.clone());
         Ok((snapshot, model))

@@ -49,6 +49,8 @@ struct TextSide {
     rng: StdRng,
     /// A stream of a few texts would otherwise come to rest before its first model.
     wants_repeats: bool,
+    /// Until the texts are next read for their letter case.
+    texts_until_casing: usize,
 }
 
 struct AnswerSide {
@@ -71,12 +73,17 @@ impl AnswerSide {
 impl TrainingData {
     /// Labels it with the list that the other texts have their labels from.
     pub fn add_text(&self, id: String, time_ms: i64, text: String) {
-        let kb = self.texts.lock().kb.clone();
-        self.add_example(Example::from_list(id, time_ms, text, &kb));
+        self.add_example(Example::from_list(id, time_ms, text, &self.kb()));
+    }
+
+    /// The list, with the letter case that the texts have shown.
+    pub fn kb(&self) -> Arc<KnowledgeBase> {
+        self.texts.lock().kb.clone()
     }
 
     pub fn add_example(&self, example: Example) {
-        let TextSide { replay, rng, wants_repeats, .. } = &mut *self.texts.lock();
+        let TextSide { replay, rng, wants_repeats, texts_until_casing, .. } = &mut *self.texts.lock();
+        *texts_until_casing = texts_until_casing.saturating_sub(1);
         Arc::make_mut(replay).add(example, *wants_repeats, &self.options, rng);
         self.mark_unsaved();
     }
@@ -191,7 +198,7 @@ impl TrainingData {
 impl TrainingData {
     pub(super) fn new(setup: &Setup, DataSnapshot { replay, answers }: DataSnapshot) -> Self {
         let rng = StdRng::seed_from_u64(setup.options.seed);
-        let texts = TextSide { replay, kb: setup.kb.clone(), rng, wants_repeats: false };
+        let texts = TextSide { replay, kb: setup.kb.clone(), rng, wants_repeats: false, texts_until_casing: 0 };
         let answers = AnswerSide {
             set: answers,
             kb: setup.kb.clone(),
@@ -264,9 +271,30 @@ impl TrainingData {
         self.texts.lock().wants_repeats = wants_repeats;
     }
 
-    /// Without a list, the texts keep the labels that they have.
-    pub(super) fn set_list(&self, kb: &Arc<KnowledgeBase>) {
+    /// Whether the texts have shown anything new of letter case. If so, [`Self::set_list`] must follow. They are read
+    /// again only when half as many more have come, so that this costs no more than labelling them did.
+    pub(super) fn refine_casing(&self) -> bool {
         let mut texts = self.texts.lock();
+        if texts.texts_until_casing > 0 {
+            return false;
+        }
+        let (replay, kb) = (texts.replay.clone(), texts.kb.clone());
+        texts.texts_until_casing = replay.texts().count() / 2;
+        let casing = MutexGuard::unlocked(&mut texts, move || replay.casing.refined(&kb, replay.texts()));
+        let is_new = casing != texts.replay.casing;
+        if is_new {
+            Arc::make_mut(&mut texts.replay).casing = casing;
+        }
+        is_new
+    }
+
+    /// Without a list, the texts keep the labels that they have.
+    pub(super) fn set_list(&self, kb: &KnowledgeBase) {
+        let mut texts = self.texts.lock();
+        if kb.version() != texts.kb.version() {
+            texts.texts_until_casing = 0;
+        }
+        let kb = &Arc::new(kb.with_casing(texts.replay.casing.clone()));
         texts.kb = kb.clone();
         if kb.version().is_some() {
             Arc::make_mut(&mut texts.replay).relabel(kb, &self.options);

@@ -33,7 +33,8 @@ impl TrainerLoader {
         let versions =
             StoredVersions::new(store, folder.lease.handle.term.clone(), data.clone(), state.adopted.clone())?;
         data.set_wants_repeats(!versions.has_published);
-        Ok(Self { data, setup: setup.clone(), versions, folder, state })
+        let setup = Setup { kb: data.kb(), ..setup.clone() };
+        Ok(Self { data, setup, versions, folder, state })
     }
 
     /// What the last checkpoint was given.

@@ -174,7 +174,12 @@ impl OfflineTraining<'_> {
         let mut schedule = EvaluationSchedule::over(self.epochs * self.examples.len());
         let rounds = split_into_rounds(self.examples, self.setup.options.window_texts);
         for round in (0..self.epochs).flat_map(|_| &rounds) {
-            round.iter().for_each(|example| trainer.data.add_example(example.clone()));
+            for example in round.iter().cloned() {
+                match self.setup.kb.version() {
+                    Some(_) => trainer.data.add_text(example.id, example.time_ms, example.text),
+                    None => trainer.data.add_example(example),
+                }
+            }
             if trainer.data.has_news() {
                 trainer.train_round(&mut |_| true)?;
             }

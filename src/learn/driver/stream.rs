@@ -75,16 +75,20 @@ impl Trainer {
 
     /// Labels all that is kept afresh, if the list is another. Texts whose labels change are learned again.
     pub fn set_list(&mut self, kb: Arc<KnowledgeBase>) {
-        let driver = &mut self.driver;
-        if kb.version() == driver.setup.kb.version() {
-            return;
+        if kb.version() != self.driver.setup.kb.version() {
+            self.relabel(&kb);
         }
+    }
+
+    fn relabel(&mut self, list: &KnowledgeBase) {
+        let driver = &mut self.driver;
+        driver.data.set_list(list);
+        let kb = driver.data.kb();
         driver.gate.set_list(&kb);
         driver.learner.set_list(&kb);
         if let Some(distiller) = &mut driver.distiller {
             distiller.student.set_list(&kb);
         }
-        driver.data.set_list(&kb);
         driver.setup.kb = kb;
         driver.share_learner_facts();
     }
@@ -115,6 +119,9 @@ impl Trainer {
     }
 
     pub fn train_round(&mut self, keep_going: KeepGoing) -> Result<RoundReport> {
+        if self.data.refine_casing() {
+            self.relabel(&self.data.kb());
+        }
         let driver = &mut self.driver;
         driver.adopt_import()?;
         driver.add_new_types(&driver.setup.options.types.clone())?;

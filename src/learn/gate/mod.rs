@@ -23,7 +23,7 @@ use anyhow::{Context, Result, ensure};
 use super::distil::{Student, Teacher};
 use super::{Learner, Options, Setup};
 use crate::eval::Evaluator;
-use crate::kb::KnowledgeBase;
+use crate::kb::{Casing, KnowledgeBase};
 use crate::model::{self, Authority, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
 use crate::text::corpus;
@@ -256,6 +256,7 @@ fn with_decision(mut snapshot: Snapshot, entry: model::GateReport) -> Snapshot {
         // `train` writes such a model if it has no other.
         let definition = &mut snapshot.definition;
         definition.authority = definition.authority.at(Level::Nothing, &definition.types);
+        definition.authority.casing = Casing::default();
     }
     snapshot.card.gate = Some(entry);
     snapshot

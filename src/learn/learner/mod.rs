@@ -153,6 +153,7 @@ impl Learner {
 
     pub fn set_list(&mut self, kb: &KnowledgeBase) {
         self.card.kb_version = kb.version().map(Into::into);
+        self.definition.authority.casing = kb.casing().clone();
         self.update_retired_types(kb);
         if kb.version().is_some() {
             self.recent.relabel(kb);

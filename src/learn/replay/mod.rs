@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Options, TrainingItem};
 use crate::feedback::{AnswerSet, Example, Selection};
-use crate::kb::KnowledgeBase;
+use crate::kb::{Casing, KnowledgeBase};
 use crate::records::Erasure;
 pub use held_out::HeldOut;
 pub use seen::Seen;
@@ -33,6 +33,9 @@ pub struct ReplayBuffer {
     pub held_out: HeldOut,
     /// The texts that have come, with their labels.
     seen: Seen,
+    /// What the texts have shown of letter case, and are labelled by.
+    #[serde(default)]
+    pub casing: Casing,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,6 +120,10 @@ impl ReplayBuffer {
     /// Texts that are new or have passes left.
     pub fn due(&self, options: &Options) -> usize {
         self.fresh.len() + self.reservoir.iter().filter(|entry| entry.uses < options.replay_passes).count()
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.fresh.iter().chain(self.reservoir.iter().map(|entry| &entry.example)).map(|example| example.text.as_str())
     }
 
     /// The texts in the reservoir.

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::*;
+use crate::kb::{List, Row};
 use crate::model::{Card, Snapshot};
 
 impl World {
@@ -171,5 +172,27 @@ fn a_name_that_the_list_has_lost_outlives_self_training_but_not_plain_cross_entr
         trainer.publish()?;
         assert_eq!(world.tag("Di toured Lima by bus")?, expected, "{method:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_version_carries_the_letter_case_that_its_stream_has_shown() -> Result<()> {
+    let mut world = World::new();
+    let mut list = List::default();
+    for (names, r#type) in [(PEOPLE, "PER"), (PLACES, "LOC")] {
+        names.into_iter().try_for_each(|surface| list.add(Row { surface, r#type, ..Row::default() }))?;
+    }
+    world.setup.kb = Arc::new(KnowledgeBase::join([&list], &List::default(), None)?);
+    let mut trainer = world.open()?;
+    let beans = ["Ada likes lima and Oslo", "Bo likes lima and Rome", "Cy likes lima and Kyiv", "Di saw lima and Oslo"];
+    world.examples().into_iter().for_each(|example| trainer.data.add_text(example.id, 7, example.text));
+    beans.into_iter().cycle().take(40).for_each(|text| trainer.data.add_text(text.into(), 7, text.into()));
+    settle(&mut trainer)?;
+    drop(trainer);
+
+    let model = model::load(world.folder.path(), &world.setup.model)?;
+    assert_eq!(model.authority().casing.everyday_names, ["lima".into()].into());
+    assert_eq!((world.setup.kb.find("saw lima").len(), world.open()?.data.kb().find("saw lima").len()), (1, 0));
+    assert!(!world.open()?.round_due(), "a restart changes no label");
     Ok(())
 }

@@ -23,7 +23,8 @@ impl Spelling {
             return words;
         }
         let letters = |word: ByteSpan| {
-            let step = if word.of(text).is_ascii() { 1 } else { word.end - word.start };
+            let step =
+                if word.of(text).bytes().all(|byte| byte.is_ascii_alphanumeric()) { 1 } else { word.end - word.start };
             (word.start..word.end).step_by(step).map(move |start| ByteSpan { start, end: start + step })
         };
         words.into_iter().flat_map(letters).collect()
@@ -35,12 +36,12 @@ impl Spelling {
         if index == 0 {
             return true;
         }
-        let before = words[index - 1].of(text);
-        let word = words[index].of(text);
-        let is_clitic = || ["s", "t", "ll", "re", "ve", "d", "m"].iter().any(|one| word.eq_ignore_ascii_case(one));
-        let is_closed_up = matches!(word, "." | "," | ";" | ":" | "!" | "?" | ")" | "]" | "%" | "'" | "’")
-            || matches!(before, "(" | "[")
-            || (matches!(before, "'" | "’") && is_clitic())
+        let [before, word] = [index - 1, index].map(|index| text::without_markup(words[index].of(text)));
+        let is_hangul = |word: &str| word.starts_with(|c| ('가'..='힣').contains(&c));
+        let is_closed_up = matches!(&*word, "." | "," | ";" | ":" | "!" | "?" | ")" | "]" | "%" | "'" | "’")
+            || matches!(&*before, "(" | "[")
+            || (matches!(&*before, "'" | "’") && text::is_clitic(&word))
+            || (is_hangul(&word) && is_hangul(&before) && text::touches(text, words, index))
             || is_within_a_word(text, words, index)
             || is_within_a_word(text, words, index - 1);
         !is_closed_up
@@ -55,7 +56,7 @@ fn is_within_a_word(text: &str, words: &[ByteSpan], index: usize) -> bool {
     let [before, mark, after] = [words[index - 1], words[index], words[index + 1]];
     before.end == mark.start
         && mark.end == after.start
-        && matches!(mark.of(text), "-" | "." | "/" | "&" | "," | ":")
+        && matches!(&*text::without_markup(mark.of(text)), "-" | "." | "/" | "&" | "," | ":")
         && [before, after].iter().all(|word| word.of(text).starts_with(char::is_alphanumeric))
 }
 
@@ -66,7 +67,11 @@ mod tests {
     fn spelt(spelling: Spelling, text: &str) -> String {
         let words = spelling.words(text);
         let space = |index| if spelling.is_spaced(text, &words, index) { " " } else { "" };
-        words.iter().enumerate().flat_map(|(index, word)| [space(index), word.of(text)]).collect()
+        words
+            .iter()
+            .enumerate()
+            .flat_map(|(index, word)| [space(index).into(), text::readable(word.of(text))])
+            .collect()
     }
 
     #[test]
@@ -75,6 +80,12 @@ mod tests {
         for text in ["Ada's (5-FU), U.S. - 1,000%.", "Ada 's ( 5-FU ) , U.S. - 1,000 % ."] {
             assert_eq!(spelt(natural, text), " Ada's (5-FU), U.S. - 1,000%.");
         }
+    }
+
+    #[test]
+    fn markup_and_particles_leave_the_spacing_as_it_is() {
+        let natural = Spelling { letter_by_letter: false };
+        assert_eq!(spelt(natural, "<b>Ada</b>&#39;s R&amp;D in 부산에서"), " Ada's R&D in 부산에서");
     }
 
     #[test]

@@ -133,9 +133,10 @@ impl Splitter {
             if self.spelling.is_spaced(text, &words, index) {
                 spelt.push(' ');
             }
+            let shown = text::without_markup(word.of(text));
             match augment(word) {
-                Augmentation::None => spelt.push_str(truncated(word.of(text))),
-                Augmentation::Capitals => spelt.push_str(&truncated(word.of(text)).to_uppercase()),
+                Augmentation::None => spelt.push_str(truncated(&shown)),
+                Augmentation::Capitals => spelt.push_str(&truncated(&shown).to_uppercase()),
                 Augmentation::Masked => {
                     pieces.push([vocabulary.mask].into());
                     continue;
@@ -168,7 +169,8 @@ impl Splitter {
         let words = self.words(text);
         let mut features = Vec::with_capacity(words.len());
         for &word in &words {
-            let letters = truncated(word.of(text));
+            let shown = text::without_markup(word.of(text));
+            let letters = truncated(&shown);
             features.push(match augment(word) {
                 Augmentation::None => extractor.features(letters)?,
                 Augmentation::Capitals => extractor.features(&letters.to_uppercase())?,

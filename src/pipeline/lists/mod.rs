@@ -109,7 +109,7 @@ impl Lists {
     }
 
     fn rebuild(&self, Sources { files, topic, ignore_case }: &Sources) -> Result<()> {
-        let kb = KnowledgeBase::join(files.iter().flat_map(|file| &file.lists), topic, *ignore_case)?;
+        let kb = self.kb.current().edited(files.iter().flat_map(|file| &file.lists), topic, *ignore_case)?;
         let (version, names) = (kb.version().map(String::from), kb.names());
         if version.as_deref() != self.kb.current().version() {
             self.kb.replace(kb);

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::Options;
 use super::cache::CachedModel;
+use crate::kb::Casing;
 use crate::model::{Query, Scored, Scorer};
 use threshold::{TextDoubt, Threshold};
 
@@ -64,6 +65,10 @@ impl ServedModel {
     /// Those that it may give.
     pub fn types(&self) -> impl Iterator<Item = &String> {
         self.first.types().iter().filter(|name| !self.first.authority().retired_types.contains(*name))
+    }
+
+    pub(super) fn casing(&self) -> &Casing {
+        &self.first.authority().casing
     }
 
     pub(super) fn models(&self) -> impl Iterator<Item = &CachedModel> {

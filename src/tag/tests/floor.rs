@@ -56,7 +56,7 @@ fn each_level_allows_one_more_kind_of_departure() {
         (Level::AddSure, "Gap/ORG1 Ford/ORG2 Intel/ORG3 Dell/ORG4 Big Blue/ORG5 Acme/ORG"),
         (Level::Add, "Gap/ORG1 Ford/ORG2 Intel/ORG3 Dell/ORG4 Big Blue/ORG5 Acme/ORG Apex/ORG"),
         (Level::Lengthen, "Gap/ORG1 Ford/ORG2 Intel Corp/ORG Dell/ORG4 Big Blue/ORG5 Acme/ORG Apex/ORG"),
-        (Level::Overrule, "Ford/PER2 Intel Corp/ORG Dell Inc/ORG Blue/ORG Acme/ORG Apex/ORG"),
+        (Level::Overrule, "Ford/PER Intel Corp/ORG Dell Inc/ORG Blue/ORG Acme/ORG Apex/ORG"),
     ] {
         assert_eq!(found(&limited(rows, &scores, UNRESTRICTED.at(level, &*TYPES)), text), expected, "{level:?}");
     }
@@ -81,4 +81,13 @@ fn a_retired_type_is_neither_emitted_nor_offered_until_the_list_has_it_again() {
     assert_eq!(found(&tagger, "Zed Ada Oslo"), "Ada/PER Oslo/LOC");
     assert!(!serde_json::to_string(&tag(&tagger, "Zed Ada Oslo")).unwrap().contains("MISC"));
     assert_eq!(found(&limited("name,type\nGreek,MISC", &scores, retired()), "Zed"), "Zed/MISC");
+}
+
+#[test]
+fn the_models_names_obey_the_same_boundaries() {
+    let scores = ["Don", "4M", "https://a.example/x", "Zed</b> Co"].map(|name| (name, [0.0, 0.0, 0.9, 0.0]));
+    let tagger = limited("name,type\nAda,PER", &scores, Authority::default());
+    let text = "Don't pay 1.4M &amp; see https://a.example/x for <b>Zed</b> Co";
+    assert_eq!(found(&tagger, text), "Zed</b> Co/ORG");
+    assert_eq!(tag(&tagger, text).suggestions.unwrap().len(), 0);
 }

@@ -1,7 +1,11 @@
+mod case;
+mod patterns;
+mod real_text;
+
 use rand::prelude::*;
 
 use super::*;
-use crate::text::readable;
+use crate::text::{Boundaries, readable};
 
 pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool) -> KnowledgeBase {
     let mut list = List::default();
@@ -11,16 +15,22 @@ pub fn list<'a>(rows: impl IntoIterator<Item = [&'a str; 3]>, ignore_case: bool)
     KnowledgeBase::join([&list], &List::default(), Some(ignore_case)).unwrap()
 }
 
-/// Each case is a list of names and a text with `<` and `>` around the expected matches.
+/// `marked` is a text with `«` and `»` around the expected matches.
+#[track_caller]
+fn assert_finds(kb: &KnowledgeBase, marked: &str) {
+    let mut text = marked.replace(['«', '»'], "");
+    for found in kb.find(&text).iter().rev() {
+        text.insert(found.span.end, '»');
+        text.insert(found.span.start, '«');
+    }
+    assert_eq!(text, marked);
+}
+
+/// Each case is a list of names and a marked text.
+#[track_caller]
 fn check(ignore_case: bool, cases: &[(&[&str], &str)]) {
     for &(names, marked) in cases {
-        let kb = list(names.iter().map(|&name| [name, "T", ""]), ignore_case);
-        let mut text = marked.replace(['<', '>'], "");
-        for found in kb.find(&text).iter().rev() {
-            text.insert(found.span.end, '>');
-            text.insert(found.span.start, '<');
-        }
-        assert_eq!(text, marked, "{names:?}");
+        assert_finds(&list(names.iter().map(|&name| [name, "T", ""]), ignore_case), marked);
     }
 }
 
@@ -31,12 +41,12 @@ fn names_match_whole_words() {
         &[
             (&["Ely"], ""),
             (&[], "Ely"),
-            (&["Ely", "ton"], "Elyse of Bolton, stones, Ely2, <Ely>"),
-            (&["Troms", "land"], "Tromsø Åland <Troms>"),
-            (&["Rene", "e"], "Rene\u{301}e, Rene\u{301}, <Rene>"),
-            (&["Fiat", "Turin"], "<Fiat>'s <Turin>-made car (<Fiat>/<Turin>), <Fiat>’s <Fiat>™"),
-            (&["F", "F#", ".io", "Yahoo!"], "<F#> and <F> # at <.io>. io, <Yahoo!>"),
-            (&["Accra"], "🚀<Accra>🇬🇭 👨\u{200d}🍳 <Accra>❤\u{fe0f}"),
+            (&["Ely", "ton"], "Elyse of Bolton, stones, Ely2, «Ely»"),
+            (&["Troms", "land"], "Tromsø Åland «Troms»"),
+            (&["Rene", "e"], "Rene\u{301}e, Rene\u{301}, «Rene»"),
+            (&["Fiat", "Turin"], "«Fiat»'s «Turin»-made car («Fiat»/«Turin»), «Fiat»’s «Fiat»™"),
+            (&["F", "F#", ".io", "Yahoo!"], "«F#» and «F» # at «.io». io, «Yahoo!»"),
+            (&["Accra"], "🚀«Accra»🇬🇭 👨\u{200d}🍳 «Accra»❤\u{fe0f}"),
         ],
     );
 }
@@ -46,10 +56,10 @@ fn the_leftmost_and_then_longest_match_wins() {
     check(
         false,
         &[
-            (&["San Jose", "San Jose Sharks"], "<San Jose> Sharkskin and <San Jose Sharks>"),
-            (&["Port Louis", "Louis Vuitton Cup", "Louis"], "<Port Louis> Vuitton Cup for <Louis>"),
-            (&["a b c d", "b", "c"], "a <b> <c> e"),
-            (&["+"], "<+><+> <+>"),
+            (&["San Jose", "San Jose Sharks"], "«San Jose» Sharkskin and «San Jose Sharks»"),
+            (&["Port Louis", "Louis Vuitton Cup", "Louis"], "«Port Louis» Vuitton Cup for «Louis»"),
+            (&["a b c d", "b", "c"], "a «b» «c» e"),
+            (&["+"], "«+»«+» «+»"),
         ],
     );
 }
@@ -59,12 +69,12 @@ fn spellings_fold_together() {
     check(
         false,
         &[
-            (&["Curaçao", "Lome\u{301}"], "<Curac\u{327}ao> <Lomé> <Lome\u{301}> Lome curaçao"),
-            (&["O'Hare", "Hawaiʻi"], "<O’Hare> <O'Hare> <Hawai'i>"),
-            (&["Rolls-Royce"], "<Rolls\u{2011}Royce> <Rolls–Royce> Rolls - Royce"),
-            (&["JAL", "ソニー"], "<ＪＡＬ> ＪＡＬＰＡＫ <ｿﾆｰ>"),
-            (&["Tel Aviv"], "<Tel\u{a0}Aviv> <Tel \t Aviv> <Tel\r\nAviv> Tel\n\nAviv TelAviv"),
-            (&["Bremen", "Hal"], "\u{feff}<Bre\u{ad}men>\u{200b} <B\u{2060}remen> Hal\u{ad}le"),
+            (&["Curaçao", "Lome\u{301}"], "«Curac\u{327}ao» «Lomé» «Lome\u{301}» Lome curaçao"),
+            (&["O'Hare", "Hawaiʻi"], "«O’Hare» «O'Hare» «Hawai'i»"),
+            (&["Rolls-Royce"], "«Rolls\u{2011}Royce» «Rolls–Royce» Rolls - Royce"),
+            (&["JAL", "ソニー"], "«ＪＡＬ» ＪＡＬＰＡＫ «ｿﾆｰ»"),
+            (&["Tel Aviv"], "«Tel\u{a0}Aviv» «Tel \t Aviv» «Tel\r\nAviv» Tel\n\nAviv TelAviv"),
+            (&["Bremen", "Hal"], "\u{feff}«Bre\u{ad}men»\u{200b} «B\u{2060}remen» Hal\u{ad}le"),
         ],
     );
 }
@@ -74,36 +84,64 @@ fn case_can_be_ignored() {
     check(
         true,
         &[
-            (&["Meißen"], "Maße: <MEISSEN> <meißen> <MEIẞEN>"),
-            (&["İznik", "Aydın"], "İŞ <İZNİK> <iznik> <AYDIN>"),
-            (&["Βόλος"], "<ΒΌΛΟΣ> <βόλος>"),
-            (&["Chad"], "<CHAD> <ｃｈａｄ> chador"),
+            (&["Meißen"], "Maße: «MEISSEN» «meißen» «MEIẞEN»"),
+            (&["İznik", "Aydın"], "İŞ «İZNİK» «iznik» «AYDIN»"),
+            (&["Βόλος"], "«ΒΌΛΟΣ» «βόλος»"),
+            (&["Chad"], "«CHAD» «ｃｈａｄ» chador"),
         ],
     );
 }
 
 #[test]
-fn unspaced_scripts_match_at_any_character() {
+fn unspaced_scripts_need_no_spaces() {
     check(
         false,
         &[
-            (&["京都", "大阪", "京都駅"], "<京都><大阪>3泊、<京都駅>へ"),
-            (&["Lego"], "買<Lego>とLegoland、<Lego>가"),
-            (&["广州", "深 圳", "4S店"], "<广 州>到<深圳>的<4S 店>"),
-            (&["ภูเก็ต", "ก"], "ไป<ภูเก็ต>กัน"),
+            (&["京都", "大阪", "京都駅"], "«京都»«大阪»3泊、«京都駅»へ"),
+            (&["Lego"], "買«Lego»とLegoland、«Lego»가"),
+            (&["广州", "深 圳", "4S店"], "«广 州»到«深圳»的«4S 店»"),
+            (&["ภูเก็ต", "ก"], "ไป«ภูเก็ต»กัน"),
         ],
     );
 }
 
 #[test]
 fn length_hides_nothing() {
-    let long_word = format!("{} <Ely>", "Ely".repeat(10_000));
-    let long_text = format!("{}<Isle of Ely>", "Isle of ".repeat(2_000));
+    let long_word = format!("{} «Ely»", "Ely".repeat(10_000));
+    let long_text = format!("{}«Isle of Ely»", "Isle of ".repeat(2_000));
     check(false, &[(&["Ely"], &long_word), (&["Isle of Ely", "Ely"], &long_text)]);
 }
 
 #[test]
-fn a_name_has_all_the_types_and_ids_of_its_rows() {
+fn near_misses_and_overlaps_of_a_long_name_are_not_read_again() {
+    // Any of these would take hours if each start cost the name's length.
+    let run = |words: usize| "la ".repeat(words);
+    let kb = list([[&*(run(200_000) + "Da"), "T", ""], [&*("La ".to_owned() + &run(200_000)), "T", ""]], false);
+    assert!(kb.find(&run(400_000)).is_empty());
+    assert_eq!(kb.find(&(run(400_000) + "Da"))[0].span, ByteSpan { start: 600_000, end: 1_200_002 });
+}
+
+#[test]
+fn an_edit_keeps_the_automaton_and_finds_what_a_fresh_list_does() {
+    let rows = |numbers: Range<usize>| {
+        let mut list = List::default();
+        numbers.for_each(|n| list.add(Row { surface: &format!("Pier {n}"), r#type: "T", ..Row::default() }).unwrap());
+        list
+    };
+    let text = String::from_iter((0..90).map(|number| format!("Pier {number}, #Pier{number} ")));
+    let first = KnowledgeBase::join([&rows(0..40)], &List::default(), None).unwrap();
+    let mut kb = first.clone();
+    for (numbers, is_kept) in [(2..44, true), (0..50, true), (5..41, true), (0..90, false)] {
+        kb = kb.edited([&rows(numbers.clone())], &List::default(), None).unwrap();
+        let fresh = KnowledgeBase::join([&rows(numbers.clone())], &List::default(), None).unwrap();
+        assert_eq!((kb.version(), found(&kb, &text)), (fresh.version(), found(&fresh, &text)));
+        assert_eq!(kb.find(&text).len(), 2 * numbers.len());
+        assert_eq!(kb.tables.names.shares_its_automaton_with(&first.tables.names), is_kept);
+    }
+}
+
+#[test]
+fn a_name_has_all_the_types_of_its_rows_and_under_each_its_own_ids() {
     let rows = [
         ["Chelsea", "PER", "p"],
         ["Chelsea", "ORG", ""],
@@ -114,8 +152,9 @@ fn a_name_has_all_the_types_and_ids_of_its_rows() {
     ];
     let kb = list(rows, true);
     let found = kb.find("chelsea v fulham");
-    assert_eq!((found[0].types(), found[0].ids()), (vec!["LOC", "ORG", "PER"], vec!["p", "q"]));
-    assert_eq!((found[1].types(), found[1].ids()), (vec!["AREA"], vec![]));
+    assert_eq!(found[0].types(), ["LOC", "ORG", "PER"]);
+    assert_eq!(["LOC", "ORG", "PER"].map(|name| found[0].ids_as(name)), [vec!["q"], vec![], vec!["p", "q"]]);
+    assert_eq!((found[1].types(), found[1].ids_as("AREA")), (vec!["AREA"], vec![]));
     assert_eq!(kb.types(), ["AREA", "LOC", "ORG", "PER"]);
 }
 
@@ -156,7 +195,8 @@ fn a_block_reaches_its_parts_and_nothing_that_only_overlaps_it() {
     );
     assert_eq!(found(&kb, "New York Times Square, New York Minster"), "Times Square LOC, New York LOC");
     assert_eq!(found(&kb, "Bank of Jordan"), "Jordan LOC");
-    let (found, up_to) = (kb.search("Bank of Jordan", &words("Bank of Jordan")), |end| ByteSpan { start: 0, end });
+    let (found, up_to) =
+        (kb.search("Bank of Jordan", &words("Bank of Jordan"), kb.casing()), |end| ByteSpan { start: 0, end });
     assert_eq!((found.blocks(up_to(4)), found.blocked_types(up_to(14))), (true, vec!["LOC", "PLANT"]));
 }
 
@@ -169,13 +209,13 @@ fn an_override_replaces_the_rows_with_its_surface_and_type() {
     topic.add(Row { surface: "Jordan", r#type: "LOC", id: "new", ..Row::default() }).unwrap();
     let kb = KnowledgeBase::join([&files], &topic, Some(false)).unwrap();
     let [jordan] = &kb.find("Jordan")[..] else { panic!("one name") };
-    assert_eq!((jordan.ids(), jordan.id_as("LOC"), jordan.id_as("ORG")), (vec!["kept", "new"], Some("new"), None));
+    assert_eq!(["LOC", "PER", "ORG"].map(|name| jordan.ids_as(name)), [vec!["new"], vec!["kept"], vec![]]);
 }
 
 #[test]
 fn the_version_follows_the_content() {
     let (a, b) = (["a", "X", "1"], ["b", "Y", ""]);
-    let version = |rows: &[[&str; 3]], ignore_case| list(rows.iter().copied(), ignore_case).version;
+    let version = |rows: &[[&str; 3]], ignore_case| list(rows.iter().copied(), ignore_case).version().map(String::from);
     assert_eq!(version(&[a, b], false), version(&[b, a, b], false));
     assert_ne!(version(&[a, b], false), version(&[a, b], true));
     for changed in [["c", "Y", ""], ["b", "Z", ""], ["b", "Y", "2"]] {
@@ -195,13 +235,14 @@ fn find_slowly<'a>(rows: &[(String, &'a str)], text: &str, ignore_case: bool) ->
     let words = words(text);
     let mut found: Vec<(ByteSpan, Vec<&str>)> = Vec::new();
     for (index, first) in words.iter().enumerate() {
-        for last in words[index..].iter().rev() {
+        for (last_index, last) in words.iter().enumerate().skip(index).rev() {
             let span = ByteSpan { start: first.start, end: last.end };
             let run = plain(span.of(text));
             let mut types: Vec<_> = names.iter().filter(|(name, _)| *name == run).map(|row| row.1).collect();
             types.sort_unstable();
             types.dedup();
-            if !types.is_empty() && !found.iter().any(|(taken, _)| taken.overlaps(span)) {
+            let is_allowed = Boundaries { text, words: &words }.allow(index..last_index + 1);
+            if !types.is_empty() && is_allowed && !found.iter().any(|(taken, _)| taken.overlaps(span)) {
                 found.push((span, types));
             }
         }
