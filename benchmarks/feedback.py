@@ -54,7 +54,7 @@ def cases(args: argparse.Namespace) -> dict[str, list[Case]]:
         "conll2003": target_rows("conll2003", f"--asked emitted --trials {TRIALS}", "--asked emitted --wrong 0.1"),
         "gmb": target_rows("gmb"),
         "fewnerd": target_rows("fewnerd"),
-        "fewnerd-4": target_rows("fewnerd", shared="--passes 4 "),
+        "fewnerd-4": target_rows("fewnerd", shared="--epochs 4 "),
         "bc5cdr": [Case("bc5cdr", f"{listed} --questions {QUESTIONS}")],
         "grid": [case for name in args.sets for unseen in UNSEEN[name] for case in grid_row(name, unseen)],
     }

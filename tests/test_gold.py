@@ -82,6 +82,11 @@ def test_labels_that_do_not_fit_are_refused(folder, record, cause):
     assert done.returncode == 1 and cause in done.stderr.decode(), done.stderr
 
 
+def test_offsets_in_another_unit_are_remarked_on(folder):
+    gold = folder.write("gold.jsonl", json.dumps({"text": TEXT + " now", "label": [[6, 14, "LOC"]]}))
+    assert b'within a word, such as "ew York"' in folder.run(*EVAL, gold).stderr
+
+
 def write_mixed(folder):
     spans = [[0, 3, "PER"], [5, 9, "ORG"], [11, 24, "LOC"], [15, 19, "PER"], [26, 30, "LOC"]]
     return folder.write(

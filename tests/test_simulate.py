@@ -40,7 +40,7 @@ def test_the_default_learns_an_unseen_type_as_the_truth_does(simulate, flags):
 def test_answers_on_what_is_emitted_teach_a_type_that_is_never_on_top(simulate, student, tmp_path):
     for name in ["train.conll", "test.conll"]:
         (tmp_path / name).write_text((tmp_path / name).read_text("utf-8").replace("-LOC", "-CITY"), "utf-8")
-    first, *_, last = simulate("--json", "--top-k", 1, "--model", student, "--passes", 2, "--points", 1)
+    first, *_, last = simulate("--json", "--top-k", 1, "--model", student, "--epochs", 2, "--points", 1)
     assert first["f1"] < 70 and last["f1"] > 95
 
 
@@ -51,7 +51,7 @@ def test_each_baseline_learns(simulate, method):
 
 
 def test_a_careless_user_teaches_too_and_a_seed_repeats_the_run(simulate, tmp_path):
-    flags = ["--json", "--wrong", 0.1, "--silent", 0.3, "--passes", 2, "--points", 2, "--seed", 5]
+    flags = ["--json", "--wrong", 0.1, "--silent", 0.3, "--epochs", 2, "--points", 2, "--seed", 5]
     *points, last = simulate(*flags, "--out", "curve", "--trials", 100)
     assert [point["texts"] for point in points] == [0, 1485, 2970] and last["f1"] > 90
     assert all(last["acceptance"][estimate]["covered"] >= 90 for estimate in ["snips", "doubly_robust"])

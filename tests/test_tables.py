@@ -81,9 +81,10 @@ def test_a_run_goes_on_after_a_bad_row(folder):
     assert "added 1 texts" in run(folder, *DATED, folder.write("posts.csv", POSTS + "4,2024-03-02,Malmö\n"))
 
 
-def test_a_killed_run_and_a_rival_neither_lose_nor_double_a_row(folder):
+@pytest.mark.parametrize("span", [4, 20])
+def test_a_killed_run_and_a_rival_neither_lose_nor_double_a_row(folder, span):
     count, rng, first = 20_000, random.Random(0), datetime.date(2023, 12, 20)
-    days = [first + datetime.timedelta(rng.randrange(20)) for _ in range(count)]
+    days = [first + datetime.timedelta(rng.randrange(span)) for _ in range(count)]
     posts = folder.write("posts.jsonl", "\n".join(json.dumps({"day": str(day), "text": "Malmö"}) for day in days))
     args = [*DATED, "--config", folder.write("settings.toml", "archive.flush_bytes = 1_000_000"), posts]
     with folder.start(*args) as process:
@@ -93,7 +94,7 @@ def test_a_killed_run_and_a_rival_neither_lose_nor_double_a_row(folder):
         assert (one.wait(TIMEOUT), other.wait(TIMEOUT)) == (0, 0)
     assert query(folder, "source_offset, date") == list(enumerate(days))
     assert query(folder, "count(*), count(DISTINCT message_id)", "entities") == [(count, count)]
-    assert len(list(folder.path.glob("archive/messages/*/*.parquet"))) == 20
+    assert len(list(folder.path.glob("archive/messages/*/*.parquet"))) <= 3 * span
 
 
 def test_a_live_pipeline_shares_its_archive(pipeline):

@@ -57,6 +57,24 @@ def test_quotes_are_text_in_a_tsv_that_has_no_quoting(folder):
     assert [text for _, text in rows(folder, table)] == texts
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id, text\n1, Malmö"),
+        ("a.csv", "Posts, 2024\nid,text\n1,Malmö"),
+        ("a.csv", "```csv\nid,text\n1,Malmö\n```"),
+        ("a.jsonl", '```json\n# one post\n{"id": 1, "text": "Malmö"} // it\n```'),
+    ],
+)
+def test_what_surrounds_a_table_is_no_text(folder, name, content):
+    assert rows(folder, folder.write(name, content)) == [("1", "Malmö")]
+
+
+def test_a_file_without_texts_is_remarked_on(folder):
+    done = folder.run(*TAG, folder.write("a.csv", "id,text\n"), folder.write("b.csv", ""))
+    assert (done.returncode, done.stdout, done.stderr.count(b"holds no texts")) == (0, b"", 2)
+
+
 def test_a_single_column_may_hold_bare_commas(folder):
     assert rows(folder, folder.write("a.csv", 'text\nLund, Malmö\n"a, ""b"""\n')) == [
         (None, "Lund, Malmö"),
@@ -104,6 +122,7 @@ def test_rows_without_a_text_keep_their_place_and_are_counted(folder):
     ("name", "content", "cause"),
     [
         ("a.csv", "id,body,kind\n1,hi,text\n2,ho,text\n", '["id", "body", "kind"]; choose one with --text-column'),
+        ("a.tsv", "Posts, 2024\nid\tbody\n1\ta,b,c,d\n", 'line 2: there is no column `text` among ["id", "body"]'),
         ("a.jsonl", '{"body": "hi"}', '["body"]; choose one with --text-column'),
         ("a.csv", "id,text\n1,Lund, Malmö\n", "line 2: the row has 3 cells"),
         ("a.csv", 'id,text\n1,"Lund\n2,Malmö\n', "line 2: a quote is not closed"),

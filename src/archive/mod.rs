@@ -17,7 +17,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use commit::{FileWriter, LastRecord, PartitionLog, PartitionWriter, PendingBatch, RecordId, Resume};
+pub use commit::{FileWriter, KnownRows, LastRecord, PartitionLog, PartitionWriter, PendingBatch, RecordId, Resume};
 pub use erasures::Erasures;
 pub use maintenance::MaintenanceRecovery;
 pub use query::{ArchiveStats, ArchivedMessage, ArchivedSpan, NameSuggestion};

@@ -33,8 +33,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
     /// How often the stream goes by
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
-    passes: u16,
+    #[arg(long, alias = "passes", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    epochs: u16,
     /// How many types the user is shown [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]
     top_k: Option<usize>,
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<()> {
     let plan = Plan {
         method: args.method.unwrap_or(Mode::Feedback(setup.options.feedback_method)),
         asked: args.asked,
-        passes: args.passes.into(),
+        passes: args.epochs.into(),
         unseen: args.unseen,
         users: args.user,
         wrong: args.wrong,

@@ -57,7 +57,11 @@ impl Batches {
 
 fn read(files: &[TextFile], options: &ReadOptions, sender: &SyncSender<Item>) -> Result<()> {
     for TextFile { path, name } in files {
-        for (index, text) in Texts::open(path, options)?.enumerate() {
+        let mut texts = Texts::open(path, options)?.peekable();
+        if texts.peek().is_none() && path.is_file() {
+            tracing::warn!("{} holds no texts", path.display());
+        }
+        for (index, text) in texts.enumerate() {
             let mut text = text?;
             let fields = text.fields.take().map(Fields);
             if sender.send((tagging::input(name, index, text), fields)).is_err() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
@@ -9,7 +10,7 @@ use tracing::info;
 use tracing::subscriber::NoSubscriber;
 
 use super::batches::{Batches, TextFile};
-use crate::archive::{Archive, FileWriter};
+use crate::archive::{Archive, FileWriter, KnownRows};
 use crate::cli::{progress, tagging};
 use crate::pipeline::ArchiveOptions;
 use crate::records::TagResult;
@@ -41,17 +42,19 @@ pub fn write(
     }
     let archive = Archive::open(location)?;
     let files = with_archived_names(files, &archive)?;
-    let mut writer = FileWriter::open(&archive, &files.iter().map(|file| file.name.as_str()).collect())?;
+    let mut writer = FileWriter::open(&archive, settings.flush_bytes, Duration::from_secs_f64(settings.flush_seconds))?;
+    let known = writer.known_rows(&files.iter().map(|file| file.name.as_str()).collect())?;
     let bar = progress::bar("tagging", None);
     count_in_background(&bar, files.iter().map(|file| file.path.clone()).collect(), options.clone());
 
     let mut counts = Counts::default();
     let mut batches = Batches::start(files, options);
-    let mut load = Load { tagger, writer: &mut writer, settings, counts: &mut counts };
+    let mut load =
+        Load { tagger, writer: &mut writer, known, include_text: settings.include_text, counts: &mut counts };
     let outcome = load.run(&mut batches, &bar);
     // What came before a bad row is still written, and a second run carries on from there.
-    writer.flush()?;
-    outcome?;
+    bar.set_message("(writing)");
+    outcome.and(writer.flush())?;
     writer.compact()?;
     bar.finish_and_clear();
     let Counts { texts, entities, known } = counts;
@@ -63,7 +66,8 @@ pub fn write(
 struct Load<'a> {
     tagger: &'a Tagger,
     writer: &'a mut FileWriter,
-    settings: &'a ArchiveOptions,
+    known: KnownRows,
+    include_text: bool,
     counts: &'a mut Counts,
 }
 
@@ -75,7 +79,7 @@ impl Load<'_> {
             bar.inc(batch.len() as u64);
             let mut unknown = Vec::new();
             for (input, fields) in batch {
-                match self.writer.take_known(&input.source, input.time, &input.text, &sample)? {
+                match self.known.take(&input.source, input.time, &input.text, &sample)? {
                     true => self.counts.known += 1,
                     false => unknown.push((input, fields)),
                 }
@@ -89,17 +93,11 @@ impl Load<'_> {
     }
 
     fn add(&mut self, results: Vec<TagResult>) -> Result<()> {
-        let ArchiveOptions { flush_seconds, flush_bytes, include_text } = *self.settings;
         for mut result in results {
             self.counts.texts += 1;
             self.counts.entities += result.entities.len();
-            result.text = result.text.filter(|_| include_text);
-            self.writer.push(result);
-        }
-        let pending = self.writer.batch();
-        if pending.is_some_and(|rows| rows.bytes >= flush_bytes || rows.began.elapsed().as_secs_f64() >= flush_seconds)
-        {
-            self.writer.flush()?;
+            result.text = result.text.filter(|_| self.include_text);
+            self.writer.push(result)?;
         }
         Ok(())
     }

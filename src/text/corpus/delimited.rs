@@ -1,5 +1,6 @@
 //! CSV, TSV, and their like with another separator.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io::{self, Read};
 
@@ -8,6 +9,7 @@ use csv::{ReaderBuilder, StringRecord, Terminator};
 use tracing::warn;
 
 use super::columns::{Columns, ID_FLAG, TEXT_FLAG, TIME_FLAG, is_alike};
+use super::format::FENCE;
 use super::{Column, Lookahead, ReadOptions, Reader, Row};
 use crate::text::json;
 
@@ -25,7 +27,7 @@ pub struct TableReader {
     has_warned: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Header {
     separator: u8,
     headings: Vec<String>,
@@ -57,7 +59,7 @@ impl TableReader {
 
     fn read_cells(&mut self) -> Result<Option<Vec<String>>> {
         let LineFeed { lines, written, fed } = self.csv.get_mut();
-        while lines.peek(0)?.is_some_and(|line| line.trim().is_empty()) {
+        while lines.peek(0)?.is_some_and(|line| matches!(line.trim(), "" | FENCE)) {
             lines.read()?;
         }
         self.first_line = lines.number + 1;
@@ -79,10 +81,10 @@ impl TableReader {
     fn check_width(&mut self, cells: &[String]) -> Result<()> {
         let (width, expected) = (cells.len(), self.header.headings.len());
         if filled_width(cells) > expected {
-            let advice = "put quotes around a text that holds the separator";
+            let advice = "put quotes around a text that holds the separator, with no space before them";
             bail!("{}: the row has {width} cells, but the header has {expected}; {advice}", self.place());
         }
-        if width < filled_width(&self.header.headings) && !std::mem::replace(&mut self.has_warned, true) {
+        if width < self.header.width() && !std::mem::replace(&mut self.has_warned, true) {
             let advice = "a text that holds a line break needs quotes";
             warn!("{}: the row has {width} cells, but the header has {expected}; {advice}", self.place());
         }
@@ -92,9 +94,11 @@ impl TableReader {
     fn row(&self, cells: &[String]) -> Row {
         let cell = |place: usize| cells.get(place).filter(|cell| !cell.is_empty());
         let trimmed = |place: Option<usize>| Some(cell(place?)?.trim().to_owned());
+        // Where the header has a space after each separator, so have the rows.
+        let padding = if self.header.headings[self.places.text].starts_with(' ') { " " } else { "" };
         Row {
             id: trimmed(self.places.id),
-            text: cell(self.places.text).cloned(),
+            text: cell(self.places.text).map(|text| text.strip_prefix(padding).unwrap_or(text).into()),
             time: trimmed(self.places.time),
             fields: json::carry(&self.columns.carry, |pointer| cell(*self.places.carried.get(pointer)?)),
         }
@@ -121,27 +125,40 @@ impl Reader for TableReader {
 impl Header {
     /// Reads up to the line that names `text`, past any title.
     fn find(lines: &mut Lookahead, text: &Column) -> Result<Self> {
-        let (mut widest, mut widest_number, mut follows_a_gap) = (Vec::new(), 1, false);
+        // The line that is most like a header, though it lacks `text`.
+        let (mut rival, mut rival_number, mut follows_a_gap) = (Self::default(), 1, false);
         while lines.number < HEADER_WITHIN
             && let Some(line) = lines.read()?
         {
             let mut splits = SEPARATORS.map(|separator| Self { separator, headings: split(&line, separator) });
             // Among equals the tab stays first, so a single column may hold bare commas.
-            splits.sort_by_key(|split| std::cmp::Reverse(split.headings.len()));
-            let most = splits[0].headings.clone();
-            if let Some(header) = splits.into_iter().find(|split| text.position(&split.headings).is_some()) {
+            splits.sort_by_key(|split| Reverse(split.headings.len()));
+            if let Some(header) = splits.iter().find(|split| text.position(&split.headings).is_some()) {
                 // Or it is a row, under a header as wide, that happens to hold the word.
-                if follows_a_gap || filled_width(&header.headings) > filled_width(&widest) {
-                    return Ok(header);
+                if follows_a_gap || header.width() > rival.bare_width() {
+                    return Ok(header.clone());
                 }
             }
-            follows_a_gap = filled_width(&most) == 0;
-            if filled_width(&most) > filled_width(&widest) && !line.starts_with("sep=") && !line.starts_with("# ") {
-                (widest, widest_number) = (most, lines.number);
+            let [widest, ..] = splits;
+            follows_a_gap = widest.width() == 0;
+            let is_comparable = rival.bare_width() < 2 || widest.separator == rival.separator;
+            let is_remark = ["sep=", "# ", FENCE].iter().any(|start| line.starts_with(start));
+            if is_comparable && widest.bare_width() > rival.bare_width() && !is_remark {
+                (rival, rival_number) = (widest, lines.number);
             }
         }
-        let cause = text.missing(TEXT_FLAG, &widest);
-        Err(lines.error_at(widest_number, format!("{cause}, or for a file with no header give --format lines")))
+        let cause = text.missing(TEXT_FLAG, &rival.headings);
+        Err(lines.error_at(rival_number, format!("{cause}, or for a file with no header give --format lines")))
+    }
+
+    fn width(&self) -> usize {
+        filled_width(&self.headings)
+    }
+
+    /// A comma before a space is more likely one of a sentence, and does not count.
+    fn bare_width(&self) -> usize {
+        let after_spaces = self.headings.iter().skip(1).filter(|cell| cell.starts_with(' ') && self.separator == b',');
+        self.width().saturating_sub(after_spaces.count())
     }
 
     /// As in files that were joined end to end.

@@ -7,6 +7,9 @@ use anyhow::{Result, bail};
 use super::{Lookahead, ReadOptions};
 use crate::text::extension;
 
+/// Stands around what is copied from Markdown.
+pub const FENCE: &str = "```";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// One text on each line

@@ -11,12 +11,15 @@ use super::columns::{Columns, TEXT_FLAG};
 use super::conll::Sentences;
 use super::format::starts_json;
 use super::json::Records;
+use super::spans::UNIT;
 use super::tags::{Scheme, append_token};
 use super::{Format, Lookahead, ReadOptions, spans};
 use crate::text::ByteSpan;
 
 /// Where gold has its text, whatever the input's column is: ours, Label Studio's, and spaCy's pairs.
 const TEXTS: [&str; 3] = ["/text", "/data/text", "/0"];
+/// So many entities are parts of words in a corpus whose offsets are right.
+const USUAL_SHARE_CUT: f64 = 0.02;
 const TOKENS: [&str; 2] = ["tokens", "words"];
 const TAGS: [&str; 4] = ["ner_tags", "tags", "labels", "ner"];
 
@@ -62,6 +65,7 @@ impl Gold {
             None if Format::of(path) == Some(Format::Parquet) => {
                 bail!("{} is Parquet; write gold labels as JSON Lines or CoNLL columns", path.display())
             }
+            None if Format::of(path) == Some(Format::Jsonl) => true,
             None => lines.peek_filled()?.is_some_and(starts_json),
         };
         if is_json {
@@ -99,7 +103,22 @@ impl Gold {
         if declined > 0 {
             info!("{name}: {declined} texts are left out, since their `answer` is reject or ignore");
         }
+        gold.check_word_edges(&name);
         Ok(gold)
+    }
+
+    /// Offsets that count another unit, or another form of the text, may still lie within it.
+    fn check_word_edges(&self, name: &str) {
+        let (mut entities, mut cut) = (0, Vec::new());
+        for Labelled { text, entities: spans } in &self.texts {
+            entities += spans.len();
+            let cuts_a_word = |span: &ByteSpan| is_within_a_word(text, span.start) || is_within_a_word(text, span.end);
+            cut.extend(spans.iter().filter(|(span, _)| cuts_a_word(span)).map(|(span, _)| span.of(text)));
+        }
+        if cut.len() as f64 > USUAL_SHARE_CUT * entities as f64 {
+            let (count, first) = (cut.len(), cut[0]);
+            warn!("{name}: {count} of {entities} entities begin or end within a word, such as {first:?}; {UNIT}");
+        }
     }
 
     /// For a model, which can learn no entity within another.
@@ -110,6 +129,12 @@ impl Gold {
         }
         self.texts
     }
+}
+
+/// Only in scripts that have letter case, since these put spaces between words.
+fn is_within_a_word(text: &str, place: usize) -> bool {
+    let is_cased = |c: char| c.is_lowercase() || c.is_uppercase();
+    text[..place].ends_with(is_cased) && text[place..].starts_with(is_cased)
 }
 
 fn from_spans(record: &Value, list: &[Value], columns: &Columns) -> Result<Labelled> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::columns::Columns;
+use super::format::FENCE;
 use super::{Format, Lookahead, ReadOptions, Reader, Row};
 use crate::text::json::Record;
 
@@ -60,9 +61,11 @@ impl Records {
     pub fn next_source(&mut self) -> Result<Option<String>> {
         loop {
             let rest = self.line[self.used..].trim_start_matches([' ', '\t', '\r', ',', '\u{feff}', '\u{1e}']);
+            let is_remark = ["#", "//", FENCE].iter().any(|start| rest.starts_with(start));
+            let first = rest.bytes().next().filter(|_| !is_remark);
             self.used = self.line.len() - rest.len();
             self.first_line = self.lines.number;
-            match (rest.bytes().next(), self.is_in_array) {
+            match (first, self.is_in_array) {
                 (None, _) if self.read_line()? => {}
                 (None, false) => return Ok(None),
                 (None, true) => return Err(self.error("the file ends before its array does")),

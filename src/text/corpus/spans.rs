@@ -5,6 +5,8 @@ use serde_json::Value;
 
 use crate::text::{ByteSpan, CodePointSpan, Offsets};
 
+pub const UNIT: &str = "offsets count code points, not bytes or UTF-16 units, and the end is exclusive";
+
 /// Ours, Prodigy's, spaCy's, doccano's and Label Studio's.
 const LISTS: [&str; 8] =
     ["/entities", "/spans", "/ents", "/label", "/labels", "/annotations/0/result", "/annotations", "/1/entities"];
@@ -14,8 +16,8 @@ const TYPES: [&str; 7] = ["/type", "/label", "/labels/0", "/entity_group", "/ent
 
 /// The record's list of entities, if it has one.
 pub fn list_in(record: &Value) -> Option<&Vec<Value>> {
-    // A list of strings holds the classes of the whole text.
-    let holds_spans = |list: &&Vec<Value>| !list.iter().any(Value::is_string);
+    // Other lists hold the classes of the whole text, or the tags of its tokens.
+    let holds_spans = |list: &&Vec<Value>| list.iter().all(|item| item.is_object() || item.is_array());
     let lists = LISTS.iter().filter_map(|pointer| record.pointer(pointer)?.as_array()).filter(holds_spans);
     lists.reduce(|first, next| if first.is_empty() { next } else { first })
 }
@@ -41,7 +43,6 @@ pub fn read(list: &[Value], text: &str) -> Result<Vec<(ByteSpan, String)>> {
 }
 
 fn entity(item: &Value, text: &str, offsets: &Offsets) -> Result<(ByteSpan, String)> {
-    const UNIT: &str = "offsets count code points, not bytes or UTF-16 units, and the end is exclusive";
     let first_of = |pointers: &[&str]| pointers.iter().find_map(|pointer| item.pointer(pointer));
     let (Some(start), Some(end)) = (first_of(&STARTS).and_then(offset), first_of(&ENDS).and_then(offset)) else {
         bail!("expected `start` and `end`, as whole numbers from 0");
