@@ -30,13 +30,13 @@ def demo(tmp_path, tiny_encoder):
     started = []
 
     def start(*arguments, **variables):
-        variables = environment(
-            SPANSTREAM__TRAINER__ENCODER=str(tiny_encoder),
-            SPANSTREAM__TRAINER__MIN_AGREEMENT="0",
-            SPANSTREAM__TRAINER__PUBLISH_SECONDS="3",
-            SPANSTREAM__TRAINER__REPLAY_PASSES="2",
-            **variables,
-        )
+        usual = {
+            "SPANSTREAM__TRAINER__ENCODER": str(tiny_encoder),
+            "SPANSTREAM__TRAINER__MIN_AGREEMENT": "0",
+            "SPANSTREAM__TRAINER__PUBLISH_SECONDS": "3",
+            "SPANSTREAM__TRAINER__REPLAY_PASSES": "2",
+        }
+        variables = environment(**usual | variables)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         started.append(subprocess.Popen(command("demo", *arguments), cwd=tmp_path, env=variables, **pipes))
         return started[-1]

@@ -32,7 +32,8 @@ def test_the_console_outlasts_a_short_file_and_shows_edits_answers_and_models(de
     texts = [sentence(number) for number in range(40)]
     (tmp_path / "posts.csv").write_text("\n".join(["body", *texts]))
     lists = ["--kb", names, "--name-column", "Town", "--type", "LOC"]
-    running = demo(*lists, "--text", "posts.csv", "--text-column", "body")
+    # So few texts need many passes to get a model through its warm-up.
+    running = demo(*lists, "--text", "posts.csv", "--text-column", "body", SPANSTREAM__TRAINER__REPLAY_PASSES="12")
     console = Console(running)
 
     shown = wait_until(lambda: [one for one in console.results() if one["entities"]], "results")[0]
