@@ -153,7 +153,6 @@ def test_a_bad_request_is_told_its_cause_in_json(server):
     cases += [
         ("/v1/tag", {}, "`text`"),
         ("/v1/tag", {"text": 7}, "text: "),
-        ("/v1/tag", {"text": "\ud800"}, "JSON"),
         ("/v1/feedback", {"entity": "nonsense", "answer": "none"}, "not the id of an entity"),
         ("/v1/kb", {"surface": "Petra"}, "type"),
         ("/v1/kb", {"surface": " ", "type": "LOC"}, "surface"),
@@ -242,3 +241,7 @@ def test_the_manuals_examples_run_as_written(server):
     tagged, added = replies
     assert (tagged["text"], added["key"]) == ("Flights to Jordan resume.", "LOC:Petra")
     assert "LOC:Petra" in server.names_added()
+
+
+def test_half_a_surrogate_pair_is_tagged_as_on_kafka(server):
+    assert server.post("/v1/tag", {"text": "Oslo \ud83d"}).json["text"] == "Oslo \ufffd"

@@ -97,11 +97,13 @@ def test_a_killed_run_and_a_rival_neither_lose_nor_double_a_row(folder, span):
     assert len(list(folder.path.glob("archive/messages/*/*.parquet"))) <= 3 * span
 
 
-def test_a_live_pipeline_shares_its_archive(pipeline):
+def test_a_live_pipeline_shares_its_archive(pipeline, anywhere):
     pipeline.create("input")
     pipeline.start("tagger,archiver")
     pipeline.tag("before")
     (pipeline.folder / "old.txt").write_text("one\ntwo\n")
-    pipeline.run("tag", "--out", "data/archive", "old.txt")
+    tag = ["tag", "--out", pipeline.settings.get("store", {}).get("archive", "data/archive"), "old.txt"]
+    assert "added 2 texts" in pipeline.run(*tag).stderr
+    assert "added 0 texts" in pipeline.run(*tag).stderr
     pipeline.tag("after")
     pipeline.wait_for_rows("messages", 4)
