@@ -11,7 +11,7 @@ use super::case::{CaseRule, Shape, Style};
 use super::names::{Fingerprint, Name, NameIndex, RunTogether, Tokens, hashtags};
 use super::patterns::{Patterns, Source};
 use super::{Entry, Form, List, Row, RowStatus, Tables};
-use crate::text::{fold, words};
+use crate::text::{ByteSpan, fold, words};
 
 const SAMPLED_ROWS: usize = 16_384;
 const ROWS_PER_BATCH: usize = 8192;
@@ -74,11 +74,12 @@ impl Hashes {
         let mut fingerprint = tokens.fingerprint(0..tokens.0.len());
         let mut run_together = None;
         // "C++" is not "#C".
-        let is_letters = |word: &&crate::text::ByteSpan| word.of(row.surface).starts_with(char::is_alphanumeric);
+        let is_letters = |word: &&ByteSpan| word.of(row.surface).starts_with(char::is_alphanumeric);
         if words.iter().filter(is_letters).nth(1).is_some() && row.surface.contains(char::is_alphabetic) {
             let (key, Fingerprint { spelling, .. }) = hashtags::run_together(row.surface, &words);
             run_together = Some((key, spelling));
         }
+        // Such rows are the same in any case, and so is the version.
         if case == CaseRule::Any {
             fingerprint.spelling = 0;
         }

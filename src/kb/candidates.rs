@@ -1,9 +1,9 @@
 //! Every run of a text's words that some row fits. They overlap, and `search` chooses among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::case::{CaseRule, Casing, Place, Style, Writing};
+use super::case::{CaseRule, Casing, Place, Style, Writing, is_everyday};
 use super::names::{Fingerprint, Tokens, hashtags};
 use super::{Entry, KnowledgeBase};
 
@@ -16,18 +16,20 @@ pub struct Candidates<'a, 't> {
     writing: &'t Writing<'t>,
     /// The words one by one, and with those joined that may be parts of one.
     readings: [Option<Tokens>; 2],
-    /// From patterns and hashtags.
-    others: Vec<Candidate<'a>>,
+    /// From patterns and hashtags, by their first word and their end.
+    others: BTreeMap<(usize, usize), Vec<&'a Entry>>,
 }
 
 impl<'a, 't> Candidates<'a, 't> {
     pub fn new(kb: &'a KnowledgeBase, casing: &'t Casing, writing: &'t Writing<'t>) -> Self {
         let (text, words) = (writing.boundaries.text, writing.boundaries.words);
         let readings = [Some(Tokens::of(text, words)), Tokens::joined(text, words)];
-        let mut candidates = Self { kb, casing, writing, readings, others: Vec::new() };
-        candidates.others = candidates.in_hashtags();
+        let mut candidates = Self { kb, casing, writing, readings, others: BTreeMap::new() };
+        for (run, entries) in candidates.in_hashtags() {
+            candidates.others.entry((run.start, run.end)).or_default().extend(entries);
+        }
         kb.tables.patterns.search(writing.boundaries, |entries, run| {
-            candidates.others.push((run, kb.tables.entries[entries].iter().collect()));
+            candidates.others.entry((run.start, run.end)).or_default().extend(&kb.tables.entries[entries]);
         });
         candidates
     }
@@ -41,7 +43,9 @@ impl<'a, 't> Candidates<'a, 't> {
             let mut fitting = Vec::new();
             for name in tables.names.run_together(key) {
                 let entry = &tables.entries[name.entry as usize];
-                if name.spelling == written.spelling || self.allows_another_case(entry, &place) {
+                // "#us" is not "U.S.".
+                let is_a_word = entry.case != CaseRule::Any && is_everyday(key);
+                if name.spelling == written.spelling || (!is_a_word && self.allows_another_case(entry, &place)) {
                     fitting.push(entry);
                 }
             }
@@ -63,15 +67,21 @@ impl<'a, 't> Candidates<'a, 't> {
 
     /// It may give the same run several times. Nested names can be many, so none is kept here.
     pub fn for_each(&self, mut found: impl FnMut(Range<usize>, &[&'a Entry])) {
-        let mut fitting = Vec::new();
+        let (mut fitting, mut given) = (Vec::new(), BTreeSet::new());
         self.for_each_name(|run, entries, written| {
             let place = Place { writing: self.writing, words: run };
             self.keep_fitting(entries, written, &place, &mut fitting);
             if !fitting.is_empty() && self.writing.boundaries.allow(place.words.clone()) {
+                if let Some((run, entries)) = self.others.get_key_value(&(place.words.start, place.words.end)) {
+                    fitting.extend(entries);
+                    given.insert(run);
+                }
                 found(place.words, &fitting);
             }
         });
-        self.others.iter().for_each(|(run, entries)| found(run.clone(), entries));
+        for (&(first, end), entries) in self.others.iter().filter(|(run, _)| !given.contains(run)) {
+            found(first..end, entries);
+        }
     }
 
     fn keep_fitting(&self, entries: &'a [Entry], written: Fingerprint, place: &Place, fitting: &mut Vec<&'a Entry>) {

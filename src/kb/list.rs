@@ -90,6 +90,10 @@ impl List {
 
     fn push(&mut self, Row { surface, form, r#type, id, ignore_case, status, number }: Row) -> Result<()> {
         let has_a_word = surface.starts_with(|c: char| c.is_ascii_alphanumeric()) || !words(surface).is_empty();
+        if !has_a_word && surface.contains(['<', '&']) {
+            tracing::warn!("{}: {surface:?} is only HTML, and is left out", self.place(number));
+            return Ok(());
+        }
         ensure!(has_a_word, "the surface is empty");
         ensure!(!surface.contains('\r'), "the surface holds a carriage return; end all lines in the same way");
         ensure!(!r#type.is_empty() || status == RowStatus::Blocked, "{surface:?} has no type");

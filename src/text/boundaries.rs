@@ -80,7 +80,7 @@ impl<'a> Boundaries<'a> {
 
     /// A lone letter is a name only where nothing but a possessive is joined to it.
     fn is_joined_letter(self, index: usize) -> bool {
-        let joins = |sign: &str| matches!(sign, "'" | "&" | ".");
+        let joins = |sign: &str| matches!(sign, "'" | "&" | "." | "-");
         let is_joined_before = || self.infix(index.saturating_sub(1)).is_some_and(|[_, sign, _]| joins(&sign));
         let is_possessive = |sign: &str, after: &str| sign == "'" && after.eq_ignore_ascii_case("s");
         let is_joined_after =
@@ -95,11 +95,11 @@ fn binds(before: &str, sign: &str, after: &str) -> bool {
     match sign {
         "'" if is_hebrew(before) => is_hebrew(after),
         "'" if before == "O" => after.starts_with(char::is_uppercase),
-        "'" => before.ends_with(['n', 'N']) && after.eq_ignore_ascii_case("t"),
+        "'" | "`" => before.ends_with(['n', 'N']) && after.eq_ignore_ascii_case("t"),
         // An abbreviation has it before its last letter. Elsewhere it opens a quotation after a prefix.
         "\"" => is_hebrew(before) && is_hebrew(after) && after.chars().count() == 1,
         "&" => is_one_letter(before) || is_one_letter(after),
-        "," => before.chars().all(is_digit) && after.starts_with(is_digit),
+        "," => before.len() <= 3 && before.chars().all(is_digit) && after.starts_with(is_digit),
         "." if before.ends_with(is_digit) && after.starts_with(is_digit) => true,
         "." if TOP_LEVEL_DOMAINS.contains(&after) => !before.contains(char::is_uppercase),
         "." => is_one_letter(before) && is_one_letter(after),

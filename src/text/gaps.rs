@@ -70,7 +70,7 @@ pub(super) fn spacing(text: &str, words: &[ByteSpan], index: usize) -> Spacing {
     while let Some(c) = rest.chars().next() {
         let (c, mut length) = markup::reference(rest).unwrap_or((c, c.len_utf8()));
         match c {
-            '<' => {
+            '<' if length == 1 => {
                 let Some(tag) = Tag::at_start_of(rest).filter(|tag| tag.layout() != Layout::Block) else {
                     return Spacing::Paragraph;
                 };
@@ -92,7 +92,7 @@ pub(super) fn spacing(text: &str, words: &[ByteSpan], index: usize) -> Spacing {
 }
 
 /// If the word at `index` may be the rest of an earlier one, the index of that: `Heidel-` and `berg` on the next line,
-/// or `m` and `²`. Only a list can tell these from `Berlin-` and `based`, or a word and its footnote.
+/// `m` and `²`, or two with only a tag between. Only a list can tell these from `Berlin-` and `based`, or a word and its footnote.
 #[inline]
 pub fn continued_word(text: &str, words: &[ByteSpan], index: usize) -> Option<usize> {
     let class = |index: usize| markup::without_markup(words[index].of(text)).chars().next().map(Class::of);
@@ -105,7 +105,7 @@ pub fn continued_word(text: &str, words: &[ByteSpan], index: usize) -> Option<us
         _ => return None,
     };
     let is_continued = match (class(earlier)?, class(index)?) {
-        (Class::Letter, Class::Letter) => spacing == Spacing::Line || text[words[earlier].end..].starts_with("<sup"),
+        (Class::Letter, Class::Letter) => true,
         (Class::Letter, Class::Raised) | (Class::Raised, Class::Letter) => spacing == Spacing::None,
         _ => false,
     };

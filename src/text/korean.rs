@@ -33,11 +33,23 @@ const AFTER_ANY: &[&str] = &[
     "씨",
     "님",
     "들",
+    "서",
+    "같이",
+    "더러",
+    "인데",
+    "이지만",
+    "이자",
+    "이었던",
+    "이었고",
+    "이야말로",
 ];
 const AFTER_A_CONSONANT: &[&str] =
-    &["은", "이", "을", "과", "으로", "으로서", "으로써", "이고", "이며", "이었다", "이에요", "이야"];
-const AFTER_A_VOWEL: &[&str] = &["는", "가", "를", "와", "나", "랑", "라고", "라는", "란", "다", "였다", "예요"];
-const AFTER_A_VOWEL_OR_L: &[&str] = &["로", "로서", "로써"];
+    &["은", "이", "을", "과", "으로", "으로서", "으로써", "으로선", "이고", "이며", "이었다", "이에요", "이야"];
+const AFTER_A_VOWEL: &[&str] = &[
+    "는", "가", "를", "와", "나", "랑", "라고", "라는", "란", "다", "였다", "예요", "라", "라면", "든", "며", "지만",
+    "였고", "였던",
+];
+const AFTER_A_VOWEL_OR_L: &[&str] = &["로", "로서", "로써", "로선"];
 
 /// Joins the syllables of one word, but for a cut wherever only particles follow. A name that itself ends like a
 /// particle is cut in the same way in the list and in the text, and so still matches.

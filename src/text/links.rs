@@ -9,26 +9,31 @@ use super::{ByteSpan, markup};
 
 /// Up to where its path begins. A bare host is no link, since it is also how some companies are named.
 static BEGINNING: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?x-u) \b (?:
-          [A-Za-z][A-Za-z0-9]+ :// | (?:www|WWW|Www) \.
-        | (?: [A-Za-z0-9-]+ \. )+ (?:com|org|net|gov|edu|info) /
-        | (?: [a-z0-9-]+ \. )+ [a-z]{2} /
-        | [A-Za-z0-9._%+-]+ @ (?: [A-Za-z0-9-]+ \. )+ (?: [a-z]{2,} | [A-Z]{2,} ) \b
+    // Labels are counted, so that a search never reads far beyond what it finds.
+    let pattern = r"(?x-u) (?i:https?):// | \b (?:
+          [a-z][a-z0-9]+ :// | (?:www|WWW|Www) \.
+        | [A-Za-z0-9_%+-]+ (?: \. [A-Za-z0-9_%+-]+ ){0,4} @ (?: [A-Za-z0-9-]+ \. ){1,5} (?: [a-z]{2,} | [A-Z]{2,} ) \b
+        | (?: [A-Za-z0-9-]+ \. ){1,5} (?:com|org|net|gov|edu|info|ly|COM|ORG) (?: :[0-9]+ )? (?: / | \?[a-z_]+= )
+        | (?: [a-z0-9-]+ \. ){1,5} (?: [a-ik-z][a-z] | jp | app|dev|xyz|news|biz|blog|shop ) (?: :[0-9]+ )? /
+        | [a-z0-9-]{2,} (?: \. [a-z0-9-]{2,} ){1,4} \. (?: com|org|net|gov|edu|[a-z]{2} ) \b
     )";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
-/// The first that starts at `from` or later.
-pub(super) fn next(text: &str, from: usize) -> Option<ByteSpan> {
-    let found = BEGINNING.find_at(text, from)?;
-    let is_mail = !found.as_str().ends_with(['/', '.']);
-    let path = if is_mail { 0 } else { path_length(&text[found.end()..]) };
-    Some(ByteSpan { start: found.start(), end: found.end() + path })
+/// That of the first link at `from` or later.
+pub(super) fn next_beginning(text: &str, from: usize) -> Option<ByteSpan> {
+    BEGINNING.find_at(text, from).map(|found| ByteSpan { start: found.start(), end: found.end() })
+}
+
+pub(super) fn with_path(text: &str, beginning: ByteSpan) -> ByteSpan {
+    let (host, rest) = (beginning.of(text), &text[beginning.end..]);
+    let has_a_path = host.ends_with(['/', '.', '=']) || (rest.starts_with('/') && !host.contains('@'));
+    ByteSpan { end: beginning.end + if has_a_path { path_length(rest) } else { 0 }, ..beginning }
 }
 
 /// Whether `word`, which is one of a text's words, is a link.
 pub(super) fn is_link(word: &str) -> bool {
-    next(word, 0).is_some_and(|link| link.start == 0)
+    next_beginning(word, 0).is_some_and(|link| link.start == 0)
 }
 
 /// Without the punctuation of the sentence around it.

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 const LONGEST_REFERENCE: usize = 32;
 const INLINE: &[&str] = &[
-    "a", "abbr", "b", "bdi", "big", "cite", "code", "del", "dfn", "em", "font", "i", "ins", "kbd", "mark", "nobr", "q",
-    "s", "small", "span", "strong", "sub", "time", "tt", "u", "wbr",
+    "a", "abbr", "b", "bdi", "big", "cite", "code", "del", "dfn", "em", "font", "i", "ins", "kbd", "label", "strike",
+    "var", "mark", "nobr", "q", "s", "small", "span", "strong", "sub", "time", "tt", "u", "wbr",
 ];
 /// The other elements that often have neither an attribute nor an end tag.
 const OFTEN_OPEN: &[&str] = &["br", "hr", "p", "li", "td", "th", "tr", "div", "html", "body", "ul", "ol"];
@@ -35,7 +35,10 @@ pub(super) fn reference(text: &str) -> Option<(char, usize)> {
             return Some((decoded.chars().next()?, skipped + length));
         }
     }
-    (skipped > 1).then_some(('&', skipped))
+    // A cut text, or an old page, lacks the semicolon.
+    let bare = [("amp", '&'), ("nbsp", '\u{a0}'), ("quot", '"'), ("lt", '<'), ("gt", '>')];
+    let bare = bare.into_iter().find(|&(name, _)| name == &body[..length - 1]);
+    bare.map(|(name, c)| (c, skipped + name.len())).or((skipped > 1).then_some(('&', skipped)))
 }
 
 /// Whatever has the form of a tag.
@@ -48,7 +51,7 @@ pub(super) struct Tag<'a> {
 }
 
 impl<'a> Tag<'a> {
-    /// It never reads past the next `<`, which keeps a text's cost linear.
+    /// It never reads past the next tag, which keeps a text's cost linear.
     pub fn at_start_of(text: &'a str) -> Option<Self> {
         let inner = text.strip_prefix('<')?;
         let named = inner.strip_prefix('/').unwrap_or(inner);
@@ -89,7 +92,9 @@ impl<'a> Tag<'a> {
             "" => self.is_end || (is_known && (self.name.len() > 1 || self.name.starts_with(char::is_lowercase))),
             "/" => true,
             attributes => {
-                attributes.contains("=\"") || attributes.contains("='") || (is_known && attributes.contains('='))
+                attributes.contains("=\"")
+                    || attributes.contains("='")
+                    || attributes.split(' ').all(|pair| pair.contains('='))
             }
         }
     }
@@ -99,7 +104,7 @@ fn closing_bracket(attributes: &str) -> Option<usize> {
     let (mut quote, mut previous) = (None, b' ');
     for (index, byte) in attributes.bytes().enumerate() {
         match byte {
-            b'<' => return None,
+            b'<' if quote.is_none() || !attributes[index + 1..].starts_with(' ') => return None,
             b'>' if quote.is_none() => return Some(index),
             b'"' | b'\'' if quote.is_none() && previous == b'=' => quote = Some(byte),
             _ if quote == Some(byte) => quote = None,
@@ -137,10 +142,7 @@ impl<'a> Tags<'a> {
         if !tag.is_unmistakable() {
             self.end_of(&tag, end)?;
         }
-        let next = || Tag::at_start_of(&self.text[end..]).filter(|next| !next.is_end);
-        // Links in a row are items of a menu, which a style sheet keeps apart.
-        let ends_an_item = tag.is_end && tag.is_one_of(&["a"]) && next().is_some_and(|next| next.is_one_of(&["a"]));
-        Some((if ends_an_item { Layout::Apart } else { tag.layout() }, end))
+        Some((tag.layout(), end))
     }
 
     fn comment_with_tags(&self, start: usize) -> Option<(Layout, usize)> {

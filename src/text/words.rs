@@ -76,25 +76,31 @@ impl Class {
 /// character reference counts as its character, a tag is in no word's edge, and a link is one word.
 pub fn words(text: &str) -> Vec<ByteSpan> {
     let mut found = Found { words: Vec::with_capacity(text.len() / 4), ..Found::default() };
-    let (tags, mut next_link) = (Tags::of(text), links::next(text, 0));
+    let (tags, mut next_link) = (Tags::of(text), links::next_beginning(text, 0));
     let mut end = 0;
     while let Some(c) = text[end..].chars().next() {
         let start = end;
         if next_link.is_some_and(|link| link.start < start) {
-            next_link = links::next(text, start);
+            next_link = links::next_beginning(text, start);
         }
-        if let Some(link) = next_link.filter(|link| link.start == start && found.open != Some(Class::Letter)) {
+        // A host may not begin within a word, but writers do run a word into "http://".
+        let is_a_link = |link: &ByteSpan| found.open != Some(Class::Letter) || link.of(text).ends_with("://");
+        if let Some(beginning) = next_link.filter(|link| link.start == start && is_a_link(link)) {
+            let link = links::with_path(text, beginning);
             found.close();
             found.words.push(link);
             end = link.end;
         } else if let Some((layout, after)) = (c == '<').then(|| tags.at(start)).flatten() {
-            if layout != Layout::Inline {
+            // A style sheet often puts space between inline elements, so only the rest of a word continues one.
+            let goes_on = text[after..].starts_with(|c: char| c.is_lowercase() || Class::of(c) == Class::Hangul);
+            if layout != Layout::Inline || !goes_on {
                 found.close();
             }
             end = after;
         } else if c.is_ascii_alphanumeric() {
             // Most of a text passes here, without being decoded.
-            end += text.as_bytes()[start..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+            let limit = next_link.map(|link| link.start).filter(|&limit| limit > start).unwrap_or(text.len());
+            end += text.as_bytes()[start..limit].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
             found.add_letters(ByteSpan { start, end }, Class::Letter);
         } else {
             let (c, length) = markup::reference(&text[start..]).unwrap_or((c, c.len_utf8()));

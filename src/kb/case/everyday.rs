@@ -12,6 +12,10 @@ pub enum Frequency {
     Rare,
 }
 
+pub fn is_everyday(key: u64) -> bool {
+    frequency(key) != Frequency::Rare
+}
+
 /// `key` is that of a token.
 pub fn frequency(key: u64) -> Frequency {
     static WORDS: LazyLock<HashMap<u64, Frequency>> = LazyLock::new(|| {

@@ -7,6 +7,7 @@ mod written;
 use super::names::Tokens;
 use crate::text::{self, ByteSpan};
 use everyday::Frequency;
+pub use everyday::is_everyday;
 pub use usage::Casing;
 pub use written::{Place, Writing};
 
@@ -20,8 +21,11 @@ const LONGEST_EVERYDAY_PHRASE: usize = 6;
 /// Parts of a type's name which say that its names are proper nouns.
 const PROPER_TYPES: &str = "per person persons people loc location locations gpe geo place places city cities country \
     countries state region org orgs organization organizations organisation organisations company companies corp firm \
-    business brand brands product products team teams club player players artist author customer customers client \
-    clients vendor vendors supplier suppliers competitor competitors employee employees fac facility norp misc";
+    business brand brands team teams club player players artist author customer customers client \
+    clients vendor vendors supplier suppliers competitor competitors employee employees fac facility norp";
+const COMMON_TYPES: &str = "disease diseases disorder disorders condition conditions symptom symptoms diagnosis chemical \
+    chemicals drug drugs medication medications substance procedure procedures anatomy skill skills food foods \
+    ingredient ingredients material materials animal animals occupation occupations";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CaseRule {
@@ -63,8 +67,15 @@ pub enum Style {
 
 impl Style {
     pub fn presumed_for(r#type: &str) -> Self {
-        let is_proper = |part: &str| PROPER_TYPES.split_whitespace().any(|known| known.eq_ignore_ascii_case(part));
-        if r#type.split(|c: char| !c.is_alphabetic()).any(is_proper) { Self::ProperNouns } else { Self::Unknown }
+        let is_among = |types: &str| {
+            let is_known = |part: &str| types.split_whitespace().any(|known| known.eq_ignore_ascii_case(part));
+            r#type.split(|c: char| !c.is_alphabetic()).any(is_known)
+        };
+        match (is_among(PROPER_TYPES), is_among(COMMON_TYPES)) {
+            (true, _) => Self::ProperNouns,
+            (false, true) => Self::CommonNouns,
+            (false, false) => Self::Unknown,
+        }
     }
 }
 
@@ -109,10 +120,13 @@ impl Shape {
     /// Whether a name of this shape is meant at `place`, where it is written in another case.
     pub fn allows(self, style: Style, place: &Place) -> bool {
         match (self, style) {
-            (Self::Ambiguous | Self::ShortEverydayWord, _) => false,
-            (Self::Phrase | Self::LowerCase, _) => true,
-            (Self::Acronym, _) => style == Style::ProperNouns && place.is_capitalised_in_a_sentence(),
-            (Self::LongEverydayWord, _) => style == Style::CommonNouns,
+            (Self::Ambiguous, _) => false,
+            (Self::Phrase | Self::LowerCase, _) | (Self::LongEverydayWord, Style::CommonNouns) => true,
+            (Self::Acronym, Style::ProperNouns) => place.has_capitals(),
+            (Self::Acronym, _) => place.is_capitalised_in_a_sentence(),
+            (Self::ShortEverydayWord | Self::LongEverydayWord, _) => {
+                style == Style::ProperNouns && place.is_in_capitals()
+            }
             (Self::EverydayPhrase, Style::ProperNouns) => place.says_nothing_by_its_case(),
             (Self::ShortWord, Style::ProperNouns | Style::Unknown) | (Self::LongWord, Style::ProperNouns) => {
                 place.has_capitals() || place.says_nothing_by_its_case()

@@ -12,8 +12,10 @@ use crate::text::{Boundaries, words};
 /// The names of a type that must have been seen, and the share of them that must agree, to settle its style.
 const LEAST_NAMES: usize = 8;
 const AGREEMENT: f64 = 0.75;
-/// A proper noun is an everyday word too from this many uses in lower case, unless they are mere slips.
+/// A proper noun is an everyday word too from this many uses in lower case, if they are one in so many of all.
 const LEAST_LOWER_CASE: usize = 2;
+const USES_PER_LOWER_CASE: usize = 4;
+/// It is none any more once they are as rare as this.
 const USES_PER_SLIP: usize = 10;
 /// An everyday word is only a name here if it has had its capital this often, and never gone without.
 const LEAST_CAPITALISED: usize = 20;
@@ -64,7 +66,8 @@ impl Casing {
             Shape::Phrase | Shape::EverydayPhrase if self.everyday_names.contains(&name) => {
                 Shape::EverydayPhrase.allows(Style::ProperNouns, place)
             }
-            Shape::ShortWord | Shape::LongWord if self.everyday_names.contains(&name) => false,
+            Shape::LowerCase => true,
+            _ if self.everyday_names.contains(&name) => false,
             Shape::ShortEverydayWord | Shape::LongEverydayWord if self.proper_names.contains(&name) => {
                 Shape::LongWord.allows(Style::ProperNouns, place)
             }
@@ -95,15 +98,16 @@ impl Casing {
 
     /// With what `texts` show of the names in `kb`. Whatever they leave open stays as it is, so labels do not flap.
     pub fn refined<'a>(&self, kb: &KnowledgeBase, texts: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut counts = Counts::new();
-        if kb.tables.decides_case {
-            texts.into_iter().for_each(|text| count(kb, text, &mut counts));
+        if !kb.tables.decides_case {
+            return Self::NONE;
         }
+        let mut counts = Counts::new();
+        texts.into_iter().for_each(|text| count(kb, text, &mut counts));
         let mut casing = self.clone();
         for (r#type, names) in counts {
             casing.settle_style(r#type, &names);
             let style = casing.style(r#type, Style::presumed_for(r#type));
-            if !casing.lower_case_types.contains(r#type) {
+            if style != Style::CommonNouns && !casing.lower_case_types.contains(r#type) {
                 names.into_iter().for_each(|(name, (shape, uses))| casing.settle_name(name, shape, uses, style));
             }
         }
@@ -127,18 +131,24 @@ impl Casing {
     }
 
     fn settle_name(&mut self, name: String, shape: Shape, Uses { lower_case, capitalised }: Uses, style: Style) {
-        if matches!(shape, Shape::ShortEverydayWord | Shape::LongEverydayWord) {
-            if lower_case > 0 {
-                self.proper_names.remove(&name);
-            } else if capitalised >= LEAST_CAPITALISED && self.proper_names.len() < MOST_NAMES {
-                self.proper_names.insert(name);
-            }
-            return;
+        let all = lower_case + capitalised;
+        if lower_case > 0 {
+            self.proper_names.remove(&name);
+        }
+        if all > USES_PER_SLIP * lower_case.max(1) {
+            self.everyday_names.remove(&name);
         }
         let is_a_name = style == Style::ProperNouns || capitalised >= lower_case;
-        let is_a_word = lower_case >= LEAST_LOWER_CASE && lower_case * USES_PER_SLIP >= capitalised;
+        let is_a_word = lower_case >= LEAST_LOWER_CASE && all <= USES_PER_LOWER_CASE * lower_case;
+        let is_presumed_a_word = matches!(shape, Shape::ShortEverydayWord | Shape::LongEverydayWord);
         if is_a_name && is_a_word && self.everyday_names.len() < MOST_NAMES {
             self.everyday_names.insert(name);
+        } else if is_presumed_a_word
+            && lower_case == 0
+            && all >= LEAST_CAPITALISED
+            && self.proper_names.len() < MOST_NAMES
+        {
+            self.proper_names.insert(name);
         }
     }
 }

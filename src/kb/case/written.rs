@@ -56,6 +56,10 @@ impl Place<'_> {
         self.has(char::is_uppercase)
     }
 
+    pub fn is_in_capitals(&self) -> bool {
+        !self.has(char::is_lowercase)
+    }
+
     pub fn is_capitalised_in_a_sentence(&self) -> bool {
         is_capitalised(&self.writing.word(self.words.start)) && self.writing.is_in_a_sentence(self.words.start)
     }
@@ -67,7 +71,7 @@ impl Place<'_> {
     /// In capitals, in a hashtag, or in chat.
     pub fn says_nothing_by_its_case(&self) -> bool {
         let is_a_hashtag = self.words.start > 0 && matches!(&*self.writing.word(self.words.start - 1), "#" | "_");
-        !self.has(char::is_lowercase) || is_a_hashtag || !self.writing.is_careful()
+        self.is_in_capitals() || is_a_hashtag || !self.writing.is_careful()
     }
 
     /// As [`super::Casing`] keeps names.

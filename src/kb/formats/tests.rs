@@ -84,7 +84,7 @@ fn errors_name_the_line_and_the_cause() {
         ("name,type,pinned,blocked\nBergen,LOC,1,1\n", "line 2: the row is both pinned and blocked"),
         ("name,type\nBergen,LOC\nType,Name\nLOC,Bodø\n", "line 3: the header comes again"),
         ("name,type,case\nBergen,LOC,true\n", "line 2: `case` is \"true\""),
-        ("{\"label\": \"LOC\", \"pattern\": [{\"LOWER\": \"bergen\"}]}", "line 1: `pattern` is a list of tokens"),
+        ("{\"label\": \"LOC\", \"pattern\": [{\"POS\": \"PROPN\"}]}", "line 1: POS needs a tagger"),
         ("{\"name\": \"Bergen\", \"type\": \"LOC\"}\n{\"name\": ", "line 2: not valid JSON"),
     ];
     for (file, expected) in cases {

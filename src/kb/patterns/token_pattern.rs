@@ -34,6 +34,12 @@ impl TokenPattern {
         Ok(Self(parts))
     }
 
+    /// Those of its regular expressions.
+    pub fn states(&self) -> usize {
+        let tests = self.0.iter().flat_map(|part| &part.tests);
+        tests.map(|test| if let Test::Regex(_, expression) = test { expression.states() } else { 0 }).sum()
+    }
+
     /// If it matches one name only, that and whether in any case.
     pub fn as_name(&self) -> Option<(String, bool)> {
         let (mut tokens, mut ignores_case) = (Vec::new(), None);

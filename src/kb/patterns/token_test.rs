@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, anyhow, bail};
-use regex::{Regex, RegexBuilder};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::expression::{self, MOST_COMPILED_BYTES};
+use super::expression::{Expression, Position};
 use crate::text;
 
 const NEED_A_TAGGER: &[&str] = &[
@@ -37,17 +36,16 @@ pub enum Attribute {
 pub enum Test {
     In(Attribute, HashSet<String>),
     NotIn(Attribute, HashSet<String>),
-    /// Anywhere in the token, and over the whole of it.
-    Regex(Attribute, [Regex; 2]),
+    Regex(Attribute, Expression),
     LikeNum(bool),
     Flag(fn(&str) -> bool, bool),
 }
 
-/// A run of words with no space between them.
+/// A run of pieces with no space between them.
 pub struct Token<'a> {
     pub text: &'a str,
     pub lower: &'a str,
-    /// No name could start or end within it.
+    /// spaCy would not have split it.
     pub is_indivisible: bool,
 }
 
@@ -66,9 +64,7 @@ impl Test {
             "IS_PUNCT" => flag(|token| !token.contains(|c: char| c.is_alphanumeric() || "$+<=>^`|~€£¥".contains(c))),
             "IS_LOWER" => flag(|token| token.contains(char::is_lowercase) && !token.contains(char::is_uppercase)),
             "IS_UPPER" => flag(|token| token.contains(char::is_uppercase) && !token.contains(char::is_lowercase)),
-            "IS_TITLE" => {
-                flag(|token| token.starts_with(char::is_uppercase) && !token.chars().skip(1).any(char::is_uppercase))
-            }
+            "IS_TITLE" => flag(is_title),
             _ if NEED_A_TAGGER.contains(&key) => {
                 bail!("{key} needs a tagger or a parser, and only a token's own text can be matched")
             }
@@ -92,9 +88,7 @@ impl Test {
             tests.push(match (operator.to_uppercase().as_str(), operand) {
                 ("IN", Value::Array(values)) => Self::In(attribute, strings(values)?),
                 ("NOT_IN", Value::Array(values)) => Self::NotIn(attribute, strings(values)?),
-                ("REGEX", Value::String(source)) => {
-                    Self::Regex(attribute, [compile(source)?, compile(&format!("^(?:{source})$"))?])
-                }
+                ("REGEX", Value::String(source)) => Self::Regex(attribute, Expression::new(source, false)?),
                 _ => bail!(
                     "{key} cannot take this {operator}; it takes IN or NOT_IN with a list, or REGEX with a string"
                 ),
@@ -112,8 +106,12 @@ impl Test {
         match self {
             Self::In(attribute, values) => values.contains(&*attribute.of(token)),
             Self::NotIn(attribute, values) => !values.contains(&*attribute.of(token)),
-            Self::Regex(attribute, [part, _]) if token.is_indivisible => part.is_match(&attribute.of(token)),
-            Self::Regex(attribute, [_, whole]) => whole.is_match(&attribute.of(token)),
+            Self::Regex(attribute, expression) => {
+                let text = attribute.of(token);
+                let at = |offset| Position { is_start: offset == 0, is_end: offset == text.len() };
+                // A longer run is a token only if the expression takes all of it.
+                !expression.search(&text, !token.is_indivisible, at).is_empty()
+            }
             Self::LikeNum(wanted) => is_like_a_number(token.lower) == *wanted,
             Self::Flag(holds, wanted) => holds(token.text) == *wanted,
         }
@@ -138,9 +136,12 @@ impl Attribute {
     }
 }
 
-fn compile(source: &str) -> Result<Regex> {
-    let regex = RegexBuilder::new(source).size_limit(MOST_COMPILED_BYTES).build();
-    regex.map_err(|error| anyhow!("REGEX cannot be used: {}", expression::cause(&error)))
+/// As Python's `istitle`.
+fn is_title(token: &str) -> bool {
+    let mut runs =
+        token.split(|c: char| !c.is_uppercase() && !c.is_lowercase()).filter(|run| !run.is_empty()).peekable();
+    runs.peek().is_some()
+        && runs.all(|run| run.starts_with(char::is_uppercase) && run.chars().skip(1).all(char::is_lowercase))
 }
 
 /// `Xxxxx-dd`: no more than four in a row.

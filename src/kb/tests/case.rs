@@ -7,8 +7,13 @@ fn decided(table: &str) -> KnowledgeBase {
 
 #[test]
 fn terms_match_in_any_case() {
-    let kb = decided("name,type\nHypertension,Disease\nHeart Failure,Disease\nAIDS,Disease\naspirin,Drug\nALS,Disease");
-    assert_finds(&kb, "«Aspirin» aids patients in Leeds with «hypertension» or «heart failure», als with «ALS».");
+    let kb = decided(
+        "name,type\nHypertension,Disease\nHeart Failure,Disease\nAIDS,Disease\naspirin,Drug\nALS,Disease\nGout,Disease",
+    );
+    assert_finds(
+        &kb,
+        "«Aspirin» aids patients in Leeds with «hypertension» or «heart failure», als with «ALS» or «gout».",
+    );
 }
 
 #[test]
@@ -25,8 +30,8 @@ fn everyday_words_and_tickers_match_only_as_written() {
         "name,type\nUS,LOC\nMay,PER\nTarget,ORG\nReading,LOC\nNice,LOC\nThe Who,BAND\nALL,TICKER\nCOST,ORG\nZORB,TICKER\nComo,LOC",
     );
     assert_finds(&kb, "tell us if all may cost less, the who and why, nice target for reading, zorb, como");
-    assert_finds(&kb, "PRICES MAY MISS TARGET IN NICE READING");
-    assert_finds(&kb, "Us and the Cost of All the Zorb");
+    assert_finds(&kb, "PRICES MAY RISE AT «TARGET», SAYS THE WHO");
+    assert_finds(&kb, "Us and the Cost of All The Zorb");
     assert_finds(&kb, "«May» says «US» chain «Target» («ALL») hired «The Who»");
 }
 
@@ -71,9 +76,13 @@ fn a_stream_shows_which_names_are_everyday_words_in_it() {
     let kb = decided("name,type\nCorte Suprema,ORG\nEjército,ORG\nShell,ORG\nTarget,ORG\nMay,PER");
     let mut texts =
         vec!["Hay un ejército y una corte suprema.", "Un ejército sin corte suprema.", "It hit the target."];
+    texts.extend(["It hit the target."; 9]);
     texts.extend(["They told Shell and Target in May."; 20]);
     let refined = kb.with_casing(Casing::default().refined(&kb, texts));
     assert_finds(&kb, "el «ejército», shell, target, may");
     assert_finds(&refined, "el ejército, «shell», target, may");
+    assert_finds(&refined, "«SHELL» HITS TARGET");
+    let later = refined.casing().refined(&kb, ["Es el Ejército."; 11]);
+    assert_finds(&kb.with_casing(later), "el «ejército»");
     assert_finds(&refined, "Es una corte suprema, no la «Corte Suprema».");
 }

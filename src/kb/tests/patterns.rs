@@ -24,6 +24,8 @@ fn an_expression_takes_its_longest_run_of_whole_words() {
         (r"\$[A-Z]{1,5}\b", "«$T» «$ZORB». $5"),
         (r"\p{Lu}\w+( \p{Lu}\w+){1,2}", "«Åsa Bo Cé» «Di Ed» fin"),
         (r"\w{1,30}é", "«café»"),
+        (r"(^R&D-\d+$)|INV \d", "«R&amp;D‑1» «R&D-<b>2»</b> «INV&nbsp;3» «INV\n4» INV\n\n5"),
+        (r"\bPO\w{2}\b", "单«PO12»已 «PO12»는"),
         (r"x*", "a «xx» b"),
     ] {
         assert_finds(&patterns(Form::Regex, &[expression]).unwrap(), marked);
@@ -68,10 +70,12 @@ fn token_patterns_match_as_in_spacy() {
             "«U.S. NAVY» u.s. navy «U.S. mint» U.S.\n\nmint",
         ),
         (r#"[{"LOWER": "zorb"}, {"IS_DIGIT": true, "OP": "?"}]"#, "«Zorb 12» «zorb» 1.5 «zorb», x"),
-        (r#"[{"LIKE_NUM": true}, {"LOWER": "kg"}]"#, "«1,200.5 kg», «ten kg» («3/4 kg») 5-«6 kg» x kg"),
+        (r#"[{"LIKE_NUM": true}, {"LOWER": "kg"}]"#, "«1,200.5 kg», «ten kg» («3/4 kg») 5-«6 kg» «2.5kg» x kg"),
         (r#"[{"SHAPE": "ddd"}, {"ORTH": "-", "OP": "?"}, {"SHAPE": "dddd"}]"#, "«555-0100» «555 0100999» 55-0100"),
         (r#"[{"SHAPE": "XX-dd"}]"#, "(«AB-12»). Ab-12"),
         (r#"[{"TEXT": {"REGEX": "^PO-\\d+$"}}]"#, "«PO-17», xPO-1"),
+        (r#"[{"TEXT": {"REGEX": "PO-\\d{2}"}}]"#, "(«PO-123x»)"),
+        (r#"[{"ORTH": "Dr."}, {"IS_TITLE": true, "OP": "+"}]"#, "«Dr. J. O'Dea» left"),
         (r#"[{"LOWER": {"REGEX": "mycin"}}]"#, "(«Neomycins»), x"),
         (r#"[{"TEXT": {"REGEX": "^[A-Z].*"}}, {"LOWER": "inc"}]"#, "«A.B. Inc» Zed, Inc"),
         (r#"[{"IS_TITLE": true, "OP": "+"}, {"LOWER": "ltd"}]"#, "the «Big Zed Co Ltd» x ltd"),
@@ -87,7 +91,7 @@ fn token_patterns_match_as_in_spacy() {
 fn a_pattern_that_cannot_be_used_is_refused_with_its_cause() {
     assert!(refusal(Form::Regex, "(a").contains("unclosed group"));
     assert!(refusal(Form::Regex, "a(?=b)").contains("look-around"));
-    assert!(refusal(Form::Regex, "((a{100}){100}){100}").contains("2 MiB"));
+    assert!(refusal(Form::Regex, "((a{100}){100}){100}").contains("10000 steps"));
     assert!(refusal(Form::TokenPattern, r#"[{"pos": "NOUN"}]"#).starts_with("POS needs a tagger"));
     assert!(refusal(Form::TokenPattern, r#"[{"LOWER": {"FUZZY": "a"}}]"#).contains("FUZZY"));
     assert!(refusal(Form::TokenPattern, r#"[{"OP": "{3,1}"}]"#).contains("OP"));
@@ -102,6 +106,7 @@ fn patterns_are_pinned_and_blocked_as_names_are_and_never_swapped_in() {
         ("PO-0", Form::Name, "", RowStatus::Blocked),
         (r"Zed \d+", Form::Regex, "", RowStatus::Blocked),
         ("Zed", Form::Name, "ORG", RowStatus::Listed),
+        ("PO-1", Form::Name, "ORG", RowStatus::Blocked),
         ("Zed PO", Form::Name, "ORG", RowStatus::Listed),
     ] {
         list.add(Row { surface, form, r#type, status, ..Row::default() }).unwrap();

@@ -7,7 +7,7 @@ fn a_character_reference_is_its_character() {
         &[
             (
                 &["Hale & Dunn", "amp", "lt"],
-                "«Hale &amp; Dunn» «Hale&nbsp;&#38; Dunn» «Hale &amp;amp; Dunn» &lt;3 «amp»",
+                "«Hale &amp; Dunn» «Hale&nbsp;&#38; Dunn» «Hale &amp;amp; Dunn» &lt;3 «amp» &amp…",
             ),
             (&["Nîmes", "N", "mes", "O'Dea"], "«N&icirc;mes» «N&#xEE;mes» «O&#39;Dea» «O&rsquo;Dea» «O&amp;#146;Dea»"),
             (&["Reye&apos;s syndrome"], "«Reye's syndrome»"),
@@ -28,8 +28,11 @@ fn tags_are_read_as_a_browser_shows_them() {
             (&["Ada Quill"], "Ada<br><br>Quill Ada<p>Quill <NAME>«Ada Quill»</NAME>"),
             (&["Ada", "span", "name"], "<span title=\"Ada > x\" class=Ada><name>«Ada»</name></span><img alt='Ada'>"),
             (&["Ada"], "<script>if (a<b) Ada()</script><style>.Ada{}</style><!-- <b>Ada</b> -->«Ada»"),
-            (&["Ada", "Quill"], "<em>Ada</em>m <a>«Ada»</a><a>«Quill»</a> «Ada»<sup>2</sup>"),
-            (&["Ada", "Quill"], "<«Ada»> x<y and «Ada»>2 <«Ada» «Quill»> <!-- «Ada» <a href=\"«Quill»"),
+            (
+                &["Ada", "Quill"],
+                "<em>Ada</em>m <a>«Ada»</a><a>«Quill»</a> «Ada»<sup>a</sup> <b>«Ada»</b>The «AD<i>A»</i>",
+            ),
+            (&["Ada", "Quill"], "<«Ada»> x<b and «Ada», y=1>2 <«Ada» «Quill»> <!-- «Ada» <a href=\"«Quill»"),
             (&["A"], "Agilent <«A»> fell"),
         ],
     );
@@ -49,9 +52,20 @@ fn no_piece_of_a_link_is_a_name() {
                 "[«Lund»](https://a.example/Lund_(city))«Lund» https://a.example/Å_Lund, «Lund».https://a.example",
             ),
             (&["Lund", "北京"], "lund.com «Lund».com «Lund»/Malmö https://a.example/x«北京» https://a.example/北京"),
+            (
+                &["Lund"],
+                "lund.co.uk lund.app/lund Bit.ly/Lund a.com:80?q=Lund «Lund»https://a.example «Lund»...a@b.example",
+            ),
             (&["Lund.com", "a@b.example"], "«lund.com» «LUND.COM» «a@b.example»."),
         ],
     );
+}
+
+#[test]
+fn what_only_begins_like_markup_or_a_link_takes_linear_time() {
+    for piece in ["éa.co/", "aa.bb.cc_", "<a b='", "<!-- <b>", "<script>", "&amp", "#a_"] {
+        assert_finds(&list([["Lund", "T", ""]], false), &format!("«Lund» {}", piece.repeat(100_000)));
+    }
 }
 
 #[test]
@@ -60,7 +74,7 @@ fn contractions_abbreviations_and_numbers_hold_no_name() {
         false,
         &[
             (&["Won", "Can", "RE", "LL"], "Won't Can’t Won&#39;t «Won»'s «Won»'ll WE'RE WE'LL «RE»"),
-            (&["K", "O", "I", "Neill"], "U.K. B&K O'Neill I'm OK'D BRK.K «K»'s («K») $«K» «K»."),
+            (&["K", "O", "I", "Neill"], "U.K. B&K O'Neill I'm OK'D BRK.K K-pop «K»'s («K») $«K» «K»."),
             (&["U.S.", "AT", "Iran"], "U.S.A. «U.S.» AT&T l'«Iran»"),
             (&["7K", "Zorb 2", "B52"], "2.7K 1,7K «7K» Zorb 2.1 «Zorb 2». «B52»,«7K»"),
         ],

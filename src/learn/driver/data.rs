@@ -271,8 +271,8 @@ impl TrainingData {
         self.texts.lock().wants_repeats = wants_repeats;
     }
 
-    /// Whether the texts have shown anything new of letter case. If so, [`Self::set_list`] must follow. They are read
-    /// again only when half as many more have come, so that this costs no more than labelling them did.
+    /// Whether the texts have shown anything new of letter case. If so, they are labelled afresh. They are read again
+    /// only when half as many more have come, so that this costs no more than labelling them did.
     pub(super) fn refine_casing(&self) -> bool {
         let mut texts = self.texts.lock();
         if texts.texts_until_casing > 0 {
@@ -284,6 +284,8 @@ impl TrainingData {
         let is_new = casing != texts.replay.casing;
         if is_new {
             Arc::make_mut(&mut texts.replay).casing = casing;
+            drop(texts);
+            self.set_list(&self.kb());
         }
         is_new
     }

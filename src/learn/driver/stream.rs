@@ -76,13 +76,14 @@ impl Trainer {
     /// Labels all that is kept afresh, if the list is another. Texts whose labels change are learned again.
     pub fn set_list(&mut self, kb: Arc<KnowledgeBase>) {
         if kb.version() != self.driver.setup.kb.version() {
-            self.relabel(&kb);
+            self.data.set_list(&kb);
+            self.follow_the_labels();
         }
     }
 
-    fn relabel(&mut self, list: &KnowledgeBase) {
+    /// Gives the gate and the learners the list that the data has its labels from.
+    fn follow_the_labels(&mut self) {
         let driver = &mut self.driver;
-        driver.data.set_list(list);
         let kb = driver.data.kb();
         driver.gate.set_list(&kb);
         driver.learner.set_list(&kb);
@@ -120,7 +121,7 @@ impl Trainer {
 
     pub fn train_round(&mut self, keep_going: KeepGoing) -> Result<RoundReport> {
         if self.data.refine_casing() {
-            self.relabel(&self.data.kb());
+            self.follow_the_labels();
         }
         let driver = &mut self.driver;
         driver.adopt_import()?;
