@@ -72,8 +72,8 @@ def main() -> None:
             apart.submit(write_list, kb, texts, args.rows).result()
         copies = -(-args.megabytes * 1_000_000 // once.stat().st_size)
         repeated = common.write_texts(Path(folder, "repeated.txt"), texts * copies)
-        for ignore_case in [False, True]:
-            flags = ["--kb", str(kb), *["--ignore-case"] * ignore_case]
+        for ignore_case in [False, True, None]:
+            flags = ["--kb", str(kb), *[f"--ignore-case={json.dumps(ignore_case)}"] * (ignore_case is not None)]
             with ProcessPoolExecutor(1) as apart:
                 seconds, peak = apart.submit(load, args.spanstream, flags, once).result()
             results = common.run(args.spanstream, "tag", *flags, once).rstrip("\n").split("\n")

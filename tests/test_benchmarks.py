@@ -25,9 +25,9 @@ def through_kafka(measure, *arguments, **variables):
 
 
 def test_the_large_list_finds_names_with_and_without_case():
-    exact, caseless = benchmark("large_list.py", ROOT / "sample/stream.txt", "--rows", 3000, "--megabytes", 1)
-    assert (exact["ignore_case"], caseless["ignore_case"]) == (False, True)
-    assert exact["names_per_message"] > 0 and caseless["names_per_message"] > 0
+    exact, caseless, decided = benchmark("large_list.py", ROOT / "sample/stream.txt", "--rows", 3000, "--megabytes", 1)
+    assert [run["ignore_case"] for run in [exact, caseless, decided]] == [False, True, None]
+    assert all(run["names_per_message"] > 0 for run in [exact, caseless, decided])
 
 
 def test_throughput_is_set_beside_bench():

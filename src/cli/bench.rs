@@ -45,8 +45,8 @@ struct Throughput {
 pub fn run(args: Args) -> Result<()> {
     let mut settings = args.flags.settings()?;
     settings.tagger.cache_bytes = 0;
-    let tagger = args.flags.tagger(&settings)?;
     let options = args.texts.options(args.flags.input(&settings));
+    let tagger = args.flags.tagger(&settings, options.is_tokenised(&args.file))?;
     let name = args.file.display().to_string();
     let texts = Texts::open(&args.file, &options)?.take(args.limit.unwrap_or(usize::MAX));
     let inputs: Vec<_> =

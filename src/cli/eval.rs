@@ -53,10 +53,10 @@ struct MistakeInText {
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.flags.settings()?;
-    let tagger = args.flags.tagger(&settings)?;
     let name = args.gold.display().to_string();
     let gold = Gold::read(&args.gold, &args.texts.options(args.flags.input(&settings)))?;
     ensure!(!gold.texts.is_empty(), "{name} holds no sentences");
+    let tagger = args.flags.tagger(&settings, gold.is_tokenised)?;
     let chosen = chosen_types(&args.only_type, &gold, &name)?;
     let is_scored = |name: &str| chosen.is_empty() || chosen.contains(name);
 

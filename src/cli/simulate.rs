@@ -143,7 +143,9 @@ fn setup(args: &Args) -> Result<Setup> {
     options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
-    Ok(Setup { options, model, tagger, kb: Arc::new(lists(&args.lists, args.config.as_deref(), kb)?.load()?) })
+    let is_tokenised = corpus::ReadOptions::default().is_tokenised(&args.train);
+    let kb = lists(&args.lists, args.config.as_deref(), kb)?.load()?.ignoring_spacing(is_tokenised);
+    Ok(Setup { options, model, tagger, kb: Arc::new(kb) })
 }
 
 fn read(path: &Path) -> Result<Vec<Labelled>> {

@@ -56,7 +56,8 @@ impl TaggerFlags {
         self.config.as_ref().map(|_| &settings.input)
     }
 
-    pub fn tagger(&self, settings: &Settings) -> Result<Tagger> {
+    /// `is_tokenised` if the texts come from CoNLL columns.
+    pub fn tagger(&self, settings: &Settings, is_tokenised: bool) -> Result<Tagger> {
         let model = match &self.model {
             Some(location) => Some(ModelFolder::locate(location)?),
             None if self.config.is_some() && !self.no_model => served_model(&settings.store.models)?,
@@ -65,7 +66,7 @@ impl TaggerFlags {
         if settings.kb.files.is_empty() && model.is_none() {
             bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
         }
-        let tagger = Tagger::new(Arc::new(settings.kb.load()?), settings.tagger.clone());
+        let tagger = Tagger::new(Arc::new(settings.kb.load()?.ignoring_spacing(is_tokenised)), settings.tagger.clone());
         if let Some(folder) = &model {
             tagger.load_model(folder, &settings.model)?;
         }

@@ -91,9 +91,11 @@ pub fn run(args: Args) -> Result<()> {
     if !args.text.is_empty() && lists.files.is_empty() && args.teacher.is_none() {
         bail!(UsageError("nothing to label --text with: give --kb FILE or --teacher DIR, or set kb.files".into()));
     }
-    let kb = Arc::new(lists.load()?);
     let reading = args.texts.options(args.config.as_ref().map(|_| &settings.input));
-    let (examples, answers) = read_examples(&args, &reading, &kb, options.seed, &settings.store.models)?;
+    let is_tokenised = !args.text.is_empty() && args.text.iter().all(|path| reading.is_tokenised(path));
+    let list = lists.load()?.ignoring_spacing(is_tokenised);
+    let (mut examples, mut answers) = read_examples(&args, &reading, &list, options.seed, &settings.store.models)?;
+    let kb = Arc::new(refine_casing(&list, &mut examples, &mut answers));
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;
     store.prepare()?;
@@ -165,6 +167,17 @@ impl Job {
         bar.finish_and_clear();
         outcome
     }
+}
+
+/// `list` with the letter case that the texts show, by which they are labelled afresh.
+fn refine_casing(list: &KnowledgeBase, examples: &mut [Example], answers: &mut AnswerSet) -> KnowledgeBase {
+    let kb = list.with_casing(list.casing().refined(list, examples.iter().map(|example| example.text.as_str())));
+    if !kb.casing().is_empty() {
+        examples.iter_mut().for_each(|example| _ = example.relabel(&kb));
+        answers.relabel(&kb);
+        answers.assess();
+    }
+    kb
 }
 
 /// A student stands for its own teacher.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::kb::RowStatus;
+use crate::kb::{Form, RowStatus};
 use crate::pipeline::{Config, dry_run};
 
 /// A new list in `folder`, if any name was added.
@@ -21,8 +21,13 @@ pub fn save(config: &Config, folder: &Path) -> Result<Option<PathBuf>> {
     let mut out = BufWriter::new(File::create_new(&path)?);
     for row in list.rows() {
         let (pinned, blocked) = (row.status == RowStatus::Pinned, row.status == RowStatus::Blocked);
+        let surface = match row.form {
+            Form::TokenPattern => serde_json::from_str(row.surface)?,
+            Form::Name | Form::Tokens | Form::Regex => json!(row.surface),
+        };
         let row = json!({
-            "surface": row.surface,
+            "surface": surface,
+            "regex": row.form == Form::Regex,
             "type": row.r#type,
             "id": row.id,
             "ignore_case": row.ignore_case,

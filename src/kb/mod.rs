@@ -1,7 +1,7 @@
 //! Lists of names: loading and matching. Knows nothing of models or Kafka.
 //!
 //! A row matches a run of whole words. Of overlapping matches a pinned one wins, then the
-//! leftmost, and then the longest. `docs/formats.md` has the rules in full.
+//! leftmost, and then the longest. `docs/matching.md` has the rules in full.
 
 mod builder;
 mod candidates;
@@ -127,8 +127,8 @@ impl KnowledgeBase {
     }
 
     /// For texts that were split into tokens, and so no longer show where punctuation had spaces.
-    pub fn ignoring_spacing(&self) -> Self {
-        Self { ignores_spacing: true, ..self.clone() }
+    pub fn ignoring_spacing(&self, ignores_spacing: bool) -> Self {
+        Self { ignores_spacing, ..self.clone() }
     }
 
     /// A case-sensitive list of `(surface, type)` rows.

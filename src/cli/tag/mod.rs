@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
             path.metadata().and_then(|facts| if facts.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { Ok(()) });
         found.with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let tagger = args.flags.tagger(&settings)?;
+    let tagger = args.flags.tagger(&settings, args.files.iter().all(|path| options.is_tokenised(path)))?;
     let files = args.files.into_iter().map(|path| TextFile { name: path.display().to_string(), path }).collect();
     match args.out {
         Some(location) => tables::write(&tagger, files, options, &location, &settings.archive),

@@ -1,4 +1,4 @@
-//! In which letter case a name matches, where neither its row nor the settings say. `docs/formats.md` has the table.
+//! In which letter case a name matches, where neither its row nor the settings say. `docs/matching.md` has the table.
 
 mod everyday;
 mod usage;

@@ -38,10 +38,13 @@ fn an_expression_agrees_with_the_library_on_every_run() {
     for (expression, seed) in expressions.into_iter().cycle().zip(0..300) {
         let mut rng = StdRng::seed_from_u64(seed);
         let text = String::from_iter((0..24).map(|_| *["a", "b", " ", " ", "-"].choose(&mut rng).unwrap()));
+        let text = Vec::from_iter(text.split_whitespace()).join(" ");
         let (whole, words) = (regex::Regex::new(&format!("^(?:{expression})$")).unwrap(), words(&text));
         let mut expected: Vec<ByteSpan> = Vec::new();
         for (index, first) in words.iter().enumerate() {
-            let spans = words[index..].iter().rev().map(|last| ByteSpan { start: first.start, end: last.end });
+            let is_allowed = |end: &usize| Boundaries { text: &text, words: &words }.allow(index..*end);
+            let ends = (index + 1..=words.len()).rev().filter(is_allowed);
+            let spans = ends.map(|end| ByteSpan { start: first.start, end: words[end - 1].end });
             let mut open = spans.filter(|span| expected.last().is_none_or(|last| last.end <= span.start));
             let longest = open.find(|span| whole.is_match(span.of(&text)));
             expected.extend(longest);

@@ -96,7 +96,7 @@ fn spaces_that_writers_may_leave_out_do_not_count() {
     );
     let kb = list([["Aix-Vale", "T", ""], ["Jo's B&B", "T", ""]], false);
     assert_finds(&kb, "Aix - Vale");
-    assert_finds(&kb.ignoring_spacing(), "«Aix - Vale» «Jo 's B & B»");
+    assert_finds(&kb.ignoring_spacing(true), "«Aix - Vale» «Jo 's B & B»");
 }
 
 #[test]

@@ -26,7 +26,7 @@ use crate::eval::Evaluator;
 use crate::kb::{Casing, KnowledgeBase};
 use crate::model::{self, Authority, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
-use crate::text::corpus;
+use crate::text::corpus::{Gold, ReadOptions};
 pub use answers::are_enough;
 use authority::LevelFacts;
 use calibration::CachedScores;
@@ -43,6 +43,7 @@ pub struct Gate {
     options: Options,
     kb: Arc<KnowledgeBase>,
     gold: Option<Evaluator>,
+    gold_is_tokenised: bool,
 }
 
 /// The averaged model of a learner or of a student.
@@ -109,15 +110,20 @@ impl VersionComparison {
 
 impl Gate {
     pub fn new(setup: &Setup) -> Result<Self> {
-        let gold = setup.options.gold.as_deref().map(|path| read_gold(path, setup));
-        let gold = gold.transpose().context("cannot use trainer.gold")?;
-        Ok(Self { options: setup.options.clone(), kb: setup.kb.clone(), gold })
+        let gold = setup.options.gold.as_deref().map(read_gold).transpose().context("cannot use trainer.gold")?;
+        let gold_is_tokenised = gold.as_ref().is_some_and(|gold| gold.is_tokenised);
+        let options = tag::Options { cache_bytes: 0, ..setup.tagger.clone() };
+        let gold = gold.map(|gold| Evaluator { kb: Arc::default(), options, sentences: gold.without_overlaps() });
+        let mut gate = Self { options: setup.options.clone(), kb: Arc::default(), gold, gold_is_tokenised };
+        gate.set_list(&setup.kb);
+        Ok(gate)
     }
 
     pub fn set_list(&mut self, kb: &Arc<KnowledgeBase>) {
         self.kb = kb.clone();
         if let Some(gold) = &mut self.gold {
-            gold.kb = kb.clone();
+            self.kb = Arc::new(kb.ignoring_spacing(self.gold_is_tokenised));
+            gold.kb = self.kb.clone();
         }
     }
 
@@ -243,10 +249,10 @@ impl Gate {
     }
 }
 
-fn read_gold(path: &Path, setup: &Setup) -> Result<Evaluator> {
-    let sentences = corpus::read_labelled(path)?;
-    ensure!(sentences.iter().any(|one| !one.entities.is_empty()), "{} has no tagged entity", path.display());
-    Ok(Evaluator { kb: setup.kb.clone(), options: tag::Options { cache_bytes: 0, ..setup.tagger.clone() }, sentences })
+fn read_gold(path: &Path) -> Result<Gold> {
+    let gold = Gold::read(path, &ReadOptions::default())?;
+    ensure!(gold.texts.iter().any(|one| !one.entities.is_empty()), "{} has no tagged entity", path.display());
+    Ok(gold)
 }
 
 fn with_decision(mut snapshot: Snapshot, entry: model::GateReport) -> Snapshot {

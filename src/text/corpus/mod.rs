@@ -59,7 +59,6 @@ impl ReadOptions {
     }
 
     /// Whether the file's texts are tokens joined by spaces, so that their spacing says nothing.
-    #[expect(dead_code)]
     pub fn is_tokenised(&self, path: &Path) -> bool {
         self.format_of(path) == Some(Format::Conll)
     }
