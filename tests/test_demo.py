@@ -113,7 +113,7 @@ def test_a_second_run_starts_afresh_and_deletes_nothing(demo, tmp_path):
 
 def test_a_folder_with_someone_elses_archive_is_left_alone(demo, tmp_path):
     (tmp_path / "archive").mkdir()
-    assert "which no demo made" in finish(demo("--out", "."), status=2)
+    assert "which no demo made" in finish(demo("--dir", "."), status=2)
     assert [path.name for path in tmp_path.iterdir()] == ["archive"]
 
 

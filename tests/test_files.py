@@ -74,7 +74,7 @@ def test_settings_apply_and_flags_win(folder):
     assert ("text" in result, found(result)) == (False, [("MALMÖ", "LOC", ["se-1"])])
     [result] = folder.records("tag", "--config", config, "--kb", other, stdin="MALMÖ Georgia")
     assert found(result) == [("MALMÖ", "TEAM", [])]
-    assert found(folder.records("tag", "--kb", other, stdin="MALMÖ")[0]) == []
+    assert found(folder.records("tag", "--kb", other, "--ignore-case=false", stdin="MALMÖ")[0]) == []
     assert found(folder.records("tag", "--kb", other, "--ignore-case", stdin="MALMÖ")[0]) == [("MALMÖ", "TEAM", [])]
     assert folder.run("tag", KB__FILES="names.tsv").returncode == 2
     assert folder.run("tag", "--kb", other, TAGGER__EXPLORE="1.5").returncode == 2

@@ -6,6 +6,7 @@ import random
 
 import duckdb
 import pytest
+from folders import Folder
 from harness import TIMEOUT, wait_until
 
 TAG = ["tag", "--kb", "names.tsv", "--out", "archive"]
@@ -27,9 +28,12 @@ def test_the_tables_hold_what_would_have_been_printed(folder):
     posts = folder.write("posts.csv", POSTS)
     assert "added 4 texts with 4 entities" in run(folder, *DATED, posts)
     printed = folder.records("tag", "--kb", "names.tsv", "--time-column", "day", posts)
-    expected = [(one["id"], one["time"][:10], "posts.csv", one["source"]["id"], one["text"]) for one in printed]
-    assert query(folder, "id, date::text, source_topic, source_id, text") == sorted(expected)
-    assert query(folder, "id", "entities") == sorted((entity["id"],) for one in printed for entity in one["entities"])
+    expected = [
+        (one["time"][:10], "posts.csv", *map(one["source"].get, ["offset", "id"]), one["text"]) for one in printed
+    ]
+    assert query(folder, "date::text, source_topic, source_offset, source_id, text") == sorted(expected)
+    spans = [(entity["start"], entity["text"], entity["type"]) for one in printed for entity in one["entities"]]
+    assert query(folder, "span_start, text, type", "entities") == sorted(spans)
 
 
 def test_the_other_commands_read_the_tables(folder):
@@ -40,8 +44,8 @@ def test_the_other_commands_read_the_tables(folder):
     run(folder, "train", "--archive", "archive", "--encoder", "light", "--epochs", "1", "--out", "model")
     run(folder, "archive", "forget", "--archive", "archive", "--store", "modle", "--source-id", "1", status=1)
     run(folder, "archive", "forget", "--archive", "archive", "--source-id", "1")
-    run(folder, *DATED, "posts.csv")
-    assert query(folder, "source_id") == [("2",), ("3",), ("3",)]
+    run(folder, *DATED, folder.write("posts.csv", POSTS.replace("text\n", "text\n0,2024-03-02,new\n")))
+    assert query(folder, "source_id") == [("0",), ("2",), ("3",), ("3",)]
 
 
 @pytest.mark.parametrize("include_text", ["true", "false"])
@@ -56,15 +60,42 @@ def test_a_second_run_adds_only_what_is_new(folder, include_text):
     assert query(folder, "count(*)", "entities") == [(9,)]
 
 
-def test_rows_with_ids_may_move_in_their_file(folder):
-    run(folder, *DATED, folder.write("posts.csv", POSTS))
-    run(folder, *DATED, folder.write("posts.csv", POSTS.replace("text\n", "text\n0,2024-03-02,new\n")))
-    assert query(folder, "source_id") == [("0",), ("1",), ("2",), ("3",), ("3",)]
+@pytest.mark.parametrize("include_text", ["true", "false"])
+def test_rows_with_ids_may_move_in_their_file(folder, include_text):
+    for posts in [POSTS, POSTS.replace("text\n", "text\n3,2024-03-02,Malmö\n")]:
+        run(folder, *DATED, folder.write("posts.csv", posts), ARCHIVE__INCLUDE_TEXT=include_text)
+    assert query(folder, "source_id") == [("1",), ("2",), ("3",), ("3",), ("3",)]
+    assert query(folder, "count(DISTINCT id)") == [(5,)]
+
+
+def test_other_inputs_of_the_same_name_lose_no_row(folder):
+    for day in ["a", "b", "b"]:
+        (folder.path / day).mkdir(exist_ok=True)
+        within = Folder(folder.path / day)
+        run(within, "tag", "--kb", "names.tsv", "--out", "../archive", within.write("posts.txt", "ok\n"))
+        run(folder, *TAG, stdin=f"{day}\nfine\n".encode())
+    assert query(folder, "text") == [("a",), ("b",), ("fine",), ("fine",), ("ok",), ("ok",)]
+
+
+def test_an_idle_pipe_is_flushed_in_time_and_when_it_is_stopped(folder):
+    for seconds, text in [(0.2, "soon"), (900, "late")]:
+        with folder.start(
+            *TAG, "--config", folder.write("settings.toml", f"archive.flush_seconds = {seconds}")
+        ) as process:
+            # More than a pipe holds, so that the first has been read once this returns.
+            process.stdin.write(f"{text}\n".encode())
+            for _ in range(2000):
+                process.stdin.write(b"x" * 99 + b"\n")
+            if text == "soon":
+                wait_until(lambda: any(folder.path.glob("archive/messages/*/*.parquet")), "the first file")
+            process.terminate()
+            assert process.wait(TIMEOUT) == 1
+        assert (text,) in query(folder, "text")
 
 
 def test_other_results_for_the_same_rows_are_refused(folder):
     run(folder, *TAG, folder.write("posts.csv", POSTS))
-    assert "another time" in run(folder, *DATED, "posts.csv", status=1)
+    assert "another --time-column" in run(folder, *DATED, "posts.csv", status=1)
     more = folder.write("more.csv", "name,type\nnothing,X\n")
     assert "other lists or another model" in run(folder, *TAG, "--kb", more, "posts.csv", status=1)
     assert query(folder, "date::text") == [("1970-01-01",)] * 4

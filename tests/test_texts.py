@@ -265,3 +265,26 @@ def test_closed_pipes_are_no_panic(folder, args, status):
     with os.fdopen(writer) as closed:
         streams = {"stdout": closed, "stderr": closed, "cwd": folder.path, "env": environment()}
         assert subprocess.run(command(*args.split()), **streams, timeout=TIMEOUT, check=False).returncode == status
+
+
+def test_an_unclosed_string_full_of_nan_is_refused_at_once(folder):
+    done = folder.run("tag", "--kb", "names.tsv", folder.write("cut.jsonl", '{"text":"' + '\\"NaN' * 200_000))
+    assert done.returncode == 1 and b"not valid JSON" in done.stderr
+
+
+def test_a_text_is_not_cut_at_a_separator_that_ends_the_header(folder):
+    done = folder.run("tag", "--kb", "names.tsv", folder.write("posts.csv", "id,text,\n1,Hello, Malmö\n"))
+    assert done.returncode == 1 and b"line 2: a cell after the text has no heading" in done.stderr
+
+
+def test_a_time_may_be_twelve_digits_or_missing(folder):
+    posts = folder.write("posts.csv", "at,text\n202403010930,a\n<NA>,b\n")
+    lines = folder.run("tag", "--kb", "names.tsv", "--time-column", "at", posts).stdout.splitlines()
+    assert [json.loads(line)["time"][:16] for line in lines] == ["2024-03-01T09:30", "1970-01-01T00:00"]
+
+
+def test_a_mistyped_store_in_the_settings_is_an_error(folder):
+    settings = folder.write("settings.toml", 'kb.files = ["names.tsv"]\nstore.models = "modles"')
+    done = folder.run("tag", "--config", settings)
+    assert done.returncode == 1 and b"modles" in done.stderr
+    assert folder.records("tag", "--config", settings, "--no-model") == []

@@ -25,14 +25,14 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     seconds: Option<u32>,
     /// Where the archive and the model go. An earlier run in it is moved aside
-    #[arg(long, alias = "dir", value_name = "DIR", default_value = "spanstream-demo")]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR", default_value = "spanstream-demo")]
+    dir: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let kb = args.lists.over(KbOptions::default())?;
     let inputs = Inputs { kb, text: args.text, text_options: args.text_flags.options(None) };
-    let demo = Demo::prepare(&args.out, inputs)?;
+    let demo = Demo::prepare(&args.dir, inputs)?;
     // Only from here is there anything to drain, so Ctrl-C still ends a download at once.
     let interrupt = CancellationToken::new();
     cancel_on_signal(interrupt.clone()).context("cannot listen for signals")?;

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
     /// How often the stream goes by
-    #[arg(long, alias = "passes", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     epochs: u16,
     /// How many types the user is shown [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]

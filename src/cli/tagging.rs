@@ -1,4 +1,4 @@
-//! What `tag`, `eval` and `bench` share: their flags, the tagger these describe, and standard output.
+//! What the commands on files share: their flags, the tagger these describe, and standard output.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -79,15 +79,12 @@ pub fn lists(flags: &ListFlags, config: Option<&Path>, settings: KbOptions) -> R
     if config.is_some() { flags.over(settings) } else { flags.over_rules_of(settings) }
 }
 
-/// What the pipeline would serve. Before its first run that is nothing, and there is no store.
+/// What the pipeline would serve. Before its first run that is nothing, and the default store does not exist.
 fn served_model(location: &Path) -> Result<Option<ModelFolder>> {
     let store = ModelStore::open(location)?;
     let version = store.current().context("cannot use store.models; --no-model tags without it")?;
-    if version.is_none()
-        && location != StoreOptions::default().models
-        && let Err(error) = store.expect_existing()
-    {
-        tracing::warn!("store.models: {error:#}, so only the lists are used");
+    if version.is_none() && location != StoreOptions::default().models {
+        store.expect_existing().context("cannot use store.models; --no-model tags without it")?;
     }
     Ok(version.map(|version| store.model_folder(&version)))
 }

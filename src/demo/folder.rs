@@ -40,17 +40,17 @@ impl DemoFolder {
         let ours = [ARCHIVE, MODELS, SETTINGS].into_iter().chain(needs_lists.then_some(LISTS));
         let in_the_way: Vec<_> = ours.filter(is_there).collect();
         if let Some(name) = in_the_way.first().filter(|_| !is_there(&MARKER)) {
-            bail!(UsageError(format!("it holds `{name}`, which no demo made; name another folder with --out")));
+            bail!(UsageError(format!("it holds `{name}`, which no demo made; name another folder with --dir")));
         }
         for input in inputs.iter().filter_map(|path| path.canonicalize().ok()) {
             if in_the_way.iter().any(|name| input.starts_with(root.join(name))) {
                 let input = input.display();
-                bail!(UsageError(format!("a new run would move {input} aside; name another folder with --out")));
+                bail!(UsageError(format!("a new run would move {input} aside; name another folder with --dir")));
             }
         }
         let lock = File::options().create(true).append(true).open(root.join(MARKER))?;
         match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another demo is running there; name another folder with --out"),
+            Err(TryLockError::WouldBlock) => bail!("another demo is running there; name another folder with --dir"),
             outcome => outcome?,
         }
         let earlier = if in_the_way.is_empty() { None } else { Some(move_aside(&root, &in_the_way)?) };

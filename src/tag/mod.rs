@@ -20,7 +20,7 @@ use arc_swap::ArcSwapOption;
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
-use crate::kb::{Casing, SearchResult, SharedKb};
+use crate::kb::{Casing, KnowledgeBase, SearchResult, SharedKb};
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
@@ -87,6 +87,10 @@ impl Tagger {
 
     pub fn model(&self) -> Option<Arc<ServedModel>> {
         self.model.load_full()
+    }
+
+    pub fn kb(&self) -> Arc<KnowledgeBase> {
+        self.kb.current()
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {

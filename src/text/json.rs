@@ -11,10 +11,11 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 /// Above this a float no longer holds every integer.
-const LARGEST_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
+pub const LARGEST_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
+/// An unclosed string counts too, or each `NaN` in it would have the rest read again.
 static STRING_OR_NOT_FINITE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|NaN|-?Infinity"#).expect("it is valid"));
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"?|NaN|-?Infinity"#).expect("it is valid"));
 /// A whole surrogate pair, half of one, which is captured, or any other escape.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern =

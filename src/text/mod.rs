@@ -12,6 +12,7 @@ mod lines;
 mod links;
 mod markup;
 mod offsets;
+pub mod table;
 mod words;
 
 use serde::{Deserialize, Serialize};

@@ -67,14 +67,18 @@ impl FileWriter {
         })
     }
 
-    /// Those of the files with these names. They stay complete: a rival who adds any makes our next flush fail.
-    pub fn known_rows(&self, names: &BTreeSet<&str>) -> Result<KnownRows> {
-        if self.writer.last().is_none() { Ok(KnownRows::default()) } else { KnownRows::read(&self.archive, names) }
+    /// They stay complete: a rival who adds any makes our next flush fail. `versions` are the list's and the model's.
+    pub fn known_rows(&self, time_column: Option<&str>, versions: [Option<&str>; 2]) -> KnownRows {
+        KnownRows::new(&self.archive, time_column, versions)
     }
 
     pub fn push(&mut self, result: TagResult) -> Result<()> {
         self.pending_bytes += size_of_result(&result);
         self.pending.push(result);
+        self.flush_if_due()
+    }
+
+    pub fn flush_if_due(&mut self) -> Result<()> {
         if self.pending_bytes < self.flush_bytes && self.pending_since.elapsed() < self.flush_after {
             return Ok(());
         }

@@ -1,119 +1,136 @@
 //! Which rows of a file are archived already. Files have no offsets that last, so the `messages` table itself tells.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::archive::scan::{self, Scan, owned_string, string};
+use crate::archive::scan::{Scan, string};
 use crate::archive::{Archive, Days, tables};
-use crate::records::{self, Source, TagResult};
+use crate::records::Source;
 use crate::store::durable;
 
-const NAMES: &str = "_files/names";
-const NAME_FORMAT: u32 = 1;
-
-#[derive(Default)]
-pub struct KnownRows {
-    /// For messages.
-    archive: String,
-    /// By the row's key and time.
-    rows: BTreeMap<(u128, i64), KnownRow>,
-}
-
-struct KnownRow {
-    versions: u64,
-    /// A file may repeat a row, and each copy is one message.
-    copies: u32,
-}
+const NAMES_BY_PATH: &str = "_files/paths";
+const FILES_BY_NAME: &str = "_files/names";
+const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct FileName {
+struct FileRecord {
     name: String,
+    /// None for a pipe.
+    path: Option<String>,
+    time_column: Option<String>,
 }
 
-impl Archive {
-    /// The `source_topic` of the file at this full path: the `name` by which it was first given.
-    pub fn name_of_file(&self, full_path: &[u8], name: &str) -> Result<String> {
-        let key = format!("{NAMES}/{:032x}.json", xxh3_128(full_path));
-        self.store.create(&key, &durable::versioned(NAME_FORMAT, &FileName { name: name.into() })?)?;
-        Ok(self.store.read_versioned::<FileName>(&key, NAME_FORMAT)?.map_or_else(|| name.into(), |first| first.name))
-    }
+/// Only whoever holds the lock on files may use it.
+pub struct KnownRows {
+    archive: Archive,
+    time_column: Option<String>,
+    /// By name, what earlier runs have noted of the files that this one has.
+    earlier: BTreeMap<String, FileRecord>,
+    /// By the hash of a message's id, that of the versions which tagged it.
+    rows: HashMap<u128, u64>,
+    /// What this run tags with.
+    versions: u64,
 }
 
 impl KnownRows {
-    pub(super) fn read(archive: &Archive, names: &BTreeSet<&str>) -> Result<Self> {
-        Ok(Self { archive: archive.store.to_string(), rows: known_rows(archive, names)? })
+    pub(super) fn new(archive: &Archive, time_column: Option<&str>, versions: [Option<&str>; 2]) -> Self {
+        Self {
+            archive: archive.clone(),
+            time_column: time_column.map(Into::into),
+            earlier: BTreeMap::new(),
+            rows: HashMap::new(),
+            versions: hash_of_versions(versions),
+        }
     }
 
-    /// Whether this row is archived already. `like` is any result of the lists and the model in use.
-    pub fn take(&mut self, source: &Source, time: DateTime<Utc>, text: &str, like: &TagResult) -> Result<bool> {
-        if self.rows.is_empty() {
-            return Ok(false);
+    /// Notes the file at this full path, or a pipe, and gives its `source_topic`. That is the name by which it was
+    /// first given, unless another file that still exists has that name.
+    pub fn register(&mut self, full_path: Option<&Path>, given: &str) -> Result<String> {
+        let path = full_path.map(|path| path.display().to_string());
+        let first = path.as_deref().map(|path| self.read(NAMES_BY_PATH, path)).transpose()?.flatten();
+        let mut name = first.map_or(given.into(), |first| first.name);
+        let owner = self.read(FILES_BY_NAME, &name)?.and_then(|owner| owner.path);
+        if let (Some(path), Some(owner)) = (&path, owner)
+            && owner != *path
+            && PathBuf::from(owner).exists()
+        {
+            name.clone_from(path);
         }
-        let (key, milliseconds) = (row_key(source, text), time.timestamp_millis());
-        let row = format!("text {} of {}", source.offset + 1, source.topic);
-        let advice = "give another --out, or delete this one";
-        for key in [key, xxh3_128(records::result_id(source, time, text).as_bytes())] {
-            let Some(known) = self.rows.get_mut(&(key, milliseconds)) else { continue };
-            ensure!(
-                known.versions == versions(like.kb_version.as_deref(), like.model_version.as_deref()),
-                "{} has {row} already, as other lists or another model tagged it; {advice}",
-                self.archive
-            );
-            known.copies -= 1;
-            if known.copies == 0 {
-                self.rows.remove(&(key, milliseconds));
-            }
-            return Ok(true);
+        let record = FileRecord { name: name.clone(), path, time_column: self.time_column.clone() };
+        match self.read(FILES_BY_NAME, &name)? {
+            Some(earlier) => _ = self.earlier.insert(name.clone(), earlier),
+            None => self.write(FILES_BY_NAME, &name, &record)?,
         }
-        // Without an id, the same words in the same line on another day are another message.
-        let is_same_message = |other: i64| source.id.is_some() || other == 0 || milliseconds == 0;
-        if self.rows.range((key, i64::MIN)..=(key, i64::MAX)).any(|(&(_, other), _)| is_same_message(other)) {
-            bail!("{} has {row} already, with another time (--time-column); {advice}", self.archive);
+        if let Some(path) = &record.path {
+            self.write(NAMES_BY_PATH, path, &record)?;
         }
-        Ok(false)
+        Ok(name)
+    }
+
+    fn read(&self, folder: &str, key: &str) -> Result<Option<FileRecord>> {
+        self.archive.store.read_versioned(&place(folder, key), FORMAT)
+    }
+
+    fn write(&self, folder: &str, key: &str, record: &FileRecord) -> Result<()> {
+        self.archive.store.write(&place(folder, key), &durable::versioned(FORMAT, record)?[..])
+    }
+
+    /// Once all files are registered. The table is read only if one of them has been here before.
+    pub fn load(&mut self) -> Result<()> {
+        if self.earlier.is_empty() {
+            return Ok(());
+        }
+        let Self { archive, earlier, rows, time_column, .. } = self;
+        let columns = &["id", "source_topic", "kb_version", "model_version"];
+        for date in archive.days(tables::MESSAGES, Days::default())? {
+            archive.scan_all(Scan { table: tables::MESSAGES, date, columns, wanted: &|_| true }, |batch| {
+                for row in 0..batch.num_rows() {
+                    let name = string(batch, "source_topic", row)?;
+                    let Some(file) = name.and_then(|name| earlier.get(name)) else { continue };
+                    if file.path.is_some() && file.time_column != *time_column {
+                        bail!(
+                            "{} has {} already, with another --time-column; give another --out",
+                            archive.store,
+                            file.name
+                        );
+                    }
+                    let versions = [string(batch, "kb_version", row)?, string(batch, "model_version", row)?];
+                    let id = string(batch, "id", row)?.unwrap_or_default();
+                    rows.insert(xxh3_128(id.as_bytes()), hash_of_versions(versions));
+                }
+                Ok(())
+            })?;
+        }
+        // An earlier run that added no row has settled nothing.
+        for (name, mut file) in std::mem::take(&mut self.earlier) {
+            file.time_column.clone_from(&self.time_column);
+            self.write(FILES_BY_NAME, &name, &file)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the row whose result would have this id is archived already.
+    pub fn contains(&self, result_id: &str, source: &Source) -> Result<bool> {
+        let Some(&versions) = self.rows.get(&xxh3_128(result_id.as_bytes())) else { return Ok(false) };
+        ensure!(
+            versions == self.versions,
+            "{} has {} already, as other lists or another model tagged it; give another --out",
+            self.archive.store,
+            source.topic
+        );
+        Ok(true)
     }
 }
 
-fn known_rows(archive: &Archive, names: &BTreeSet<&str>) -> Result<BTreeMap<(u128, i64), KnownRow>> {
-    let columns =
-        &["id", "event_time", "source_topic", "source_offset", "source_id", "text", "kb_version", "model_version"];
-    let mut known = BTreeMap::new();
-    for date in archive.days(tables::MESSAGES, Days::default())? {
-        archive.scan_all(Scan { table: tables::MESSAGES, date, columns, wanted: &|_| true }, |batch| {
-            for row in 0..batch.num_rows() {
-                let Some(name) = string(batch, "source_topic", row)?.filter(|name| names.contains(name)) else {
-                    continue;
-                };
-                let (offset, id) =
-                    (scan::integer(batch, "source_offset", row)?, owned_string(batch, "source_id", row)?);
-                let key = match string(batch, "text", row)? {
-                    Some(text) => row_key(&Source { topic: name.into(), partition: 0, offset, id }, text),
-                    None => xxh3_128(string(batch, "id", row)?.unwrap_or_default().as_bytes()),
-                };
-                let versions = versions(string(batch, "kb_version", row)?, string(batch, "model_version", row)?);
-                let time = scan::event_time(batch, row)?.timestamp_millis();
-                known.entry((key, time)).or_insert(KnownRow { versions, copies: 0 }).copies += 1;
-            }
-            Ok(())
-        })?;
-    }
-    Ok(known)
+fn place(folder: &str, key: &str) -> String {
+    format!("{folder}/{:032x}.json", xxh3_128(key.as_bytes()))
 }
 
-/// A row with an id is the same wherever it moves in its file.
-fn row_key(source: &Source, text: &str) -> u128 {
-    let place = source.id.clone().ok_or(source.offset);
-    let mut hash = Xxh3::new();
-    hash.update(format!("{:?}{place:?}", source.topic).as_bytes());
-    hash.update(text.as_bytes());
-    hash.digest128()
-}
-
-fn versions(kb: Option<&str>, model: Option<&str>) -> u64 {
+fn hash_of_versions([kb, model]: [Option<&str>; 2]) -> u64 {
     // In a cascade some results name the student's teacher, after a slash.
     let model = model.and_then(|model| model.split('/').next());
     xxh3_64(format!("{kb:?}{model:?}").as_bytes())

@@ -1,7 +1,7 @@
 //! Reads texts on a thread of its own, so that a pause in the input never holds back what has already come.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use crate::text::corpus::{ReadOptions, Texts};
 
 /// How long a text waits for others to share its batch.
 const LINGER: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
 const BATCH_BYTES: usize = 1 << 20;
 
 /// With the fields that are passed through, if any are.
@@ -36,11 +37,16 @@ impl Batches {
         Self { items, reader: Some(std::thread::spawn(move || read(&files, &options, &sender))) }
     }
 
-    /// Waits for one text and adds those that follow soon. A bad line's error comes after the texts before it.
+    /// A text and those that follow soon, or nothing if the input is idle. A bad line's error comes after the texts
+    /// before it.
     pub fn next_batch(&mut self) -> Result<Option<Vec<Item>>> {
-        let Ok(first) = self.items.recv() else {
-            let outcome = self.reader.take().map_or(Ok(Ok(())), JoinHandle::join);
-            return outcome.map_err(|_| anyhow!("reading the texts crashed"))?.map(|()| None);
+        let first = match self.items.recv_timeout(LONGEST_WAIT) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Timeout) => return Ok(Some(Vec::new())),
+            Err(RecvTimeoutError::Disconnected) => {
+                let outcome = self.reader.take().map_or(Ok(Ok(())), JoinHandle::join);
+                return outcome.map_err(|_| anyhow!("reading the texts crashed"))?.map(|()| None);
+            }
         };
         let (deadline, mut bytes) = (Instant::now() + LINGER, first.0.text.len());
         let mut batch = vec![first];

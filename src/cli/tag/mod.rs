@@ -1,6 +1,7 @@
 //! `spanstream tag`: one result for each text of some files or of standard input.
 
 mod batches;
+mod row_keys;
 mod tables;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -56,7 +57,9 @@ pub fn run(args: Args) -> Result<()> {
     let tagger = args.flags.tagger(&settings, args.files.iter().all(|path| options.is_tokenised(path)))?;
     let files = args.files.into_iter().map(|path| TextFile { name: path.display().to_string(), path }).collect();
     match args.out {
-        Some(location) => tables::write(&tagger, files, options, &location, &settings.archive),
+        Some(location) => {
+            tables::write(&tagger, files, options, args.time_column.as_deref(), &location, &settings.archive)
+        }
         None => print(&tagger, files, options),
     }
 }
@@ -76,6 +79,9 @@ fn print(tagger: &Tagger, files: Vec<TextFile>, options: ReadOptions) -> Result<
 }
 
 fn tag(tagger: &Tagger, batch: Vec<(Input, Option<Fields>)>) -> Result<Vec<TagResult>> {
+    if batch.is_empty() {
+        return Ok(Vec::new());
+    }
     let (inputs, fields): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
     let results = tagger.tag(&inputs)?.results.into_iter().zip(fields);
     Ok(results.map(|(result, fields)| TagResult { fields, ..result }).collect())

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 use tracing::subscriber::NoSubscriber;
 
 use super::batches::{Batches, TextFile};
+use super::row_keys::RowKeys;
 use crate::archive::{Archive, FileWriter, KnownRows};
-use crate::cli::{progress, tagging};
+use crate::cli::progress;
+use crate::cli::run::cancel_on_signal;
 use crate::pipeline::ArchiveOptions;
-use crate::records::TagResult;
+use crate::records::{TagResult, result_id};
 use crate::runtime::UsageError;
 use crate::tag::Tagger;
-use crate::text::corpus::{Format, ReadOptions, Text, Texts};
+use crate::text::corpus::{Format, ReadOptions, Texts};
 
 #[derive(Default)]
 struct Counts {
@@ -29,6 +32,7 @@ pub fn write(
     tagger: &Tagger,
     files: Vec<TextFile>,
     options: ReadOptions,
+    time_column: Option<&str>,
     location: &Path,
     settings: &ArchiveOptions,
 ) -> Result<()> {
@@ -41,17 +45,22 @@ pub fn write(
         quietly(|| Texts::open(&first.path, &options)?.next().transpose())?;
     }
     let archive = Archive::open(location)?;
-    let files = with_archived_names(files, &archive)?;
     let mut writer = FileWriter::open(&archive, settings.flush_bytes, Duration::from_secs_f64(settings.flush_seconds))?;
-    let known = writer.known_rows(&files.iter().map(|file| file.name.as_str()).collect())?;
+    let (kb, model) = (tagger.kb(), tagger.model());
+    let mut known = writer.known_rows(time_column, [kb.version(), model.as_ref().map(|model| model.version())]);
+    let files = registered(files, &mut known)?;
+    known.load()?;
+    let keys = RowKeys::new(files.iter().filter(|file| !file.path.is_file()).map(|file| file.name.clone()).collect());
+    let stop = CancellationToken::new();
+    cancel_on_signal(stop.clone())?;
     let bar = progress::bar("tagging", None);
     count_in_background(&bar, files.iter().map(|file| file.path.clone()).collect(), options.clone());
 
     let mut counts = Counts::default();
     let mut batches = Batches::start(files, options);
     let mut load =
-        Load { tagger, writer: &mut writer, known, include_text: settings.include_text, counts: &mut counts };
-    let outcome = load.run(&mut batches, &bar);
+        Load { tagger, writer: &mut writer, known, keys, include_text: settings.include_text, counts: &mut counts };
+    let outcome = load.run(&mut batches, &bar, &stop);
     // What came before a bad row is still written, and a second run carries on from there.
     bar.set_message("(writing)");
     outcome.and(writer.flush())?;
@@ -67,54 +76,55 @@ struct Load<'a> {
     tagger: &'a Tagger,
     writer: &'a mut FileWriter,
     known: KnownRows,
+    keys: RowKeys,
     include_text: bool,
     counts: &'a mut Counts,
 }
 
 impl Load<'_> {
-    fn run(&mut self, batches: &mut Batches, bar: &ProgressBar) -> Result<()> {
-        let sample = self.tagger.tag(&[tagging::input("", 0, Text::default())])?.results.remove(0);
+    fn run(&mut self, batches: &mut Batches, bar: &ProgressBar, stop: &CancellationToken) -> Result<()> {
         let log = progress::Log::new(bar);
         while let Some(batch) = batches.next_batch()? {
             bar.inc(batch.len() as u64);
-            let mut unknown = Vec::new();
-            for (input, fields) in batch {
-                match self.known.take(&input.source, input.time, &input.text, &sample)? {
-                    true => self.counts.known += 1,
-                    false => unknown.push((input, fields)),
+            let (mut unknown, mut positions) = (Vec::new(), Vec::new());
+            for (mut input, fields) in batch {
+                // The key stands in for the position until the result has its id.
+                let position = input.source.offset;
+                input.source.offset = self.keys.next(&input);
+                if self.known.contains(&result_id(&input.source, input.time, &input.text), &input.source)? {
+                    self.counts.known += 1;
+                } else {
+                    unknown.push((input, fields));
+                    positions.push(position);
                 }
             }
-            if !unknown.is_empty() {
-                self.add(super::tag(self.tagger, unknown)?)?;
+            for (mut result, position) in super::tag(self.tagger, unknown)?.into_iter().zip(positions) {
+                result.source.offset = position;
+                self.add(result)?;
             }
+            self.writer.flush_if_due()?;
             log.now_and_then();
+            ensure!(!stop.is_cancelled(), "stopped after {} texts; run it again to carry on", bar.position());
         }
         Ok(())
     }
 
-    fn add(&mut self, results: Vec<TagResult>) -> Result<()> {
-        for mut result in results {
-            self.counts.texts += 1;
-            self.counts.entities += result.entities.len();
-            result.text = result.text.filter(|_| self.include_text);
-            self.writer.push(result)?;
-        }
-        Ok(())
+    fn add(&mut self, mut result: TagResult) -> Result<()> {
+        self.counts.texts += 1;
+        self.counts.entities += result.entities.len();
+        result.text = result.text.filter(|_| self.include_text);
+        self.writer.push(result)
     }
 }
 
 /// Each file once, under one name however its path is spelled.
-fn with_archived_names(files: Vec<TextFile>, archive: &Archive) -> Result<Vec<TextFile>> {
+fn registered(files: Vec<TextFile>, known: &mut KnownRows) -> Result<Vec<TextFile>> {
     let (mut named, mut seen) = (Vec::new(), BTreeSet::new());
-    for TextFile { path, mut name } in files {
-        if path.is_file() {
-            let full_path = path.canonicalize()?;
-            name = archive.name_of_file(full_path.as_os_str().as_encoded_bytes(), &name)?;
-            if !seen.insert(full_path) {
-                continue;
-            }
+    for TextFile { path, name } in files {
+        let full_path = path.is_file().then(|| path.canonicalize()).transpose()?;
+        if full_path.clone().is_none_or(|full_path| seen.insert(full_path)) {
+            named.push(TextFile { name: known.register(full_path.as_deref(), &name)?, path });
         }
-        named.push(TextFile { path, name });
     }
     Ok(named)
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
-use super::missing;
+use crate::text::table::is_missing;
 
 /// Why a cell is not text, such as "a date".
 pub type CellKind = &'static str;
@@ -34,7 +34,7 @@ impl Cell<'_> {
 }
 
 pub fn yes_or_no(cell: &str) -> Result<Option<bool>> {
-    if missing::is_missing(cell) {
+    if is_missing(cell) {
         return Ok(None);
     }
     Ok(match cell.to_lowercase().as_str() {
@@ -45,7 +45,7 @@ pub fn yes_or_no(cell: &str) -> Result<Option<bool>> {
 }
 
 pub fn ignores_case(cell: &str) -> Result<Option<bool>> {
-    if missing::is_missing(cell) {
+    if is_missing(cell) {
         return Ok(None);
     }
     Ok(match cell.to_lowercase().as_str() {
@@ -62,6 +62,7 @@ pub fn split_aliases(cell: &str, has_commas_between: bool) -> Result<Vec<String>
         return aliases.context("`aliases` looks like a list, but is no JSON or Python list of strings");
     }
     let separator = ["|", "\n", ";"].into_iter().find(|&separator| cell.contains(separator));
+    let separator = separator.filter(|&separator| !has_commas_between || separator == "|" || !cell.contains(", "));
     ensure!(
         separator.is_some() || has_commas_between || !cell.contains(','),
         "`aliases` is {cell:?}, which could be one name or several; put `|` between aliases, or after a single one"

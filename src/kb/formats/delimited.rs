@@ -5,12 +5,11 @@ use csv::{Reader, ReaderBuilder, StringRecord};
 
 use super::cells::Cell;
 use super::columns::Columns;
-use super::header::{HEADER_WITHIN, Header, NumberedRow, filled_width, likely_header};
+use super::header::{Header, NumberedRow, filled_width, likely_header};
 use super::rows::ListBuilder;
 use super::{ReadOptions, missing};
 use crate::kb::List;
-
-const SEPARATORS: &str = "\t,;|";
+use crate::text::table::{HEADER_WITHIN, SEPARATORS};
 
 pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
     let mut builder = ListBuilder::new(name, "line", options);
@@ -113,7 +112,7 @@ fn clear_bare_nas(cells: &mut [Cell], written: &str, dialect: Dialect, surface: 
 }
 
 fn top_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let has_content = |line: &str| line.contains(|c: char| !c.is_whitespace() && !SEPARATORS.contains(c));
+    let has_content = |line: &str| line.contains(|c: char| !c.is_whitespace() && !is_separator(c));
     (1..).zip(text.lines()).filter(move |(_, line)| has_content(line)).take(HEADER_WITHIN)
 }
 
@@ -142,10 +141,10 @@ impl Dialect {
     /// A heading may hold another separator, as in `name;label;note (why, when)`, so each is tried.
     fn of(header: &str, options: ReadOptions) -> Self {
         // One variable alone heads a column of TSV.
-        if header.starts_with('?') && !header.contains(|c| SEPARATORS.contains(c)) {
+        if header.starts_with('?') && !header.contains(is_separator) {
             return Self::new(b'\t', header);
         }
-        let present = SEPARATORS.bytes().filter(|&byte| header.contains(char::from(byte)));
+        let present = SEPARATORS.into_iter().filter(|&byte| header.contains(char::from(byte)));
         let mut dialects = present.map(|separator| Self::new(separator, header));
         let known_columns = |dialect: &Self| {
             let columns = Columns::of(&Vec::from_iter(dialect.record(header).iter()), options.columns);
@@ -162,7 +161,7 @@ impl Dialect {
             let rows = widths.iter().filter(|&&width| width > 1).count();
             (rows, rows > 0 && dialect.separator == b'\t', widths.iter().sum::<usize>())
         };
-        let dialects = SEPARATORS.bytes().rev().map(|separator| Self::new(separator, ""));
+        let dialects = SEPARATORS.into_iter().rev().map(|separator| Self::new(separator, ""));
         let best = dialects.max_by_key(rows_and_cells).filter(|best| rows_and_cells(best).0 > 0);
         best.unwrap_or(Self::new(b',', ""))
     }
@@ -212,4 +211,8 @@ fn check_quotes(columns: &Columns, cells: &[Cell], written: &str) -> Result<()> 
         "quotes must enclose a whole cell, with no space before them; inside them, write a quote as \"\""
     );
     Ok(())
+}
+
+fn is_separator(c: char) -> bool {
+    SEPARATORS.map(char::from).contains(&c)
 }

@@ -1,6 +1,6 @@
 //! The entries of a GATE gazetteer, such as `Oslo:country=NO:kind=city`.
 
-use super::header::HEADER_WITHIN;
+use crate::text::table::HEADER_WITHIN;
 
 /// Each gazetteer chooses its own.
 const SEPARATORS: [char; 9] = [':', '\t', '&', ';', '|', '@', '#', '%', '$'];

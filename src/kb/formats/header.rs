@@ -7,8 +7,6 @@ use super::cells::Cell;
 use super::columns::{Columns, is_a_lone_header};
 use crate::kb::List;
 
-/// The header is among the first so many rows that have content.
-pub const HEADER_WITHIN: usize = 30;
 /// The most above a header of one word, which further down is as likely to be a name.
 pub const TITLE_ROWS: usize = 2;
 pub const GIVE_A_TYPE: &str =

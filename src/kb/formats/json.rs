@@ -10,10 +10,7 @@ use super::cells::Cell;
 use super::columns::{ChosenColumns, Columns};
 use super::rows::ListBuilder;
 use crate::kb::List;
-use crate::text::json::Record;
-
-/// Up to here, a float holds every integer.
-const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+use crate::text::json::{LARGEST_EXACT_FLOAT, Record};
 
 /// Whether `text` starts as an object with a key does, alone or in an array.
 pub fn begins(text: &str) -> bool {
@@ -144,7 +141,9 @@ fn cell(value: &Value) -> Cell<'_> {
         Value::String(text) => Cell::Text(text.into()),
         // pandas turns a column of integers with gaps into floats.
         Value::Number(number) if number.is_f64() => match number.as_f64() {
-            Some(whole) if whole.fract() == 0.0 && whole.abs() < LARGEST_EXACT => Cell::Text(whole.to_string().into()),
+            Some(whole) if whole.fract() == 0.0 && whole.abs() < LARGEST_EXACT_FLOAT => {
+                Cell::Text(whole.to_string().into())
+            }
             _ => Cell::Other("a number that is not a 64-bit integer"),
         },
         Value::Number(_) | Value::Bool(_) => Cell::Text(value.to_string().into()),

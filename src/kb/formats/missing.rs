@@ -4,16 +4,12 @@ use anyhow::Result;
 
 use super::ReadOptions;
 use crate::kb::{List, Row};
+use crate::text::table::is_missing;
 
 /// R's, which is also the code of Namibia and of North America.
 pub const NA: &str = "NA";
 pub const SQL_NULL: &str = "\\N";
-const MARKERS: [&str; 12] = [NA, SQL_NULL, "NULL", "null", "NaN", "nan", "None", "<NA>", "N/A", "n/a", "#N/A", "-"];
 const LONGEST_TICKER: usize = 5;
-
-pub fn is_missing(cell: &str) -> bool {
-    cell.is_empty() || MARKERS.contains(&cell)
-}
 
 /// `list` without its markers. If it has any, its rows move to `cleared`.
 pub fn clear(list: List, mut cleared: List, keeps_na: bool, options: ReadOptions) -> Result<List> {

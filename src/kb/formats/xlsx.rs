@@ -8,9 +8,10 @@ use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::ReadOptions;
 use super::cells::Cell;
-use super::header::{HEADER_WITHIN, Header, NumberedRow, filled_width};
+use super::header::{Header, NumberedRow, filled_width};
 use super::rows::ListBuilder;
 use crate::kb::List;
+use crate::text::table::HEADER_WITHIN;
 
 /// A spreadsheet keeps 15 digits of a number.
 const LARGEST_EXACT: f64 = 1e15;

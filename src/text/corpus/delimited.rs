@@ -12,10 +12,7 @@ use super::columns::{Columns, ID_FLAG, TEXT_FLAG, TIME_FLAG, is_alike};
 use super::format::FENCE;
 use super::{Column, Lookahead, ReadOptions, Reader, Row};
 use crate::text::json;
-
-const SEPARATORS: [u8; 4] = *b"\t,;|";
-/// The header is among the first so many lines.
-const HEADER_WITHIN: usize = 30;
+use crate::text::table::{HEADER_WITHIN, SEPARATORS};
 
 pub struct TableReader {
     csv: csv::Reader<LineFeed>,
@@ -83,6 +80,10 @@ impl TableReader {
         if filled_width(cells) > expected {
             let advice = "put quotes around a text that holds the separator, with no space before them";
             bail!("{}: the row has {width} cells, but the header has {expected}; {advice}", self.place());
+        }
+        if filled_width(cells) > self.header.width() && self.places.text + 1 == self.header.width() {
+            let advice = "put quotes around a text that holds the separator, or give that column a heading";
+            bail!("{}: a cell after the text has no heading; {advice}", self.place());
         }
         if width < self.header.width() && !std::mem::replace(&mut self.has_warned, true) {
             let advice = "a text that holds a line break needs quotes";

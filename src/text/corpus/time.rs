@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc, Weekday};
 use regex::{Captures, Regex};
 
-const MISSING: [&str; 8] = ["", "NA", "N/A", "NaN", "NaT", "None", "null", "\\N"];
+use crate::text::table::is_missing;
+
 /// Seconds since 1970 reached this in 1973. A smaller number is more likely a year, or a spreadsheet's day.
 const LEAST_EPOCH: f64 = 1e8;
 
@@ -40,7 +41,7 @@ impl TimeParser {
     /// `None` for a missing value.
     pub fn parse(&mut self, written: &str) -> Result<Option<DateTime<Utc>>> {
         let written = written.trim();
-        if MISSING.iter().any(|missing| written.eq_ignore_ascii_case(missing)) {
+        if is_missing(written) || written == "NaT" {
             return Ok(None);
         }
         let time = self.parse_any(written)?.filter(|time| (1..=9999).contains(&time.year()));
@@ -132,7 +133,7 @@ fn full_year(year: u32) -> u32 {
 /// 20240301, 20240301093000 or 20240301T093000Z.
 fn compact(written: &str) -> Option<NaiveDateTime> {
     let digits = written.trim_end_matches('Z').replacen('T', "", 1);
-    if !matches!(digits.len(), 8 | 14) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+    if !matches!(digits.len(), 8 | 12 | 14) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     NaiveDateTime::parse_from_str(&format!("{digits:0<14}"), "%Y%m%d%H%M%S").ok()
