@@ -30,7 +30,7 @@ TABLES = {
     "titled.csv": table(";", ["Issuer"], [], HEADINGS, *ROWS),
     "a.tsv": table("\t", HEADINGS, *ROWS),
     "a.txt": table("|", HEADINGS, *ROWS),
-    "a.csv.gz": gzip.compress(table(",", HEADINGS, *ROWS).encode()),
+    "a.csv.gz": gzip.compress(table(",", HEADINGS, *ROWS).encode(), mtime=0),
     "a.tsv.zst": pyarrow.compress(table("\t", HEADINGS, *ROWS).encode(), "zstd", asbytes=True),
     "a.xlsx": workbook([["Holdings"], [], HEADINGS, *ROWS]),
     "a.parquet": parquet(**dict(zip(HEADINGS, zip(*ROWS, strict=True), strict=True))),

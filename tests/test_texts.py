@@ -44,7 +44,7 @@ def write_parquet(folder, name, **columns):
         ("a.json", json.dumps([{"id": "007", "text": QUOTED}, {"id": 8.0, "text": "NA"}], indent=2)),
         ("a.json", json.dumps({"id": "007", "text": QUOTED}, indent=2) + '\n{"ID": 8, "Text": "NA"}'),
         ("a.log", "\n" + json.dumps({"id": "007", "text": QUOTED}) + '\n{"id": 8, "text": "NA"}'),
-        ("a.csv.gz", gzip.compress('id,text\n007,"She said ""go"", then\nleft Malmö; twice"\n8,NA'.encode())),
+        ("a.csv.gz", gzip.compress('id,text\n007,"She said ""go"", then\nleft Malmö; twice"\n8,NA'.encode(), mtime=0)),
     ],
 )
 def test_each_row_is_one_text(folder, name, content):
