@@ -14,8 +14,10 @@ use super::Tokens;
 use crate::text::{Gap, words};
 
 const NONE: u32 = u32::MAX;
-/// Lower numbers take three bytes, and the others five.
-const SHORT_NUMBERS: u32 = 0x70 << 14;
+/// Numbers below the first take two bytes, those below the second three, and the others five. Each byte is a state, and
+/// common words tend to come early.
+const TWO_BYTES: u32 = 0x50 << 7;
+const THREE_BYTES: u32 = 0x28 << 14;
 
 pub struct Automaton {
     /// Those of the names, sorted. A name's place here is its number.
@@ -37,8 +39,19 @@ struct Word {
 
 /// Only a number's first byte has its high bit set, so no match can begin or end within a number.
 fn bytes_of(number: u32) -> impl Iterator<Item = u8> {
-    let (first, others) = if number < SHORT_NUMBERS { (0x80 | number >> 14, 2) } else { (0xf0 | number >> 28, 4) };
+    let (first, others) = match number {
+        ..TWO_BYTES => (0x80 + (number >> 7), 1),
+        TWO_BYTES..THREE_BYTES => (0xd0 + (number >> 14), 2),
+        THREE_BYTES.. => (0xf8 + (number >> 28), 4),
+    };
     [first as u8].into_iter().chain((0..others).rev().map(move |place| (number >> (7 * place)) as u8 & 0x7f))
+}
+
+/// The allocator keeps what is freed for a while, and that would add to the peak of a large build.
+fn release_memory(phrases: usize) {
+    if phrases > 100_000 {
+        mimalloc::collect(true);
+    }
 }
 
 impl Automaton {
@@ -68,12 +81,15 @@ impl Automaton {
         }
         let keys = names.iter().map(|&(key, _)| key).collect();
         drop(names);
+        release_memory(phrases.len());
 
         // The builder keeps a state's transitions in a sorted linked list, and so each new one goes to its head.
         phrases.sort_unstable_by(|a, b| bytes[b.0.clone()].cmp(&bytes[a.0.clone()]));
-        let patterns = phrases.iter().map(|&(_, name, words)| (name, words)).collect();
+        let patterns = Vec::from_iter(phrases.iter().map(|&(_, name, words)| (name, words)));
         let mut builder = aho_corasick::nfa::noncontiguous::Builder::new();
         let first_form = builder.prefilter(false).dense_depth(2).build(phrases.into_iter().map(|one| &bytes[one.0]));
+        drop(bytes);
+        release_memory(patterns.len());
         let phrases = first_form.and_then(|nfa| NFA::builder().dense_depth(2).build_from_noncontiguous(&nfa));
         Ok(Self { keys, words: table, phrases: phrases.context("the lists have too many words")?, patterns })
     }
@@ -112,7 +128,20 @@ mod tests {
 
     #[test]
     fn no_numbers_bytes_begin_anothers() {
-        let numbers = [0, 1, 127, 128, 1 << 14, SHORT_NUMBERS - 1, SHORT_NUMBERS, 1 << 21, 1 << 28, (1 << 31) - 2];
+        let numbers = [
+            0,
+            1,
+            127,
+            128,
+            TWO_BYTES - 1,
+            TWO_BYTES,
+            1 << 14,
+            THREE_BYTES - 1,
+            THREE_BYTES,
+            1 << 21,
+            1 << 28,
+            (1 << 31) - 2,
+        ];
         let all = numbers.map(|number| Vec::from_iter(bytes_of(number)));
         for (index, bytes) in all.iter().enumerate() {
             assert!(bytes[0] >= 0x80 && bytes[1..].iter().all(|&byte| byte < 0x80));
