@@ -61,6 +61,14 @@ function show() {
   byId("answered").hidden = given.length === 0;
 }
 
+/** The answers stand, but can no longer be undone here. */
+export function clear() {
+  given.length = 0;
+  show();
+  byId("chooser").close();
+  byId("chooser-title").replaceChildren();
+}
+
 /** The first nine have a key each. */
 export const typeButtons = (types, choose) =>
   types.map((type, at) =>

@@ -30,6 +30,12 @@ export function add(results) {
   showTypes();
 }
 
+export function clear() {
+  [shown, waiting] = [[], []];
+  byId("feed").replaceChildren();
+  showTypes();
+}
+
 function showHeld(count) {
   const texts = count === 1 ? "1 new text" : `${count}${count === SHOWN_TEXTS ? "+" : ""} new texts`;
   Object.assign(byId("held"), { textContent: isPaused ? texts : `${texts}, held while you point`, hidden: count === 0 });

@@ -12,6 +12,7 @@ import * as trial from "./try.js";
 const PAGES = { live, review, try: trial, learning, names };
 const [FEED_MS, STORES_MS] = [1000, 5000];
 let cursor = 0;
+let knownErasures = 0;
 
 const currentPage = () => (Object.hasOwn(PAGES, location.hash.slice(1)) ? location.hash.slice(1) : "live");
 const refreshPage = () => PAGES[currentPage()].refresh?.().catch((error) => toast(error.message, true));
@@ -38,7 +39,13 @@ async function follow() {
   status.types.forEach(hueOf);
   answers.setTypes(status.types);
   live.showStatus(status);
-  const { results, next } = await get(`v1/results?after=${cursor}`);
+  const { results, next, erasures } = await get(`v1/results?after=${cursor}`);
+  if (erasures !== knownErasures) {
+    // The page cannot tell which of its texts were forgotten, so it asks for all again.
+    [knownErasures, cursor] = [erasures, 0];
+    [answers, live, review].forEach((part) => part.clear());
+    return;
+  }
   cursor = next;
   live.add(results);
   review.add(results);

@@ -26,6 +26,12 @@ export function add(results) {
   else moveTo(queue.shift());
 }
 
+export function clear() {
+  queue = [];
+  ["review-text", "question"].forEach((id) => byId(id).replaceChildren());
+  moveTo(undefined);
+}
+
 export function reviewNow(result, entity) {
   const at = spansOf(result).findIndex(({ id }) => id === entity.id);
   if (at < 0) return;

@@ -17,6 +17,7 @@ import pyarrow.fs
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 ROOT = Path(__file__).parent.parent
 TIMEOUT = 90
@@ -84,6 +85,12 @@ def errors(dead_letter):
     return {name[len(prefix) :]: value.decode() for name, value in dead_letter.headers() if name.startswith(prefix)}
 
 
+class Bucket(ArrowFSWrapper):
+    """Stands in for DuckDB's own S3 client."""
+
+    protocol = "s3"
+
+
 class Process:
     def __init__(self, arguments, folder, variables):
         self.log_path = folder / f"{uuid.uuid4().hex[:6]}.log"
@@ -93,6 +100,9 @@ class Process:
     @property
     def log(self):
         return self.log_path.read_text(encoding="utf-8", errors="replace")
+
+    def peak_megabytes(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.popen.pid}/status").read_text())[1]) // 1024
 
     def wait_for_log(self, text, times=1):
         wait_until(lambda: self.log.count(text) >= times or self.popen.poll() is not None, repr(text))
@@ -125,8 +135,11 @@ class Pipeline:
         self.group = f"test-{uuid.uuid4().hex[:12]}"
         self.topics = {key: f"{self.group}.{key}" for key in TOPICS}
         self.client = {"bootstrap.servers": self.brokers, "allow.auto.create.topics": False, "log_level": 3}
+        # Or after an outage librdkafka may wait for a coordinator that it has dropped.
+        self.client["metadata.recovery.strategy"] = "none"
         self.admin = AdminClient(self.client)
-        self.producer = Producer(self.client | {"enable.idempotence": True, "message.max.bytes": 10_000_000})
+        patient = {"enable.idempotence": True, "message.max.bytes": 10_000_000, "message.timeout.ms": 0}
+        self.producer = Producer(self.client | patient)
         self.processes = []
         self.readers = {}
         self.sent = 0
@@ -148,7 +161,7 @@ class Pipeline:
         }
 
     def create(self, key, partitions=1, **config):
-        topic = NewTopic(self.topics[key], partitions, 1, config={k.replace("_", "."): v for k, v in config.items()})
+        topic = NewTopic(self.topics[key], partitions, config={k.replace("_", "."): v for k, v in config.items()})
         self.admin.create_topics([topic])[topic.topic].result(TIMEOUT)
         wait_until(lambda: self.partitions(key) == partitions, f"the topic {key}")
 
@@ -282,6 +295,18 @@ class Pipeline:
         consumer.commit(offsets=offsets, asynchronous=False)
         consumer.close()
 
+    def delete_group(self, role):
+        """As Kafka does when its offsets expire. It waits until the group has no members."""
+        group = f"{self.group}.{role}"
+
+        def is_gone():
+            # A new client, since the coordinator may have moved.
+            admin = AdminClient(self.client)
+            error = admin.delete_consumer_groups([group], request_timeout=5)[group].exception(TIMEOUT)
+            return error is None or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND or time.sleep(0.3)
+
+        wait_until(is_gone, f"the end of {group}")
+
     def stored(self, folder):
         """The files at any depth of a folder such as `models/versions`."""
         selector = pyarrow.fs.FileSelector(f"{self.root}/{folder}", recursive=True, allow_not_found=True)
@@ -322,6 +347,14 @@ class Pipeline:
             # DuckDB's own S3 client is a download.
             database.register("fetched", pyarrow.dataset.dataset(files, filesystem=self.filesystem).to_table())
             return database.execute(f"SELECT {select} FROM fetched {rest}").fetchall()
+
+    def views(self):
+        """DuckDB, with what `archive views` prints now."""
+        database = duckdb.connect()
+        if self.filesystem.type_name != "local":
+            database.register_filesystem(Bucket(self.filesystem))
+        database.execute(self.run("archive", "views").stdout)
+        return database
 
     def wait_for_rows(self, table, count, where=""):
         wait_until(lambda: len(self.query(table, "1", where)) >= count, f"{count} rows in {table}")

@@ -9,7 +9,9 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow.fs
@@ -36,11 +38,14 @@ def is_listening(port: int) -> bool:
 
 
 class Broker:
-    def __init__(self, folder):
-        self.folder, self.ports = folder, free_ports(2)
+    def __init__(self, folder, ports=None, settings=None):
+        self.folder, self.ports = folder, ports or free_ports(2)
         port = self.ports[0]
         self.address = f"127.0.0.1:{port}"
         self.variables = os.environ | {"LOCAL_KAFKA_PORT": str(port), "LOCAL_KAFKA_DIR": str(folder)}
+        if settings:
+            folder.mkdir(parents=True)
+            (folder / "extra.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         self.start()
 
     def run(self, verb):
@@ -66,6 +71,34 @@ class Broker:
         if (self.folder / "pid").exists():
             self.kill()
         shutil.rmtree(self.folder / "data", ignore_errors=True)
+
+
+class Cluster:
+    """Brokers that each hold a replica of every partition. A node starts only once a majority has."""
+
+    def __init__(self, folder, size):
+        ports = free_ports(2 * size)
+        replicated = ["default", "offsets.topic", "transaction.state.log"]
+        settings = {f"{kind}.replication.factor": size for kind in replicated} | {
+            "min.insync.replicas": size // 2 + 1,
+            "transaction.state.log.min.isr": size // 2 + 1,
+            "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{ports[2 * n + 1]}" for n in range(size)),
+            "offsets.topic.num.partitions": 2 * size,
+            # So that a killed node's partitions have a new leader soon.
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 3000,
+        }
+
+        def start(number):
+            return Broker(folder / str(number), ports[2 * number : 2 * number + 2], settings | {"node.id": number})
+
+        with ThreadPoolExecutor(size) as pool:
+            self.brokers = list(pool.map(start, range(size)))
+        self.address = ",".join(broker.address for broker in self.brokers)
+
+    def each(self, action):
+        with ThreadPoolExecutor(len(self.brokers)) as pool:
+            list(pool.map(action, self.brokers))
 
 
 class S3:
@@ -125,7 +158,11 @@ class S3:
 
 
 class Gate(ThreadingHTTPServer):
-    """Passes requests on, unless `fault` is "unreachable", "full", or "deaf": some answers to writes are then lost."""
+    """Passes requests on, unless there is a `fault`.
+
+    "unreachable" and "full" refuse them. "deaf" loses some answers to writes. "hung" never answers the next request.
+    "contested" answers some creations with S3's 409, and "lazy" confirms each copy before it makes it, as Azure may.
+    """
 
     request_queue_size = 64
 
@@ -133,6 +170,14 @@ class Gate(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Passage)
         self.target, self.fault, self.hits = port, None, 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def ask(self, *request):
+        upstream = http.client.HTTPConnection("127.0.0.1", self.target, timeout=TIMEOUT)
+        upstream.request(*request)
+        answer = upstream.getresponse()
+        content = answer.read()
+        upstream.close()
+        return answer, content
 
     def handle_error(self, *_):
         """Clients are killed in the middle of requests."""
@@ -156,11 +201,18 @@ class Passage(BaseHTTPRequestHandler):
         if fault == "full" and self.command in ["PUT", "POST"]:
             gate.hits += 1
             return self.reply(507, [], b"<Error><Code>StorageFull</Code><Message>The disk is full</Message></Error>")
-        upstream = http.client.HTTPConnection("127.0.0.1", gate.target, timeout=TIMEOUT)
-        upstream.request(self.command, self.path, body, dict(self.headers))
-        answer = upstream.getresponse()
-        content = answer.read()
-        upstream.close()
+        if fault == "hung":
+            gate.fault, gate.hits = None, gate.hits + 1
+            return time.sleep(TIMEOUT)
+        if fault == "contested" and "If-None-Match" in self.headers and random.random() < 0.5:
+            gate.hits += 1
+            return self.reply(409, [], b"<Error><Code>ConditionalRequestConflict</Code></Error>")
+        request = self.command, self.path, body, dict(self.headers)
+        if fault == "lazy" and "x-amz-copy-source" in self.headers:
+            gate.hits += 1
+            threading.Timer(0.1, gate.ask, request).start()
+            return self.reply(200, [], b"<CopyObjectResult><ETag>0</ETag></CopyObjectResult>")
+        answer, content = gate.ask(*request)
         if fault == "deaf" and self.command == "PUT" and random.random() < 0.3:
             gate.hits += 1
             return self.reply(503, [], b"")

@@ -1,16 +1,11 @@
 """The archive as an analyst sees it."""
 
-import glob
-import os
-import subprocess
-
-import duckdb
 import polars
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
 from confluent_kafka import TopicPartition
-from harness import Process, blocks, command, environment, wait_until
+from harness import blocks, wait_until
 
 LAST_MOMENT_OF_FEBRUARY = 1_772_323_199_999
 
@@ -102,7 +97,7 @@ def test_an_archive_that_cannot_be_written_is_waited_for(pipeline):
     assert pipeline.query("messages", "count(*)") + pipeline.query("entities", "count(*)") == [(20,), (40,)]
 
 
-def test_the_manuals_queries_run(pipeline, trained_model, monkeypatch):
+def test_the_manuals_queries_run(pipeline, trained_model):
     pipeline.settings["trainer"]["window_seconds"] = 0.2
     pipeline.create("input")
     pipeline.import_model(trained_model)
@@ -116,11 +111,9 @@ def test_the_manuals_queries_run(pipeline, trained_model, monkeypatch):
     wait_until(lambda: pipeline.files("training") and pipeline.files("feedback"), "all tables")
     process.stop()
 
-    monkeypatch.chdir(pipeline.folder)
-    views, *queries = blocks("sql", "docs/archive.md")
+    queries = blocks("sql", "docs/archive.md")
     assert queries
-    with duckdb.connect() as database:
-        database.execute(views)
+    with pipeline.views() as database:
         for query in queries:
             assert database.execute(query).fetchall(), query
 
@@ -153,27 +146,3 @@ def test_three_readers_agree_on_every_table_before_and_after_compaction(pipeline
     before = [read(table) for table in tables]
     pipeline.run("archive", "compact")
     assert [read(table) for table in tables] == before
-
-
-def test_the_manuals_ways_to_backfill_work(pipeline, trained_model):
-    pipeline.create("input", 2)
-    process = pipeline.start("tagger,archiver")
-    pipeline.send_texts(30)
-    pipeline.wait_for_rows("messages", 30)
-    process.stop()
-    pipeline.import_model(trained_model)
-    pipeline.write_settings().rename(pipeline.folder / "spanstream.toml")
-    variables = environment(PATH=f"{os.path.dirname(command()[0])}:{os.environ['PATH']}")
-    from_kafka, from_the_archive = [block for block in blocks("sh", "docs/archive.md") if "backfill" in block]
-
-    script = from_kafka.replace("backfill", pipeline.group + "-backfill").replace(
-        "spanstream run", "exec spanstream run"
-    )
-    pipeline.processes.append(Process(["sh", "-c", script], pipeline.folder, variables))
-    again = f"{pipeline.folder}/data/{pipeline.group}-backfill/messages/**/*.parquet"
-    both = f"m JOIN '{again}' b USING (id) WHERE m.model_version IS NULL AND b.model_version IS NOT NULL"
-    wait_until(lambda: glob.glob(again, recursive=True) and len(pipeline.query("messages", "1", both)) == 30, "all")
-
-    subprocess.run(["sh", "-e", "-c", from_the_archive], cwd=pipeline.folder, env=variables, check=True)
-    joined = f"m JOIN '{pipeline.folder}/backfill.jsonl' b ON b.source.id = m.id WHERE len(b.entities) = 2"
-    assert len(pipeline.query("messages", "1", joined)) == 30

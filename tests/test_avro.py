@@ -262,8 +262,11 @@ def test_results_and_mentions_say_the_same_in_avro_as_in_json(pipeline, registry
     pipeline.settings["input"]["carry"] = ["/id"]
     pipeline.settings["tagger"]["suggestions"] = 2
     pipeline.import_model(doubtful_model)
+    # Or the second group would wait for the first.
+    pipeline.settings["topics"] = pipeline.topics | {"owners": ""}
     for form in ["json", "avro"]:
-        pipeline.start("tagger", SPANSTREAM__OUTPUT__FORMAT=form, SPANSTREAM__KAFKA__GROUP=f"{pipeline.group}.{form}")
+        variables = {"SPANSTREAM__OUTPUT__FORMAT": form, "SPANSTREAM__KAFKA__GROUP": f"{pipeline.group}.{form}"}
+        pipeline.start("tagger", **variables).wait_for_log("taking up")
     # One at a time, since a score's last digits depend on its batch.
     for number, text in enumerate(["", "🙂 Malmö", *map(sentence, [0, 40, 80])]):
         pipeline.send("input", {"id": number, "text": text}, key=str(number))

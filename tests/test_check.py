@@ -27,7 +27,7 @@ def test_a_new_pipeline_passes_and_nothing_is_created(ready):
     ready.send_texts(3)
     lines = ready.run("check").stdout.splitlines()
     assert {line.split()[0] for line in lines} == {"ok"}
-    subjects = "settings list store.models model encoder store.archive brokers topic rights records"
+    subjects = "settings list store.models model encoder store.archive brokers topic rights records owners"
     assert {line.split()[1] for line in lines} == set(subjects.split())
     assert any("names.tsv: 12 names of 2 types" in line for line in lines)
     assert any("the last 3 in" in line for line in lines)

@@ -1,5 +1,6 @@
 """What a cluster does to a running pipeline: restarts, new partitions, retention, and topics created again."""
 
+import re
 import signal
 import time
 
@@ -29,19 +30,35 @@ def test_the_broker_is_killed_and_later_is_down_at_a_shutdown_and_at_a_start(iso
     check_each_once(isolated, second)
 
 
+def test_a_quiet_pipeline_goes_on_after_an_outage_that_outlasts_its_timeouts(isolated, broker):
+    isolated.settings["kafka.properties"] = {}
+    isolated.settings["trainer"] |= {"window_seconds": 0.2, "publish_seconds": 0.2}
+    isolated.create("input")
+    process = isolated.start()
+    result = isolated.tag("Ada flew")
+    wait_until(lambda: isolated.committed("trainer", "entities"), "a transaction of the trainer")
+    broker.stop()
+    time.sleep(35)
+    broker.start()
+    isolated.tag("Chen flew")
+    isolated.answer(result, entity=result["entities"][0]["id"], answer="not_entity")
+    wait_until(lambda: isolated.committed("trainer", "feedback"), "the next")
+    process.stop()
+    # The trainer may have been in a transaction when the broker went.
+    assert not re.search("name=tagger.*has not answered", process.log)
+    assert isolated.query("messages", "count(*)") == [(2,)] and len(isolated.read_to_end("entities")) == 2
+
+
 def test_processes_that_cannot_drain_exit_without_a_crash(isolated, broker):
     """Their clients' threads are still reconnecting as the process ends. One alone often gets away with it."""
     isolated.settings["kafka"]["drain_seconds"] = 3
     isolated.create("input", 2)
     isolated.send_texts(50)
+    del isolated.settings["kafka"]["group"]
+    isolated.settings["topics"] = {"input": isolated.topics["input"]}
     processes = []
     for number in range(8):
-        own = {
-            "KAFKA__GROUP": f"{isolated.group}-{number}",
-            "STORE__MODELS": f"m{number}",
-            "STORE__ARCHIVE": f"a{number}",
-        }
-        processes.append(isolated.start(**{f"SPANSTREAM__{key}": value for key, value in own.items()}))
+        processes.append(isolated.start(SPANSTREAM__PIPELINE__NAME=f"pipeline-{number}"))
     for process in processes:
         process.wait_for_log("ready to train")
         process.wait_for_log("taking up", times=2)

@@ -17,7 +17,7 @@ from web import Server
 expect.set_options(timeout=1000 * TIMEOUT)
 
 MARKUP = "<img src=x onerror=alert(1)>"
-NAMES = {"Zoe\u0308": "PER", "القاهرة": "LOC", "חיפה": "LOC", "𠮷野家": "ORG", "<b>Ltd</b>": MARKUP}
+NAMES = {"Zoe\u0308": "PER", "القاهرة": "LOC", "חיפה": "LOC", "𠮷野家": "ORG", "A<b>Ltd</b>B": MARKUP}
 
 
 class Visit:
@@ -235,18 +235,29 @@ def test_selected_words_are_reported_whole_and_in_code_points(server, visit, nam
 
 def test_markup_in_texts_types_and_user_names_stays_text(server, visit):
     user, kind = f'">{MARKUP}', "</button><script>alert(2)</script>"
-    result = server.show(f"{MARKUP} <b>Ltd</b> hires Emil")
+    result = server.show(f"{MARKUP} A<b>Ltd</b>B hires Emil")
     page = visit(f"{server.origin}/#review")
-    expect(page.locator("#question")).to_have_text("What is “<b>Ltd</b>”?")
+    expect(page.locator("#question")).to_have_text("What is “A<b>Ltd</b>B”?")
     expect(page.locator("#choices bdi")).to_have_text([MARKUP])
     page.get_by_label("Answering as").press_sequentially(f"{user}\n")
     page.keyboard.press("t")
     page.get_by_label("Another type").press_sequentially(f"{kind}\n")
-    expect(page.locator("#answer-list li")).to_have_text([f"<b>Ltd</b>{kind}"])
+    expect(page.locator("#answer-list li")).to_have_text([f"A<b>Ltd</b>B{kind}"])
     assert [(one["user"], one["type"]) for one in answers(server, result, 1)] == [(user, kind)]
     page.get_by_role("link", name="Live").click()
     expect(page.locator("#type-counts")).to_contain_text(MARKUP)
     assert page.locator("main, dialog").locator("img, script, b").count() == 0
+
+
+def test_a_forgotten_text_leaves_an_open_page(server, visit):
+    server.show("Ada stays")
+    result = server.show("Emil has a secret")
+    page = visit(f"{server.origin}/#live")
+    expect(page.locator("main")).to_contain_text("has a secret")
+    wait_until(lambda: list(server.pipeline.folder.glob("data/archive/messages/*")), "an archive")
+    server.pipeline.run("archive", "forget", "--message", result["id"])
+    expect(page.locator("main")).not_to_contain_text("has a secret")
+    expect(page.locator("main")).to_contain_text("stays")
 
 
 def test_the_try_box_tags_what_is_typed_and_records_nothing(server, visit):
@@ -262,7 +273,7 @@ def test_the_try_box_tags_what_is_typed_and_records_nothing(server, visit):
 
 
 def test_a_confirmed_name_is_suggested_and_can_be_added(server, visit):
-    name = "<u>Zed</u> Bay"
+    name = "Old <u>Zed</u> Bay"
     result = server.pipeline.tag(f"🙂 {name} is calm")
     server.pipeline.answer(result, result=result["id"], answer="missed", start=2, end=2 + len(name), type="BAY")
     page = visit(f"{server.origin}/#names")

@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+from confluent_kafka import TopicPartition
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
 
 
@@ -29,8 +30,9 @@ def test_at_least_once_loses_nothing_and_a_repeat_has_the_same_id(pipeline):
         process = pipeline.start(ROLES)
         wait_for_progress(pipeline)
         process.kill()
-    # A new group repeats everything, as a crash repeats a part.
-    pipeline.settings["kafka"]["group"] += "-again"
+    # A rewound group repeats everything, as a crash repeats a part.
+    pipeline.delete_group("tagger")
+    pipeline.commit("tagger", [TopicPartition(pipeline.topics["input"], number, 0) for number in range(2)])
     before, process = len(pipeline.read_to_end("entities")), pipeline.start(ROLES)
     results = pipeline.results(before + pipeline.sent)
     process.stop()

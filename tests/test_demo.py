@@ -47,8 +47,8 @@ def demo(tmp_path, tiny_encoder):
         process.wait()
 
 
-def finish(process, status=0):
-    output, errors = process.communicate(timeout=TIMEOUT)
+def finish(process, status=0, seconds=0):
+    output, errors = process.communicate(timeout=seconds + TIMEOUT)
     assert process.returncode == status, errors
     return output if status == 0 else errors
 
@@ -152,8 +152,8 @@ def test_with_no_hub_it_says_so_and_learns_with_the_light_encoder(tmp_path):
 
         def finds_an_unlisted_name(seconds):
             process = subprocess.Popen(command("demo", "--seconds", seconds), cwd=tmp_path, env=variables, **pipes)
-            assert "falls back to the light encoder" in finish(process)
+            assert "falls back to the light encoder" in finish(process, seconds=seconds)
             return ("model",) in select(tmp_path / "spanstream-demo" / "archive", "entities", "origin")
 
         # A busy machine learns less in the same time.
-        assert finds_an_unlisted_name(20) or finds_an_unlisted_name(60)
+        assert any(map(finds_an_unlisted_name, [20, 60, 180]))

@@ -1,6 +1,8 @@
 """The knowledge base of a running pipeline: edits to its files and its topic, and the names that it lacks."""
 
 import json
+import re
+import resource
 
 from folders import found
 from harness import wait_until
@@ -37,6 +39,99 @@ def test_a_file_is_followed_and_a_broken_edit_keeps_the_last_good_rows(pipeline)
     names.with_name("new").rename(names)
     more.write_text("name,type\nYan,PER\n")
     assert wait_for_names(pipeline, OSLO)["kb_version"] == first["kb_version"]
+
+
+def test_a_half_written_file_loses_no_name_and_adds_no_type_even_across_a_restart(pipeline):
+    names = pipeline.folder / "names.tsv"
+    whole = names.read_text().replace("id\n", "id\nZed\tPER\t\n", 1)
+    pipeline.create("input")
+    tagger = pipeline.start("tagger")
+    wait_for_names(pipeline, OSLO)
+    names.write_text(whole[: whole.index("Lima\tL") + 6])
+    both = wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+    assert found(pipeline.tag("Lima")) == [("Lima", "LOC", ["place-Lima"])]
+    names.write_text(whole)
+    wait_until(
+        lambda: any(b"Zed" in path.read_bytes() for path in pipeline.folder.glob("data/models/lists/1/[!.]*")), "it"
+    )
+    for content in [whole[: whole.index("Lima\tL") + 6], "name,type\nZed\n"]:
+        tagger.stop()
+        names.write_text(content)
+        tagger = pipeline.start("tagger")
+        assert pipeline.tag(TEXT)["kb_version"] == both["kb_version"]
+
+
+def test_a_great_loss_of_rows_is_believed_in_the_end(pipeline):
+    pipeline.create("input")
+    tagger = pipeline.start("tagger")
+    wait_for_names(pipeline, OSLO)
+    (pipeline.folder / "names.tsv").write_text("name,type\nZed,PER\n")
+    wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+    wait_until(lambda: "has 1 names" in tagger.log, "the end of the doubt")
+    assert found(pipeline.tag(TEXT)) == [("Zed", "PER", [])]
+
+
+def test_a_list_that_is_past_a_limit_is_not_taken_for_the_last_good_one(pipeline):
+    pipeline.create("input")
+    tagger = pipeline.start("tagger")
+    wait_for_names(pipeline, OSLO)
+    wait_until(lambda: list(pipeline.folder.glob("data/models/lists/1/[!.]*")), "the copy")
+    with (pipeline.folder / "names.tsv").open("a") as names:
+        names.write("".join(f"Zed\tT{number}\t\n" for number in range(2000)))
+    tagger.wait_for_log("over 1000 types")
+    pipeline.send("kb", {"surface": "Zed", "type": "PER"}, key="z")
+    wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+    tagger.stop()
+    pipeline.start("tagger").wait_for_log("over 1000 types")
+    wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+
+
+def test_a_read_that_fails_is_tried_again(pipeline):
+    pipeline.create("input")
+    tagger = pipeline.start("tagger")
+    wait_for_names(pipeline, OSLO)
+    usual = resource.prlimit(tagger.popen.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(tagger.popen.pid, resource.RLIMIT_NOFILE, (1, usual[1]))
+    with (pipeline.folder / "names.tsv").open("a") as names:
+        names.write("Zed\tPER\t\n")
+    tagger.wait_for_log("cannot read names.tsv")
+    resource.prlimit(tagger.popen.pid, resource.RLIMIT_NOFILE, usual)
+    wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+
+
+def test_a_good_row_outlives_its_record_under_a_broken_one(pipeline):
+    pipeline.create("input")
+    pipeline.create("kb")
+    pipeline.send("kb", {"surface": "Zed", "type": "PER"}, key="z")
+    tagger = pipeline.start("tagger")
+    wait_for_names(pipeline, ("Zed", "PER", []), OSLO)
+    wait_until(lambda: len(list(pipeline.folder.glob("data/models/lists/1/[!.]*"))) == 2, "the copies")
+    tagger.stop()
+    pipeline.send("kb", {"surface": "Zed"}, key="z")
+    pipeline.flush()
+    # As compaction does.
+    pipeline.expire("kb", 1)
+    pipeline.start("tagger")
+    assert found(pipeline.tag(TEXT)) == [("Zed", "PER", []), OSLO]
+
+
+def test_suggested_names_stay_text_in_a_spreadsheet_and_read_back_as_they_were(pipeline):
+    names = ['=HYPERLINK("http://x")', "+Zed", "@zed", "-Zed", '"=Zed"', "'=Zed", "'t Zand"]
+    pipeline.create("input")
+    process = pipeline.start("tagger,archiver")
+    for name in names:
+        result = pipeline.tag(name)
+        pipeline.answer(result, result=result["id"], answer="missed", start=0, end=len(name), type="=T")
+    pipeline.wait_for_rows("feedback", len(names))
+    process.stop()
+    table = pipeline.run("kb", "suggest").stdout
+    assert len(table.splitlines()) == 1 + len(names) and not re.search(r'(^|\t)[=+@"-]', table, re.MULTILINE)
+    (pipeline.folder / "found.tsv").write_text(table)
+    (pipeline.folder / "same.json").write_text(json.dumps([{"name": name, "type": "=T"} for name in names]))
+    (pipeline.folder / "texts.txt").write_text("\n".join(names))
+    from_table, from_json = (pipeline.run("tag", "--kb", kb, "texts.txt").stdout for kb in ["found.tsv", "same.json"])
+    assert from_table == from_json
+    assert [found(json.loads(line)) for line in from_table.splitlines()] == [[(name, "=T", [])] for name in names]
 
 
 def test_the_topics_rows_add_to_the_files_and_win(pipeline):

@@ -109,7 +109,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
     ("args", "status", "cause"),
     [
         ("tag", 2, "give --kb FILE, --model DIR or both"),
-        ("eval empty", 2, "give --kb FILE"),
+        ("eval gold.conll", 2, "give --kb FILE"),
         ("bench empty", 2, "give --kb FILE"),
         ("tag --kb names.tsv --top-k 0", 2, "--top-k"),
         ("tag --kb names.tsv --format xml", 2, "--format"),
@@ -128,6 +128,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
 )
 def test_a_failure_has_its_status_and_names_its_cause(folder, args, status, cause):
     folder.write("empty", "")
+    folder.write("gold.conll", "Malmö B-LOC\n")
     folder.write("mixed.csv", "surface,type\nMalmö,LOC\n".encode() + "Bodø,LOC\n".encode("cp1252"))
     done = folder.run(*args.split())
     assert (done.returncode, done.stdout) == (status, b"")

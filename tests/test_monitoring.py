@@ -317,7 +317,7 @@ def test_the_queries_parse_and_use_only_documented_metrics_and_labels(tmp_path):
     [alerts] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
     metrics = documented()
     for query in queries + [rule["expr"] for rule in alerts["rules"]]:
-        known = {"job", "le"}
+        known = {"job", "namespace", "instance", "le"}
         selectors = re.findall(r"spanstream_(\w+?)(?:_bucket)?\b(?:\{(.*?)\})?", query)
         assert selectors
         for name, matchers in selectors:
@@ -355,6 +355,7 @@ def test_the_manifests_are_valid_and_fit_together():
     assert ("TriggerAuthentication", trigger["authenticationRef"]["name"]) in named
     kafka = tomllib.loads((KUBERNETES / "spanstream.toml").read_text())["kafka"]
     assert trigger["metadata"]["bootstrapServers"] == kafka["brokers"]
+    assert ".svc." in kafka["brokers"], "KEDA looks it up from another namespace"
     assert trigger["metadata"]["consumerGroup"] == f"{kafka.get('group', 'spanstream')}.tagger"
     taggers = named["Deployment", scaler["scaleTargetRef"]["name"]]["template"]
     assert named["Service", "spanstream"]["selector"] == taggers["metadata"]["labels"]

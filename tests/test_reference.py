@@ -55,6 +55,8 @@ def test_the_commands_and_their_flags_are_those_of_the_help(folder):
         shared = flags(" ".join(re.findall(r"^Shared: .*", text, re.MULTILINE)))
         if "--kb" in shared:
             shared |= LIST_FLAGS
+        if "--config" in shared:
+            shared.add("--name")
         used |= shared
         documented |= {name: set(shared) for name in code(heading)}
         for term in terms(text):

@@ -9,6 +9,7 @@ import urllib.request
 
 import pytest
 from confluent_kafka.admin import ConfigResource
+from findings import fault
 from harness import TIMEOUT, wait_until
 
 
@@ -22,14 +23,14 @@ def status(process, path):
         return error.code
 
 
-def forward(listener, broker):
-    """Passes connections on to the broker, until the listener is closed."""
+def forward(listener, broker, change=bytes):
+    """Passes connections on to the broker, until the listener is closed. All data goes through `change`."""
 
     def copy(source, target):
         with source:
             try:
                 while data := source.recv(65536):
-                    target.sendall(data)
+                    target.sendall(change(data))
             except OSError:
                 pass
 
@@ -121,3 +122,16 @@ def test_a_broker_that_is_down_is_waited_for_and_does_not_hold_up_a_shutdown(pip
         door.listen()
         threading.Thread(target=forward, args=(door, pipeline.brokers), daemon=True).start()
         assert len(pipeline.results(1)) == 1
+
+
+def test_a_broker_older_than_topic_ids_is_named(pipeline):
+    def as_kafka_2_7(data):
+        """In the answer to ApiVersions, Metadata (3) goes up to version 9. The entry before it is ListOffsets (2)."""
+        return re.sub(rb"(\0\x02\0.\0.\0\0\x03\0.\0).", b"\\1\x09", data, count=1, flags=re.DOTALL)
+
+    pipeline.create("input")
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        threading.Thread(target=forward, args=(door, pipeline.brokers, as_kafka_2_7), daemon=True).start()
+        pipeline.settings["kafka"]["brokers"] = f"127.0.0.1:{door.getsockname()[1]}"
+        assert "older than Kafka 2.8" in fault(pipeline, "brokers", "--role", "archiver")["message"]
+        pipeline.start("tagger").wait_for_log("older than Kafka 2.8")

@@ -208,7 +208,8 @@ def test_check_tells_seeing_from_reading_and_writing(secured, node):
         # A commit that the group refuses says nothing of the topic.
         failures = [found for found in troubles(secured, "--role", "tagger", status=1) if found["status"] == "failed"]
         node.allow(user, rights_asked_for(failures))
-    assert rights_asked_for(troubles(secured, "--role", "tagger")) == set(documented_rights("console", secured))
+    of_the_console = set(documented_rights("console", secured)) - set(documented_rights("tagger", secured))
+    assert rights_asked_for(troubles(secured, "--role", "tagger")) == of_the_console
     assert not any(secured.read_to_end(key) for key in secured.topics)
 
 

@@ -9,28 +9,37 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack, suppress
 
 import pytest
 from audit import audit
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-from harness import sentence, wait_until
+from confluent_kafka import OFFSET_BEGINNING, Consumer, ElectionType, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
+from harness import TIMEOUT, Pipeline, sentence, wait_until
+from servers import Broker, Cluster
 from traffic import ROLES
 
 RECORDS = int(os.environ.get("SOAK_RECORDS", 30_000))
-FAULTS = int(os.environ.get("SOAK_FAULTS", 9))
+FAULTS = int(os.environ.get("SOAK_FAULTS", 11))
+BROKERS = int(os.environ.get("SOAK_BROKERS", 1))
 STORE = os.environ.get("SOAK_STORE", "bucket")
 SEED = int(os.environ.get("SOAK_SEED", random.randrange(1 << 32)))
 BAD_RECORDS = [b"\xff", b"not JSON", b'{"text": 7}', b"{}", None]
 # Memory is compared only in a run that is long enough to fill every bounded buffer.
 LONG_RUN = 500_000
+# In a long run, of the first outages of all brokers. One outlasts every timeout of the clients, the next all but two.
+OUTAGE_SECONDS = [310, 70, 35]
+KEEP_HOURS = 20 / 3600
 
 
 class Soak:
-    def __init__(self, pipeline, broker, gate):
-        self.pipeline, self.broker, self.gate, self.random = pipeline, broker, gate, random.Random(SEED)
+    def __init__(self, pipeline, cluster, gate):
+        self.pipeline, self.cluster, self.gate, self.random = pipeline, cluster, gate, random.Random(SEED)
         # The first is frozen but never killed, so that a leak would show.
         self.processes = [pipeline.start() for _ in range(3)]
         self.allowed, self.done = 0, threading.Event()
+        self.outages = list(OUTAGE_SECONDS) if RECORDS >= LONG_RUN else []
+        self.queries, self.rows_counted = 0, 0
         self.answer_ids, self.bad_answers, self.memory = [], 0, []
         config = {"group.id": "unused", "enable.auto.commit": False, "isolation.level": "read_committed"}
         self.results = Consumer(pipeline.client | config)
@@ -39,7 +48,7 @@ class Soak:
 
     def send(self):
         pipeline, rounds = self.pipeline, 0
-        while not self.done.wait(0.05) or pipeline.sent < RECORDS:
+        while not self.done.wait(0.05):
             # Each fault's share of the records is spread over some seconds.
             for number in range(pipeline.sent, min(self.allowed, pipeline.sent + RECORDS // FAULTS // 120 + 1)):
                 good = {"id": number, "text": f"{sentence(number)} {number}"}
@@ -93,9 +102,53 @@ class Soak:
         if RECORDS >= LONG_RUN and done > 0 and eighth > 8 * (done - 1) // FAULTS:
             self.let_the_first_train() if eighth % 2 else self.freeze(self.processes[0])
 
-    def kill_the_broker(self):
-        self.broker.kill()
-        self.broker.start()
+    def kill_all_brokers(self):
+        self.cluster.each(Broker.kill)
+        time.sleep(self.outages.pop(0) if self.outages else 0)
+        self.cluster.each(Broker.start)
+
+    def move_the_leaders(self):
+        broker = self.random.choice(self.cluster.brokers)
+        broker.stop()
+        broker.start()
+        # A replica that has yet to catch up cannot lead.
+        with suppress(KafkaException):
+            admin = AdminClient(self.pipeline.client)
+            admin.elect_leaders(ElectionType.PREFERRED).result(TIMEOUT)
+
+    def kill_the_coordinator(self):
+        group = f"{self.pipeline.group}.tagger"
+
+        def describe():
+            with suppress(KafkaException):
+                admin = AdminClient(self.pipeline.client)
+                return admin.describe_consumer_groups([group], request_timeout=5)[group].result(TIMEOUT)
+
+        broker = self.cluster.brokers[wait_until(describe, "the coordinator").coordinator.id]
+        broker.kill()
+        time.sleep(self.random.uniform(0, 5))
+        broker.start()
+
+    def expire_the_offsets(self):
+        with ExitStack() as frozen:
+            for process in self.processes:
+                frozen.enter_context(process.frozen())
+            for role in ["tagger", "archiver"]:
+                self.pipeline.delete_group(role)
+
+    def compact_under_a_reader(self):
+        began = time.monotonic()
+        with self.pipeline.views() as database:
+            counts = "SELECT count(*), count(DISTINCT source_offset * 1000 + source_partition) FROM messages"
+            [(rows, distinct)] = database.execute(counts).fetchall()
+            assert rows == distinct >= self.rows_counted
+            self.rows_counted = rows
+            compaction = self.pipeline.launch("archive", "compact", "--keep-hours", KEEP_HOURS)
+            while compaction.popen.poll() is None and time.monotonic() - began < 0.7 * 3600 * KEEP_HOURS:
+                assert database.execute("SELECT count(source_offset) FROM messages").fetchall() == [(rows,)]
+                self.queries += 1
+                time.sleep(0.1)
+        assert compaction.popen.wait(TIMEOUT) == 0, compaction.log
 
     def upset_the_store(self):
         self.gate.fault = self.random.choice(["unreachable", "full", "deaf"])
@@ -103,7 +156,7 @@ class Soak:
         self.gate.fault = None
 
     def kill_a_compaction(self):
-        compaction = self.pipeline.launch("archive", "compact")
+        compaction = self.pipeline.launch("archive", "compact", "--keep-hours", KEEP_HOURS)
         time.sleep(self.random.uniform(0, 3))
         compaction.kill()
 
@@ -117,8 +170,10 @@ class Soak:
         self.pipeline.add_partitions("input", self.pipeline.partitions("input") + 1)
 
     def run(self):
-        faults = [self.kill, self.kill, self.freeze, self.terminate, self.kill_the_broker, self.kill_a_compaction]
+        faults = [self.kill, self.kill, self.freeze, self.terminate, self.kill_all_brokers, self.kill_a_compaction]
         faults += [self.corrupt_a_model, self.add_a_partition, self.upset_the_store if self.gate else self.freeze]
+        faults += [self.expire_the_offsets, self.compact_under_a_reader]
+        faults += [self.move_the_leaders, self.kill_the_coordinator] if BROKERS > 1 else []
         plan = [fault for _ in range(FAULTS) for fault in self.random.sample(faults, len(faults))][:FAULTS]
         sender = threading.Thread(target=self.send)
         sender.start()
@@ -127,12 +182,12 @@ class Soak:
                 self.allowed = RECORDS * (done + 1) // FAULTS
                 self.even_out_the_quarters(done)
                 time.sleep(self.random.uniform(0.5, 3))
+                print(time.strftime("%X"), done, fault.__name__, self.memory[-1:], flush=True)
                 fault()
                 wait_until(lambda: self.pipeline.sent >= self.allowed, "the sender")
                 # So that faults meet a pipeline at work, and not one that is still down from the last.
                 self.wait_for("tagger", "input", RECORDS * done // FAULTS)
         finally:
-            self.allowed = RECORDS
             self.done.set()
             sender.join()
         self.results.close()
@@ -153,7 +208,21 @@ def resident_megabytes(process):
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.popen.pid)])) // 1024
 
 
-def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained_model, request):
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path / "kafka", BROKERS)
+    yield cluster
+    cluster.each(Broker.close)
+
+
+@pytest.fixture
+def isolated(tmp_path, tiny_encoder, cluster):
+    pipeline = Pipeline(tmp_path, tiny_encoder, cluster.address)
+    yield pipeline
+    pipeline.close()
+
+
+def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, cluster, trained_model, request):
     print(f"SOAK_SEED={SEED}")
     pipeline, gate = isolated, request.getfixturevalue("s3").serve(isolated) if STORE == "bucket" else None
     pipeline.settings["kafka.properties"]["topic.metadata.refresh.interval.ms"] = 2000
@@ -168,7 +237,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained
     pipeline.create("input", 6)
     for _ in range(2):
         pipeline.import_model(trained_model)
-    soak, began = Soak(pipeline, broker, gate), time.monotonic()
+    soak, began = Soak(pipeline, cluster, gate), time.monotonic()
     faults = soak.run()
     soak.wait_for("tagger", "input", RECORDS)
     soak.wait_for("trainer", "feedback", 2 * len(soak.answer_ids) + soak.bad_answers)
@@ -189,6 +258,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, broker, trained
     quarters = [[mb for sent, mb in soak.memory if min(3, 4 * sent // RECORDS) == quarter] for quarter in range(4)]
     peaks = [max(quarter, default=0) for quarter in quarters]
     figures = {"records": RECORDS, "store": STORE, "faults": faults, "answers": answers, "wrongs": wrongs}
+    figures |= {"brokers": BROKERS, "queries": soak.queries}
     print(json.dumps(figures | {"peak_mb_by_quarter": peaks, "seconds": round(time.monotonic() - began)}))
     assert (wrongs, answers) == ({}, len(soak.answer_ids))
     assert not [process for process in pipeline.processes if "panicked" in process.log]

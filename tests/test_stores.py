@@ -4,6 +4,7 @@ import json
 import random
 import re
 import subprocess
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness import command, environment, wait_until
 from pyarrow.fs import LocalFileSystem
 from servers import SECRET
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
+from web import Server
 
 
 def versions(pipeline):
@@ -31,6 +33,87 @@ def test_a_bucket_that_fails_holds_up_only_the_archive(pipeline, gate, fault):
     check_each_once(pipeline, process)
     assert {"unreachable": "s3://spanstream/", "full": "The disk is full", "deaf": ""}[fault] in process.log
     assert SECRET not in process.log
+
+
+@pytest.mark.parametrize("fault", ["hung", "contested", "lazy"])
+def test_a_bucket_that_is_slow_to_settle_costs_no_restart(pipeline, gate, fault):
+    pipeline.settings["archive"]["flush_seconds"] = 1
+    pipeline.create("input")
+    pipeline.start("tagger")
+    process = pipeline.start("archiver")
+    process.wait_for_log("taking up")
+    gate.fault = fault
+    while gate.hits < (1 if fault == "hung" else 3):
+        pipeline.send_texts(10)
+        pipeline.wait_for_rows("messages", pipeline.sent)
+    check_each_once(pipeline, process)
+    assert "starting again" not in process.log
+
+
+@contextmanager
+def unreadable(path):
+    """Root may read any file, but not a link to itself."""
+    aside = path.rename(path.with_name(".aside"))
+    path.symlink_to(path.name)
+    yield
+    path.unlink()
+    aside.rename(path)
+
+
+@pytest.mark.parametrize("part", ["pin.json", "versions", "versions/000001-*/weights.safetensors"])
+def test_a_tagger_waits_for_models_that_it_cannot_read_or_keeps_the_one_that_it_has(pipeline, trained_model, part):
+    for _ in range(2):
+        pipeline.import_model(trained_model)
+    pinned = pipeline.run("model", "pin", "1").stdout.strip()
+    running = Server(pipeline, "tagger")
+    [path] = (pipeline.folder / "data/models").glob(part)
+
+    def says_so(server):
+        metrics = server.get("/metrics").text
+        is_counted = 'store_unreadable{store="models"} 1' in metrics and "model_load_failures_total 0" not in metrics
+        return is_counted and "models" in server.get("/readyz").text
+
+    with unreadable(path):
+        if "weights" not in part:
+            wait_until(lambda: says_so(running), "the signs")
+        assert pipeline.tag("Ada")["model_version"] == pinned
+        running.process.stop()
+        pipeline.send_texts(1)
+        starting = Server(pipeline, "tagger", waits=False)
+        wait_until(lambda: says_so(starting), "the signs")
+        assert "taking up" not in starting.process.log
+    assert pipeline.results(2)[1]["model_version"] == pinned
+    wait_until(lambda: starting.get("/readyz").status == 200, "readiness")
+
+
+def test_a_trainer_waits_for_weights_that_it_cannot_read(pipeline):
+    pipeline.settings["trainer"] |= {"window_seconds": 0.2, "publish_seconds": 0.2}
+    pipeline.create("input")
+    pipeline.send_texts(50)
+    process = pipeline.start("tagger,trainer")
+    process.wait_for_log(" answered), loss")
+    process.stop()
+    [weights] = pipeline.folder.glob("data/models/trainer/weights-*/weights.safetensors")
+    with unreadable(weights):
+        server = Server(pipeline, "trainer", waits=False)
+        server.process.wait_for_log("trying again", times=2)
+        assert server.get("/readyz").text == "waiting for: checkpoint\n"
+    server.process.wait_for_log("the trainer resumes after")
+    wait_until(lambda: server.get("/readyz").status == 200, "readiness")
+
+
+def test_a_role_that_fails_at_every_flush_is_not_ready_in_between(pipeline, gate):
+    pipeline.create("input")
+    pipeline.start("tagger")
+    server = Server(pipeline, "archiver")
+    gate.fault = "full"
+    pipeline.send_texts(1)
+    server.process.wait_for_log("starting again")
+    wait_until(lambda: server.get("/readyz").status == 200 or server.process.log.count("starting again") > 1, "another")
+    assert server.get("/readyz").status == 503 and server.process.log.count("taking up") > 1
+    gate.fault = None
+    wait_until(lambda: server.get("/readyz").status == 200, "readiness")
+    assert pipeline.query("messages", "count(*)") == [(1,)]
 
 
 @pytest.fixture

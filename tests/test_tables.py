@@ -93,11 +93,11 @@ def test_an_idle_pipe_is_flushed_in_time_and_when_it_is_stopped(folder):
         assert (text,) in query(folder, "text")
 
 
-def test_other_results_for_the_same_rows_are_refused(folder):
+def test_old_rows_stay_under_another_list_and_another_time_column_is_refused(folder):
     run(folder, *TAG, folder.write("posts.csv", POSTS))
     assert "another --time-column" in run(folder, *DATED, "posts.csv", status=1)
     more = folder.write("more.csv", "name,type\nnothing,X\n")
-    assert "other lists or another model" in run(folder, *TAG, "--kb", more, "posts.csv", status=1)
+    assert "other lists or another model" in run(folder, *TAG, "--kb", more, "posts.csv")
     assert query(folder, "date::text") == [("1970-01-01",)] * 4
 
 
@@ -133,7 +133,7 @@ def test_a_live_pipeline_shares_its_archive(pipeline, anywhere):
     pipeline.start("tagger,archiver")
     pipeline.tag("before")
     (pipeline.folder / "old.txt").write_text("one\ntwo\n")
-    tag = ["tag", "--out", pipeline.settings.get("store", {}).get("archive", "data/archive"), "old.txt"]
+    tag = ["tag", "--no-model", "--out", pipeline.settings.get("store", {}).get("archive", "data/archive"), "old.txt"]
     assert "added 2 texts" in pipeline.run(*tag).stderr
     assert "added 0 texts" in pipeline.run(*tag).stderr
     pipeline.tag("after")

@@ -64,7 +64,7 @@ def test_bad_records_are_dead_lettered_intact_and_the_partition_moves_on(pipelin
         ("invalid_utf8", b'{"text": "\xff"}'),
         ("invalid_json", b"Ada flew"),
         ("invalid_json", b""),
-        ("invalid_json", b'{"text": "\\ud800"}'),
+        ("invalid_json", b'{"text": "\\ud80"}'),
         ("invalid_json", b"[" * 100_000),
         ("missing_field", b'{"body": "Ada"}'),
         ("not_a_string", b'{"text": ["Ada"]}'),

@@ -1,13 +1,16 @@
 """`archive compact`, `forget` and `export`, and `train --archive`."""
 
 import json
+import os
 import random
 import subprocess
 import time
+from pathlib import Path
 
 import pyarrow.parquet
 from harness import command, environment, sentence, wait_until
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
+from web import Server
 
 DAY = 86_400_000
 NOON = 1_772_366_400_000
@@ -107,6 +110,48 @@ def test_a_forgotten_answer_that_no_checkpoint_had_loses_its_correction_and_its_
     others.stop()
     done = pipeline.run("archive", "export")
     assert corrected["id"] not in done.stdout and "no longer stands" in done.stderr
+
+
+def test_an_id_that_two_topics_have_needs_its_topic_and_a_dry_run_changes_nothing(pipeline):
+    pipeline.topics["posts"] = f"{pipeline.group}.posts"
+    pipeline.settings["topics"] = {key: name for key, name in pipeline.topics.items() if key != "posts"}
+    pipeline.settings["topics"]["input"] = [pipeline.topics[key] for key in ["input", "posts"]]
+    for key in ["input", "posts"]:
+        pipeline.create(key)
+        pipeline.send(key, {"id": 1, "text": f"Ada wrote to Oslo in {key}"})
+    pipeline.flush()
+    server = Server(pipeline, ROLES)
+    pipeline.wait_for_rows("messages", 2)
+    wait_until(lambda: len(server.get("/v1/results").json["results"]) == 2, "the console's texts")
+    assert "--topic" in pipeline.run("archive", "forget", "--source-id", 1, status=2).stderr
+    forget = ["archive", "forget", "--source-id", 1, "--topic", pipeline.topics["posts"]]
+    assert "entities: 2 rows would be removed" in pipeline.run(*forget, "--dry-run").stdout
+    assert len(pipeline.query("messages", "1")) == 2 and not pipeline.stored("archive/_forgotten")
+    assert "entities: 2 rows removed" in pipeline.run(*forget).stdout
+    assert pipeline.query("messages", "text") == [("Ada wrote to Oslo in input",)]
+    wait_until(lambda: server.get("/v1/results").json["erasures"] == 1, "the console")
+    restarted = Server(pipeline, "archiver")
+    for console in [server, restarted]:
+        shown = wait_until(lambda console=console: console.get("/v1/results").json["results"], "its texts")
+        assert [result["text"] for result in shown] == ["Ada wrote to Oslo in input"]
+
+
+def test_the_stores_are_closed_to_other_users_and_what_a_kill_left_goes(pipeline):
+    pipeline.create("input")
+    process = pipeline.start()
+    process.wait_for_log("ready to train")
+    pipeline.tag("Ada flew")
+    process.stop()
+    stored = [*(pipeline.folder / "data").rglob("*")]
+    assert pipeline.folder / "data/models/trainer/state.json" in stored
+    assert [path for path in stored if path.stat().st_mode & 0o007 and path.stat().st_size] == []
+
+    old, new = (Path(pipeline.files("messages")[0]).with_name(f".unfinished-{age}") for age in ["old", "new"])
+    for path in [old, new]:
+        path.write_text("Ada flew")
+    os.utime(old, (0, 0))
+    pipeline.run("archive", "compact")
+    assert (old.exists(), new.exists()) == (False, True)
 
 
 def test_wrong_requests_change_nothing(pipeline):

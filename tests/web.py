@@ -40,7 +40,7 @@ def check_against_openapi(method, path, reply):
 class Server:
     """Starts a process of the pipeline on a free port, and waits until it is ready."""
 
-    def __init__(self, pipeline, roles, host="127.0.0.1", **settings):
+    def __init__(self, pipeline, roles, host="127.0.0.1", waits=True, **settings):
         # Tests poll faster than people click.
         pipeline.settings["http"] = {"listen": f"{host}:0", "requests_per_second": 10_000} | settings
         if not pipeline.partitions("input"):
@@ -49,7 +49,7 @@ class Server:
         self.process.wait_for_log("listening on")
         self.port = int(re.search(r"listening on http://\S+:(\d+)", self.process.log)[1])
         self.origin = f"http://127.0.0.1:{self.port}"
-        wait_until(lambda: self.get("/readyz").status == 200, "readiness")
+        wait_until(lambda: not waits or self.get("/readyz").status == 200, "readiness")
 
     def request(self, method, path, body=None, **headers):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)) as connection:

@@ -12,7 +12,8 @@ spec:
     # With no topic named, it takes all that the group reads.
     - type: kafka
       metadata:
-        bootstrapServers: kafka:9093
+        # In full, since KEDA runs in a namespace of its own. The brokers must advertise full names too.
+        bootstrapServers: kafka.default.svc.cluster.local:9093
         consumerGroup: spanstream.tagger
         # For each tagger: about half a minute of work with the default model on two cores.
         lagThreshold: "4000"

@@ -4,6 +4,9 @@ tests:
   - name: a healthy pipeline raises nothing
     interval: 1m
     input_series:
+      - {series: 'spanstream_pipeline_info{job="a", pipeline="news", tags="true"}', values: 1x60}
+      - {series: 'spanstream_pipeline_info{job="a", instance="1", pipeline="news", tags="false"}', values: 1x60}
+      - {series: 'spanstream_pipeline_info{job="a", instance="2", pipeline="news", tags="false"}', values: 1x60}
       - {series: 'spanstream_ready{job="a", part="tagger"}', values: 1x60}
       - {series: 'spanstream_results_total{job="a"}', values: 0+6000x60}
       - {series: 'spanstream_dead_letters_total{job="a", role="tagger"}', values: 0+1x60}
@@ -22,7 +25,9 @@ tests:
   - name: a sick one raises all but Down
     interval: 1m
     input_series:
+      - {series: 'spanstream_pipeline_info{job="a", pipeline="news", tags="true"}', values: 1x60}
       - {series: 'spanstream_ready{job="a", part="tagger"}', values: 0x60}
+      - {series: 'spanstream_store_unreadable{job="a", store="models"}', values: 1x60}
       - {series: 'spanstream_results_total{job="a"}', values: 5x60}
       - {series: 'spanstream_dead_letters_total{job="a", role="tagger"}', values: 0+9x60}
       - {series: 'spanstream_lag_records{job="a", role="tagger", topic="t"}', values: 0+6000x60}
@@ -36,24 +41,30 @@ tests:
       - {series: 'spanstream_rollbacks_total{job="a"}', values: 0+1x60}
       - {series: 'spanstream_users{job="a", trust="none"}', values: 1x60}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 12}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 60m, exp_samples: [{value: 13}]}
       - {expr: 'ALERTS{alertname="SpanstreamDown"}', eval_time: 60m, exp_samples: []}
   - name: silence raises Down
     interval: 1m
     promql_expr_test:
       - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamDown"})', eval_time: 9m, exp_samples: [{value: 1}]}
-  - name: one pipeline's taggers do not hide that another's are gone
+  - name: in one job, a pipeline hides neither another's missing taggers nor its missing trainer
     interval: 1m
     input_series:
-      - {series: 'spanstream_ready{job="a", part="tagger"}', values: 1x60}
-      - {series: 'spanstream_ready{job="b", part="tagger"}', values: 1x10}
+      - {series: 'spanstream_pipeline_info{job="a", instance="1", pipeline="news", tags="true"}', values: 1x60}
+      - {series: 'spanstream_pipeline_info{job="a", instance="2", pipeline="hr", tags="true"}', values: 1x10}
+      - {series: 'spanstream_pipeline_info{job="a", instance="3", pipeline="hr", tags="false"}', values: 1x60}
+      - {series: 'spanstream_trainer_active{job="a", instance="1"}', values: 1x60}
+      - {series: 'spanstream_trainer_active{job="a", instance="3"}', values: 0x60}
     promql_expr_test:
-      - expr: 'count by (alertname, job) (ALERTS{alertstate="firing"})'
+      - expr: 'count by (alertname, pipeline) (ALERTS{alertstate="firing"})'
         eval_time: 30m
-        exp_samples: [{labels: '{alertname="SpanstreamDown", job="b"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="SpanstreamDown", pipeline="hr"}', value: 1}
+          - {labels: '{alertname="SpanstreamNoTrainer", pipeline="hr"}', value: 1}
   - name: one rollback is raised at once and for an hour, and a restart is none
     interval: 1m
     input_series:
+      - {series: 'spanstream_pipeline_info{job="a", pipeline="news", tags="true"}', values: 1x100}
       - {series: 'spanstream_rollbacks_total{job="a"}', values: 0x9 1x70 0x20}
     promql_expr_test:
       - {expr: 'ALERTS{alertname="SpanstreamRolledBack"}', eval_time: 9m, exp_samples: []}
@@ -63,6 +74,8 @@ tests:
   - name: a user with no trust is raised until set aside, whatever a standby reports
     interval: 1m
     input_series:
+      - {series: 'spanstream_pipeline_info{job="a", instance="1", pipeline="news", tags="true"}', values: 1x40}
+      - {series: 'spanstream_pipeline_info{job="a", instance="2", pipeline="news", tags="true"}', values: 1x40}
       - {series: 'spanstream_users{job="a", instance="1", trust="none"}', values: 0x40}
       - {series: 'spanstream_users{job="a", instance="2", trust="none"}', values: 1x19 0x20}
       - {series: 'spanstream_users{job="a", instance="2", trust="set_aside"}', values: 0x19 1x20}

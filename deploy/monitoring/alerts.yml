@@ -1,12 +1,12 @@
-# Prometheus rules. With several pipelines, give each its own job.
+# Prometheus rules. Those that sum over processes keep pipelines apart by the name in `spanstream_pipeline_info`.
 groups:
   - name: spanstream
     rules:
       - alert: SpanstreamDown
         expr: |
-          absent(spanstream_ready{part="tagger"})
-          or (group by (job) (last_over_time(spanstream_ready{part="tagger"}[6h]))
-              unless group by (job) (spanstream_ready{part="tagger"}))
+          absent(spanstream_pipeline_info{tags="true"})
+          or (group by (job, namespace, pipeline) (last_over_time(spanstream_pipeline_info{tags="true"}[6h]))
+              unless group by (job, namespace, pipeline) (spanstream_pipeline_info{tags="true"}))
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -21,8 +21,12 @@ groups:
           description: Its log has the cause, and `spanstream check` says how to mend it.
       - alert: SpanstreamFallingBehind
         expr: |
-          max by (job, role, topic) (spanstream_lag_records{role!="trainer"}) > 10000
-          and max by (job, role, topic) (deriv(spanstream_lag_records[15m])) > 0
+          max by (job, namespace, pipeline, role, topic) (
+            spanstream_lag_records{role!="trainer"}
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 10000
+          and max by (job, namespace, pipeline, role, topic) (
+            deriv(spanstream_lag_records[15m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -30,8 +34,12 @@ groups:
           description: Add processes, up to one for each partition, or serve the light model.
       - alert: SpanstreamStalled
         expr: |
-          max by (job) (min_over_time(spanstream_lag_records{role="tagger"}[10m])) > 100
-          and sum by (job) (increase(spanstream_results_total[10m])) == 0
+          max by (job, namespace, pipeline) (
+            min_over_time(spanstream_lag_records{role="tagger"}[10m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 100
+          and sum by (job, namespace, pipeline) (
+            increase(spanstream_results_total[10m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -39,8 +47,12 @@ groups:
           description: Look at the taggers' logs, and at `spanstream dead-letters list`.
       - alert: SpanstreamDeadLetters
         expr: |
-          sum by (job) (rate(spanstream_dead_letters_total{role="tagger"}[10m]))
-          > 0.01 * sum by (job) (rate(spanstream_results_total[10m]))
+          sum by (job, namespace, pipeline) (
+            rate(spanstream_dead_letters_total{role="tagger"}[10m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info)
+          > 0.01 * sum by (job, namespace, pipeline) (
+            rate(spanstream_results_total[10m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info)
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -59,7 +71,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An edit of the knowledge base ({{ $labels.source }}) was refused."
-          description: The last good rows are in use, but a process that starts now may not have them. The log has the place.
+          description: The last good rows are in use. The log has the place.
       - alert: SpanstreamTopicUnreadable
         expr: spanstream_topic_unreadable > 0
         for: 2m
@@ -67,6 +79,13 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} cannot be read."
           description: Tagging goes on without its new names or corrections. `spanstream check` finds the cause.
+      - alert: SpanstreamStoreUnreadable
+        expr: spanstream_store_unreadable > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its {{ $labels.store }}."
+          description: A running tagger keeps its model, and a role that starts waits. The log has the cause.
       - alert: SpanstreamModelUnloadable
         expr: increase(spanstream_model_load_failures_total[10m]) > 0
         for: 5m
@@ -76,14 +95,20 @@ groups:
           description: It tags with the last good one. See `spanstream model rollback`.
       # Remove this one if you run no trainer.
       - alert: SpanstreamNoTrainer
-        expr: max by (job) (spanstream_trainer_active) == 0
+        expr: |
+          max by (job, namespace, pipeline) (
+            spanstream_trainer_active
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: No trainer is at work.
           description: Answers become neither corrections nor better models until one is.
       - alert: SpanstreamJoinsMissed
-        expr: sum by (job) (increase(spanstream_joins_missed_total[30m])) > 10
+        expr: |
+          sum by (job, namespace, pipeline) (
+            increase(spanstream_joins_missed_total[30m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 10
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -91,21 +116,31 @@ groups:
           description: Check that the archiver keeps up, and that answers name the ids of this pipeline.
       - alert: SpanstreamAcceptanceFell
         expr: |
-          sum by (job) (increase(spanstream_answers_total{outcome="accepted"}[6h]))
-          / (sum by (job) (increase(spanstream_answers_total{outcome=~"accepted|rejected"}[6h])) > 50) < 0.5
+          sum by (job, namespace, pipeline) (
+            increase(spanstream_answers_total{outcome="accepted"}[6h])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info)
+          / (sum by (job, namespace, pipeline) (
+            increase(spanstream_answers_total{outcome=~"accepted|rejected"}[6h])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 50) < 0.5
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: People reject most of what is tagged.
           description: Compare the models on the console's Learning page, and see `spanstream model rollback`.
       - alert: SpanstreamRolledBack
-        expr: sum by (job) (increase(spanstream_rollbacks_total[1h])) > 0
+        expr: |
+          sum by (job, namespace, pipeline) (
+            increase(spanstream_rollbacks_total[1h])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 0
         labels: {severity: warning}
         annotations:
           summary: A served model proved worse, and the trainer went back to an earlier one.
           description: Look at `spanstream model list` for the versions, and at `spanstream users list` for whose answers taught them.
       - alert: SpanstreamUserDistrusted
-        expr: max by (job) (spanstream_users{trust="none"}) > 0
+        expr: |
+          max by (job, namespace, pipeline) (
+            spanstream_users{trust="none"}
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

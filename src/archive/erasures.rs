@@ -65,6 +65,7 @@ impl Erasures {
 
     pub(super) fn apply(&self, rows: &mut Rows) {
         rows.results.retain(|result| !self.cover_message(&result.id));
+        rows.retags.retain(|retag| !self.cover_message(&retag.result.id));
         rows.answers.retain(|answer| !self.cover_answer(answer));
     }
 }

@@ -1,7 +1,8 @@
 //! Parquet tables under `<archive>/<table>/date=YYYY-MM-DD/`, and the protocol that writes each row once.
 //! Knows nothing of models, and of Kafka only that a partition has offsets.
 //!
-//! `tables` has the columns, `commit` adds rows, `query` reads them, and `maintenance` merges and removes them.
+//! `tables` has the columns, `commit` adds rows, `query` reads them, `maintenance` merges and removes them, and
+//! `views` describes them to DuckDB.
 
 mod commit;
 mod erasures;
@@ -12,19 +13,24 @@ mod scan;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::path::Path;
 
 use anyhow::Result;
 
-pub use commit::{FileWriter, KnownRows, LastRecord, PartitionLog, PartitionWriter, PendingBatch, RecordId, Resume};
+pub use commit::{
+    FileWriter, JOURNALS, KnownRows, LastInput, LastRecord, PartitionLog, PartitionWriter, PendingBatch, RecordId,
+    Resume,
+};
 pub use erasures::Erasures;
-pub use maintenance::MaintenanceRecovery;
+pub use maintenance::{CompactOptions, ForgetOutcome, MaintenanceRecovery};
 pub use query::{ArchiveStats, ArchivedMessage, ArchivedSpan, NameSuggestion};
 pub use scan::Days;
-pub use tables::{AnswerRow, Rows, TrainingRow};
+pub use tables::{ALL as TABLES, AnswerRow, Retag, Rows, TrainingRow};
+pub use views::AnswerRules;
 
-use crate::store::Store;
+use crate::store::{OWNERS, Store};
 
 #[derive(Clone)]
 pub struct Archive {
@@ -37,11 +43,18 @@ impl Archive {
         Store::open(location).map(|store| Self { store })
     }
 
-    /// Fails if nothing has ever been archived here, as is the case when the location is misspelt.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        let is_ours = |name: &String| [JOURNALS, OWNERS].iter().chain(&tables::ALL).any(|ours| name == ours);
+        Ok(self.store.folders("")?.iter().any(is_ours))
+    }
+
+    /// Fails if no pipeline has ever used it, as is the case when the location is misspelt.
     pub fn expect_tables(&self) -> Result<()> {
-        let folders = self.store.folders("")?;
-        let is_ours = |name: &String| name == commit::JOURNALS || tables::ALL.contains(&name.as_str());
-        anyhow::ensure!(folders.iter().any(is_ours), "{} holds no archive", self.store);
+        anyhow::ensure!(self.exists()?, "{} holds no archive", self.store);
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use super::Archive;
 use super::files::{self, DataFile, TimeRange};
 use crate::records;
+use crate::store::is_outage;
 use crate::text::CodePointSpan;
 
 /// From the first to the last, both included, where they are given.
@@ -90,7 +91,7 @@ impl Archive {
             // The rows of a file that has gone are in one that has come.
             listed = self.files(table, date)?;
             failed.retain(|(file, _)| listed.contains(file));
-            if let Some(outage) = failed.iter().position(|(_, error)| self.store.is_outage(error)) {
+            if let Some(outage) = failed.iter().position(|(_, error)| is_outage(error)) {
                 return Err(failed.swap_remove(outage).1);
             }
         }
@@ -129,8 +130,13 @@ pub fn span(batch: &RecordBatch, row: usize) -> Result<CodePointSpan> {
 }
 
 pub fn event_time(batch: &RecordBatch, row: usize) -> Result<DateTime<Utc>> {
-    let times = column(batch, "event_time")?.as_primitive_opt::<TimestampMillisecondType>();
-    times.and_then(|times| DateTime::from_timestamp_millis(times.value(row))).context("`event_time` is not a time")
+    time(batch, "event_time", row)
+}
+
+pub fn time(batch: &RecordBatch, name: &str, row: usize) -> Result<DateTime<Utc>> {
+    let times = column(batch, name)?.as_primitive_opt::<TimestampMillisecondType>();
+    let time = times.and_then(|times| DateTime::from_timestamp_millis(times.value(row)));
+    time.with_context(|| format!("`{name}` is not a time"))
 }
 
 pub fn policy(batch: &RecordBatch, row: usize) -> Result<&str> {

@@ -69,9 +69,13 @@ pub fn run(args: Args) -> Result<()> {
 
 fn measure(tagger: &Tagger, inputs: &[Input]) -> Result<Throughput> {
     let serve = |batch| {
-        let tagged = tagger.tag(batch)?;
-        std::hint::black_box(tagging::json_lines(tagged.results)?);
-        anyhow::Ok(tagged.tokens)
+        let mut tokens = 0;
+        for part in tagging::tag_in_parts(tagger, batch) {
+            let tagged = part?;
+            std::hint::black_box(tagging::json_lines(tagged.results)?);
+            tokens += tagged.tokens;
+        }
+        anyhow::Ok(tokens)
     };
     let messages = inputs.len();
     let bar = progress::bar("timing", Some(messages));

@@ -7,16 +7,15 @@ use anyhow::{Context, Result};
 use chrono::DateTime;
 use serde_json::{Value, json};
 
+use super::config::ConfigFlags;
 use super::inert;
 use super::tagging::print;
 use crate::pipeline::dead_letters::{DeadLetter, DeadLetterId, DeadLetterTopic};
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The pipeline's settings
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
     #[command(subcommand)]
     command: Command,
 }
@@ -52,7 +51,7 @@ fn parse_id(text: &str) -> Result<DeadLetterId, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut topic = DeadLetterTopic::open(Settings::load(args.config.as_deref())?.pipeline())?;
+    let mut topic = DeadLetterTopic::open(args.config.load()?.pipeline())?;
     let sent = match args.command {
         Command::List { reason, json } => return list(&mut topic, &reason, json),
         Command::Replay { reason, letter: None, .. } => topic.replay_all(&reason)?,

@@ -14,6 +14,7 @@ use super::{inert, progress};
 use crate::eval::{self, Mention, Mistake, Report, ScoreCounter, Scores};
 use crate::runtime::UsageError;
 use crate::text::corpus::{Gold, Text};
+use crate::text::table::escape_formula;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,8 +69,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     let (mut counter, mut mistakes) = (ScoreCounter::default(), args.mistakes.then(Vec::new));
     let bar = progress::bar("scoring", Some(inputs.len()));
-    for (inputs, labels) in inputs.chunks(BATCH_TEXTS).zip(labels.chunks(BATCH_TEXTS)) {
-        for ((mut result, input), labels) in tagger.tag(inputs)?.results.into_iter().zip(inputs).zip(labels) {
+    let mut expected = inputs.iter().zip(&labels);
+    for part in inputs.chunks(BATCH_TEXTS).flat_map(|batch| tagging::tag_in_parts(&tagger, batch)) {
+        for (mut result, (input, labels)) in part?.results.into_iter().zip(&mut expected) {
+            bar.inc(1);
             result.entities.retain(|entity| is_scored(&entity.r#type));
             counter.add(&result.entities, labels);
             let Some(mistakes) = &mut mistakes else { continue };
@@ -77,7 +80,6 @@ pub fn run(args: Args) -> Result<()> {
                 mistakes.push(MistakeInText { offset: input.source.offset, id: input.source.id.clone(), mistake });
             }
         }
-        bar.inc(inputs.len() as u64);
     }
     drop(bar);
 
@@ -118,7 +120,7 @@ fn remark_on(report: &Report, file: &str) {
 }
 
 fn write_mistakes(mistakes: &[MistakeInText], out: &mut impl Write) -> io::Result<()> {
-    let cell = |text: &str| inert(&text.replace(char::is_whitespace, " "));
+    let cell = |text: &str| escape_formula(&inert(&text.replace(char::is_whitespace, " ")));
     let shown = |mention: &Option<Mention>| match mention {
         Some(Mention { text, r#type, .. }) => cell(&format!("{text} ({type})")),
         None => "-".into(),

@@ -3,11 +3,12 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 37] = [
+const EXAMPLES: [&str; 43] = [
     "demo --kb names.csv --text posts.jsonl",
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
     "run --config spanstream.toml --role tagger --log-format json",
+    "run --config spanstream.toml --name tickets --input hr-tickets",
     "check --config spanstream.toml",
     "check --brokers localhost:9092 --input articles --kb names.xlsx --json",
     "tag --kb names.csv --model data/models posts.jsonl",
@@ -36,6 +37,11 @@ const EXAMPLES: [&str; 37] = [
     "archive compact --config spanstream.toml --from 2026-03-01",
     "archive forget --config spanstream.toml --user ana",
     "archive export --archive data/archive --answered --out corrected.conll",
+    "archive forget --config spanstream.toml --source-id 4711 --topic tickets --dry-run",
+    "archive views --config spanstream.toml",
+    "archive views --archive data/archive --files entities",
+    "backfill --config spanstream.toml --from 2026-03-01 --to 2026-03-31",
+    "backfill --archive data/archive --kb names.csv --model models",
     "dead-letters list --config spanstream.toml --reason invalid_json",
     "dead-letters replay --config spanstream.toml --letter 0:17 --value mended.json",
     "gpu-check",

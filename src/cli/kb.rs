@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use tracing::{info, warn};
 
 use super::archive::DayArgs;
+use super::config::ConfigFlags;
 use super::inert;
 use super::lists::ListFlags;
 use super::tagging::print;
@@ -17,7 +18,7 @@ use crate::kb::{KnowledgeBase, List, ListFile};
 use crate::pipeline::{KbOptions, dry_run};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::text::corpus;
+use crate::text::{corpus, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,9 +38,8 @@ enum Command {
 struct SharedArgs {
     #[command(flatten)]
     lists: ListFlags,
-    /// The pipeline's settings, which name its lists, its kb topic and its archive
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
@@ -88,8 +88,8 @@ pub fn run(args: Args) -> Result<()> {
 
 fn check(CheckArgs { mut shared, text, texts, strict, files }: CheckArgs) -> Result<()> {
     shared.lists.kb.extend(files);
-    let settings = Settings::load(shared.config.as_deref())?;
-    let options = texts.options(shared.config.as_ref().map(|_| &settings.input));
+    let settings = shared.config.load()?;
+    let options = texts.options(shared.config.are_given().then_some(&settings.input));
     let KbOptions { files, ignore_case } = shared.lists.over(settings.kb)?;
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
     let mut lists = Vec::new();
@@ -128,13 +128,16 @@ fn describe(Lint { kind, surface, places, message }: &Lint) -> String {
 }
 
 fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestArgs) -> Result<()> {
-    let settings = Settings::load(shared.config.as_deref())?;
+    let settings = shared.config.load()?;
     let archive = Archive::open(archive.as_ref().unwrap_or(&settings.store.archive))?;
     archive.expect_tables()?;
     let KbOptions { files, ignore_case } = shared.lists.over(settings.kb.clone())?;
     let lists = ListFile::read_all(&files)?;
-    let topic =
-        if shared.config.is_some() && !settings.topics.kb.is_empty() { topic_rows(settings) } else { List::default() };
+    let topic = if shared.config.are_given() && !settings.topics.kb.is_empty() {
+        topic_rows(settings)
+    } else {
+        List::default()
+    };
     let kb = KnowledgeBase::join(&lists, &topic, ignore_case)?;
     let names = ArchiveStats::read(&archive, days.days()?.into())?.suggestions(&kb, min_mentions, limit);
     if names.is_empty() {
@@ -144,11 +147,12 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
         if shared.json {
             return names.iter().try_for_each(|name| writeln!(out, "{}", serde_json::json!(name)));
         }
-        // A table that is itself a list.
+        // A table that is itself a list, and is often opened in a spreadsheet.
+        let cell = |text: &str| table::escape_formula(&inert(text));
         writeln!(out, "surface\ttype\tmentions\tscore\tconfirmed\trejected")?;
         names.iter().try_for_each(|NameSuggestion { surface, r#type, mentions, score, confirmed, rejected, .. }| {
             let score = score.map(|score| format!("{score:.2}")).unwrap_or_default();
-            writeln!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", inert(surface), inert(r#type))
+            writeln!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", cell(surface), cell(r#type))
         })
     })
     .map(drop)

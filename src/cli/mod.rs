@@ -1,8 +1,10 @@
 //! The command line: one file for each command.
 
 mod archive;
+mod backfill;
 mod bench;
 mod check;
+mod config;
 mod dead_letters;
 mod demo;
 mod eval;
@@ -63,8 +65,10 @@ enum Command {
     Model(model::Args),
     /// See how far each user is trusted, and set their answers aside or restore them
     Users(users::Args),
-    /// Compact an archive, remove things from it, or export it
+    /// Query an archive, compact it, remove things from it, or export it
     Archive(archive::Args),
+    /// Tag an archive's texts again, with today's lists and model
+    Backfill(backfill::Args),
     /// See the records that could not be used, and send them again
     DeadLetters(dead_letters::Args),
     /// Compare the GPU's results and gradients with the CPU's, and measure its speed
@@ -104,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Model(args) => model::run(args),
         Command::Users(args) => users::run(args),
         Command::Archive(args) => archive::run(args),
+        Command::Backfill(args) => backfill::run(args),
         Command::DeadLetters(args) => dead_letters::run(args),
         Command::GpuCheck => gpu_check::command::run(),
         Command::Completions { shell } => completions(shell),

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::config::ConfigFlags;
 use super::tagging::print;
 use crate::model::{CardFile, LIGHT, ModelFolder, ModelStore, TEACHER};
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,9 +20,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct StoreFlags {
-    /// The pipeline's settings, which name its store
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
     /// A model store, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR", global = true)]
     store: Option<PathBuf>,
@@ -32,7 +31,7 @@ impl StoreFlags {
     pub fn open(self) -> Result<ModelStore> {
         match self.store {
             Some(location) => ModelStore::open(&location),
-            None => ModelStore::open(&Settings::load(self.config.as_deref())?.store.models),
+            None => ModelStore::open(&self.config.load()?.store.models),
         }
     }
 }

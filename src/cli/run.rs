@@ -1,15 +1,14 @@
 //! `run`: the Kafka pipeline, until SIGTERM or SIGINT.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::config::ConfigFlags;
 use super::lists::ListFlags;
 use super::logging;
 use crate::http::{self, Server};
-use crate::pipeline::{Pipeline, Role};
+use crate::pipeline::{Config, Pipeline, Role};
 use crate::settings::{Http, LogFormat, Settings};
 
 #[derive(clap::Args)]
@@ -19,14 +18,16 @@ pub struct Args {
     /// How the log is written [default: log.format, or else text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    /// Take the group, the topics and the stores from the pipeline that had them, which must have stopped for good
+    #[arg(long)]
+    take_over: bool,
 }
 
 /// What `run` and `check` share.
 #[derive(clap::Args)]
 pub struct PipelineFlags {
-    /// Settings in TOML; SPANSTREAM__SECTION__KEY variables override them, and flags override both
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
     /// The roles that this process takes
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Role::ALL)]
     pub role: Vec<Role>,
@@ -44,20 +45,20 @@ impl PipelineFlags {
     pub fn settings(&self) -> Result<Settings> {
         let brokers = self.brokers.clone().map(|brokers| (["kafka", "brokers"], brokers.into()));
         let input = (!self.input.is_empty()).then(|| (["topics", "input"], self.input.clone().into()));
-        let mut settings = Settings::with_flags(self.config.as_deref(), brokers.into_iter().chain(input).collect())?;
+        let mut settings = self.config.load_with(brokers.into_iter().chain(input))?;
         settings.kb = self.lists.over(settings.kb)?;
         Ok(settings)
     }
 }
 
-pub fn run(Args { pipeline: flags, log_format }: Args) -> Result<()> {
+pub fn run(Args { pipeline: flags, log_format, take_over }: Args) -> Result<()> {
     let settings = flags.settings();
     let of_the_settings = settings.as_ref().ok().map(|settings| settings.log.format);
     logging::start(log_format.or(of_the_settings).unwrap_or_default(), logging::USUAL);
     let settings = settings?;
     let stop = CancellationToken::new();
     cancel_on_signal(stop.clone()).context("cannot listen for signals")?;
-    let pipeline = Pipeline::new(settings.pipeline(), &flags.role)?;
+    let pipeline = Pipeline::new(Config { takes_over: take_over, ..settings.pipeline() }, &flags.role)?;
     let _server = start_server(&settings.http, &pipeline)?;
     pipeline.run(&stop)
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
+use super::config::ConfigFlags;
 use super::lists::ListFlags;
 use super::progress;
 use super::tagging::{at_least_one, lists, print};
@@ -76,9 +77,8 @@ pub struct Args {
     /// Print a line of JSON for each point, and one for the outcome
     #[arg(long)]
     json: bool,
-    /// The pipeline's settings, whose lists, [trainer], [model] and [tagger] apply
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
 }
 
 fn methods() -> impl TypedValueParser<Value = Mode> {
@@ -137,14 +137,14 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn setup(args: &Args) -> Result<Setup> {
-    let Settings { trainer: mut options, model, mut tagger, kb, .. } = Settings::load(args.config.as_deref())?;
+    let Settings { trainer: mut options, model, mut tagger, kb, .. } = args.config.load()?;
     options.encoder = args.encoder.clone().unwrap_or(options.encoder);
     options.seed = args.seed.unwrap_or(options.seed);
     options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     let is_tokenised = corpus::ReadOptions::default().is_tokenised(&args.train);
-    let kb = lists(&args.lists, args.config.as_deref(), kb)?.load()?.ignoring_spacing(is_tokenised);
+    let kb = lists(&args.lists, args.config.are_given(), kb)?.load()?.ignoring_spacing(is_tokenised);
     Ok(Setup { options, model, tagger, kb: Arc::new(kb) })
 }
 

@@ -1,7 +1,7 @@
 //! What the commands on files share: their flags, the tagger these describe, and standard output.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -9,20 +9,22 @@ use chrono::DateTime;
 use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 
+use super::config::ConfigFlags;
 use super::lists::ListFlags;
+use crate::kb::{KnowledgeBase, List, ListFile};
 use crate::model::{ModelFolder, ModelStore};
-use crate::pipeline::{InputOptions, KbOptions, StoreOptions};
+use crate::pipeline::{InputOptions, KbOptions};
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::tag::{Input, Tagger};
+use crate::tag::{Input, Tagged, Tagger, Weight};
 use crate::text::corpus::Text;
 
 /// Texts handed to the tagger at once: enough to fill every core, or to keep a GPU busy while more are tokenised.
 pub const BATCH_TEXTS: usize = if cfg!(feature = "cuda") { 8192 } else { 512 };
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("models").multiple(true).args(["model", "config"]))]
+#[command(group = clap::ArgGroup::new("models").multiple(true).args(["model", "config", "name"]))]
 pub struct TaggerFlags {
     #[command(flatten)]
     lists: ListFlags,
@@ -38,35 +40,43 @@ pub struct TaggerFlags {
     /// Let a light model pass the texts that it is unsure of to its teacher
     #[arg(long, requires = "models")]
     cascade: bool,
-    /// The pipeline's settings, whose lists, model store, [input], [tagger] and [model] apply
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
 }
 
 impl TaggerFlags {
     pub fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::load(self.config.as_deref())?;
+        let mut settings = self.config.load()?;
         settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
         settings.tagger.cascade |= self.cascade;
-        settings.kb = lists(&self.lists, self.config.as_deref(), settings.kb)?;
+        settings.kb = lists(&self.lists, self.config.are_given(), settings.kb)?;
         Ok(settings)
     }
 
     pub fn input<'a>(&self, settings: &'a Settings) -> Option<&'a InputOptions> {
-        self.config.as_ref().map(|_| &settings.input)
+        self.config.are_given().then_some(&settings.input)
+    }
+
+    pub fn has_config(&self) -> bool {
+        self.config.are_given()
     }
 
     /// `is_tokenised` if the texts come from CoNLL columns.
     pub fn tagger(&self, settings: &Settings, is_tokenised: bool) -> Result<Tagger> {
+        self.tagger_with(settings, &List::default(), is_tokenised)
+    }
+
+    pub fn tagger_with(&self, settings: &Settings, topic_rows: &List, is_tokenised: bool) -> Result<Tagger> {
         let model = match &self.model {
             Some(location) => Some(ModelFolder::locate(location)?),
-            None if self.config.is_some() && !self.no_model => served_model(&settings.store.models)?,
+            None if self.config.are_given() && !self.no_model => served_model(settings)?,
             None => None,
         };
-        if settings.kb.files.is_empty() && model.is_none() {
+        if settings.kb.files.is_empty() && topic_rows.is_empty() && model.is_none() {
             bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
         }
-        let tagger = Tagger::new(Arc::new(settings.kb.load()?.ignoring_spacing(is_tokenised)), settings.tagger.clone());
+        let kb = KnowledgeBase::join(&ListFile::read_all(&settings.kb.files)?, topic_rows, settings.kb.ignore_case)?;
+        let tagger = Tagger::new(Arc::new(kb.ignoring_spacing(is_tokenised)), settings.tagger.clone());
         if let Some(folder) = &model {
             tagger.load_model(folder, &settings.model)?;
         }
@@ -75,15 +85,15 @@ impl TaggerFlags {
 }
 
 /// Those of the settings count only with `--config`: one left in the environment must not slip into a score.
-pub fn lists(flags: &ListFlags, config: Option<&Path>, settings: KbOptions) -> Result<KbOptions> {
-    if config.is_some() { flags.over(settings) } else { flags.over_rules_of(settings) }
+pub fn lists(flags: &ListFlags, has_config: bool, settings: KbOptions) -> Result<KbOptions> {
+    if has_config { flags.over(settings) } else { flags.over_rules_of(settings) }
 }
 
 /// What the pipeline would serve. Before its first run that is nothing, and the default store does not exist.
-fn served_model(location: &Path) -> Result<Option<ModelFolder>> {
-    let store = ModelStore::open(location)?;
+fn served_model(settings: &Settings) -> Result<Option<ModelFolder>> {
+    let store = ModelStore::open(&settings.store.models)?;
     let version = store.current().context("cannot use store.models; --no-model tags without it")?;
-    if version.is_none() && location != StoreOptions::default().models {
+    if version.is_none() && !settings.pipeline().has_default_models() {
         store.expect_existing().context("cannot use store.models; --no-model tags without it")?;
     }
     Ok(version.map(|version| store.model_folder(&version)))
@@ -97,6 +107,30 @@ pub fn at_least_one() -> RangedU64ValueParser<usize> {
 pub fn input(file: &str, index: usize, Text { id, text, time, .. }: Text) -> Input {
     let source = Source { topic: file.into(), partition: 0, offset: index as i64, id };
     Input { source, time: time.unwrap_or(DateTime::UNIX_EPOCH), text }
+}
+
+/// Parts whose results fit in memory, up to the first text that cannot be tagged. Stop at the first error.
+pub fn tag_in_parts(tagger: &Tagger, inputs: &[Input]) -> impl Iterator<Item = Result<Tagged>> {
+    let (mut weights, mut refusal) = (Vec::new(), None);
+    for (weight, Input { source, .. }) in tagger.weigh(inputs, |input| &input.text).into_iter().zip(inputs) {
+        match weight {
+            Ok(weight) => weights.push(weight),
+            Err(error) => {
+                refusal = Some(error.context(format!("{}, text {}", source.topic, source.offset + 1)));
+                break;
+            }
+        }
+    }
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let part = &inputs[done..][..Weight::part_length(&weights[done..])];
+        done += part.len();
+        if part.is_empty() {
+            refusal.take().map(Err)
+        } else {
+            Some(tagger.tag_with(tagger.model().as_deref(), part, None))
+        }
+    })
 }
 
 /// A line for each result, written on all cores and so in several pieces.

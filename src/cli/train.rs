@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::DayArgs;
+use super::config::ConfigFlags;
 use super::lists::ListFlags;
 use super::texts::TextFlags;
 use super::{progress, tagging};
@@ -17,7 +18,6 @@ use crate::learn::{self, Method, OfflineTraining, Setup};
 use crate::model::{self, LIGHT, ModelStore, Snapshot};
 use crate::records::TextKey;
 use crate::runtime::UsageError;
-use crate::settings::Settings;
 use crate::text::corpus::{self, Gold, ReadOptions};
 
 #[derive(clap::Args)]
@@ -66,13 +66,12 @@ pub struct Args {
     /// Take the texts in order, as the pipeline's trainer would, carrying on from the store and publishing as it goes
     #[arg(long)]
     stream: bool,
-    /// The pipeline's settings, whose lists, [input], [trainer], [model] and [tagger] apply
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let settings = Settings::load(args.config.as_deref())?;
+    let settings = args.config.load()?;
     if args.teacher.is_some() && args.encoder.as_deref().is_some_and(|encoder| encoder != LIGHT) {
         bail!(UsageError(format!("only a light model learns from --teacher: give --encoder {LIGHT}")));
     }
@@ -87,11 +86,11 @@ pub fn run(args: Args) -> Result<()> {
     };
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     // --labels stands in for every list.
-    let lists = tagging::lists(&args.lists, args.config.as_deref().filter(|_| args.labels.is_none()), settings.kb)?;
+    let lists = tagging::lists(&args.lists, args.config.are_given() && args.labels.is_none(), settings.kb)?;
     if !args.text.is_empty() && lists.files.is_empty() && args.teacher.is_none() {
         bail!(UsageError("nothing to label --text with: give --kb FILE or --teacher DIR, or set kb.files".into()));
     }
-    let reading = args.texts.options(args.config.as_ref().map(|_| &settings.input));
+    let reading = args.texts.options(args.config.are_given().then_some(&settings.input));
     let is_tokenised = !args.text.is_empty() && args.text.iter().all(|path| reading.is_tokenised(path));
     let list = lists.load()?.ignoring_spacing(is_tokenised);
     let (mut examples, mut answers) = read_examples(&args, &reading, &list, options.seed, &settings.store.models)?;
@@ -208,8 +207,10 @@ fn read_examples(
         (_, Some(path), _) => {
             let mut examples = Vec::new();
             for path in &args.text {
-                let texts = corpus::read_texts(path, reading)?.into_iter();
-                examples.extend(texts.map(|text| Example::from_list(String::new(), 0, text.text, kb)));
+                for (number, text) in (1..).zip(corpus::read_texts(path, reading)?) {
+                    kb.matched_bytes(&text.text).with_context(|| format!("{}, text {number}", path.display()))?;
+                    examples.push(Example::from_list(String::new(), 0, text.text, kb));
+                }
             }
             (path, examples)
         }

@@ -32,9 +32,14 @@ pub struct CorrectedMessage {
 }
 
 impl Dataset {
-    pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
+    pub fn without_answers(archive: Archive, days: Days) -> Result<Self> {
         archive.expect_tables()?;
-        let (mut answers, mut unusable) = (AnswerSet::unbounded(), BTreeMap::<_, usize>::new());
+        Ok(Self { archive, days, answers: AnswerSet::unbounded() })
+    }
+
+    pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
+        let Self { archive, mut answers, .. } = Self::without_answers(archive, days)?;
+        let mut unusable = BTreeMap::<_, usize>::new();
         answers.set_rules(AdmissionRules { overrides, ..AdmissionRules::default() });
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
@@ -49,7 +54,7 @@ impl Dataset {
     }
 
     /// Visits each message that has a text.
-    fn texts(&self, mut visit: impl FnMut(ArchivedMessage, String) -> Result<()>) -> Result<()> {
+    pub fn texts(&self, mut visit: impl FnMut(ArchivedMessage, String) -> Result<()>) -> Result<()> {
         let (mut with, mut without) = (0, 0);
         self.archive.read_messages(self.days, |mut message| {
             let Some(text) = message.text.take() else {

@@ -62,15 +62,15 @@ async fn tag(State(pipeline): PipelineState, body: Bytes) -> Result<Json<TagResu
     let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many texts are being tagged");
     let permit = TAGGING.try_acquire().map_err(busy)?;
     let input = Input { source: Source { topic: "http".into(), id, ..Source::default() }, time: Utc::now(), text };
-    let mut result = in_background(move || {
+    let tag = move || {
         let _held_even_if_the_client_leaves = permit;
-        tagger.tag(&[input])?.results.pop().context("the tagger gave no result")
-    })
-    .await?;
-    result.id.insert_str(0, UNRECORDED);
-    for entity in result.entities.iter_mut().chain(result.suggestions.iter_mut().flatten()) {
-        entity.id.insert_str(0, UNRECORDED);
-    }
+        match tagger.kb().matched_bytes(&input.text) {
+            Ok(_) => tagger.tag(&[input])?.results.pop().context("the tagger gave no result").map(Ok),
+            Err(error) => Ok(Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))),
+        }
+    };
+    let mut result = in_background(tag).await??;
+    result.set_id(format!("{UNRECORDED}{}", result.id));
     Ok(Json(result))
 }
 
@@ -120,9 +120,11 @@ async fn results(
     struct Page<'a> {
         results: Vec<&'a TagResult>,
         next: u64,
+        erasures: usize,
     }
-    let (results, next) = pipeline.tail.since(query.map_err(ApiError::bad_request)?.after)?;
-    Ok(Json(Page { results: results.iter().map(Arc::as_ref).collect(), next }).into_response())
+    let page = pipeline.tail.since(query.map_err(ApiError::bad_request)?.after)?;
+    let results = page.results.iter().map(Arc::as_ref).collect();
+    Ok(Json(Page { results, next: page.next, erasures: page.erasures }).into_response())
 }
 
 async fn status(State(pipeline): PipelineState) -> Json<Value> {

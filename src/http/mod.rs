@@ -2,11 +2,12 @@
 
 mod api;
 mod assets;
+mod connections;
 mod guard;
 mod limiter;
 mod stores;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,14 +50,15 @@ impl Server {
             .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
         let stuck_after = Duration::from_secs_f64(settings.stuck_seconds);
         let alive = move |pipeline| alive(pipeline, stuck_after);
+        let ready = move |pipeline| ready(pipeline, stuck_after);
         let open =
             Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).route("/metrics", get(metrics));
-        let routes = open.with_state(pipeline).merge(guarded).into_make_service_with_connect_info::<SocketAddr>();
+        let routes = open.with_state(pipeline).merge(guarded);
 
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("http").enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        runtime.spawn(async { axum::serve(listener, routes).await });
+        runtime.spawn(connections::serve(listener, routes));
         info!("listening on http://{address}");
         Ok(Self(Some(runtime)))
     }
@@ -82,8 +84,11 @@ async fn alive(State(pipeline): State<Arc<Handle>>, stuck_after: Duration) -> (S
     probe_response("ok", "stuck", pipeline.health.stuck(stuck_after))
 }
 
-async fn ready(State(pipeline): State<Arc<Handle>>) -> (StatusCode, String) {
-    probe_response("ready", "waiting for", pipeline.health.waiting())
+async fn ready(State(pipeline): State<Arc<Handle>>, stuck_after: Duration) -> (StatusCode, String) {
+    match pipeline.health.waiting() {
+        none if none.is_empty() => probe_response("ready", "stuck", pipeline.health.stuck(stuck_after)),
+        waiting => probe_response("ready", "waiting for", waiting),
+    }
 }
 
 fn probe_response(good: &str, bad: &str, causes: Vec<String>) -> (StatusCode, String) {

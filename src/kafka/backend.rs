@@ -13,6 +13,8 @@ pub trait Backend: Send + Sync {
     fn connection(&self, config: &ClientConfig) -> Result<Box<dyn Connection>>;
     fn create_topics(&self, config: &ClientConfig, topics: &[NewTopic]) -> Result<Vec<Creation>>;
     fn cleanup_policy(&self, config: &ClientConfig, topic: &str) -> Result<String>;
+    /// Of the client's own group.
+    fn has_members(&self, config: &ClientConfig) -> Result<bool>;
 }
 
 /// Every client can be asked this.
@@ -30,6 +32,8 @@ pub trait Connection: Metadata {
     fn wait(&self, duration: Duration);
     /// What caused `error`, if it was a failed connection.
     fn diagnose(&self, error: &anyhow::Error) -> Option<Unreachable>;
+    /// Whether the brokers that have answered so far are from Kafka 2.8 on, which has ids for topics.
+    fn has_topic_ids(&self) -> bool;
 }
 
 pub struct NewTopic<'a> {

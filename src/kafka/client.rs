@@ -46,6 +46,11 @@ impl Client {
         self.backend.cleanup_policy(&self.config, topic)
     }
 
+    /// Whether any process is in this client's group.
+    pub fn has_members(&self) -> Result<bool> {
+        self.backend.has_members(&self.config)
+    }
+
     pub fn is_compacted(&self, topic: &str) -> Result<bool> {
         Ok(self.cleanup_policy(topic)?.contains("compact"))
     }

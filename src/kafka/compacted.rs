@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tracing::warn;
 
 use super::backend::ProducerBackend;
 use super::{Client, Consumer, Event, Message, REQUEST_TIMEOUT, Record, StartAt};
-use crate::runtime::clock::{Throttle, Timer};
+use crate::runtime::clock::{self, Throttle, Timer};
 
 const POLL: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -51,6 +51,11 @@ impl CompactedWriter {
                 self.rows = self.producer.take_failures().iter().map(|&(id, _)| self.rows[id].clone()).collect();
             }
         }
+        self.send_rows();
+        Ok(())
+    }
+
+    fn send_rows(&mut self) {
         self.sent = Timer::start();
         for (id, (key, value)) in self.rows.iter().enumerate() {
             let key = Some(key.as_bytes());
@@ -58,7 +63,22 @@ impl CompactedWriter {
             // The next call finds it among the failures.
             self.producer.try_send(message).ok();
         }
-        Ok(())
+    }
+
+    /// Writes one row, and waits until the broker has it.
+    pub fn write_now(mut self, row: KeyValue) -> Result<()> {
+        // Not by `write`: a new producer is "sending" for as long as it has lines to log.
+        self.rows = vec![row];
+        self.send_rows();
+        while self.producer.is_sending() {
+            ensure!(
+                self.sent.elapsed() < REQUEST_TIMEOUT,
+                "cannot write to {}: the broker does not answer",
+                self.topic
+            );
+            clock::sleep(Duration::from_millis(2));
+        }
+        self.producer.first_failure().map_or(Ok(()), Err).with_context(|| format!("cannot write to {}", self.topic))
     }
 }
 

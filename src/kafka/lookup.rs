@@ -1,6 +1,7 @@
 //! Reads a few records, with a consumer made for the purpose.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -13,8 +14,18 @@ const SAMPLED_OFFSETS: i64 = 20;
 const SAMPLED_PARTITIONS: usize = 4;
 
 /// The hashes of the records at these offsets, where there are any.
-pub fn hashes_at(client: &Client, mut offsets: Offsets) -> Result<BTreeMap<Partition, u64>> {
+pub fn hashes_at(client: &Client, offsets: Offsets) -> Result<BTreeMap<Partition, u64>> {
     let mut hashes = BTreeMap::new();
+    records_from(client, offsets.clone(), |record| {
+        if record.offset == offsets[&record.partition] {
+            hashes.insert(record.partition.clone(), record.hash());
+        }
+    })?;
+    Ok(hashes)
+}
+
+/// Visits each partition's first record from its offset on, where there is one.
+pub fn records_from(client: &Client, mut offsets: Offsets, mut visit: impl FnMut(Record)) -> Result<()> {
     while let Some(topic) = offsets.keys().next().map(|partition| partition.topic.clone()) {
         let mut pending = Offsets::from_iter(offsets.extract_if(.., |partition, _| partition.topic == topic));
         let mut consumer = Consumer::standalone(client)?;
@@ -27,38 +38,54 @@ pub fn hashes_at(client: &Client, mut offsets: Offsets) -> Result<BTreeMap<Parti
                 Some(Event::End(number)) => (Partition::new(&topic, number), None),
                 _ => continue,
             };
-            let Some(offset) = pending.remove(&partition) else { continue };
-            consumer.pause(std::slice::from_ref(&partition))?;
-            if let Some(record) = record.filter(|record| record.offset == offset) {
-                hashes.insert(partition, record.hash());
+            if pending.remove(&partition).is_some() {
+                consumer.pause(std::slice::from_ref(&partition))?;
+                record.into_iter().for_each(&mut visit);
+                silence = Timer::start();
             }
-            silence = Timer::start();
         }
     }
-    Ok(hashes)
+    Ok(())
 }
 
-/// The last few records of a few partitions.
-pub fn latest_records(client: &Client, topic: &str) -> Result<Vec<Record>> {
+/// Visits these ranges of one topic's partitions, with a standalone `consumer` that has no other.
+pub fn read_ranges(
+    consumer: &mut Consumer,
+    mut ranges: BTreeMap<Partition, Range<i64>>,
+    mut visit: impl FnMut(Record),
+) -> Result<()> {
+    consumer.assign(ranges.iter().map(|(partition, range)| (partition.clone(), StartAt::Offset(range.start))))?;
+    let mut silence = Timer::start();
+    while let Some(waiting) = ranges.keys().next() {
+        ensure!(silence.elapsed() < REQUEST_TIMEOUT, "the broker sends no records of {waiting}");
+        match consumer.poll(POLL)? {
+            Some(Event::Record(record)) => match ranges.get(&record.partition) {
+                Some(range) if range.contains(&record.offset) => visit(record),
+                Some(_) => {
+                    ranges.remove(&record.partition);
+                    consumer.pause(&[record.partition])?;
+                }
+                None => {}
+            },
+            Some(Event::End(number)) => ranges.retain(|partition, _| partition.number != number),
+            _ => continue,
+        }
+        silence = Timer::start();
+    }
+    consumer.unassign_all()?;
+    consumer.resume_all()
+}
+
+/// Visits the last few records of a few partitions.
+pub fn latest_records(client: &Client, topic: &str, visit: impl FnMut(Record)) -> Result<()> {
     let mut consumer = Consumer::standalone(client)?;
     let partitions = consumer.metadata().partitions(topic)?;
     let beginnings = consumer.beginnings(&partitions)?;
     let mut ends = consumer.ends(&partitions)?;
     ends.retain(|partition, end| beginnings[partition] < *end);
-    let timer = Timer::start();
-    let mut records = Vec::new();
-    for (partition, &end) in ends.iter().take(SAMPLED_PARTITIONS) {
-        let start = beginnings[partition].max(end - SAMPLED_OFFSETS);
-        consumer.assign([(partition.clone(), StartAt::Offset(start))])?;
-        loop {
-            ensure!(timer.elapsed() < REQUEST_TIMEOUT, "the broker sends no records of {partition}");
-            match consumer.poll(POLL)? {
-                Some(Event::Record(record)) if record.offset < end => records.push(record),
-                Some(_) => break,
-                None => {}
-            }
-        }
-        consumer.unassign_all()?;
-    }
-    Ok(records)
+    let latest = |(partition, end): (Partition, i64)| {
+        let start = beginnings[&partition].max(end - SAMPLED_OFFSETS);
+        (partition, start..end)
+    };
+    read_ranges(&mut consumer, ends.into_iter().take(SAMPLED_PARTITIONS).map(latest).collect(), visit)
 }

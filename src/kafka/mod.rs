@@ -21,7 +21,7 @@ pub use client::{Client, ClientConfig};
 pub use compacted::{CompactedReader, CompactedWriter};
 pub use consumer::Consumer;
 pub use librdkafka::{AsyncProducer, Denied, Probe, Properties, Unreachable};
-pub use lookup::{hashes_at, latest_records};
+pub use lookup::{hashes_at, latest_records, read_ranges, records_from};
 pub use producer::{Aborted, Fencing, Producer};
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 pub use record::{GroupOffset, GroupOffsets, Headers, Message, Offsets, Partition, Record};

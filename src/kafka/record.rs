@@ -95,8 +95,8 @@ impl Headers {
         Self(self.0.insert(Header { key: name, value }))
     }
 
-    /// Each name and value, or `None` where the name cannot be read. It silences the panic hook for a moment, so it
-    /// is for commands and not for a running pipeline.
+    /// Each name and value, or `None` where the name cannot be read. It silences the panic hook for a moment, so only
+    /// one thread of a process may call it.
     pub fn read(&self) -> Vec<Option<NameAndValue<'_>>> {
         let hook = panic::take_hook();
         panic::set_hook(Box::new(|_| {}));

@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::case::{CaseRule, Shape, Style};
 use super::names::{Fingerprint, Name, NameIndex, RunTogether, Tokens, hashtags};
 use super::patterns::{Patterns, Source};
+use super::weight::HEAVY_NAME_BYTES;
 use super::{Entry, Form, List, Row, RowStatus, Tables};
 use crate::text::{ByteSpan, fold, words};
 
 const SAMPLED_ROWS: usize = 16_384;
+/// A model has a class for each, and ranks them all for every entity.
+const MOST_TYPES: usize = 1000;
 const ROWS_PER_BATCH: usize = 8192;
 
 pub fn build(lists: &[&List], overrides: &List, ignore_case: Option<bool>, earlier: &Tables) -> Result<Tables> {
@@ -127,6 +130,11 @@ impl<'a> Builder<'a> {
         let id = id_start..u32::try_from(self.ids.len()).ok().context("the lists' ids take more than 4 GiB")?;
         let next_number = self.types.len() as u32;
         let number = *self.types.entry(r#type).or_insert(next_number);
+        ensure!(
+            (number as usize) < MOST_TYPES + usize::from(self.types.contains_key("")),
+            "the lists have over {MOST_TYPES} types, such as {:?}; is that the right column?",
+            r#type
+        );
         if status != RowStatus::Blocked {
             self.listed_types.insert(number);
             if !form.is_pattern() {
@@ -158,6 +166,10 @@ impl<'a> Builder<'a> {
         let distinct_names =
             rows.chunk_by(|a, b| a.group() == b.group() && a.entry.fingerprint == b.entry.fingerprint).count();
 
+        let bytes_of = |name: &[StagedRow]| name.iter().map(|row| row.entry.bytes(&types)).sum::<usize>();
+        let has_heavy_names =
+            rows.chunk_by(|a, b| a.group() == b.group()).any(|name| bytes_of(name) > HEAVY_NAME_BYTES);
+
         let (names, patterns) = groups_of(&rows);
         let run_together = (0..).zip(&rows).filter(|(_, row)| row.run_together.0 != 0);
         let run_together = run_together.map(|(entry, &StagedRow { run_together: (key, spelling), .. })| RunTogether {
@@ -178,6 +190,7 @@ impl<'a> Builder<'a> {
             styles: types.iter().map(|name| Style::presumed_for(name)).collect(),
             listed_types: listed_types.len(),
             sample: sample.into_values().map(|(surface, r#type)| (trimmed(surface).into(), r#type.into())).collect(),
+            has_heavy_names,
             entries,
             ids,
             types,

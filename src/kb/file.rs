@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::formats::{self, ChosenColumns, ReadOptions};
+use super::formats::{self, ChosenColumns, ReadOptions, SizeLimit};
 use super::{List, lint};
 
 /// `kb check` shows them all.
@@ -41,7 +41,11 @@ impl ListFile {
 
     /// One list, or one for each sheet. Any error names the file and the place in it.
     pub fn read(&self) -> Result<Vec<List>> {
-        let lists = self.read_without_lints()?;
+        self.parse_with_lints(self.content()?)
+    }
+
+    pub fn parse_with_lints(&self, content: Bytes) -> Result<Vec<List>> {
+        let lists = self.parse(content)?;
         for lint in lint::check_quickly(&lists).iter().take(MOST_WARNINGS) {
             tracing::warn!("{lint}");
         }
@@ -53,12 +57,23 @@ impl ListFile {
 
     /// For a caller that reports on the lists in its own way.
     pub fn read_without_lints(&self) -> Result<Vec<List>> {
-        let content = std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
-        self.parse(content.into())
+        self.parse(self.content()?)
     }
 
-    pub(super) fn parse(&self, content: Bytes) -> Result<Vec<List>> {
-        let options = ReadOptions { r#type: self.r#type.as_deref(), columns: &self.columns };
+    pub fn content(&self) -> Result<Bytes> {
+        Ok(std::fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))?.into())
+    }
+
+    /// Whether a file with this content could go on in the same line. One in another format fails to parse if it is cut.
+    pub fn ends_mid_line(content: &[u8]) -> bool {
+        // UTF-16 has a zero after its line feed.
+        let last = content.iter().rev().find(|&&byte| byte != 0);
+        !formats::is_binary(content) && last.is_some_and(|byte| !b"\n\r]}".contains(byte))
+    }
+
+    pub fn parse(&self, content: Bytes) -> Result<Vec<List>> {
+        let options =
+            ReadOptions { r#type: self.r#type.as_deref(), columns: &self.columns, limit: SizeLimit::of(&content) };
         let mut lists = formats::read(&self.path, content, options)?;
         if self.pinned {
             lists.iter_mut().for_each(List::pin);

@@ -114,11 +114,18 @@ impl List {
         }
     }
 
+    /// What a row takes beside its cells.
+    pub const ROW_BYTES: usize = size_of::<PackedRow>();
+
+    pub fn bytes(&self) -> usize {
+        self.cells.len() + self.rows.len() * Self::ROW_BYTES
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
         let mut start = 0;
         self.rows.iter().map(move |&PackedRow { ends, number, form, ignore_case, status }| {
             let [surface, r#type, id] =

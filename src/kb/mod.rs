@@ -16,6 +16,7 @@ mod search;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod weight;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -59,6 +60,7 @@ struct Tables {
     sample: Vec<(String, String)>,
     has_pinned: bool,
     has_blocked: bool,
+    has_heavy_names: bool,
     decides_case: bool,
     version: Option<String>,
 }
@@ -164,8 +166,11 @@ impl KnowledgeBase {
         self.tables.sample.iter().map(|(surface, r#type)| (surface.as_str(), r#type.as_str()))
     }
 
-    /// The matches in text order. They do not overlap.
+    /// The matches in text order. They do not overlap. A text that [`Self::matched_bytes`] refuses has none.
     pub fn find(&self, text: &str) -> Vec<Match<'_>> {
+        if self.matched_bytes(text).is_err() {
+            return Vec::new();
+        }
         self.search(text, &words(text), &self.casing).matches
     }
 

@@ -9,6 +9,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tracing::{debug, warn};
 
+use super::context::IDLE_AFTER;
+use super::ownership::{self, Access};
 use super::parse::{ReplayFlag, SeenIds, parse_answer, parse_result};
 use super::{RoleContext, resume, topics};
 use crate::archive::{Archive, Erasures, MaintenanceRecovery, PartitionWriter, PendingBatch};
@@ -69,6 +71,8 @@ fn serve(context: &RoleContext, archive: &Archive) -> Result<()> {
     if !topics::wait_for(context, &names)? {
         return Ok(());
     }
+    ownership::claim_topics(context)?;
+    ownership::settle_store(context, archive.store(), Access::Claim)?;
     let mut consumer = Consumer::member(&context.kafka)?;
     consumer.subscribe(&names)?;
     let mut archiver = ArchiveLoop {
@@ -77,7 +81,7 @@ fn serve(context: &RoleContext, archive: &Archive) -> Result<()> {
         erasures,
         consumer,
         owned: BTreeMap::new(),
-        is_member: false,
+        assigned: None,
         warning: Throttle::seconds(10),
         periodic_commit: Throttle::seconds(10),
     };
@@ -98,7 +102,8 @@ struct ArchiveLoop<'a> {
     erasures: Erasures,
     consumer: Consumer,
     owned: BTreeMap<Partition, OwnedPartition>,
-    is_member: bool,
+    /// Since the last assignment, unless it has been evicted.
+    assigned: Option<Timer>,
     warning: Throttle,
     periodic_commit: Throttle,
 }
@@ -117,6 +122,9 @@ impl ArchiveLoop<'_> {
         // A rebalance refuses commits, and a quiet partition has no later flush to make up for one.
         if self.periodic_commit.due() {
             self.commit_offsets(&self.partitions())?;
+        }
+        if self.assigned.is_some_and(|timer| timer.elapsed() > IDLE_AFTER) && self.batches().next().is_none() {
+            self.context.note_progress();
         }
         match self.due_for_flush(is_full) {
             Some(partition) => self.flush(&partition),
@@ -138,7 +146,7 @@ impl ArchiveLoop<'_> {
                 Event::Assigned(partitions) => self.on_assigned(partitions)?,
                 Event::Revoked { partitions, evicted } => {
                     self.on_revoked(&partitions)?;
-                    self.is_member = !evicted;
+                    self.assigned = self.assigned.filter(|_| !evicted);
                     self.context.set_ready(!evicted);
                 }
                 Event::End(_) => {}
@@ -156,14 +164,16 @@ impl ArchiveLoop<'_> {
         }
         let (oldest, batch) = self.batches().min_by_key(|(_, batch)| batch.began)?;
         let age = clock::now() - batch.began;
-        (age.as_secs_f64() >= self.context.config.archive.flush_seconds).then(|| oldest.clone())
+        // After a failure, only a flush shows that all is well again.
+        let is_due = age.as_secs_f64() >= self.context.config.archive.flush_seconds || self.context.is_recovering();
+        is_due.then(|| oldest.clone())
     }
 
     /// Whether it got, in time, to where its partitions ended when it began.
     fn read_to_the_end(&mut self) -> Result<bool> {
         let timer = Timer::start();
         let limit = Duration::from_secs_f64(LAST_READ_SHARE * self.context.config.kafka.drain_seconds);
-        while !self.is_member && timer.elapsed() < limit {
+        while self.assigned.is_none() && timer.elapsed() < limit {
             self.step()?;
         }
         let partitions = self.partitions();
@@ -177,7 +187,7 @@ impl ArchiveLoop<'_> {
                 position.max(beginnings.get(partition).copied()) < Some(*end)
             });
             if unreached.is_empty() || timer.elapsed() >= limit {
-                return Ok(unreached.is_empty() && self.is_member);
+                return Ok(unreached.is_empty() && self.assigned.is_some());
             }
             self.step()?;
         }
@@ -193,6 +203,7 @@ impl ArchiveLoop<'_> {
         METRICS.archived.with_label_values(&[&partition.topic]).inc_by(records as u64);
         debug!("archived {partition} up to offset {last}");
         owned.next = Some(last + 1);
+        self.context.note_progress();
         Ok(true)
     }
 
@@ -250,7 +261,7 @@ impl ArchiveLoop<'_> {
             starts.push((partition, next.map_or(StartAt::Beginning, StartAt::Offset)));
         }
         self.consumer.assign(starts)?;
-        self.is_member = true;
+        self.assigned = Some(Timer::start());
         self.context.set_ready(true);
         Ok(())
     }

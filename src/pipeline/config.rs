@@ -1,4 +1,4 @@
-//! All that a pipeline is told, and the `[kafka]` and `[store]` settings, which every role shares.
+//! All that a pipeline is told, and the `[pipeline]`, `[kafka]` and `[store]` settings, which every role shares.
 
 use std::path::PathBuf;
 
@@ -12,9 +12,12 @@ use crate::runtime::check_seconds;
 use crate::store::Store;
 use crate::{learn, model, tag};
 
-/// Each field is the section of the settings with that name.
+/// Each field but the first is the section of the settings with that name.
 #[derive(Default)]
 pub struct Config {
+    /// Whether to take the group, the topics and the stores from any other pipeline that has them.
+    pub takes_over: bool,
+    pub pipeline: PipelineOptions,
     pub kafka: KafkaOptions,
     pub topics: Topics,
     pub input: InputOptions,
@@ -34,7 +37,13 @@ impl Config {
         self.input.uses_registry() || self.output.uses_registry()
     }
 
+    /// A tagger may be pointed at another pipeline's models, but must not come upon them by default.
+    pub fn has_default_models(&self) -> bool {
+        self.store.models == self.pipeline.default_store("models")
+    }
+
     pub fn validate(&self) -> Result<()> {
+        self.pipeline.validate()?;
         self.kafka.validate()?;
         self.topics.validate()?;
         self.input.validate()?;
@@ -45,6 +54,49 @@ impl Config {
         self.tagger.validate()?;
         self.model.validate()?;
         self.trainer.validate()
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PipelineOptions {
+    pub name: String,
+}
+
+impl Default for PipelineOptions {
+    fn default() -> Self {
+        Self { name: "spanstream".into() }
+    }
+}
+
+impl PipelineOptions {
+    /// The sections and keys whose defaults follow from the name, with those defaults.
+    pub fn defaults(&self) -> Vec<([&'static str; 2], String)> {
+        let mut defaults = vec![(["kafka", "group"], self.name.clone()), (["topics", "input"], self.default_input())];
+        for key in ["entities", "feedback", "kb", "corrections", "dead_letters"] {
+            defaults.push((["topics", key], format!("{}.{}", self.name, key.replace('_', "-"))));
+        }
+        defaults.extend(["models", "archive"].map(|key| (["store", key], self.default_store(key))));
+        defaults
+    }
+
+    pub fn default_input(&self) -> String {
+        format!("{}.text", self.name)
+    }
+
+    pub fn default_store(&self, key: &str) -> String {
+        if *self == Self::default() { format!("data/{key}") } else { format!("data/{}/{key}", self.name) }
+    }
+
+    fn validate(&self) -> Result<()> {
+        let name = &self.name;
+        let is_legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        ensure!(
+            is_legal && name.starts_with(|c: char| c.is_ascii_alphanumeric()),
+            "pipeline.name: {name:?} must start with an ASCII letter or digit, and have only those, '.', '_' and '-'"
+        );
+        ensure!(!["models", "archive"].contains(&name.as_str()), "pipeline.name: data/{name} is a store's folder");
+        Ok(())
     }
 }
 

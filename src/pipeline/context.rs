@@ -1,18 +1,24 @@
 //! What a role or a command is given, and how a role is restarted.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Result;
 use tracing::warn;
 
 use super::Config;
 use super::lists::Lists;
+use super::ownership::Ownership;
 use crate::kafka::Client;
 use crate::runtime::clock::Timer;
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
 use crate::runtime::retry::Backoff;
 use crate::runtime::{Stop, UsageError};
+
+/// A role that gets no record for so long after it has joined its group has nothing to do.
+pub const IDLE_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct RoleContext {
@@ -23,6 +29,9 @@ pub struct RoleContext {
     pub lists: Lists,
     pub health: Arc<Health>,
     pub stop: Stop,
+    pub ownership: Arc<Ownership>,
+    /// From a failure until [`Self::note_progress`].
+    pub(super) is_recovering: Arc<AtomicBool>,
 }
 
 impl RoleContext {
@@ -34,11 +43,14 @@ impl RoleContext {
             lists: Lists::default(),
             health: Arc::default(),
             stop: Stop::default(),
+            ownership: Arc::default(),
+            is_recovering: Arc::default(),
         }
     }
 
     pub fn named(&self, name: &str) -> Self {
-        Self { name: name.into(), kafka: self.kafka.with_group(self.config.kafka.group_of(name)), ..self.clone() }
+        let kafka = self.kafka.with_group(self.config.kafka.group_of(name));
+        Self { name: name.into(), kafka, is_recovering: Arc::default(), ..self.clone() }
     }
 
     /// Calls `serve` again whenever it fails, until told to stop.
@@ -47,6 +59,7 @@ impl RoleContext {
         while !self.stop.is_requested() {
             let uptime = Timer::start();
             let Err(error) = serve() else { break };
+            self.is_recovering.store(true, Relaxed);
             self.set_ready(false);
             if error.is::<UsageError>() {
                 return Err(error);
@@ -64,7 +77,19 @@ impl RoleContext {
         Ok(())
     }
 
+    /// A role that has failed stays unready however well it starts, or one that always fails late would look well.
     pub fn set_ready(&self, ready: bool) {
-        self.health.set_ready(&self.name, ready);
+        self.health.set_ready(&self.name, ready && !self.is_recovering());
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.is_recovering.load(Relaxed)
+    }
+
+    /// The role has committed some work, or has found none to do.
+    pub fn note_progress(&self) {
+        if self.is_recovering.swap(false, Relaxed) {
+            self.set_ready(true);
+        }
     }
 }

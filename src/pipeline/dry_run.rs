@@ -1,12 +1,16 @@
 //! What the roles would make of their topics as they are now, for `check` and `kb`.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 
-use super::lists::TopicRows;
+use super::lists::{LastGood, TopicRows};
+use super::ownership::{self, Access, Ownership};
 use super::tagger::Decoder;
-use super::{Config, Role};
+use super::{Config, Role, RoleContext};
 use crate::kafka::{self, Client, ClientConfig, CompactedReader, Probe};
 use crate::kb::List;
+use crate::store::{Store, is_outage};
 
 /// A consumer must name a group even if it never joins, and the brokers log each that they refuse.
 fn client_config(config: &Config) -> ClientConfig {
@@ -31,7 +35,8 @@ pub fn input_topics(config: &Config, probe: &Probe) -> Result<Vec<String>> {
 /// For each of the topic's latest records, why it would become a dead letter, if it would.
 pub fn decode_latest(config: &Config, topic: &str) -> Result<Vec<Option<String>>> {
     let decoder = Decoder::new(config)?;
-    let records = kafka::latest_records(&Client::new(client_config(config)), topic)?;
+    let mut records = Vec::new();
+    kafka::latest_records(&Client::new(client_config(config)), topic, |record| records.push(record))?;
     let rejections = decoder.decode(&records)?.into_iter().map(Result::err);
     Ok(rejections.map(|rejection| rejection.map(|why| format!("{}: {}", why.code, why.message))).collect())
 }
@@ -44,8 +49,31 @@ pub fn read_kb_topic(config: &Config) -> Result<(List, Vec<String>)> {
     let mut reader = CompactedReader::open(&Client::new(client_config(config)), topic)?;
     // What is refused is kept in `rows`.
     reader.read_to_end(|record| _ = rows.apply(&record)).with_context(|| format!("cannot read {topic}"))?;
+    rows.restore(&LastGood::open(config)?, topic)?;
     let refused = rows.refused.iter().map(|(key, (offset, reason))| {
         format!("{topic}, offset {offset}, key {:?}: {reason}", String::from_utf8_lossy(key))
     });
     Ok((rows.list(topic)?, refused.collect()))
+}
+
+/// Fails if another pipeline has the group, a topic or a store that these roles use. Otherwise, whether the topic of
+/// owners can be read.
+pub fn check_owners(config: Arc<Config>, roles: &[Role]) -> Result<bool> {
+    let Some(role) = Role::ALL.into_iter().find(|role| roles.contains(role)) else { return Ok(true) };
+    let mut context = RoleContext::new(role.name(), config.clone());
+    context.ownership = Arc::new(Ownership::new(&config, role == Role::Tagger));
+    let is_recorded = ownership::check_topics(&context)?;
+    let stores = [
+        (&config.store.archive, roles.iter().any(|&role| role != Role::Tagger)),
+        (&config.store.models, roles.contains(&Role::Trainer) || (role == Role::Tagger && config.has_default_models())),
+    ];
+    for (location, _) in stores.into_iter().filter(|(_, is_used)| *is_used) {
+        // A store that cannot be used has a finding of its own.
+        let Ok(store) = Store::open(location) else { continue };
+        match ownership::settle_store(&context, &store, Access::Check) {
+            Err(error) if is_outage(&error) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(is_recorded)
 }

@@ -11,6 +11,7 @@ pub mod dry_run;
 mod follower;
 mod lists;
 mod monitor;
+mod ownership;
 mod parse;
 mod resume;
 #[cfg(test)]
@@ -37,14 +38,15 @@ use crate::tag::Tagger;
 pub use archiver::ArchiveOptions;
 #[cfg(test)]
 pub use config::Start;
-pub use config::{Config, Guarantee, KafkaOptions, StoreOptions};
+pub use config::{Config, Guarantee, KafkaOptions, PipelineOptions, StoreOptions};
 use context::RoleContext;
 pub use lists::KbOptions;
 use lists::Lists;
 use monitor::Tail;
+use ownership::Ownership;
 pub use parse::LARGEST_ANSWER;
 pub use tagger::{InputOptions, OutputOptions};
-pub use topics::{Topics, new_topic};
+pub use topics::{TOO_OLD, Topics, new_topic};
 pub use trainer::FeedbackOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -92,8 +94,11 @@ impl Pipeline {
         // Shared consumers join no group, but must name one that the ACLs allow.
         let mut context = RoleContext::new(roles.first().unwrap_or(&Role::Tagger).name(), config.into());
         if roles != [Role::Archiver] {
-            context.lists = Lists::load(&context.config.kb)?;
+            context.lists = Lists::load(&context.config)?;
         }
+        let tags = roles.contains(&Role::Tagger);
+        context.ownership = Arc::new(Ownership::new(&context.config, tags));
+        METRICS.pipeline.with_label_values(&[&context.config.kafka.group, &tags.to_string()]).set(1);
         for role in &roles {
             context.health.set_ready(role.name(), false);
             METRICS.failures.with_label_values(&[role.name()]).reset();

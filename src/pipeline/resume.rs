@@ -31,19 +31,18 @@ pub fn after(client: &Client, consumer: &Consumer, last_records: &LastRecords) -
 }
 
 /// For the tagger, which keeps them in its group's offsets, as [`offset_after`] gives those.
-pub fn from_group(client: &Client, consumer: &Consumer, partitions: &[Partition]) -> Result<NextOffsets> {
-    let committed = consumer.committed(partitions)?;
-    let last_of = |partition: &Partition| (partition.clone(), committed.get(partition).and_then(last_record_of));
-    let last_records = LastRecords::from_iter(partitions.iter().map(last_of));
+pub fn from_group(client: &Client, consumer: &Consumer, committed: &GroupOffsets) -> Result<NextOffsets> {
+    let last_records =
+        committed.iter().map(|(partition, offset)| (partition.clone(), last_record_of(offset))).collect();
     let mut next_offsets = NextOffsets::new();
-    for (partition, log) in read_logs(client, consumer, &last_records, &committed)? {
-        let resume = match (last_records[&partition], committed.get(&partition)) {
-            // An operator has set the offset, or `kafka.start`.
-            (None, Some(offset)) => {
-                let last = RecordId { offset: offset.next - 1, hash: 0 };
+    for (partition, log) in read_logs(client, consumer, &last_records, committed)? {
+        let resume = match last_records[&partition] {
+            // An operator has set the offset, or it is the group's starting point.
+            None => {
+                let last = RecordId { offset: committed[&partition].next - 1, hash: 0 };
                 Resume::decide(Some(last), PartitionLog { end_offset: i64::MAX, ..log })
             }
-            (last, _) => Resume::decide(last, log),
+            last => Resume::decide(last, log),
         };
         let next = next_offset(&partition, resume, log);
         next_offsets.insert(partition, next);

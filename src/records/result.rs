@@ -93,6 +93,14 @@ pub struct Mention<'a> {
 }
 
 impl TagResult {
+    /// Its entities' ids follow.
+    pub fn set_id(&mut self, id: String) {
+        for entity in self.entities.iter_mut().chain(self.suggestions.iter_mut().flatten()) {
+            entity.id.replace_range(..self.id.len(), &id);
+        }
+        self.id = id;
+    }
+
     pub fn mentions(&self) -> impl Iterator<Item = Mention<'_>> {
         self.entities.iter().map(|entity| Mention {
             schema: SCHEMA,

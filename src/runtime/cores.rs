@@ -42,6 +42,11 @@ pub fn give_way() {
     CORES.give_way();
 }
 
+/// Grows for as long as background work gets on, or waits for tagging.
+pub fn background_activity() -> u64 {
+    CORES.background_activity.load(Relaxed)
+}
+
 /// Runs `work` ahead of the background threads.
 pub fn tagging<T>(work: impl FnOnce() -> T) -> T {
     CORES.tagging(work)
@@ -60,12 +65,20 @@ struct Cores {
     backlog_until: AtomicU64,
     /// The end of the latest slice, which all background threads share.
     slice_until: Mutex<Instant>,
+    background_activity: AtomicU64,
 }
 
 impl Cores {
     fn new(longest_wait: Duration) -> Self {
         let began = Instant::now();
-        Self { began, longest_wait, tagging: 0.into(), backlog_until: 0.into(), slice_until: began.into() }
+        Self {
+            began,
+            longest_wait,
+            tagging: 0.into(),
+            backlog_until: 0.into(),
+            slice_until: began.into(),
+            background_activity: 0.into(),
+        }
     }
 
     fn tagging<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -96,6 +109,7 @@ impl Cores {
         if !IN_BACKGROUND.get() {
             return;
         }
+        self.background_activity.fetch_add(1, Relaxed);
         let since = Instant::now();
         while self.are_wanted() && !self.has_slice(since) {
             thread::sleep(LOOK_EVERY);

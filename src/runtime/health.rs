@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -23,11 +24,27 @@ pub struct Health {
 pub struct Heartbeat {
     name: String,
     last: Mutex<Instant>,
+    /// How many times the usual limit it may be silent.
+    allowance: AtomicU32,
 }
 
 impl Heartbeat {
     pub fn beat(&self) {
         *self.last.lock() = Instant::now();
+    }
+
+    /// From now on, [`beat`] on this thread is for this one.
+    pub fn follow_this_thread(self: &Arc<Self>) {
+        HEARTBEAT.set(Arc::downgrade(self));
+    }
+
+    /// For work that is known to be long, and cannot report as it goes.
+    pub fn allow(&self, times_the_limit: u32) {
+        self.allowance.store(times_the_limit.max(1), Relaxed);
+    }
+
+    fn is_stuck(&self, limit: Duration) -> bool {
+        self.last.lock().elapsed() > limit * self.allowance.load(Relaxed)
     }
 }
 
@@ -41,6 +58,12 @@ impl Health {
         }
     }
 
+    /// For a store that a role goes on without, or waits for.
+    pub fn set_readable(&self, store: &str, is_readable: bool) {
+        METRICS.store_unreadable.with_label_values(&[store]).set((!is_readable).into());
+        self.set_ready(store, is_readable);
+    }
+
     pub fn waiting(&self) -> Vec<String> {
         self.waiting.lock().iter().cloned().collect()
     }
@@ -48,13 +71,13 @@ impl Health {
     /// Until the heartbeat is dropped, this thread must [`beat`] now and then.
     pub fn watch(&self, name: &str) -> Arc<Heartbeat> {
         let heartbeat = self.heartbeat(name);
-        HEARTBEAT.set(Arc::downgrade(&heartbeat));
+        heartbeat.follow_this_thread();
         heartbeat
     }
 
     /// The same for work that moves between threads, and so calls [`Heartbeat::beat`].
     pub fn heartbeat(&self, name: &str) -> Arc<Heartbeat> {
-        let heartbeat = Arc::new(Heartbeat { name: name.into(), last: Instant::now().into() });
+        let heartbeat = Arc::new(Heartbeat { name: name.into(), last: Instant::now().into(), allowance: 1.into() });
         let mut heartbeats = self.heartbeats.lock();
         heartbeats.retain(|other| other.strong_count() > 0);
         heartbeats.push(Arc::downgrade(&heartbeat));
@@ -64,7 +87,7 @@ impl Health {
     /// The names of those that have been silent for longer than `limit`.
     pub fn stuck(&self, limit: Duration) -> Vec<String> {
         let heartbeats = self.heartbeats.lock();
-        let silent = heartbeats.iter().filter_map(Weak::upgrade).filter(|one| one.last.lock().elapsed() > limit);
+        let silent = heartbeats.iter().filter_map(Weak::upgrade).filter(|one| one.is_stuck(limit));
         silent.map(|heartbeat| heartbeat.name.clone()).collect()
     }
 }

@@ -16,6 +16,7 @@ const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 
 
 pub struct Metrics {
     registry: Registry,
+    pub pipeline: IntGaugeVec,
     pub ready: IntGaugeVec,
     pub failures: IntCounterVec,
     pub lag: IntGaugeVec,
@@ -30,6 +31,7 @@ pub struct Metrics {
     pub kb_names: IntGauge,
     pub kb_broken: IntGaugeVec,
     pub unreadable: IntGaugeVec,
+    pub store_unreadable: IntGaugeVec,
     pub archived: IntCounterVec,
     pub training: IntGauge,
     pub rounds: IntCounter,
@@ -67,6 +69,7 @@ impl Metrics {
         let lowest_trust = add(&registry, lowest_trust)?;
         lowest_trust.set(1.0);
         Ok(Self {
+            pipeline: gauges("pipeline_info", &["pipeline", "tags"], "1 for the pipeline of this process.")?,
             ready: gauges("ready", &["part"], "1 if this part of the process is ready.")?,
             failures: counters("restarts_total", &["role"], "Faults after which a role began again from its commit.")?,
             lag: gauges("lag_records", &["role", "topic"], "Offsets that the role's whole group has yet to commit.")?,
@@ -86,6 +89,11 @@ impl Metrics {
                 "Files, or keys of the topic, whose latest edit is refused.",
             )?,
             unreadable: gauges("topic_unreadable", &["topic"], "1 while the kb or corrections topic is not followed.")?,
+            store_unreadable: gauges(
+                "store_unreadable",
+                &["store"],
+                "1 while the models, or the checkpoint, cannot be read.",
+            )?,
             archived: counters("archived_total", &["topic"], "Results and answers written to the archive.")?,
             training: gauge("trainer_active", "1 if this process's trainer holds the model store.")?,
             rounds: counter("windows_total", "Training windows learned.")?,

@@ -17,7 +17,7 @@ pub struct Http {
     pub max_body_bytes: usize,
     /// For each client's address.
     pub requests_per_second: f64,
-    /// After so long without a sign of life from a role, `/healthz` fails.
+    /// After so long without a sign of life from a role, both probes fail.
     pub stuck_seconds: f64,
 }
 
@@ -29,7 +29,7 @@ impl Default for Http {
             token_file: None,
             max_body_bytes: 1 << 20,
             requests_per_second: 50.0,
-            stuck_seconds: 600.0,
+            stuck_seconds: 90.0,
         }
     }
 }

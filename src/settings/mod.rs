@@ -12,7 +12,8 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use crate::pipeline::{
-    self, ArchiveOptions, FeedbackOptions, InputOptions, KafkaOptions, KbOptions, OutputOptions, StoreOptions, Topics,
+    self, ArchiveOptions, FeedbackOptions, InputOptions, KafkaOptions, KbOptions, OutputOptions, PipelineOptions,
+    StoreOptions, Topics,
 };
 use crate::records::avro::RegistryOptions;
 use crate::runtime::UsageError;
@@ -24,6 +25,7 @@ pub type Flag = ([&'static str; 2], toml::Value);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    pub pipeline: PipelineOptions,
     pub kafka: KafkaOptions,
     pub topics: Topics,
     pub input: InputOptions,
@@ -63,6 +65,12 @@ impl Settings {
         for (path, value) in flags {
             sources::set(&mut table, &path.map(String::from), value);
         }
+        let named = sources::parse(table.clone()).map_err(UsageError)?.pipeline;
+        for ([section, key], value) in named.defaults() {
+            if table.get(section).and_then(|section| section.get(key)).is_none() {
+                sources::set(&mut table, &[section, key].map(String::from), value.into());
+            }
+        }
         let mut settings = sources::parse(table).map_err(UsageError)?;
         let checked = settings.read_secrets().and_then(|()| settings.validate());
         checked.map_err(|error| UsageError(format!("{error:#}")))?;
@@ -83,6 +91,8 @@ impl Settings {
     /// All but `[http]` and `[log]`.
     pub fn pipeline(&self) -> pipeline::Config {
         pipeline::Config {
+            takes_over: false,
+            pipeline: self.pipeline.clone(),
             kafka: self.kafka.clone(),
             topics: self.topics.clone(),
             input: self.input.clone(),
@@ -131,6 +141,22 @@ mod tests {
         assert!(settings.kb.files.iter().map(|file| &file.path).eq(["a.tsv", "b.csv"].map(Path::new)));
         assert_eq!(settings.http.listen, "");
         assert_eq!(load("", &[("KB__FILES", "['a,b.tsv']")]).unwrap().kb.files[0].path, Path::new("a,b.tsv"));
+    }
+
+    #[test]
+    fn what_is_not_set_follows_from_the_pipelines_name() {
+        let names = |settings: Settings| {
+            let topics = Vec::from_iter(settings.topics.ours().map(|(_, name)| name)).join(" ");
+            let Settings { kafka, topics: Topics { input, .. }, store, .. } = settings;
+            format!("{} {input} {topics} {} {}", kafka.group, store.models.display(), store.archive.display())
+        };
+        assert_eq!(names(load("", &[]).unwrap()), names(Settings::default()));
+        assert_eq!(
+            names(load("topics.kb = 'names'", &[("PIPELINE__NAME", "hr")]).unwrap()),
+            "hr hr.text hr.entities hr.feedback names hr.corrections hr.dead-letters spanstream.owners data/hr/models \
+             data/hr/archive"
+        );
+        assert!(refusal("pipeline.name = '../hr'", &[]).contains("pipeline.name"));
     }
 
     #[test]

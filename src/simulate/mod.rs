@@ -17,6 +17,7 @@ use serde::Serialize;
 use crate::eval::Evaluator;
 use crate::learn::{FeedbackMethod, Setup, Trainer};
 use crate::model::{Model, ModelStore};
+use crate::store::ScratchFolder;
 use crate::tag::Tagger;
 use crate::text::corpus::Labelled;
 use crowd::Crowd;
@@ -138,7 +139,7 @@ impl Simulation<'_> {
     pub fn run(self, report: &mut dyn FnMut(&Point) -> Result<()>) -> Result<Summary> {
         let Self { plan, mut setup, mut train, test, progress } = self;
         let mut rng = StdRng::seed_from_u64(setup.options.seed);
-        let folder = tempfile::tempdir().context("cannot make a folder for the models")?;
+        let folder = ScratchFolder::new().context("cannot make a folder for the models")?;
         let store = ModelStore::new(folder.path());
         train.shuffle(&mut rng);
         let (used, unseen_types) = first_model::publish(plan, &setup, &train, &store, &mut rng)?;

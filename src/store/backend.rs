@@ -82,6 +82,12 @@ pub trait Backend: fmt::Display + Send + Sync {
         None
     }
 
+    fn address(&self, key: &str) -> Result<String> {
+        let root = self.root().context("the store has no address")?;
+        let path = std::path::absolute(root.join(key))?;
+        path.into_os_string().into_string().ok().context("the store's path is not UTF-8")
+    }
+
     /// Part of a name that no other writer will choose.
     fn token(&self) -> u64 {
         rand::random()

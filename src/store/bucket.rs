@@ -5,26 +5,29 @@ use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
-use tokio::runtime::{Builder, Runtime};
+use rayon::iter::Either;
 use url::Url;
 
 use super::backend::PART_BYTES;
+use super::request::{once, repeatable};
 use super::{Backend, Digest, Entry};
 use crate::runtime::UsageError;
 
-/// Of its own, since callers are plain threads that may outlive any other.
-static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("store").enable_all().build());
+/// For a rival's write, or a copy, that the server has yet to finish.
+const SETTLE_DELAY: Duration = Duration::from_millis(200);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
+const SMALL_BYTES: u64 = 256 << 10;
 
 pub enum Address {
     Folder(PathBuf),
@@ -95,16 +98,29 @@ impl Bucket {
         Self { url: "s3://memory".parse().unwrap(), objects: Arc::new(object_store::memory::InMemory::new()) }
     }
 
-    async fn write_parts(
-        upload: &mut dyn MultipartUpload,
-        mut part: Vec<u8>,
-        rest: &mut (dyn Read + Send),
-    ) -> object_store::Result<()> {
+    fn write_parts(upload: &mut dyn MultipartUpload, mut part: Vec<u8>, rest: &mut (dyn Read + Send)) -> Result<()> {
         while !part.is_empty() {
-            upload.put_part(part.into()).await?;
-            part = next_part(rest).map_err(|error| Error::Generic { store: "upload", source: error.into() })?;
+            once(upload.put_part(part.into()))?;
+            part = next_part(rest)?;
         }
-        upload.complete().await.map(drop)
+        once(upload.complete()).map(drop)
+    }
+
+    /// Whether there was anything to copy. Azure may answer while its copy is still empty, so that is waited out.
+    fn copy(&self, from: &str, to: &str) -> Result<bool> {
+        let (source, target) = (Path::parse(from)?, Path::parse(to)?);
+        let Some(size) = self.size(from)? else { return Ok(false) };
+        if let Err(error) = repeatable(size, || self.objects.copy(&source, &target)) {
+            // Stores differ in the error that they give for a source that is gone, so ask.
+            return self.size(from)?.map_or(Ok(false), |_| Err(error));
+        }
+        let began = Instant::now();
+        // Whoever has removed the source meanwhile has either copied it too, or meant it to go.
+        while self.size(to)? != Some(size) && self.size(from)?.is_some() {
+            ensure!(began.elapsed() < SETTLE_TIMEOUT, "the server has not finished its copy");
+            thread::sleep(SETTLE_DELAY);
+        }
+        Ok(true)
     }
 }
 
@@ -117,79 +133,88 @@ impl fmt::Display for Bucket {
 impl Backend for Bucket {
     fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let path = Path::parse(key)?;
-        let download = async { self.objects.get_opts(&path, GetOptions::new().with_range(range)).await?.bytes().await };
-        wait(async { unless_gone(download.await) })
+        let options = || GetOptions::new().with_range(range.clone());
+        // A small body, such as a lease's, is part of the attempt. A large one may take longer.
+        let begin = || async {
+            Ok(match unless_gone(self.objects.get_opts(&path, options()).await)? {
+                Some(large) if large.range.end - large.range.start > SMALL_BYTES => Some(Either::Left(large)),
+                Some(small) => Some(Either::Right(small.bytes().await?)),
+                None => None,
+            })
+        };
+        repeatable(0, begin)?.map(|body| body.either(|large| once(large.bytes()), Ok)).transpose()
     }
 
     fn write(&self, key: &str, content: &mut (dyn Read + Send)) -> Result<()> {
         let (path, first) = (Path::parse(key)?, next_part(content)?);
-        if (first.len() as u64) < PART_BYTES {
-            return wait(self.objects.put(&path, first.into())).map(drop);
+        let size = first.len() as u64;
+        if size < PART_BYTES {
+            let content = Bytes::from(first);
+            return repeatable(size, || self.objects.put(&path, content.clone().into())).map(drop);
         }
-        wait(async {
-            let mut upload = self.objects.put_multipart(&path).await?;
-            let outcome = Self::write_parts(upload.as_mut(), first, content).await;
-            if outcome.is_err() {
-                upload.abort().await.ok();
-            }
-            outcome
-        })
+        let mut upload = repeatable(0, || self.objects.put_multipart(&path))?;
+        Self::write_parts(upload.as_mut(), first, content).inspect_err(|_| _ = once(upload.abort()))
     }
 
     fn create(&self, key: &str, content: &[u8]) -> Result<bool> {
-        let path = Path::parse(key)?;
-        wait(async {
+        let (path, began) = (Path::parse(key)?, Instant::now());
+        let create = || async {
             match self.objects.put_opts(&path, content.to_vec().into(), PutMode::Create.into()).await {
                 Err(Error::AlreadyExists { .. }) => Ok(false),
                 outcome => outcome.map(|_| true),
             }
-        })
+        };
+        while !repeatable(content.len() as u64, create)? {
+            if self.size(key)?.is_some() {
+                return Ok(false);
+            }
+            // S3's 409 only says that another write was under way, and that one may fail too.
+            ensure!(began.elapsed() < SETTLE_TIMEOUT, "the server refuses it, although the name is free");
+            thread::sleep(SETTLE_DELAY);
+        }
+        Ok(true)
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        let (source, target) = (Path::parse(from)?, Path::parse(to)?);
-        let copied = wait(async {
-            // Stores differ in the error that they give for a source that is gone, so ask.
-            let Err(error) = self.objects.copy(&source, &target).await else { return Ok(true) };
-            unless_gone(self.objects.head(&source).await)?.map_or(Ok(false), |_| Err(error))
-        })?;
-        if copied {
+        let is_copied = self.copy(from, to)?;
+        if is_copied {
             self.remove(from)?;
         }
-        Ok(copied)
+        Ok(is_copied)
     }
 
     fn remove(&self, key: &str) -> Result<()> {
         let path = Path::parse(key)?;
-        wait(async { unless_gone(self.objects.delete(&path).await) }).map(drop)
+        repeatable(0, || async { unless_gone(self.objects.delete(&path).await) }).map(drop)
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         let folder = Path::parse(folder)?;
-        let found = wait(self.objects.list_with_delimiter(Some(&folder)))?;
+        let found = repeatable(0, || self.objects.list_with_delimiter(Some(&folder)))?;
         let folders = found.common_prefixes.iter().filter_map(Path::filename).map(Entry::folder);
         Ok(folders.chain(found.objects.iter().filter_map(|object| entry(&folder, object))).collect())
     }
 
     fn walk(&self, folder: &str) -> Result<Vec<Entry>> {
         let folder = Path::parse(folder)?;
-        let objects: Vec<_> = wait(self.objects.list(Some(&folder)).try_collect())?;
+        let objects: Vec<_> = repeatable(0, || self.objects.list(Some(&folder)).try_collect())?;
         Ok(objects.iter().filter_map(|object| entry(&folder, object)).collect())
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
         let path = Path::parse(key)?;
-        let object = wait(async { unless_gone(self.objects.head(&path).await) })?;
+        let object = repeatable(0, || async { unless_gone(self.objects.head(&path).await) })?;
         Ok(object.map(|object| object.size))
     }
 
     /// By a copy within the server. Only the size is compared, since the checksum would take a download.
     fn share(&self, from: &str, to: &str, digest: &Digest) -> Result<bool> {
-        if self.size(from)? != Some(digest.size) {
-            return Ok(false);
-        }
-        wait(self.objects.copy(&Path::parse(from)?, &Path::parse(to)?))?;
-        Ok(true)
+        Ok(self.size(from)? == Some(digest.size) && self.copy(from, to)? && self.size(to)? == Some(digest.size))
+    }
+
+    fn address(&self, key: &str) -> Result<String> {
+        let path = format!("{}/{key}", Path::from_url_path(self.url.path())?);
+        Ok(format!("{}/{}", &self.url[..url::Position::BeforePath], path.trim_start_matches('/')))
     }
 }
 
@@ -235,23 +260,6 @@ fn unless_gone<T>(outcome: object_store::Result<T>) -> object_store::Result<Opti
     }
 }
 
-fn wait<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-    let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start a thread: {error}"))?;
-    runtime.block_on(request).map_err(|error| {
-        let mut message = error.to_string();
-        let cause = anyhow::Error::from(error).root_cause().to_string();
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-        anyhow!(without_echo(&message))
-    })
-}
-
-/// After its message, S3's refusal may echo the request, session token and all.
-fn without_echo(refusal: &str) -> String {
-    refusal.split("</Message>").next().unwrap_or_default().replace('\n', " ")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -282,11 +290,5 @@ mod tests {
             assert!(refusal.starts_with(name) && !refusal.contains("secret"), "{refusal}");
         }
         assert!(check_variable("AWS_ENDPOINT", "http://127.0.0.1:9000".as_ref()).is_ok());
-    }
-
-    #[test]
-    fn a_refusal_is_cut_before_it_echoes_the_request() {
-        let refusal = "403: <Code>SignatureDoesNotMatch</Code><Message>No</Message><CanonicalRequest>token:secret";
-        assert_eq!(without_echo(refusal), "403: <Code>SignatureDoesNotMatch</Code><Message>No");
     }
 }

@@ -43,11 +43,10 @@ impl Store {
     }
 
     fn open_and_verify(&self, key: &str, checksum: &str) -> Result<Arc<File>> {
-        let cannot_read = || format!("cannot read {}", self.place(key));
         let file = self.explain("read", key, self.backend.open(key))?;
         let file = file.with_context(|| format!("{} is missing", self.place(key)))?;
-        let digest = Digest::of(&file).with_context(cannot_read)?;
-        ensure!(digest.checksum == checksum, "{}: it is damaged: the checksum differs", cannot_read());
+        let digest = self.explain("read", key, Digest::of(&file).map_err(Into::into))?;
+        ensure!(digest.checksum == checksum, "cannot read {}: it is damaged: the checksum differs", self.place(key));
         Ok(Arc::new(file))
     }
 

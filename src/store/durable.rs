@@ -1,16 +1,21 @@
 //! Files that appear whole or not at all, and survive a power cut once they have appeared.
 
-use std::fs::{self, File};
+use std::fs::{DirBuilder, File};
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 /// Starts the name of anything still being written, so that no reader's glob matches it.
 pub const UNFINISHED_PREFIX: &str = ".unfinished-";
+/// Stores hold people's texts, so only the owner and the group have rights. The umask may take more away.
+const FILE_MODE: u32 = 0o660;
+const FOLDER_MODE: u32 = 0o770;
 /// For reading and writing large files.
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
@@ -21,7 +26,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result
 
 /// The same, for a caller who names the file in any error.
 pub fn replace_quietly(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
-    stage(path, fill)?.persist(path)?;
+    stage(path, fill)?.persist(path).map_err(|failure| failure.error)?;
     sync(folder_of(path))
 }
 
@@ -37,8 +42,19 @@ pub fn create(path: &Path, content: &[u8]) -> Result<bool> {
 /// Makes the folder and those above it, where they are missing.
 pub fn make_folder(path: &Path) -> Result<()> {
     let missing = Vec::from_iter(path.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.is_dir()));
-    fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(|made| sync(folder_of(made)))
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)?;
+    missing.into_iter().rev().try_for_each(|made| {
+        hand_over(made);
+        sync(folder_of(made))
+    })
+}
+
+/// What root writes goes to the owner of its folder, or one command under `sudo` would lock the pipeline out.
+fn hand_over(path: &Path) {
+    if let Some(Ok(folder)) = geteuid().is_root().then(|| folder_of(path).metadata()) {
+        // Some file systems have no owners.
+        lchown(path, Some(folder.uid()), Some(folder.gid())).ok();
+    }
 }
 
 #[derive(Serialize)]
@@ -85,8 +101,10 @@ pub fn sync(path: &Path) -> Result<()> {
 fn stage(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<NamedTempFile> {
     let folder = folder_of(path);
     make_folder(folder)?;
-    // Not `tempfile_in`: its files are private to their owner, and other users read ours.
-    let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).make_in(folder, |path| File::create_new(path))?;
+    // Not `tempfile_in`: its files are private to their owner, and the group reads ours.
+    let create = |path: &Path| File::options().write(true).create_new(true).mode(FILE_MODE).open(path);
+    let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).make_in(folder, create)?;
+    hand_over(file.path());
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file.as_file());
     fill(&mut writer)?;
     writer.into_inner().map_err(|failure| failure.into_error())?.sync_all()?;

@@ -13,6 +13,8 @@ mod folders;
 mod lease;
 #[cfg(test)]
 pub mod memory;
+mod request;
+mod scratch;
 mod series;
 #[cfg(test)]
 mod tests;
@@ -25,6 +27,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 
 use backend::Backend;
@@ -35,14 +38,26 @@ pub use checked::Digest;
 use disk::Disk;
 pub use folders::{AtomicFolders, Draft};
 pub use lease::{Lease, LeaseContender, LeaseHandle, Term};
+pub use scratch::ScratchFolder;
 pub use series::Series;
 
-/// Marks the errors of the store itself, which may pass, as against those of what it holds.
+use crate::runtime::health;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {place}")]
-pub struct StoreFailure {
+struct StoreFailure {
     verb: &'static str,
     place: String,
+}
+
+/// The folder that says whose a store is.
+pub const OWNERS: &str = "_owners";
+
+/// Whether the store could not be read or written, which says nothing about what it holds.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    // A file that is open already is read past the store.
+    let errno = error.root_cause().downcast_ref::<std::io::Error>().and_then(Errno::from_io_error);
+    error.is::<StoreFailure>() || matches!(errno, Some(Errno::IO | Errno::STALE))
 }
 
 #[derive(Clone)]
@@ -103,9 +118,9 @@ impl Store {
         self.backend.root().is_none()
     }
 
-    /// Whether the error is that of a bucket that does not answer, and so says nothing about what it holds.
-    pub fn is_outage(&self, error: &anyhow::Error) -> bool {
-        self.is_remote() && error.is::<StoreFailure>()
+    /// What another program needs to open `key`: a full path, or a URL without escapes.
+    pub fn address(&self, key: &str) -> Result<String> {
+        self.backend.address(key)
     }
 
     /// The path or URL, for messages.
@@ -118,6 +133,8 @@ impl Store {
     }
 
     fn explain<T>(&self, verb: &'static str, key: &str, outcome: Result<T>) -> Result<T> {
+        // A store that answers, if only with an error, is no reason to restart the process.
+        health::beat();
         outcome.with_context(|| StoreFailure { verb, place: self.place(key) })
     }
 
@@ -158,6 +175,13 @@ impl Store {
 
     pub fn remove_folder(&self, folder: &str) -> Result<()> {
         self.explain("remove", folder, self.backend.remove_folder(folder))
+    }
+
+    /// Removes the files that killed writers have left unfinished, directly in `folder`.
+    pub fn remove_abandoned(&self, folder: &str) -> Result<()> {
+        let abandoned =
+            self.list(folder)?.into_iter().filter(|one| !one.is_folder && one.is_unfinished() && one.is_old());
+        abandoned.into_iter().try_for_each(|one| self.remove(format!("{folder}/{}", one.name).trim_start_matches('/')))
     }
 
     /// Sorted by name.

@@ -11,6 +11,7 @@ mod result;
 mod signals;
 #[cfg(test)]
 mod tests;
+mod weight;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -32,6 +33,7 @@ pub use options::Options;
 use resolver::Resolver;
 use result::ResultBuilder;
 use signals::Signals;
+pub use weight::Weight;
 
 /// With fewer texts than this, handing them to another core costs more than it saves.
 const TEXTS_PER_TASK: usize = 32;
@@ -94,11 +96,12 @@ impl Tagger {
     }
 
     pub fn tag(&self, inputs: &[Input]) -> Result<Tagged> {
+        self.weigh(inputs, |input| &input.text).into_iter().try_for_each(|weight| weight.map(drop))?;
         self.tag_with(self.model().as_deref(), inputs, None)
     }
 
-    /// [`Self::tag`] for a caller that has sized its batch for this [`Self::model`]. A cascade hurries if the inputs
-    /// have been `waiting_since` long ago.
+    /// [`Self::tag`] for a caller that has sized its batch by [`Weight`], and for this [`Self::model`]. A cascade
+    /// hurries if the inputs have been `waiting_since` long ago.
     pub fn tag_with(
         &self,
         model: Option<&ServedModel>,

@@ -11,6 +11,10 @@ const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 const PARALLEL_ZSTD: &[u8] = b"\x50\x2a\x4d\x18";
 const SIGNATURES: [&[u8]; 3] = [GZIP, ZSTD, PARALLEL_ZSTD];
 
+pub fn is_compressed(content: &[u8]) -> bool {
+    SIGNATURES.iter().any(|signature| content.starts_with(signature))
+}
+
 /// The content of `source`, compressed or not. Reading an archive that is cut short ends in an error.
 pub fn decompressed(mut source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     // Byte by byte, since a stream may have nothing more to give for now.

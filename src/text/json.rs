@@ -70,7 +70,8 @@ impl<'a> Record<'a> {
     }
 }
 
-fn standardise(source: &str) -> Cow<'_, str> {
+/// Without the liberties that [`Record::parse`] allows.
+pub fn standardise(source: &str) -> Cow<'_, str> {
     STRING_OR_NOT_FINITE.replace_all(source, |found: &Captures| match &found[0] {
         string if string.starts_with('"') => replace_lone_surrogates(string).into_owned(),
         _ => "null".into(),

@@ -15,6 +15,8 @@ use super::{decompressed, encoding};
 const BUFFER_BYTES: usize = 64 << 10;
 /// An encoding is guessed from this much, starting at the first line that is not ASCII.
 const SAMPLE_BYTES: usize = 1 << 20;
+/// A whole JSON array is often one line.
+const MOST_LINE_BYTES: u64 = 128 << 20;
 /// Of the line that a warning quotes.
 const QUOTED_CHARS: usize = 60;
 
@@ -90,7 +92,10 @@ impl Lines {
 
     fn read_line(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.reader.read_until(b'\n', &mut bytes)?;
+        if self.reader.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64 == MOST_LINE_BYTES {
+            let (number, limit) = (self.number + 1, MOST_LINE_BYTES >> 20);
+            return Err(io::Error::other(format!("line {number} is over {limit} MiB; give each record a line")));
+        }
         Ok(bytes)
     }
 

@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::spill::Spill;
 use super::{KnownRows, PartitionWriter, RecordId};
-use crate::archive::{Archive, Days, Erasures};
+use crate::archive::{Archive, CompactOptions, Days, Erasures};
 use crate::records::TagResult;
 use crate::store::{Lease, LeaseContender};
 
@@ -25,7 +25,6 @@ const FEW_DAYS: usize = 8;
 const LONGEST_SPILL: Duration = Duration::from_secs(900);
 /// A day that so many flushes have reached is compacted at the end.
 const MANY_FLUSHES: usize = 4;
-const MERGED_BYTES: u64 = 128 << 20;
 
 pub struct FileWriter {
     archive: Archive,
@@ -103,7 +102,7 @@ impl FileWriter {
         let mut crowded = self.flushes.iter().filter(|(_, flushes)| **flushes >= MANY_FLUSHES).map(|(date, _)| *date);
         let Some(first) = crowded.next() else { return Ok(()) };
         let days = Days { from: Some(first), to: Some(crowded.next_back().unwrap_or(first)) };
-        self.archive.compact(days, MERGED_BYTES).map(drop)
+        self.archive.compact(days, CompactOptions::default()).map(drop)
     }
 
     fn take_pending(&mut self) -> Vec<TagResult> {

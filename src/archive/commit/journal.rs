@@ -7,7 +7,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::RecordId;
+use super::{LastInput, RecordId};
 use crate::store::durable;
 use crate::store::{Series, Store};
 
@@ -22,6 +22,8 @@ pub struct PartitionCheckpoint {
     pub last: RecordId,
     /// Hashes of the latest answers' own ids, oldest first.
     pub answer_ids: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<LastInput>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,15 +73,21 @@ impl Journal {
         Self { manifests: Series::new(store, folder), newest: None }
     }
 
+    /// The newest checkpoint, without finishing its change.
+    pub fn peek(store: &Store, folder: String) -> Result<Option<PartitionCheckpoint>> {
+        Ok(Self::unread(store, folder).read_if_new()?.and_then(|manifest| manifest.checkpoint))
+    }
+
     /// Reads what others have committed, and finishes what they may have left half done.
     pub fn refresh(&mut self) -> Result<()> {
-        let Some((number, json)) = self.manifests.newest()? else { return Ok(()) };
-        if self.number() == Some(number) {
-            return Ok(());
-        }
-        let manifest = Manifest::parse(&json, number)
-            .with_context(|| format!("cannot read {}", self.store().place(&self.manifests.key(number))))?;
-        self.apply(manifest, false)
+        self.read_if_new()?.map_or(Ok(()), |manifest| self.apply(manifest, false))
+    }
+
+    fn read_if_new(&self) -> Result<Option<Manifest>> {
+        let newest = self.manifests.newest()?.filter(|(number, _)| self.number() != Some(*number));
+        let Some((number, json)) = newest else { return Ok(None) };
+        let place = || format!("cannot read {}", self.store().place(&self.manifests.key(number)));
+        Manifest::parse(&json, number).map(Some).with_context(place)
     }
 
     fn store(&self) -> &Store {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::archive::scan::{Scan, string};
 use crate::archive::{Archive, Days, tables};
-use crate::records::Source;
 use crate::store::durable;
 
 const NAMES_BY_PATH: &str = "_files/paths";
@@ -34,6 +34,7 @@ pub struct KnownRows {
     rows: HashMap<u128, u64>,
     /// What this run tags with.
     versions: u64,
+    has_warned: bool,
 }
 
 impl KnownRows {
@@ -44,6 +45,7 @@ impl KnownRows {
             earlier: BTreeMap::new(),
             rows: HashMap::new(),
             versions: hash_of_versions(versions),
+            has_warned: false,
         }
     }
 
@@ -114,15 +116,14 @@ impl KnownRows {
     }
 
     /// Whether the row whose result would have this id is archived already.
-    pub fn contains(&self, result_id: &str, source: &Source) -> Result<bool> {
-        let Some(&versions) = self.rows.get(&xxh3_128(result_id.as_bytes())) else { return Ok(false) };
-        ensure!(
-            versions == self.versions,
-            "{} has {} already, as other lists or another model tagged it; give another --out",
-            self.archive.store,
-            source.topic
-        );
-        Ok(true)
+    pub fn contains(&mut self, result_id: &str) -> bool {
+        let Some(&versions) = self.rows.get(&xxh3_128(result_id.as_bytes())) else { return false };
+        if versions != self.versions && !std::mem::replace(&mut self.has_warned, true) {
+            warn!(
+                "rows that other lists or another model tagged stay as they are; `spanstream backfill` tags them again"
+            );
+        }
+        true
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::RecordId;
 use super::journal::{Journal, PartitionCheckpoint};
+use super::{RecordId, last_inputs};
 use crate::archive::{Archive, Erasures, Rows, files};
 
 pub const JOURNALS: &str = "_journal";
@@ -62,13 +62,17 @@ impl PartitionWriter {
         let Some(PendingBatch { mut rows, first_offset, last, .. }) = self.batch.take() else { return Ok(()) };
         let (topic, partition) = (&self.topic, self.partition);
         let before = self.last();
+        let earlier = self.journal.checkpoint().map_or(&[][..], |checkpoint| &checkpoint.inputs);
+        // Only a command's journal has a name that no topic can have.
+        let inputs = if topic.starts_with('@') { Vec::new() } else { last_inputs::after(earlier, &rows.results) };
         while self.last() != Some(last) {
             // `archive forget` commits a change that leaves the checkpoint as it was.
-            ensure!(self.last() == before, "another archiver has archived records of {topic}[{partition}] meanwhile");
+            ensure!(self.last() == before, "another process has archived records of {topic}[{partition}] meanwhile");
             erasures.apply(&mut rows);
             let mut change = self.journal.begin();
             let token = self.archive.store.token();
-            change.checkpoint = Some(PartitionCheckpoint { first_offset, last, answer_ids: answer_ids.into() });
+            let (answer_ids, inputs) = (answer_ids.into(), inputs.clone());
+            change.checkpoint = Some(PartitionCheckpoint { first_offset, last, answer_ids, inputs });
             for part in rows.files()? {
                 let key = part.key(&format!("part-{partition}-{first_offset}-{token}"));
                 self.journal.stage(&mut change, key, &files::encode(&part.rows)?)?;
@@ -89,12 +93,15 @@ impl PartitionWriter {
 impl Archive {
     /// Every partition's, each with its last flush finished.
     pub(in crate::archive) fn journals(&self) -> Result<Vec<Journal>> {
-        let mut journals = Vec::new();
+        self.journal_folders()?.into_iter().map(|folder| Journal::open(&self.store, folder)).collect()
+    }
+
+    pub(super) fn journal_folders(&self) -> Result<Vec<String>> {
+        let mut folders = Vec::new();
         for topic in self.store.folders(JOURNALS)? {
-            for partition in self.store.folders(&format!("{JOURNALS}/{topic}"))? {
-                journals.push(Journal::open(&self.store, format!("{JOURNALS}/{topic}/{partition}"))?);
-            }
+            let partitions = self.store.folders(&format!("{JOURNALS}/{topic}"))?;
+            folders.extend(partitions.iter().map(|partition| format!("{JOURNALS}/{topic}/{partition}")));
         }
-        Ok(journals)
+        Ok(folders)
     }
 }

@@ -1,8 +1,12 @@
-//! Merges a day's small files. Each step adds one file and then removes those whose rows it holds.
+//! Merges a day's small files. Each step adds one file and then removes those whose rows it holds, at once or as
+//! `merges` says.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use arrow_schema::SchemaRef;
-use chrono::NaiveDate;
+use chrono::{DateTime, NaiveDate, Utc};
 use parquet::arrow::ArrowWriter;
 
 use super::Maintenance;
@@ -12,10 +16,27 @@ use crate::archive::{Archive, Days, tables};
 /// A file of this share of the target is worth no further copying.
 const LARGE_SHARE: u64 = 4;
 
+#[derive(Clone, Copy)]
+pub struct CompactOptions {
+    pub target_bytes: u64,
+    /// How long a reader's list of files stays good.
+    pub keep: Duration,
+}
+
+impl Default for CompactOptions {
+    fn default() -> Self {
+        Self { target_bytes: 128 << 20, keep: Duration::from_secs(8 * 3600) }
+    }
+}
+
 #[derive(Default)]
 pub struct CompactOutcome {
     pub merged: usize,
     pub written: usize,
+    /// Whether the small files stay for now.
+    is_deferred: bool,
+    /// The soonest time at which an unfinished merge can go on.
+    pub next_step: Option<DateTime<Utc>>,
     /// Why some files were left as they are.
     pub unreadable: Vec<anyhow::Error>,
 }
@@ -28,15 +49,21 @@ struct MergedFile {
 }
 
 impl Archive {
-    pub fn compact(&self, days: Days, target_bytes: u64) -> Result<CompactOutcome> {
+    pub fn compact(&self, days: Days, CompactOptions { target_bytes, keep }: CompactOptions) -> Result<CompactOutcome> {
         let mut outcome = CompactOutcome::default();
         self.with_maintenance(|maintenance| {
             outcome.unreadable.clear();
-            let mut listed = Vec::new();
+            outcome.is_deferred = self.has_list_readers()?;
+            let (mut listed, mut steps) = (Vec::new(), 0);
             for table in tables::ALL {
+                steps += self.advance_merges(maintenance, table, keep)?;
                 for date in self.days(table, days)? {
+                    self.store.remove_abandoned(&files::folder(table, date))?;
+                    let merges = self.merges(table, date)?.into_iter();
+                    let merging =
+                        BTreeSet::from_iter(merges.flat_map(|one| one.replaces.into_iter().chain([one.target])));
                     let mut small = self.files(table, date)?;
-                    small.retain(|file| file.size < target_bytes / LARGE_SHARE);
+                    small.retain(|file| file.size < target_bytes / LARGE_SHARE && !merging.contains(&file.key));
                     // In order of time, so that readers can skip row groups.
                     small.sort_by_key(|file| *file.times.start());
                     if small.len() > 1 {
@@ -47,15 +74,16 @@ impl Archive {
             // In a bucket a crash can leave a published file staged too, and it would then be published again.
             self.journals()?;
             for (table, date, files) in listed {
-                let mut day = DayCompaction { archive: self, maintenance, table, date, outcome: &mut outcome };
+                let mut day = DayCompaction { archive: self, maintenance, table, date, keep, outcome: &mut outcome };
                 day.compact(files, target_bytes)?;
             }
-            if outcome.written > 0 {
+            if outcome.written + steps > 0 {
                 // Or whoever opens the journal next would go through the last step's removals again.
                 maintenance.journal.commit(maintenance.journal.begin())?;
             }
             Ok(())
         })?;
+        outcome.next_step = self.next_merge_step()?;
         Ok(outcome)
     }
 }
@@ -65,6 +93,7 @@ struct DayCompaction<'a> {
     maintenance: &'a mut Maintenance,
     table: &'a str,
     date: NaiveDate,
+    keep: Duration,
     outcome: &'a mut CompactOutcome,
 }
 
@@ -99,10 +128,15 @@ impl DayCompaction<'_> {
         let [first, _, ..] = &files[..] else { return Ok(()) };
         let times = *first.times.start()..=files.iter().map(|file| *file.times.end()).fold(i64::MIN, i64::max);
         let key = files::key(self.table, self.date, &format!("merged-{}", self.archive.store.token()), &times);
-        let mut change = self.maintenance.journal.begin();
-        self.maintenance.stage(&mut change, key, &writer.into_inner()?)?;
-        change.removed = files.iter().map(|file| file.key.clone()).collect();
-        self.maintenance.commit(change)?;
+        let (content, replaced) = (writer.into_inner()?, files.iter().map(|file| file.key.clone()).collect());
+        if self.outcome.is_deferred {
+            self.maintenance.begin_merge(key, replaced, &content, self.keep)?;
+        } else {
+            let mut change = self.maintenance.journal.begin();
+            self.maintenance.stage(&mut change, key, &content)?;
+            change.removed = replaced;
+            self.maintenance.commit(change)?;
+        }
         self.outcome.merged += files.len();
         self.outcome.written += 1;
         Ok(())

@@ -2,7 +2,9 @@
 
 mod compact;
 mod forget;
+mod merges;
 
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -10,6 +12,8 @@ use backon::{BlockingRetryable, ConstantBuilder};
 
 use super::Archive;
 use super::commit::{Journal, Manifest};
+pub use compact::CompactOptions;
+pub use forget::ForgetOutcome;
 
 const FOLDER: &str = "_upkeep";
 const MOST_ATTEMPTS: usize = 20;
@@ -23,17 +27,25 @@ struct Maintenance {
 }
 
 impl Maintenance {
-    /// Whoever commits removes others' half-written files, so a write that fails may only have lost the race.
     fn stage(&mut self, change: &mut Manifest, published: String, content: &[u8]) -> Result<()> {
-        let staged = self.journal.stage(change, published, content);
-        if staged.is_err() {
-            self.check_no_conflict()?;
-        }
-        staged
+        self.journal.stage(change, published, content).or_else(|error| self.explain(error))
     }
 
     fn commit(&mut self, change: Manifest) -> Result<()> {
-        if self.journal.commit(change)? { Ok(()) } else { bail!(Conflict) }
+        match self.journal.commit(change) {
+            Ok(true) => Ok(()),
+            Ok(false) => bail!(Conflict),
+            Err(error) => self.explain(error),
+        }
+    }
+
+    /// Whoever commits removes others' half-written files, so a write whose file is gone has only lost the race.
+    fn explain(&mut self, error: anyhow::Error) -> Result<()> {
+        if error.root_cause().downcast_ref::<io::Error>().is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
+            return Err(error);
+        }
+        self.journal.refresh()?;
+        Err(error.context(Conflict))
     }
 
     /// Fails if another has changed the tables since the last commit, and drops whatever others have staged.

@@ -53,6 +53,18 @@ impl Archive {
         answers.sort_by_key(|answer| answer.sent);
         Ok(answers)
     }
+
+    /// All who have answered, with "" for nobody in particular.
+    pub fn users(&self) -> Result<BTreeSet<String>> {
+        let mut users = BTreeSet::new();
+        for date in self.days(tables::FEEDBACK, Days::default())? {
+            self.scan_all(Scan { table: tables::FEEDBACK, date, columns: &["user_id"], wanted: &|_| true }, |batch| {
+                users.extend(scan::strings(batch, "user_id")?.iter().map(|user| user.unwrap_or_default().to_owned()));
+                Ok(())
+            })?;
+        }
+        Ok(users)
+    }
 }
 
 fn answer(batch: &RecordBatch, row: usize) -> Result<AnswerRow> {

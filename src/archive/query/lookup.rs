@@ -25,7 +25,7 @@ impl Archive {
         })?;
         let found_ids: Vec<_> = result_ids.iter().copied().filter(|&id| found.contains_key(id)).collect();
         let columns = &["id", "message_id", "origin", "candidates", "ask"];
-        for table in [tables::ENTITIES, tables::SUGGESTIONS] {
+        for table in [tables::ENTITIES, tables::SUGGESTIONS, tables::RETAGGED_ENTITIES] {
             self.search(table, columns, found_ids.iter().copied(), |batch| {
                 for (row, message_id) in strings(batch, "message_id")?.iter().enumerate() {
                     if let Some(shown) = message_id.and_then(|id| found.get_mut(id)) {

@@ -1,4 +1,4 @@
-//! Messages with their entities and suggestions, for training data.
+//! Messages with their latest entities, and their suggestions.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,6 +20,10 @@ pub struct ArchivedMessage {
     pub time: DateTime<Utc>,
     pub source_id: Option<String>,
     pub text: Option<String>,
+    pub model_version: Option<String>,
+    pub kb_version: Option<String>,
+    /// If it has been tagged again. The versions and the entities are then those of that time.
+    retagged_at: Option<DateTime<Utc>>,
     pub entities: BTreeMap<CodePointSpan, ArchivedSpan>,
     pub suggestions: BTreeMap<CodePointSpan, ArchivedSpan>,
 }
@@ -62,7 +66,7 @@ impl Archive {
     fn read_slice(&self, date: NaiveDate, slice: &TimeRange) -> Result<HashMap<String, ArchivedMessage>> {
         let wanted = &|times: &TimeRange| times.start() <= slice.end() && slice.start() <= times.end();
         let mut messages = HashMap::new();
-        let columns = &["id", "event_time", "source_id", "text"];
+        let columns = &["id", "event_time", "source_id", "text", "model_version", "kb_version"];
         self.scan_all(Scan { table: tables::MESSAGES, date, columns, wanted }, |batch| {
             for row in 0..batch.num_rows() {
                 let time = scan::event_time(batch, row)?;
@@ -74,6 +78,9 @@ impl Archive {
                     time,
                     source_id: owned_string(batch, "source_id", row)?,
                     text: owned_string(batch, "text", row)?,
+                    model_version: owned_string(batch, "model_version", row)?,
+                    kb_version: owned_string(batch, "kb_version", row)?,
+                    retagged_at: None,
                     entities: BTreeMap::new(),
                     suggestions: BTreeMap::new(),
                 };
@@ -81,15 +88,34 @@ impl Archive {
             }
             Ok(())
         })?;
-        let columns = &["message_id", "span_start", "span_end", "type", "origin", "candidates"];
-        for table in [tables::ENTITIES, tables::SUGGESTIONS] {
+        let columns = &["message_id", "model_version", "kb_version", "retagged_at"];
+        self.scan_all(Scan { table: tables::RETAGS, date, columns, wanted }, |batch| {
+            for row in 0..batch.num_rows() {
+                let retagged_at = Some(scan::time(batch, "retagged_at", row)?);
+                let message = string(batch, "message_id", row)?.and_then(|id| messages.get_mut(id));
+                if let Some(message) = message.filter(|message| message.retagged_at < retagged_at) {
+                    message.model_version = owned_string(batch, "model_version", row)?;
+                    message.kb_version = owned_string(batch, "kb_version", row)?;
+                    message.retagged_at = retagged_at;
+                }
+            }
+            Ok(())
+        })?;
+        let columns = &["message_id", "span_start", "span_end", "type", "origin", "candidates", "retagged_at"];
+        for table in [tables::ENTITIES, tables::RETAGGED_ENTITIES, tables::SUGGESTIONS] {
             self.scan_all(Scan { table, date, columns, wanted }, |batch| {
                 for row in 0..batch.num_rows() {
-                    if let Some(message) = string(batch, "message_id", row)?.and_then(|id| messages.get_mut(id)) {
-                        let spans =
-                            if table == tables::ENTITIES { &mut message.entities } else { &mut message.suggestions };
-                        spans.insert(scan::span(batch, row)?, span_details(batch, row)?);
-                    }
+                    let Some(message) = string(batch, "message_id", row)?.and_then(|id| messages.get_mut(id)) else {
+                        continue;
+                    };
+                    let is_retagged = table == tables::RETAGGED_ENTITIES;
+                    let retagged_at = is_retagged.then(|| scan::time(batch, "retagged_at", row)).transpose()?;
+                    let spans = match table {
+                        tables::SUGGESTIONS => &mut message.suggestions,
+                        _ if retagged_at == message.retagged_at => &mut message.entities,
+                        _ => continue,
+                    };
+                    spans.insert(scan::span(batch, row)?, span_details(batch, row)?);
                 }
                 Ok(())
             })?;

@@ -5,7 +5,7 @@
 use arrow_array::ArrayRef;
 
 use super::arrays::{floats, int32s, int64s, positions, string_lists, strings, structs, times, weighted_types};
-use super::{AnswerRow, TrainingRow};
+use super::{AnswerRow, Retag, TrainingRow};
 use crate::records::{Entity, TagResult};
 
 pub type NamedArrays = Vec<(&'static str, ArrayRef)>;
@@ -48,6 +48,23 @@ pub fn entities(rows: &[&(&TagResult, &Entity)]) -> NamedArrays {
         ("ask", structs(ask)),
         ("model_version", strings(rows, |(result, _)| result.model_version.as_deref())),
     ]
+}
+
+pub fn retags(rows: &[&Retag]) -> NamedArrays {
+    vec![
+        ("message_id", strings(rows, |row| Some(&row.result.id))),
+        ("event_time", times(rows, |row| row.result.time)),
+        ("model_version", strings(rows, |row| row.result.model_version.as_deref())),
+        ("kb_version", strings(rows, |row| row.result.kb_version.as_deref())),
+        ("retagged_at", times(rows, |row| row.time)),
+    ]
+}
+
+pub fn retagged_entities(rows: &[&(&Retag, &Entity)]) -> NamedArrays {
+    let found = Vec::from_iter(rows.iter().map(|&&(retag, entity)| (&retag.result, entity)));
+    let mut columns = entities(&Vec::from_iter(&found));
+    columns.push(("retagged_at", times(rows, |(retag, _)| retag.time)));
+    columns
 }
 
 pub fn feedback(rows: &[&AnswerRow]) -> NamedArrays {

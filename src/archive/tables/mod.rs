@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
+use arrow_schema::DataType;
 use chrono::{DateTime, NaiveDate, Utc};
 
 use self::columns::NamedArrays;
@@ -18,13 +19,24 @@ pub const ENTITIES: &str = "entities";
 pub const SUGGESTIONS: &str = "suggestions";
 pub const FEEDBACK: &str = "feedback";
 pub const TRAINING: &str = "training";
-pub const ALL: [&str; 5] = [MESSAGES, ENTITIES, SUGGESTIONS, FEEDBACK, TRAINING];
+pub const RETAGS: &str = "retags";
+pub const RETAGGED_ENTITIES: &str = "retagged_entities";
+/// A message's row is written after those of its entities, so a reader who lists in this order finds them.
+pub const ALL: [&str; 7] = [FEEDBACK, RETAGS, RETAGGED_ENTITIES, MESSAGES, ENTITIES, SUGGESTIONS, TRAINING];
 
 /// What one flush adds.
 #[derive(Default)]
 pub struct Rows {
     pub results: Vec<TagResult>,
     pub answers: Vec<AnswerRow>,
+    pub retags: Vec<Retag>,
+}
+
+/// An archived message, tagged again.
+pub struct Retag {
+    pub result: TagResult,
+    /// Of a message's retags, the latest counts.
+    pub time: DateTime<Utc>,
 }
 
 pub struct AnswerRow {
@@ -75,8 +87,25 @@ impl Rows {
         // Messages go last, so that a reader who sees a message also sees its entities.
         parts.extend(by_date(MESSAGES, &self.results, |result| result.time, columns::messages)?);
         parts.extend(by_date(FEEDBACK, &self.answers, |answer| answer.time, columns::feedback)?);
+        let found =
+            Vec::from_iter(self.retags.iter().flat_map(|one| one.result.entities.iter().map(move |e| (one, e))));
+        parts.extend(by_date(RETAGGED_ENTITIES, &found, |(retag, _)| retag.result.time, columns::retagged_entities)?);
+        parts.extend(by_date(RETAGS, &self.retags, |retag| retag.result.time, columns::retags)?);
         Ok(parts)
     }
+}
+
+/// The names and types of a table's columns.
+pub(super) fn columns_of(table: &str) -> Vec<(&'static str, DataType)> {
+    let empty = match table {
+        MESSAGES => columns::messages(&[]),
+        FEEDBACK => columns::feedback(&[]),
+        TRAINING => columns::training(&[]),
+        RETAGS => columns::retags(&[]),
+        RETAGGED_ENTITIES => columns::retagged_entities(&[]),
+        _ => columns::entities(&[]),
+    };
+    empty.into_iter().map(|(name, values)| (name, values.data_type().clone())).collect()
 }
 
 pub(super) fn training_files(rows: &[TrainingRow]) -> Result<Vec<FileRows>> {

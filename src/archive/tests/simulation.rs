@@ -126,7 +126,14 @@ impl Simulation {
 /// Returns every file that is left, by which two runs can be compared.
 fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<Vec<String>> {
     let simulation = Simulation(Mutex::new(Oracle { topics: vec![Vec::new()], ..Oracle::default() }));
-    let compact = |process: &Process| Archive { store: process.store() }.compact(Days::default(), 1 << 20).map(drop);
+    let compact = |process: &Process| {
+        let archive = Archive { store: process.store() };
+        // Merges then take three steps.
+        if seed % 2 == 1 {
+            archive.note_list_reader()?;
+        }
+        archive.compact(Days::default(), up_to(1 << 20)).map(drop)
+    };
     let archiver = |process: &Process| simulation.archiver(process, 200);
     let programs: [Program; 7] = [
         &|process| simulation.broker(process),

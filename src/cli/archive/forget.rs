@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use tracing::{info, warn};
 
 use super::{print, report_unreadable};
-use crate::archive::{Archive, Erasures};
+use crate::archive::{Archive, Erasures, ForgetOutcome};
 use crate::learn::{STATE_FOLDER, Standby};
 use crate::model::ModelStore;
 use crate::records::{self, Erasure};
@@ -32,6 +32,12 @@ pub struct Args {
     /// Your own id of archived messages, as in `messages.source_id`; may be repeated
     #[arg(long, value_name = "ID", group = "what")]
     source_id: Vec<String>,
+    /// The input topic or the file whose --source-id is meant, where several have that id; may be repeated
+    #[arg(long, value_name = "TOPIC", requires = "source_id")]
+    topic: Vec<String>,
+    /// Print what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Whose answers so far are to go, or '' for those that name nobody; may be repeated
     #[arg(long, value_name = "USER", group = "what")]
     user: Vec<String>,
@@ -49,14 +55,25 @@ pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
         models.expect_existing()?;
     }
     let (results, users) = (result_ids(&args, archive)?, BTreeSet::from_iter(args.user));
-    ensure!(!results.is_empty() || !users.is_empty(), "there is nothing to forget: no message was found");
+    ensure!(
+        !results.is_empty() || !users.is_empty(),
+        "there is nothing to forget: no message was found in {}",
+        archive.store()
+    );
+    if args.dry_run {
+        print(|out| results.iter().try_for_each(|id| writeln!(out, "message {id}")))?;
+        return report(&archive.count_forgettable(&results, &users)?, "would be removed");
+    }
     let (mut erasures, request) = (Erasures::read(archive)?, Erasure::new(&results, &users));
     erasures.add(&request)?;
     // The trainer goes first, or its next round could archive these messages' spans again.
     let cleared = clear_trainer(&models, settings, &erasures, &request, Duration::from_secs(args.wait));
-    let outcome = archive.forget(&results, &users)?;
-    print(|out| outcome.rows.iter().try_for_each(|(table, rows)| writeln!(out, "{table}: {rows} rows removed")))?;
-    report_unreadable(&outcome.unreadable, "may still hold such rows").and(cleared)
+    report(&archive.forget(&results, &users)?, "removed").and(cleared)
+}
+
+fn report(outcome: &ForgetOutcome, fate: &str) -> Result<()> {
+    print(|out| outcome.rows.iter().try_for_each(|(table, rows)| writeln!(out, "{table}: {rows} rows {fate}")))?;
+    report_unreadable(&outcome.unreadable, "may still hold such rows")
 }
 
 fn result_ids(args: &Args, archive: &Archive) -> Result<BTreeSet<String>> {
@@ -74,11 +91,19 @@ fn result_ids(args: &Args, archive: &Archive) -> Result<BTreeSet<String>> {
             }
         }
     }
-    let found = archive.results_of(&args.source_id.iter().cloned().collect())?;
-    for missing in args.source_id.iter().filter(|&id| !found.contains_key(id)) {
-        warn!("no archived message has the source_id {missing:?}");
+    let mut found = archive.results_of(&args.source_id.iter().cloned().collect())?;
+    for source_id in BTreeSet::from_iter(&args.source_id) {
+        let mut by_topic = found.remove(source_id).unwrap_or_default();
+        if args.topic.is_empty() && by_topic.len() > 1 {
+            let topics = Vec::from_iter(by_topic.keys());
+            bail!(UsageError(format!("the source_id {source_id:?} is in each of {topics:?}; say which with --topic")));
+        }
+        by_topic.retain(|topic, _| args.topic.is_empty() || args.topic.contains(topic));
+        if by_topic.is_empty() {
+            warn!("no archived message has the source_id {source_id:?}");
+        }
+        ids.extend(by_topic.into_values().flatten());
     }
-    ids.extend(found.into_values().flatten());
     Ok(ids)
 }
 

@@ -2,23 +2,24 @@
 
 mod export;
 mod forget;
+mod views;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use chrono::NaiveDate;
 
+use super::config::ConfigFlags;
 use super::tagging::print;
-use crate::archive::{Archive, Days};
+use crate::archive::{Archive, CompactOptions, Days};
 use crate::runtime::UsageError;
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The pipeline's settings, which name its stores
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlags,
     /// An archive, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR", global = true)]
     archive: Option<PathBuf>,
@@ -35,11 +36,21 @@ enum Command {
         /// The size of a merged file; files over a quarter of it are left alone
         #[arg(long, value_name = "MB", default_value_t = 128, value_parser = clap::value_parser!(u64).range(1..=2048))]
         target_mb: u64,
+        /// How long what `archive views` has printed stays good
+        #[arg(long, value_name = "HOURS", default_value = "8", value_parser = parse_hours)]
+        keep_hours: Duration,
     },
     /// Remove messages, or a user's answers, from the archive and from the trainer's memory
     Forget(forget::Args),
     /// Write the archived texts and their entities, with people's corrections, as training data
     Export(export::Args),
+    /// Print DuckDB views of the tables and of the current entities, which stay right during a compaction
+    Views(views::Args),
+}
+
+fn parse_hours(text: &str) -> Result<Duration, &'static str> {
+    let hours = text.parse::<f64>().ok().filter(|hours| (0.0..=8760.0).contains(hours));
+    hours.map(|hours| Duration::from_secs_f64(3600.0 * hours)).ok_or("expected a number from 0 to 8760")
 }
 
 #[derive(clap::Args)]
@@ -62,17 +73,25 @@ impl DayArgs {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let settings = Settings::load(args.config.as_deref())?;
+    let settings = args.config.load()?;
     let archive = Archive::open(args.archive.as_ref().unwrap_or(&settings.store.archive))?;
-    archive.expect_tables()?;
+    if !matches!(args.command, Command::Views(_)) {
+        archive.expect_tables()?;
+    }
     match args.command {
-        Command::Compact { days, target_mb } => {
-            let outcome = archive.compact(days.days()?, target_mb << 20)?;
+        Command::Compact { days, target_mb, keep_hours: keep } => {
+            let outcome = archive.compact(days.days()?, CompactOptions { target_bytes: target_mb << 20, keep })?;
             print(|out| writeln!(out, "merged {} files into {}", outcome.merged, outcome.written))?;
+            if let Some(time) = outcome.next_step.map(|time| time.format("%F %R UTC")) {
+                tracing::info!(
+                    "some merges wait, since views may name their files; a run after {time} goes on with them"
+                );
+            }
             report_unreadable(&outcome.unreadable, "were left as they are")
         }
         Command::Forget(args) => forget::run(args, &archive, &settings),
         Command::Export(args) => export::run(args, archive, &settings),
+        Command::Views(args) => views::run(args, &archive, &settings),
     }
 }
 

@@ -1,10 +1,13 @@
 //! Kafka: the connection, the topics, and what they hold.
 
+use std::sync::Arc;
+
 use super::{Report, rights};
 use crate::kafka::{Denied, Probe, Unreachable};
-use crate::pipeline::{Config, Role, dry_run, new_topic};
+use crate::pipeline::{Config, Role, TOO_OLD, dry_run, new_topic};
+use crate::runtime::UsageError;
 
-pub fn check(config: &Config, roles: &[Role], has_console: bool, report: &mut Report) {
+pub fn check(config: &Arc<Config>, roles: &[Role], has_console: bool, report: &mut Report) {
     let Some(probe) = connect(config, report) else { return };
     let mut cluster = ClusterCheck { config, probe, report, existing: Vec::new() };
     let inputs = if roles.contains(&Role::Tagger) { cluster.inputs() } else { Vec::new() };
@@ -22,6 +25,20 @@ pub fn check(config: &Config, roles: &[Role], has_console: bool, report: &mut Re
             cluster.latest_records(topic);
         }
         cluster.kb_topic();
+        owners(config, roles, cluster.report);
+    }
+}
+
+fn owners(config: &Arc<Config>, roles: &[Role], report: &mut Report) {
+    match dry_run::check_owners(config.clone(), roles) {
+        Ok(true) => report.ok("owners", "no other pipeline has this one's group, topics or stores"),
+        Ok(false) => {
+            report.ok("owners", "with no topics.owners to read yet, results and stores show no other pipeline")
+        }
+        Err(error) => match error.downcast_ref::<UsageError>().and_then(|refusal| refusal.0.split_once(". Give")) {
+            Some((message, mend)) => report.fail("owners", message, format!("give{mend}")),
+            None => report.fail("owners", error, "check that the brokers are up, and that only one group runs"),
+        },
     }
 }
 
@@ -39,6 +56,9 @@ fn connect(config: &Config, report: &mut Report) -> Option<Probe> {
         let message = format!("{first} answers, but sends clients on to {address}: {error:#}");
         report.fail("brokers", message, mend);
         return None;
+    }
+    if !probe.has_topic_ids() {
+        report.fail("brokers", TOO_OLD, "upgrade the brokers");
     }
     report.ok("brokers", format!("{first} answers, for a cluster of {}", probe.brokers.len()));
     Some(probe)

@@ -5,6 +5,7 @@ mod local;
 mod rights;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -30,7 +31,7 @@ pub struct Finding {
 
 /// Gives each finding to `on_finding` as it is made.
 pub fn run(settings: &Settings, roles: &[Role], on_finding: &mut dyn FnMut(Finding)) {
-    let config = settings.pipeline();
+    let config = Arc::new(settings.pipeline());
     let mut report = Report(on_finding);
     report.ok("settings", "every key is known");
     local::check(&config, roles, &mut report);

@@ -24,9 +24,10 @@ impl Permission<'_> {
 
 pub fn of_role<'a>(role: Role, Config { topics, kafka, .. }: &'a Config, inputs: &'a [String]) -> Vec<Permission<'a>> {
     let (reads, writes) = match role {
-        Role::Tagger => {
-            (vec![&topics.kb, &topics.corrections], vec![&topics.entities, &topics.mentions, &topics.dead_letters])
-        }
+        Role::Tagger => (
+            vec![&topics.kb, &topics.corrections, &topics.entities, &topics.dead_letters],
+            vec![&topics.entities, &topics.mentions, &topics.dead_letters],
+        ),
         Role::Trainer => (
             vec![&topics.entities, &topics.feedback, &topics.kb, &topics.corrections],
             vec![&topics.corrections, &topics.dead_letters],

@@ -70,19 +70,30 @@ fn print(tagger: &Tagger, files: Vec<TextFile>, options: ReadOptions) -> Result<
     let mut batches = Batches::start(files, options);
     while let Some(batch) = batches.next_batch()? {
         bar.inc(batch.len() as u64);
-        let lines = tagging::json_lines(tag(tagger, batch)?)?;
-        if !tagging::print(|out| lines.iter().try_for_each(|lines| out.write_all(lines)))? {
+        let write = |results| {
+            let lines = tagging::json_lines(results)?;
+            tagging::print(|out| lines.iter().try_for_each(|lines| out.write_all(lines)))
+        };
+        if !tag_batch(tagger, batch, write)? {
             break;
         }
     }
     Ok(())
 }
 
-fn tag(tagger: &Tagger, batch: Vec<(Input, Option<Fields>)>) -> Result<Vec<TagResult>> {
-    if batch.is_empty() {
-        return Ok(Vec::new());
-    }
+/// Hands on the results part by part, for as long as `take` says to go on. Whether it did to the end.
+fn tag_batch(
+    tagger: &Tagger,
+    batch: Vec<(Input, Option<Fields>)>,
+    mut take: impl FnMut(Vec<TagResult>) -> Result<bool>,
+) -> Result<bool> {
     let (inputs, fields): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-    let results = tagger.tag(&inputs)?.results.into_iter().zip(fields);
-    Ok(results.map(|(result, fields)| TagResult { fields, ..result }).collect())
+    let mut fields = fields.into_iter();
+    for part in tagging::tag_in_parts(tagger, &inputs) {
+        let results = part?.results.into_iter().zip(&mut fields);
+        if !take(results.map(|(result, fields)| TagResult { fields, ..result }).collect())? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

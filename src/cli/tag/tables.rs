@@ -91,17 +91,21 @@ impl Load<'_> {
                 // The key stands in for the position until the result has its id.
                 let position = input.source.offset;
                 input.source.offset = self.keys.next(&input);
-                if self.known.contains(&result_id(&input.source, input.time, &input.text), &input.source)? {
+                if self.known.contains(&result_id(&input.source, input.time, &input.text)) {
                     self.counts.known += 1;
                 } else {
                     unknown.push((input, fields));
                     positions.push(position);
                 }
             }
-            for (mut result, position) in super::tag(self.tagger, unknown)?.into_iter().zip(positions) {
-                result.source.offset = position;
-                self.add(result)?;
-            }
+            let mut positions = positions.into_iter();
+            super::tag_batch(self.tagger, unknown, |results| {
+                for (mut result, position) in results.into_iter().zip(&mut positions) {
+                    result.source.offset = position;
+                    self.add(result)?;
+                }
+                Ok(true)
+            })?;
             self.writer.flush_if_due()?;
             log.now_and_then();
             ensure!(!stop.is_cancelled(), "stopped after {} texts; run it again to carry on", bar.position());

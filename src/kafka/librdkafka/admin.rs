@@ -10,6 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::metadata::MetadataBroker;
 use rdkafka::producer::{BaseProducer, Producer};
 
+use super::bounded::Bounded;
 use super::producer::DeliveryContext;
 use super::reporter::Reporter;
 use super::{Unreachable, config};
@@ -61,11 +62,11 @@ impl<T: NativeClient> Metadata for T {
 }
 
 /// A producer, since an admin client drops librdkafka's reports, and they say why a broker cannot be reached.
-pub struct NativeConnection(BaseProducer<DeliveryContext>);
+pub struct NativeConnection(Bounded<BaseProducer<DeliveryContext>>);
 
 impl NativeConnection {
     pub fn new(client: &ClientConfig) -> Result<Self> {
-        config::create(&config::for_admin(client), DeliveryContext::new()).map(Self)
+        config::create(&config::for_connection(client), DeliveryContext::new()).map(Bounded::new).map(Self)
     }
 
     pub fn reporter(&self) -> &Reporter {
@@ -87,6 +88,21 @@ impl Connection for NativeConnection {
     fn diagnose(&self, error: &anyhow::Error) -> Option<Unreachable> {
         self.reporter().take_failure(|_| error.is::<NoAnswer>())
     }
+
+    fn has_topic_ids(&self) -> bool {
+        // Each poll serves the log for as long as it may wait.
+        self.wait(Duration::from_millis(50));
+        self.reporter().has_topic_ids()
+    }
+}
+
+pub fn has_members(client: &ClientConfig) -> Result<bool> {
+    let group = client.group.clone();
+    let groups = NativeConnection::new(client)?.0.call(2 * REQUEST_TIMEOUT, move |connection| {
+        let listed = connection.client().fetch_group_list(Some(&group), REQUEST_TIMEOUT);
+        listed.map(|listed| listed.groups().iter().any(|one| !matches!(one.state(), "Empty" | "Dead")))
+    })?;
+    groups.with_context(|| format!("cannot look at the group {}", client.group))
 }
 
 pub fn cleanup_policy(client: &ClientConfig, topic: &str) -> Result<String> {
@@ -109,8 +125,8 @@ pub fn create_topics(client: &ClientConfig, topics: &[NewTopic], validate_only: 
     Ok(block_on(admin.create_topics(&requests, &options().validate_only(validate_only)))??)
 }
 
-fn admin_client(client: &ClientConfig) -> Result<AdminClient<Reporter>> {
-    config::create(&config::for_admin(client), Reporter::new())
+fn admin_client(client: &ClientConfig) -> Result<Bounded<AdminClient<Reporter>>> {
+    config::create(&config::for_admin(client), Reporter::new()).map(Bounded::new)
 }
 
 fn options() -> AdminOptions {
@@ -119,5 +135,8 @@ fn options() -> AdminOptions {
 
 /// The admin client's own thread does the work, so this only waits.
 fn block_on<T>(request: impl Future<Output = T>) -> Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(request))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    runtime
+        .block_on(async { tokio::time::timeout(2 * REQUEST_TIMEOUT, request).await })
+        .context("the broker does not answer")
 }

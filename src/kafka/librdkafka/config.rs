@@ -20,6 +20,20 @@ pub fn for_admin(client: &ClientConfig) -> NativeConfig {
     config
 }
 
+pub fn for_connection(client: &ClientConfig) -> NativeConfig {
+    let mut config = for_admin(client);
+    read_debug_log(&mut config, topic_ids::VERSIONS_CONTEXT);
+    config
+}
+
+fn read_debug_log(config: &mut NativeConfig, context: &str) {
+    let contexts = match config.get("debug") {
+        None | Some("") => context.into(),
+        Some(chosen) => format!("{chosen},{context}"),
+    };
+    config.set("debug", contexts).set_log_level(RDKafkaLogLevel::Debug);
+}
+
 pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
     let defaults = [
         // Also the size of a fetch, which grows many times over when it is decompressed and split into records.
@@ -38,13 +52,8 @@ pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
         set_default(&mut config, "heartbeat.interval.ms", &(session / 10).to_string());
         set_default(&mut config, "partition.assignment.strategy", "cooperative-sticky");
     }
-    let debug = match config.get("debug") {
-        None | Some("") => topic_ids::DEBUG_CONTEXT.into(),
-        Some(chosen) => format!("{chosen},{}", topic_ids::DEBUG_CONTEXT),
-    };
+    read_debug_log(&mut config, topic_ids::DEBUG_CONTEXT);
     config
-        .set("debug", debug)
-        .set_log_level(RDKafkaLogLevel::Debug)
         .set("group.id", &client.group)
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
@@ -87,6 +96,9 @@ pub fn for_producer(client: &ClientConfig, transactional_id: Option<&str>) -> Na
     }
     if let Some(id) = transactional_id {
         config.set("transactional.id", id);
+        // When librdkafka bootstraps again after an outage it discards its brokers, but goes on waiting for the one
+        // that it knew as the group's coordinator. A role that fails gets a new producer, which bootstraps anyway.
+        set_default(&mut config, "metadata.recovery.strategy", "none");
     }
     config
 }

@@ -1,5 +1,6 @@
 //! librdkafka's consumer, with its rebalance callback turned into events.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -15,22 +16,18 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tracing::{debug, info, warn};
 
 use super::admin::NativeClient;
+use super::bounded::Bounded;
 use super::reporter::Reporter;
 use super::topic_ids::TopicIds;
 use super::{commit_list, config, partition_list};
 use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Membership, OffsetSpec};
 use crate::kafka::{
-    ClientConfig, CommitMode, Event, GroupOffset, GroupOffsets, Headers, Offsets, Partition, REQUEST_TIMEOUT, Record,
-    StartAt,
+    ClientConfig, CommitMode, Denied, ErrorCode, Event, GroupOffset, GroupOffsets, Headers, Offsets, Partition,
+    REQUEST_TIMEOUT, Record, StartAt, WRITE_TIMEOUT,
 };
-use crate::runtime::spawn;
-
-/// Closing blocks for as long as the broker is down.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct NativeConsumer {
-    /// Taken only when dropped.
-    inner: Option<BaseConsumer<RebalanceContext>>,
+    inner: Bounded<BaseConsumer<RebalanceContext>>,
     subscribed: bool,
     /// The group waits for an answer to [`Event::Assigned`].
     owes_assignment: bool,
@@ -45,11 +42,15 @@ impl NativeConsumer {
             closing: AtomicBool::new(false),
         };
         let inner = config::create(&config::for_consumer(client, kind), context)?;
-        Ok(Self { inner: Some(inner), subscribed: false, owes_assignment: false })
+        Ok(Self { inner: Bounded::new(inner), subscribed: false, owes_assignment: false })
     }
 
     pub fn inner(&self) -> &BaseConsumer<RebalanceContext> {
-        self.inner.as_ref().expect("present until dropped")
+        &self.inner
+    }
+
+    pub fn commit_and_wait(&self, offsets: TopicPartitionList) -> Result<KafkaResult<()>> {
+        self.inner.call(WRITE_TIMEOUT, move |inner| inner.commit(&offsets, consumer::CommitMode::Sync))
     }
 }
 
@@ -70,6 +71,10 @@ impl ConsumerBackend for NativeConsumer {
         let event = match inner.poll(timeout) {
             Some(Ok(message)) => Some(Event::Record(record_of(&message))),
             Some(Err(KafkaError::PartitionEOF(number))) => Some(Event::End(number)),
+            // A member waits for the right, since it may have other topics to read.
+            Some(Err(KafkaError::MessageConsumption(ErrorCode::TopicAuthorizationFailed))) if !self.subscribed => {
+                bail!(Denied::Topic)
+            }
             // The reporter has logged it, and librdkafka retries all that is not fatal.
             Some(Err(_)) => match inner.client().fatal_error() {
                 Some((_, reason)) => bail!("the consumer failed: {reason}"),
@@ -163,17 +168,17 @@ impl ConsumerBackend for NativeConsumer {
     }
 
     fn commit(&self, offsets: &GroupOffsets, mode: CommitMode) -> Result<()> {
-        let mode = match mode {
-            CommitMode::Sync => consumer::CommitMode::Sync,
-            CommitMode::Async => consumer::CommitMode::Async,
-        };
-        Ok(self.inner().commit(&commit_list(offsets)?, mode)?)
+        let offsets = commit_list(offsets)?;
+        Ok(match mode {
+            CommitMode::Async => self.inner.commit(&offsets, consumer::CommitMode::Async),
+            CommitMode::Sync => self.commit_and_wait(offsets)?,
+        }?)
     }
 
     fn membership(&self) -> Option<Membership> {
         // In this order: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
         let metadata = self.inner().group_metadata()?;
-        if self.inner().assignment_lost() { None } else { Some(Box::new(metadata)) }
+        if self.inner().assignment_lost() { None } else { Some(Box::new(Arc::new(metadata))) }
     }
 }
 
@@ -182,11 +187,7 @@ impl Drop for NativeConsumer {
         if self.owes_assignment {
             self.assign(&[]).unwrap_or_else(|error| debug!("{error:#}"));
         }
-        let Some(inner) = self.inner.take() else { return };
-        inner.context().closing.store(true, Ordering::Relaxed);
-        if let Ok(closing) = spawn("closing", move || drop(inner)) {
-            closing.wait(CLOSE_TIMEOUT);
-        }
+        self.inner.context().closing.store(true, Ordering::Relaxed);
     }
 }
 

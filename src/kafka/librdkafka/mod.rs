@@ -2,6 +2,7 @@
 
 mod admin;
 mod async_producer;
+mod bounded;
 mod config;
 mod consumer;
 mod probe;
@@ -43,6 +44,10 @@ impl Backend for Librdkafka {
 
     fn cleanup_policy(&self, config: &ClientConfig, topic: &str) -> Result<String> {
         admin::cleanup_policy(config, topic)
+    }
+
+    fn has_members(&self, config: &ClientConfig) -> Result<bool> {
+        admin::has_members(config)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -26,6 +26,12 @@ pub enum Denied {
     Topic,
     Group,
     TransactionalId,
+}
+
+impl Denied {
+    pub fn is_cause_of(error: &anyhow::Error) -> bool {
+        error.is::<Self>() || error.downcast_ref().is_some_and(|&code| explain(code).is::<Self>())
+    }
 }
 
 pub struct Probe {
@@ -71,6 +77,10 @@ impl Probe {
         }
     }
 
+    pub fn has_topic_ids(&self) -> bool {
+        self.connection.has_topic_ids()
+    }
+
     pub fn topic_names(&self) -> Result<Vec<String>> {
         let metadata = self.connection.native().fetch_metadata(None, REQUEST_TIMEOUT)?;
         Ok(metadata.topics().iter().map(|about| about.name().into()).collect())
@@ -92,7 +102,7 @@ impl Probe {
         let consumer = NativeConsumer::new(&self.as_group(group), ConsumerKind::Standalone)?;
         let offsets = partition_list(&[Partition::new(topic, 99_999)], Offset::Offset(0))?;
         ensure!(may_see_the_group(&consumer, &offsets)?, Denied::Group);
-        let Err(error) = consumer.inner().commit(&offsets, CommitMode::Sync) else { return Ok(()) };
+        let Err(error) = consumer.commit_and_wait(offsets)? else { return Ok(()) };
         match error.rdkafka_error_code().unwrap_or(ErrorCode::Unknown) {
             ErrorCode::UnknownTopicOrPartition => Ok(()),
             code => Err(explain(code)),

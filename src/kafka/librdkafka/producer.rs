@@ -1,5 +1,6 @@
 //! librdkafka's producer, and its delivery reports.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -7,10 +8,12 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::admin::NativeClient;
+use super::bounded::Bounded;
 use super::reporter::Reporter;
 use super::{commit_list, config};
 use crate::kafka::backend::{DeliveryFailure, Membership, ProducerBackend, TransactionError};
@@ -19,12 +22,24 @@ use crate::runtime::clock::Timer;
 use crate::runtime::retry;
 
 const FULL_QUEUE_DELAY: Duration = Duration::from_millis(5);
+/// For a step of a transaction that has not kept to its own timeout.
+const STEP_LIMIT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(2));
 
-pub struct NativeProducer(ThreadedProducer<DeliveryContext>);
+type Inner = ThreadedProducer<DeliveryContext>;
+
+pub struct NativeProducer(Bounded<Inner>);
 
 impl NativeProducer {
     pub fn new(client: &ClientConfig, transactional_id: Option<&str>) -> Result<Self> {
-        config::create(&config::for_producer(client, transactional_id), DeliveryContext::new()).map(Self)
+        config::create(&config::for_producer(client, transactional_id), DeliveryContext::new())
+            .map(Bounded::new)
+            .map(Self)
+    }
+
+    fn step(&self, step: impl FnOnce(&Inner) -> KafkaResult<()> + Send + 'static) -> Result<(), TransactionError> {
+        let in_doubt =
+            |error| TransactionError { message: format!("{error:#}"), is_retriable: false, requires_abort: false };
+        self.0.call(STEP_LIMIT, step).map_err(in_doubt)?.map_err(classify)
     }
 
     /// Waits up to `timeout` while the queue is full.
@@ -80,7 +95,7 @@ impl ProducerBackend for NativeProducer {
     }
 
     fn init_transactions(&self) -> Result<(), TransactionError> {
-        self.0.init_transactions(REQUEST_TIMEOUT).map_err(classify)
+        self.step(|producer| producer.init_transactions(REQUEST_TIMEOUT))
     }
 
     fn begin_transaction(&self) -> Result<(), TransactionError> {
@@ -88,17 +103,19 @@ impl ProducerBackend for NativeProducer {
     }
 
     fn send_offsets(&self, offsets: &GroupOffsets, membership: &Membership) -> Result<(), TransactionError> {
-        let metadata = membership.downcast_ref().expect("the consumer is of the same backend");
+        let metadata: &Arc<ConsumerGroupMetadata> =
+            membership.downcast_ref().expect("the consumer is of the same backend");
+        let metadata = metadata.clone();
         let offsets = commit_list(offsets).map_err(classify)?;
-        self.0.send_offsets_to_transaction(&offsets, metadata, REQUEST_TIMEOUT).map_err(classify)
+        self.step(move |producer| producer.send_offsets_to_transaction(&offsets, &metadata, REQUEST_TIMEOUT))
     }
 
     fn commit_transaction(&self) -> Result<(), TransactionError> {
-        self.0.commit_transaction(REQUEST_TIMEOUT).map_err(classify)
+        self.step(|producer| producer.commit_transaction(REQUEST_TIMEOUT))
     }
 
     fn abort_transaction(&self) -> Result<(), TransactionError> {
-        self.0.abort_transaction(REQUEST_TIMEOUT).map_err(classify)
+        self.step(|producer| producer.abort_transaction(REQUEST_TIMEOUT))
     }
 }
 

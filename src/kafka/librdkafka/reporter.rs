@@ -1,12 +1,14 @@
 //! Passes librdkafka's reports to our log, under the caller's span and without a flood while a broker is down.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use tracing::{Span, debug, error, warn};
 
-use super::Unreachable;
+use super::{Unreachable, topic_ids};
 use crate::kafka::ErrorCode;
 use crate::runtime::clock::Throttle;
 
@@ -14,11 +16,21 @@ pub struct Reporter {
     span: Span,
     connection_warning: Mutex<Throttle>,
     failure: Mutex<Option<Unreachable>>,
+    lacks_topic_ids: AtomicBool,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self { span: Span::current(), connection_warning: Mutex::new(Throttle::seconds(30)), failure: Mutex::default() }
+        Self {
+            span: Span::current(),
+            connection_warning: Mutex::new(Throttle::seconds(30)),
+            failure: Mutex::default(),
+            lacks_topic_ids: false.into(),
+        }
+    }
+
+    pub fn has_topic_ids(&self) -> bool {
+        !self.lacks_topic_ids.load(Relaxed)
     }
 
     /// The most telling of the failed connections that polling has brought since the last call.
@@ -47,6 +59,9 @@ impl ClientContext for Reporter {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if facility == "FAIL" && level as i32 <= RDKafkaLogLevel::Info as i32 {
             self.note_failure(Unreachable::from_log(message));
+        }
+        if facility == "APIVERSION" && topic_ids::shows_a_broker_without(message) {
+            self.lacks_topic_ids.store(true, Relaxed);
         }
         let is_warning = level as i32 <= RDKafkaLogLevel::Warning as i32;
         if is_warning && facility == "OFFSET" && message.contains("out of range") {

@@ -13,6 +13,16 @@ use crate::kafka::TopicReplaced;
 
 /// The value of the `debug` property under which ids are logged.
 pub const DEBUG_CONTEXT: &str = "metadata";
+/// And that under which the versions of a broker's requests are.
+pub const VERSIONS_CONTEXT: &str = "feature";
+/// Of the Metadata request, in Kafka 2.8.
+const FIRST_VERSION_WITH_IDS: u32 = 10;
+
+/// Whether this line of the log is about a broker that has no ids for its topics.
+pub fn shows_a_broker_without(line: &str) -> bool {
+    let newest = || line.split_once("ApiKey Metadata (3) Versions ")?.1.split_once("..")?.1.trim().parse::<u32>().ok();
+    newest().is_some_and(|version| version < FIRST_VERSION_WITH_IDS)
+}
 
 #[derive(Default)]
 pub struct TopicIds {

@@ -149,7 +149,7 @@ impl Broker {
 
     /// Whether the group takes offsets from this consumer.
     pub fn accepts(&mut self, metadata: &GroupMetadata) -> bool {
-        let Some((id, generation)) = metadata.member else { return true };
+        let Some((id, generation)) = metadata.member else { return self.group(&metadata.group).members.is_empty() };
         let accepts_anybody = self.flaw == Some(Flaw::AcceptsEvictedMembers);
         let group = self.group(&metadata.group);
         accepts_anybody || (group.members.contains_key(&id) && group.generation == generation)

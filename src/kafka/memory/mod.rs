@@ -123,6 +123,10 @@ impl Backend for Link {
     fn cleanup_policy(&self, _: &ClientConfig, _: &str) -> Result<String> {
         Ok("delete".into())
     }
+
+    fn has_members(&self, config: &ClientConfig) -> Result<bool> {
+        Ok(!self.request(RARELY)?.group(&config.group).members.is_empty())
+    }
 }
 
 impl Metadata for Link {
@@ -146,5 +150,9 @@ impl Connection for Link {
 
     fn diagnose(&self, _: &anyhow::Error) -> Option<Unreachable> {
         None
+    }
+
+    fn has_topic_ids(&self) -> bool {
+        true
     }
 }

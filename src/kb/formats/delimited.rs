@@ -12,7 +12,7 @@ use crate::kb::List;
 use crate::text::table::{HEADER_WITHIN, SEPARATORS};
 
 pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
-    let mut builder = ListBuilder::new(name, "line", options);
+    let mut builder = ListBuilder::for_a_sheet(name, "line", options);
     ensure!(top_lines(text).next().is_some(), builder.list.error_at(1, "the file is empty"));
     let (dialect, header) = match find_header(text, options, &builder.list)? {
         Some(found) => found,

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::ReadOptions;
 use super::cells::Cell;
 use super::columns::{ChosenColumns, Columns};
 use super::rows::ListBuilder;
+use super::{ReadOptions, SizeLimit};
 use crate::kb::List;
-use crate::text::json::{LARGEST_EXACT_FLOAT, Record};
+use crate::text::json::{LARGEST_EXACT_FLOAT, Record, standardise};
 
 /// Whether `text` starts as an object with a key does, alone or in an array.
 pub fn begins(text: &str) -> bool {
@@ -19,7 +20,16 @@ pub fn begins(text: &str) -> bool {
 }
 
 pub fn read(name: &str, text: &str, options: ReadOptions) -> Result<List> {
-    if let Some(rows) = rows_of_document(text, options).with_context(|| format!("{name} is not valid JSON"))? {
+    if text.trim_start().starts_with('[') {
+        let (mut reader, text) = (RowReader::new(name, "item", options), standardise(text));
+        // One by one, since parsed rows take ten times the memory.
+        let rows: Vec<&RawValue> = serde_json::from_str(&text).with_context(|| format!("{name} is not valid JSON"))?;
+        for (number, row) in (1..).zip(rows) {
+            reader.read(number, &parse(row.get())?)?;
+        }
+        return reader.finish(name);
+    }
+    if let Some(rows) = rows_of_document(text, options) {
         let mut reader = RowReader::new(name, "item", options);
         for (number, row) in (1..).zip(&rows) {
             reader.read(number, row)?;
@@ -40,28 +50,26 @@ pub fn read_row(json: &[u8]) -> Result<List> {
     let (row, usual) = (parse(str::from_utf8(json).context("not valid JSON")?)?, ChosenColumns::default());
     let row = row.as_object().context("expected a JSON object with `surface` and `type`")?;
     let columns = Columns::of(&keys(row), &usual)?.context("the object has no `surface`, `name` or `pattern`")?;
-    let mut builder = ListBuilder::new("", "", ReadOptions { r#type: None, columns: &usual });
+    let mut builder =
+        ListBuilder::new("", "", ReadOptions { r#type: None, columns: &usual, limit: SizeLimit::of(json) });
     add(&mut builder, &columns, 0, row)?;
     Ok(builder.list)
 }
 
-/// The rows of an array, of SPARQL results, or of an object around one array. `None` for JSON Lines.
-fn rows_of_document(text: &str, options: ReadOptions) -> Result<Option<Vec<Value>>> {
-    if text.trim_start().starts_with('[') {
-        return Ok(Some(serde_json::from_value(Record::parse(text)?.value)?));
-    }
-    let Ok(mut document) = serde_json::from_str::<Value>(text) else { return Ok(None) };
+/// The rows of SPARQL results, or of an object around one array. `None` for JSON Lines.
+fn rows_of_document(text: &str, options: ReadOptions) -> Option<Vec<Value>> {
+    let mut document = serde_json::from_str::<Value>(text).ok()?;
     if let Some(Value::Array(bindings)) = document.pointer_mut("/results/bindings") {
-        return Ok(Some(std::mem::take(bindings)));
+        return Some(std::mem::take(bindings));
     }
-    let Value::Object(mut document) = document else { return Ok(None) };
+    let Value::Object(mut document) = document else { return None };
     let is_a_row = !matches!(Columns::of(&keys(&document), options.columns), Ok(None));
     let is_rows = |items: &&mut Vec<Value>| items.first().is_some_and(Value::is_object);
     let mut arrays = Vec::from_iter(document.values_mut().filter_map(Value::as_array_mut).filter(is_rows));
-    Ok(match &mut arrays[..] {
+    match &mut arrays[..] {
         [rows] if !is_a_row => Some(std::mem::take(rows)),
         _ => None,
-    })
+    }
 }
 
 /// Each object has its own keys, so each has its own columns.

@@ -9,6 +9,7 @@ mod delimited;
 mod gate;
 mod header;
 mod json;
+mod limit;
 mod missing;
 mod parquet;
 mod plain;
@@ -25,10 +26,11 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
 use super::{List, RowStatus};
-use crate::text::{Lines, decompressed, extension};
+use crate::text::{Lines, decompressed, extension, is_compressed};
 use columns::Columns;
 pub use columns::{ChosenColumns, UnknownColumns};
 pub use json::read_row;
+pub use limit::SizeLimit;
 
 /// What the user has said about a file.
 #[derive(Clone, Copy)]
@@ -36,6 +38,7 @@ pub struct ReadOptions<'a> {
     /// For the rows that name none.
     pub r#type: Option<&'a str>,
     pub columns: &'a ChosenColumns,
+    pub limit: SizeLimit,
 }
 
 impl<'a> ReadOptions<'a> {
@@ -54,12 +57,17 @@ impl<'a> ReadOptions<'a> {
     }
 }
 
+pub fn is_binary(content: &[u8]) -> bool {
+    is_compressed(content) || content.starts_with(b"PK\x03\x04") || content.ends_with(b"PAR1")
+}
+
 /// Binary formats are told by their first bytes.
 pub fn read(path: &Path, content: Bytes, options: ReadOptions) -> Result<Vec<List>> {
     let name = &path.display().to_string();
     let mut unpacked = Vec::new();
-    let outcome = decompressed(Cursor::new(content)).and_then(|mut source| source.read_to_end(&mut unpacked));
-    outcome.with_context(|| format!("cannot read {name}"))?;
+    let most = options.limit.0 as u64 + 1;
+    let outcome = decompressed(Cursor::new(content)).and_then(|source| source.take(most).read_to_end(&mut unpacked));
+    options.limit.check(outcome.with_context(|| format!("cannot read {name}"))?).with_context(|| name.clone())?;
     let content = Bytes::from(unpacked);
     match &content[..] {
         [b'P', b'K', 3, 4, ..] => xlsx::read(name, content, options),
@@ -84,8 +92,10 @@ fn read_text(name: &str, extension: &str, text: &str, options: ReadOptions) -> R
         return delimited::read(name, text, options);
     }
     match (options.r#type, gate::has_features(text, extension)) {
-        (Some(r#type), true) => plain::read(name, text, r#type, true),
-        (Some(r#type), false) if !delimited::is_a_table(text, options) => plain::read(name, text, r#type, false),
+        (Some(r#type), true) => plain::read(name, text, r#type, true, options.limit),
+        (Some(r#type), false) if !delimited::is_a_table(text, options) => {
+            plain::read(name, text, r#type, false, options.limit)
+        }
         (None, true) => bail!("{name} is a GATE list, which holds no types. {}", header::GIVE_A_TYPE),
         _ => delimited::read(name, text, options),
     }

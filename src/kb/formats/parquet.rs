@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
@@ -28,6 +29,17 @@ pub fn read(name: &str, content: Bytes, options: ReadOptions) -> Result<List> {
     // Only the columns that count are read, so the others may be of any type.
     let places = BTreeSet::from_iter(columns_of(schema.get_fields())?.used());
     let used = Vec::from_iter(places.into_iter().map(|place| schema.get_fields()[place].clone()));
+    let chunks = file.metadata().row_groups().iter().flat_map(|group| group.columns());
+    let is_used =
+        |chunk: &&ColumnChunkMetaData| used.iter().any(|field| chunk.column_path().parts()[0] == field.name());
+    let chunks = Vec::from_iter(chunks.filter(is_used));
+    let cells = chunks.iter().map(|chunk| chunk.uncompressed_size()).fold(0, i64::saturating_add);
+    // Each alias is a row too.
+    let aliases =
+        chunks.iter().filter(|chunk| chunk.column_descr().max_rep_level() > 0).map(|chunk| chunk.num_values());
+    let rows = aliases.fold(file.metadata().file_metadata().num_rows(), i64::saturating_add);
+    let rows = rows.saturating_mul(List::ROW_BYTES as i64);
+    options.limit.check(cells.saturating_add(rows).max(0) as usize).with_context(|| name.to_owned())?;
     let (columns, mut builder) = (columns_of(&used)?, ListBuilder::new(name, "row", options));
     let projection = Type::group_type_builder(schema.name()).with_fields(used).build()?;
     for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).with_context(unreadable)?) {

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::header::{TITLE_ROWS, is_header_of_names};
-use super::{gate, rdf};
+use super::{SizeLimit, gate, rdf};
 use crate::kb::{List, Row};
 
 /// With `has_features`, a line is an entry of a GATE gazetteer.
-pub fn read(name: &str, text: &str, r#type: &str, has_features: bool) -> Result<List> {
+pub fn read(name: &str, text: &str, r#type: &str, has_features: bool, limit: SizeLimit) -> Result<List> {
     let mut list = List::new(name, "line");
     ensure!(!text.trim().is_empty(), list.error_at(1, "the file is empty"));
     let header = header_number(text, &list)?;
@@ -15,7 +15,7 @@ pub fn read(name: &str, text: &str, r#type: &str, has_features: bool) -> Result<
         let (surface, id) = if has_features { gate::name_and_id(line) } else { (line, "") };
         ensure!(!surface.contains('\t'), list.error_at(number, "it has a tab, but the file has no header"));
         let row = Row { surface: &rdf::value(surface, false), r#type, id, number, ..Row::default() };
-        list.add(row).map_err(|error| list.error_at(number, error))?;
+        limit.check(list.bytes()).and_then(|()| list.add(row)).map_err(|error| list.error_at(number, error))?;
     }
     Ok(list)
 }

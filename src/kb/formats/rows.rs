@@ -9,11 +9,14 @@ use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
 use super::columns::Columns;
 use super::{ReadOptions, missing, rdf};
 use crate::kb::{Form, List, Row, RowStatus};
+use crate::text::table::unescape_formula;
 
 pub struct ListBuilder<'a> {
     pub list: List,
     /// The file marks its missing values in a way that `NA` here cannot be one.
     pub keeps_na: bool,
+    /// Its cells may have the apostrophe that keeps a spreadsheet from running them.
+    is_a_sheet: bool,
     name: String,
     unit: &'static str,
     options: ReadOptions<'a>,
@@ -24,13 +27,29 @@ pub struct ListBuilder<'a> {
 impl<'a> ListBuilder<'a> {
     /// `unit` is what a row's number counts.
     pub fn new(name: &str, unit: &'static str, options: ReadOptions<'a>) -> Self {
-        Self { list: List::new(name, unit), keeps_na: false, name: name.into(), unit, options, nameless: Vec::new() }
+        Self {
+            list: List::new(name, unit),
+            keeps_na: false,
+            is_a_sheet: false,
+            name: name.into(),
+            unit,
+            options,
+            nameless: Vec::new(),
+        }
+    }
+
+    pub fn for_a_sheet(name: &str, unit: &'static str, options: ReadOptions<'a>) -> Self {
+        Self { is_a_sheet: true, ..Self::new(name, unit, options) }
     }
 
     /// Adds the row and its aliases.
     pub fn add(&mut self, columns: &Columns, number: usize, cells: &[Cell]) -> Result<()> {
+        let is_a_sheet = self.is_a_sheet;
         let text = |name: &str, place: Option<usize>| match place.and_then(|place| cells.get(place)) {
             None => Ok(Cow::Borrowed("")),
+            Some(Cell::Text(text)) if is_a_sheet && unescape_formula(text.trim()) != text.trim() => {
+                Ok(unescape_formula(text.trim()).into())
+            }
             Some(Cell::Text(text)) => Ok(rdf::value(text.trim(), columns.holds_terms)),
             Some(Cell::Texts(_) | Cell::TokenPattern(_)) => bail!("`{name}` is a list, and must be one text"),
             Some(Cell::Other(what)) => bail!("`{name}` is {what}, and must be text"),
@@ -60,7 +79,7 @@ impl<'a> ListBuilder<'a> {
         let (own_type, id) = (&*composed(text("type", columns.r#type)?), &*text("id", columns.id)?);
         let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
         let row = Row { surface, form, r#type, id, ignore_case, status, number };
-        self.list.add(row)?;
+        self.add_row(row)?;
 
         let aliases = match columns.aliases.and_then(|place| cells.get(place)) {
             None => Vec::new(),
@@ -70,10 +89,15 @@ impl<'a> ListBuilder<'a> {
         for alias in aliases {
             let alias = &*rdf::value(alias.trim(), false);
             if !alias.is_empty() && alias != surface {
-                self.list.add(Row { surface: alias, form: Form::Name, ..row })?;
+                self.add_row(Row { surface: alias, form: Form::Name, ..row })?;
             }
         }
         Ok(())
+    }
+
+    fn add_row(&mut self, row: Row) -> Result<()> {
+        self.options.limit.check(self.list.bytes() + row.surface.len() + row.id.len())?;
+        self.list.add(row)
     }
 
     pub fn finish(self) -> Result<List> {

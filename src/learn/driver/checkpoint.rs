@@ -20,7 +20,7 @@ use crate::learn::replay::ReplayBuffer;
 use crate::learn::{Learner, Options, Setup};
 use crate::model::ModelStore;
 use crate::records::Erasure;
-use crate::store::{Lease, LeaseContender, Store, durable};
+use crate::store::{Lease, LeaseContender, Store, durable, is_outage};
 
 /// Of `state.json`. In format 1 the answers lie inside the replay buffer.
 const FORMAT: u32 = 2;
@@ -42,7 +42,7 @@ pub struct StoreBusy;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {0}")]
-pub struct Unreadable(String);
+pub struct Damaged(String);
 
 /// All of `state.json` but the replay buffer.
 #[derive(Default, Serialize, Deserialize)]
@@ -241,8 +241,8 @@ impl StateFolder {
         let name = format!("{STATE_FOLDER}/{prefix}{}", saved.generation);
         match self.models.read_checkpoint(&name, &saved.moments_checksum) {
             Ok((snapshot, moments)) => Ok(LearnerCheckpoint { snapshot, moments, state: saved.state.clone() }),
-            Err(error) if self.models.is_outage(&error) => Err(error),
-            Err(error) => Err(error.context(Unreadable(self.models.store().place(&name)))),
+            Err(error) if is_outage(&error) => Err(error),
+            Err(error) => Err(error.context(Damaged(self.models.store().place(&name)))),
         }
     }
 

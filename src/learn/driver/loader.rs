@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::checkpoint::{SavedState, StateFolder, Unreadable};
+use super::checkpoint::{Damaged, SavedState, StateFolder};
 use super::stored::StoredVersions;
 use super::{Driver, Models, Trainer, TrainingData};
 use crate::feedback::Overrides;
@@ -98,7 +98,7 @@ impl TrainerLoader {
 /// Damage does not pass, and the texts and answers in the state are worth more than the steps since the last version.
 fn unless_lost<T>(what: &str, saved: Result<Option<T>>) -> Result<Option<T>> {
     match saved {
-        Err(error) if error.is::<Unreadable>() => {
+        Err(error) if error.is::<Damaged>() => {
             tracing::error!("{error:#}; the trainer goes on without its saved {what}");
             Ok(None)
         }

@@ -11,7 +11,7 @@ use crate::learn::distil::Distiller;
 use crate::learn::gate::{Incumbent, Incumbents};
 use crate::learn::{Learner, Setup};
 use crate::model::{Card, CardFile, ModelStore, Snapshot, version_number};
-use crate::store::Term;
+use crate::store::{Term, is_outage};
 
 pub struct StoredVersions {
     pub store: ModelStore,
@@ -65,12 +65,12 @@ impl StoredVersions {
         Ok(Self { has_published: store.newest()?.is_some(), has_restarted: false, store, adopted, term, data })
     }
 
-    /// A version that cannot be loaded is reported and passed over, so that the next one can replace it. A bucket that
-    /// does not answer says nothing about the version.
+    /// A version that cannot be loaded is reported and passed over, so that the next one can replace it. A store that
+    /// cannot be read says nothing about the version.
     pub fn unless_damaged<T>(&self, version: &str, loaded: Result<T>) -> Result<Option<T>> {
         match loaded {
             Ok(loaded) => Ok(Some(loaded)),
-            Err(error) if self.store.is_outage(&error) => Err(error),
+            Err(error) if is_outage(&error) => Err(error),
             Err(error) => {
                 tracing::warn!("the trainer passes over model {version}: {error:#}");
                 Ok(None)

@@ -10,7 +10,7 @@ use super::shards::{self, ShardedWeights};
 use super::weights_file::WeightsFile;
 use super::{CARD, CardFile, ModelStore, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
 use crate::model::{Definition, Model, Neighbours, Options, WeightSource};
-use crate::store::Store;
+use crate::store::{Store, is_outage};
 
 /// Loads one version's folder, or a store's current version.
 #[cfg(test)]
@@ -68,7 +68,7 @@ impl ModelFolder {
         let model = self.open_servable()?;
         let teacher = match model.load_teacher(options) {
             Ok(teacher) => teacher,
-            Err(error) if self.store.is_outage(&error) => return Err(error),
+            Err(error) if is_outage(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!("{error:#}");
                 None

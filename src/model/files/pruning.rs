@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 
 use super::retention::{self, Facts, Version};
 use super::{CardFile, ModelStore};
-use crate::store::StoreFailure;
+use crate::store::is_outage;
 
 impl ModelStore {
     /// Keeps the `newest` versions and those that [`retention`] adds, and a fallback for the newest and the pinned one.
@@ -22,6 +22,7 @@ impl ModelStore {
         for version in &expired {
             self.remove(version)?;
         }
+        self.store().remove_abandoned("")?;
         self.version_folders().remove_abandoned()
     }
 
@@ -31,7 +32,7 @@ impl ModelStore {
             return Ok(Vec::new());
         }
         let pinned = match self.pinned() {
-            Err(error) if error.is::<StoreFailure>() => return Err(error),
+            Err(error) if is_outage(&error) => return Err(error),
             outcome => outcome.ok().flatten(),
         };
         let mut versions = Vec::new();
@@ -60,11 +61,11 @@ impl ModelStore {
         Ok(expired)
     }
 
-    /// `None` if it is damaged. A bucket that does not answer says nothing about it.
+    /// `None` if it is damaged. A store that cannot be read says nothing about it.
     fn readable_card(&self, version: &str) -> Result<Option<CardFile>> {
         match self.card_file(version) {
             Ok(file) => Ok(Some(file)),
-            Err(error) if self.is_outage(&error) => Err(error),
+            Err(error) if is_outage(&error) => Err(error),
             Err(error) => {
                 tracing::warn!("model {version} is not pruned: {error:#}");
                 Ok(None)
@@ -85,7 +86,7 @@ impl ModelStore {
 
     fn is_sound(&self, version: &str) -> Result<bool> {
         match self.model_folder(version).open_servable() {
-            Err(error) if self.is_outage(&error) => Err(error),
+            Err(error) if is_outage(&error) => Err(error),
             opened => Ok(opened.is_ok()),
         }
     }

@@ -14,7 +14,7 @@ use super::sharing::RecentShards;
 use super::writer::{ModelWriter, version_name};
 use super::{CARD, Card, CardFile, ModelFolder, Snapshot, read_model};
 use crate::model::{Model, Options};
-use crate::store::{AtomicFolders, Lease, LeaseContender, Store, StoreFailure, Term, durable};
+use crate::store::{AtomicFolders, Lease, LeaseContender, OWNERS, Store, Term, durable, is_outage};
 
 const VERSIONS: &str = "versions";
 const LOCK: &str = "turns";
@@ -63,7 +63,7 @@ impl ModelStore {
 
     /// Fails if nothing has ever been stored here, as is the case when the location is misspelt.
     pub fn expect_existing(&self) -> Result<()> {
-        let is_ours = |name: &String| [VERSIONS, LOCK, "trainer"].contains(&name.as_str());
+        let is_ours = |name: &String| [VERSIONS, LOCK, "trainer", "lists", OWNERS].contains(&name.as_str());
         let is_empty_folder = self.store.path("").is_some_and(|path| path.is_dir()) && self.store.list("")?.is_empty();
         let exists = is_empty_folder || self.store.folders("")?.iter().any(is_ours);
         anyhow::ensure!(exists, "{self} holds no model: there is no model store there");
@@ -72,11 +72,6 @@ impl ModelStore {
 
     pub fn store(&self) -> &Store {
         &self.store
-    }
-
-    /// Whether the error is that of a bucket that does not answer.
-    pub fn is_outage(&self, error: &anyhow::Error) -> bool {
-        self.store.is_outage(error)
     }
 
     /// The version's folder or URL.
@@ -129,7 +124,7 @@ impl ModelStore {
 
     pub fn pinned(&self) -> Result<Option<String>> {
         match self.read_pin() {
-            Err(error) if !error.is::<StoreFailure>() => Err(error.context("the pin is of no use: run `model unpin`")),
+            Err(error) if !is_outage(&error) => Err(error.context("the pin is of no use: run `model unpin`")),
             outcome => outcome,
         }
     }
@@ -206,7 +201,7 @@ impl ModelStore {
         for version in self.newest_first()? {
             match self.card(&version) {
                 Ok(card) if card.imported_from.is_some() => return Ok(Some(version)),
-                Err(error) if self.is_outage(&error) => return Err(error),
+                Err(error) if is_outage(&error) => return Err(error),
                 _ => {}
             }
         }

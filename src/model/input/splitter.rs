@@ -109,12 +109,21 @@ impl Splitter {
     /// Works on all cores. The queries are numbered from `first`.
     pub(in crate::model) fn split_all(&self, queries: &[Query], first: usize) -> Result<Vec<QueryWindow>> {
         let tasks = queries.par_iter().with_min_len(TEXTS_PER_TASK);
-        let texts: Vec<_> = tasks.map(|query| self.split(query.text, |_| Augmentation::None)).collect::<Result<_>>()?;
+        let texts: Vec<_> = tasks.map(|query| self.split_for_scoring(query.text)).collect::<Result<_>>()?;
         let mut all = Vec::with_capacity(texts.len());
         for (windows, query) in texts.into_iter().zip(first..) {
             all.extend(windows.into_iter().map(|window| QueryWindow { query, window }));
         }
         Ok(all)
+    }
+
+    /// In a long text, a window of nothing but punctuation or emoji holds no name, and is the costliest kind to read.
+    fn split_for_scoring(&self, text: &str) -> Result<Vec<Window>> {
+        let mut windows = self.split(text, |_| Augmentation::None)?;
+        if windows.len() > 1 {
+            windows.retain(|window| window.words().iter().any(|word| word.of(text).contains(char::is_alphanumeric)));
+        }
+        Ok(windows)
     }
 
     fn split_into_tokens(

@@ -13,6 +13,9 @@ use crate::runtime::cores;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
 const TOKEN_BUDGET: usize = 288;
+/// With a longer text, each core is given only a few batches at a time, so that other callers' get their turn.
+const LONG_TEXT_BYTES: usize = 16 << 10;
+const BATCHES_PER_TURN: usize = 8;
 
 pub struct Int8Engine {
     network: Box<dyn Inference + Send + Sync>,
@@ -32,12 +35,16 @@ impl Int8Engine {
         let windows = splitter.split_all(queries, 0)?;
         let batches = fill_batches(&windows, QueryWindow::tokens, TOKEN_BUDGET, rayon::current_num_threads());
         let mut scored: Vec<_> = batches.iter().map(|_| Ok(Vec::new())).collect();
-        // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting for it.
-        rayon::in_place_scope(|scope| {
-            for (batch, spans) in batches.iter().zip(&mut scored) {
-                scope.spawn(move |_| *spans = self.score_batch(batch, neighbours, queries));
-            }
-        });
+        let has_a_long_text = queries.iter().any(|query| query.text.len() > LONG_TEXT_BYTES);
+        let turn = if has_a_long_text { BATCHES_PER_TURN * rayon::current_num_threads() } else { usize::MAX };
+        for (batches, scored) in batches.chunks(turn).zip(scored.chunks_mut(turn)) {
+            // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting.
+            rayon::in_place_scope(|scope| {
+                for (batch, spans) in batches.iter().zip(scored) {
+                    scope.spawn(move |_| *spans = self.score_batch(batch, neighbours, queries));
+                }
+            });
+        }
         let mut results = vec![TextLogits::default(); queries.len()];
         for (batch, spans) in batches.into_iter().zip(scored) {
             add_results(&mut results, batch, spans?);

@@ -1,26 +1,31 @@
 //! Keeps the knowledge base up with its files and its topic. What is broken keeps its last good rows.
 
+mod doubt;
 mod files;
+mod last_good;
 mod topic;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tracing::{error, info};
 
-use super::RoleContext;
 use super::follower::{CatchUp, Follower};
+use super::{Config, RoleContext};
 use crate::kb::{KnowledgeBase, List, ListFile, SharedKb};
 use crate::runtime::metrics::{self, METRICS};
 use crate::runtime::{Stop, spawn};
 use files::WatchedFile;
+pub use last_good::LastGood;
 pub use topic::TopicRows;
 use topic::TopicView;
 
 const FILE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Times the usual limit on silence. Ten million names take minutes to load.
+const LOADING_ALLOWANCE: u32 = 6;
 
 /// The `[kb]` settings.
 #[derive(Clone, Default, Deserialize)]
@@ -42,6 +47,7 @@ pub struct Lists {
     pub kb: SharedKb,
     sources: Arc<Mutex<Sources>>,
     topic_catch_up: Option<Arc<CatchUp>>,
+    last_good: Option<LastGood>,
 }
 
 #[derive(Default)]
@@ -52,21 +58,27 @@ struct Sources {
 }
 
 impl Lists {
-    /// At first there is no last good version, so any file that is broken is an error.
-    pub fn load(options: &KbOptions) -> Result<Self> {
-        let files = options.files.iter().map(WatchedFile::open).collect::<Result<_>>()?;
-        let sources = Sources { files, ignore_case: options.ignore_case, ..Sources::default() };
-        let lists = Self { sources: Arc::new(sources.into()), ..Self::default() };
-        lists.rebuild(&lists.sources.lock())?;
+    /// A file that is broken, and has no last good version, is an error.
+    pub fn load(config: &Config) -> Result<Self> {
+        let last_good = LastGood::open(config)?;
+        let files = config.kb.files.iter().map(|file| WatchedFile::open(file, &last_good)).collect::<Result<_>>()?;
+        let sources = Sources { files, ignore_case: config.kb.ignore_case, ..Sources::default() };
+        let lists = Self { sources: Arc::new(sources.into()), last_good: Some(last_good), ..Self::default() };
+        lists.use_files(&mut lists.sources.lock())?;
         Ok(lists)
     }
 
     /// Until `context` is told to stop.
     pub fn watch(&mut self, context: &RoleContext) -> Result<()> {
+        let last_good = self.last_good.clone().context("the lists are not loaded")?;
+        let (saving, stop) = (last_good.clone(), context.stop.clone());
+        spawn("list-copies", move || saving.keep_saving(&stop))?;
         let (lists, health, stop) = (self.clone(), context.health.clone(), context.stop.clone());
         spawn("lists", move || {
+            let heartbeat = health.watch("the watch on the lists");
+            heartbeat.allow(LOADING_ALLOWANCE);
             // Never dropped, so that a crash shows as a hung disk does.
-            std::mem::forget(health.watch("the watch on the lists"));
+            std::mem::forget(heartbeat);
             while !stop.is_requested() {
                 stop.sleep(FILE_CHECK_INTERVAL);
                 lists.refresh_files();
@@ -74,8 +86,9 @@ impl Lists {
         })?;
         let topic = &context.config.topics.kb;
         if !topic.is_empty() {
-            let lists = self.clone();
-            let follower = Follower::start(context, topic, move || TopicView::new(lists.clone()))?;
+            let (lists, name) = (self.clone(), topic.clone());
+            let new_view = move || TopicView::new(lists.clone(), last_good.clone(), name.clone());
+            let follower = Follower::start(context, topic, new_view)?;
             self.topic_catch_up = Some(follower.catch_up);
         }
         Ok(())
@@ -94,22 +107,33 @@ impl Lists {
             has_changed |= file.refresh();
         }
         if has_changed {
-            self.rebuild(&sources).unwrap_or_else(report);
+            self.use_files(&mut sources).unwrap_or_else(report);
         }
         let broken = sources.files.iter().filter(|file| file.is_broken).count();
         METRICS.kb_broken.with_label_values(&["files"]).set(broken as i64);
     }
 
-    fn set_topic_rows(&self, rows: List) {
+    /// Some limits hold for all lists together, so rows that read well may still be refused.
+    fn use_files(&self, sources: &mut Sources) -> Result<()> {
+        let Err(refusal) = self.rebuild(sources) else {
+            sources.files.iter_mut().for_each(WatchedFile::confirm);
+            return Ok(());
+        };
+        sources.files.iter_mut().for_each(WatchedFile::reject);
+        self.rebuild(sources).map(|()| report(refusal))
+    }
+
+    fn set_topic_rows(&self, rows: List) -> Result<()> {
         let mut sources = self.sources.lock();
-        if !rows.is_empty() || !sources.topic.is_empty() {
-            sources.topic = rows;
-            self.rebuild(&sources).unwrap_or_else(report);
+        if rows.is_empty() && sources.topic.is_empty() {
+            return Ok(());
         }
+        let earlier = std::mem::replace(&mut sources.topic, rows);
+        self.rebuild(&sources).inspect_err(|_| sources.topic = earlier)
     }
 
     fn rebuild(&self, Sources { files, topic, ignore_case }: &Sources) -> Result<()> {
-        let kb = self.kb.current().edited(files.iter().flat_map(|file| &file.lists), topic, *ignore_case)?;
+        let kb = self.kb.current().edited(files.iter().flat_map(WatchedFile::lists), topic, *ignore_case)?;
         let (version, names) = (kb.version().map(String::from), kb.names());
         if version.as_deref() != self.kb.current().version() {
             self.kb.replace(kb);

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tracing::debug;
+use tracing::{debug, warn};
 
+use crate::archive::{Archive, Erasures};
 use crate::kafka::{Consumer, Event, Offsets, Partition, Record, StartAt};
 use crate::pipeline::RoleContext;
 use crate::pipeline::parse::parse_result;
 use crate::records::TagResult;
-use crate::runtime::clock::Timer;
+use crate::runtime::clock::{Throttle, Timer};
 use crate::runtime::spawn;
 
 const MAX_RESULTS: usize = 200;
@@ -39,6 +40,17 @@ struct Shared {
     last_request: Option<Timer>,
     /// For each partition, the offset after the last that was taken.
     next: Offsets,
+    /// How many requests to forget the results have been through.
+    erasures: usize,
+}
+
+pub struct Page {
+    /// Oldest first.
+    pub results: Vec<Arc<TagResult>>,
+    /// The next cursor.
+    pub next: u64,
+    /// When it changes, some results that were given earlier may have been forgotten.
+    pub erasures: usize,
 }
 
 struct Entry {
@@ -52,8 +64,8 @@ impl Tail {
         Self { context, shared: Arc::default() }
     }
 
-    /// The results that have come since `cursor`, oldest first, and the next cursor.
-    pub fn since(&self, cursor: u64) -> Result<(Vec<Arc<TagResult>>, u64)> {
+    /// The results that have come since `cursor`.
+    pub fn since(&self, cursor: u64) -> Result<Page> {
         let mut shared = self.shared.lock();
         if shared.last_request.is_none() {
             let tail = self.clone();
@@ -63,28 +75,57 @@ impl Tail {
         // A cursor from the future is that of an earlier process.
         let cursor = if cursor > shared.count { 0 } else { cursor };
         let new = shared.results.iter().filter(|entry| entry.number > cursor);
-        Ok((new.map(|entry| entry.result.clone()).collect(), shared.count))
+        Ok(Page {
+            results: new.map(|entry| entry.result.clone()).collect(),
+            next: shared.count,
+            erasures: shared.erasures,
+        })
     }
 
     fn run(&self) {
-        let mut consumer = None;
+        let (mut consumer, mut erasures) = (None, None);
+        let (mut erasure_check, mut warning) = (Throttle::seconds(1), Throttle::seconds(60));
         while !self.ends_now() {
             let timer = Timer::start();
-            match self.sample(consumer.take()) {
-                Ok(reusable) => consumer = Some(reusable),
+            if erasure_check.due()
+                && let Err(error) = self.apply_erasures(&mut erasures)
+                && erasures.is_none()
+                && warning.due()
+            {
+                warn!("{error:#}; the console shows no texts until it knows which are forgotten");
+            }
+            match erasures.as_ref().map(|erasures| self.sample(consumer.take(), erasures)).transpose() {
+                Ok(reusable) => consumer = reusable,
                 Err(error) => debug!("no results for the console: {error:#}"),
             }
             self.context.stop.sleep(SAMPLE_INTERVAL.saturating_sub(timer.elapsed()));
         }
     }
 
-    /// If so, the next request starts another thread.
+    /// If so, the next request starts another thread. Nothing is kept, since nobody would see it forgotten.
     fn ends_now(&self) -> bool {
         let is_over = |timer: &mut Timer| timer.elapsed() > UNWATCHED_AFTER || self.context.stop.is_requested();
-        self.shared.lock().last_request.take_if(is_over).is_some()
+        let mut shared = self.shared.lock();
+        let has_ended = shared.last_request.take_if(is_over).is_some();
+        if has_ended {
+            shared.results.clear();
+            shared.next.clear();
+        }
+        has_ended
     }
 
-    fn sample(&self, consumer: Option<Consumer>) -> Result<Consumer> {
+    fn apply_erasures(&self, known: &mut Option<Erasures>) -> Result<()> {
+        let erasures = match known {
+            Some(erasures) => erasures.refresh().map(|_| erasures)?,
+            None => known.insert(Erasures::read(&Archive::open(&self.context.config.store.archive)?)?),
+        };
+        let mut shared = self.shared.lock();
+        shared.results.retain(|entry| !erasures.cover_message(&entry.result.id));
+        shared.erasures = erasures.requests().len();
+        Ok(())
+    }
+
+    fn sample(&self, consumer: Option<Consumer>, erasures: &Erasures) -> Result<Consumer> {
         let mut consumer = match consumer {
             Some(consumer) => consumer,
             None => Consumer::standalone(&self.context.kafka)?,
@@ -93,7 +134,9 @@ impl Tail {
         let mut records = self.read_to(&mut consumer, ends)?;
         records.sort_by_key(|record| record.timestamp);
         for record in records {
-            if let Ok(result) = parse_result(&record) {
+            if let Ok(result) = parse_result(&record)
+                && !erasures.cover_message(&result.id)
+            {
                 self.shared.lock().add(record.size(), result);
             }
         }
@@ -121,8 +164,8 @@ impl Tail {
 
     fn read_to(&self, consumer: &mut Consumer, mut ends: BTreeMap<i32, i64>) -> Result<Vec<Record>> {
         let timer = Timer::start();
-        let mut records = Vec::new();
-        while !ends.is_empty() && timer.elapsed() < SAMPLE_TIMEOUT {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while !ends.is_empty() && bytes < MAX_BYTES && timer.elapsed() < SAMPLE_TIMEOUT {
             let (number, record) = match consumer.poll(POLL)? {
                 Some(Event::Record(record)) => (record.partition.number, Some(record)),
                 Some(Event::End(number)) => (number, None),
@@ -134,6 +177,7 @@ impl Tail {
             if next >= end {
                 ends.remove(&number);
             }
+            bytes += record.as_ref().map_or(0, Record::size);
             records.extend(record);
         }
         Ok(records)

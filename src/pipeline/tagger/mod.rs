@@ -10,6 +10,7 @@ mod input;
 mod models;
 mod output;
 mod queue;
+mod recovery;
 mod subscription;
 mod workers;
 
@@ -17,16 +18,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use tracing::{debug, info};
+use anyhow::Result;
+use tracing::debug;
 
 use super::config::Start;
+use super::context::IDLE_AFTER;
 use super::follower::Follower;
+use super::ownership::{self, Access};
 use super::writer::{Outgoing, Writer};
 use super::{RoleContext, resume, topics};
-use crate::kafka::{CommitMode, Consumer, Event, Fencing, GroupOffsets, Partition, StartAt};
+use crate::kafka::{Consumer, Event, Fencing, GroupOffsets, Partition, StartAt};
 use crate::runtime::clock::{self, Timer};
 use crate::runtime::cores;
+use crate::store::{Store, is_outage};
 use crate::tag::Tagger;
 use corrections::CorrectionsView;
 pub(super) use input::Decoder;
@@ -61,12 +65,19 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
     let names = &context.config.topics;
     let mut needed = vec![names.entities.as_str(), &names.dead_letters, &names.mentions];
     needed.retain(|topic| !topic.is_empty());
+    if !topics::wait_for(context, &needed)? {
+        return Ok(());
+    }
+    check_owners(context)?;
     // Before waiting for the inputs, since one that appears later is read from its beginning.
-    if *may_skip && topics::wait_for(context, &needed)? {
-        start_at_the_end(context)?;
+    if *may_skip {
+        recovery::restore_group(context, true)?;
         *may_skip = false;
     }
     let Some(inputs) = topics::wait_for_inputs(context, &needed)? else { return Ok(()) };
+    // The wait may have been long.
+    ownership::claim_topics(context)?;
+    recovery::restore_group(context, false)?;
     let mut consumer = Consumer::member(&context.kafka)?;
     let writer = Writer::open(context, Fencing::ByGroup)?;
     let workers = Workers::start(context, tagger.clone())?;
@@ -81,6 +92,7 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
         uncommitted: Vec::new(),
         last_poll: Timer::start(),
         caught_up: clock::now(),
+        assigned: None,
     };
     while !context.stop.is_requested() {
         subscription.refresh(&mut tagging.consumer)?;
@@ -93,16 +105,16 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
     Ok(())
 }
 
-/// Commits a new group's starting point, so that a restart before the first result does not move it on.
-fn start_at_the_end(context: &RoleContext) -> Result<()> {
-    let consumer = Consumer::member(&context.kafka)?;
-    let inputs = context.config.topics.input_partitions(consumer.metadata())?;
-    if !inputs.is_empty() && consumer.committed(&inputs)?.is_empty() {
-        let ends = consumer.ends(&inputs)?.into_iter().map(|(partition, end)| (partition, end.into())).collect();
-        consumer.commit(&ends, CommitMode::Sync).context("cannot commit the new group's starting point")?;
-        info!("a new group: starting at the input's end");
+fn check_owners(context: &RoleContext) -> Result<()> {
+    ownership::claim_topics(context)?;
+    if !context.config.has_default_models() {
+        return Ok(());
     }
-    Ok(())
+    match ownership::settle_store(context, &Store::open(&context.config.store.models)?, Access::Check) {
+        // The model is in memory.
+        Err(error) if is_outage(&error) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 struct TagLoop<'a> {
@@ -115,6 +127,8 @@ struct TagLoop<'a> {
     last_poll: Timer,
     /// When there was last nothing to read. It bounds a record's wait, which a producer's timestamp need not.
     caught_up: Instant,
+    /// Since the last assignment, unless it has been evicted.
+    assigned: Option<Timer>,
 }
 
 impl TagLoop<'_> {
@@ -125,6 +139,9 @@ impl TagLoop<'_> {
         }
         if self.uncommitted.is_empty() {
             self.uncommitted = self.workers.queue.take_output(BUSY_POLL);
+        }
+        if self.assigned.is_some_and(|timer| timer.elapsed() > IDLE_AFTER) && !self.has_work() {
+            self.context.note_progress();
         }
         self.write()
     }
@@ -156,7 +173,12 @@ impl TagLoop<'_> {
     fn read(&mut self) -> Result<()> {
         let mut bytes = self.workers.queue.input_bytes();
         let limit = self.workers.queue.input_limit();
-        let mut timeout = if self.has_work() { Duration::ZERO } else { IDLE_POLL };
+        let mut timeout = match self.has_work() {
+            // Such a poll is rare, and must get past the client's log lines to any rebalance behind them.
+            true if bytes >= limit => BUSY_POLL,
+            true => Duration::ZERO,
+            false => IDLE_POLL,
+        };
         let mut records = Vec::new();
         while let Some(event) = self.consumer.poll(timeout)? {
             timeout = Duration::ZERO;
@@ -174,6 +196,7 @@ impl TagLoop<'_> {
                     records.retain(|record| !partitions.contains(&record.partition));
                     self.workers.queue.revoke(&partitions);
                     self.uncommitted.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
+                    self.assigned = self.assigned.filter(|_| !evicted);
                     self.context.set_ready(!evicted);
                 }
                 Event::End(_) => {}
@@ -188,10 +211,24 @@ impl TagLoop<'_> {
     }
 
     fn on_assigned(&mut self, partitions: &[Partition]) -> Result<()> {
-        let next_offsets = resume::from_group(&self.context.kafka, &self.consumer, partitions)?;
-        let start =
-            |(partition, next): (_, Option<i64>)| (partition, next.map_or(StartAt::Beginning, |_| StartAt::Committed));
-        self.consumer.assign(next_offsets.into_iter().map(start))?;
+        let committed = self.consumer.committed(partitions)?;
+        let mut starts = BTreeMap::new();
+        for (partition, next) in resume::from_group(&self.context.kafka, &self.consumer, &committed)? {
+            starts.insert(partition, next.map_or(StartAt::Beginning, |_| StartAt::Committed));
+        }
+        // Under another of its names the group may have gone on meanwhile.
+        let may_be_stale = !partitions.is_empty() && !ownership::claim_topics(self.context)?.is_empty();
+        let unsure =
+            Vec::from_iter(partitions.iter().filter(|one| may_be_stale || !committed.contains_key(one)).cloned());
+        if !unsure.is_empty() {
+            for (partition, next) in recovery::starts_of(self.context, &self.consumer, &unsure)? {
+                if !matches!(starts.get(&partition), Some(StartAt::Committed)) || next > committed[&partition].next {
+                    starts.insert(partition, StartAt::Offset(next));
+                }
+            }
+        }
+        self.consumer.assign(starts)?;
+        self.assigned = Some(Timer::start());
         self.context.set_ready(true);
         Ok(())
     }
@@ -208,6 +245,7 @@ impl TagLoop<'_> {
         if self.writer.write(batch, &offsets, &self.consumer)? {
             debug!("committed {count} records in {} ms", timer.elapsed().as_millis());
             self.uncommitted.drain(..count);
+            self.context.note_progress();
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
-//! The bounded queue between the thread that talks to Kafka and those that tag: records in, and outputs out in order.
+//! The bounded queue between the thread that talks to Kafka and those that tag: records in, and outputs out in each
+//! partition's order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -31,20 +32,24 @@ struct State {
     input_bytes: usize,
     /// Of the latest plan.
     full_batch_bytes: usize,
-    /// In the order of their taking. One that finishes early waits here for those before it.
-    in_flight: VecDeque<InFlight>,
-    /// The id of the first in `in_flight`.
-    first_in_flight: usize,
+    /// By id, which is the order of their taking.
+    in_flight: BTreeMap<usize, InFlight>,
+    next_id: usize,
     output: Vec<Outgoing>,
     output_bytes: usize,
     closed: bool,
+    /// Nobody takes the output any more.
+    abandoned: bool,
 }
 
 #[derive(Default)]
 struct InFlight {
+    /// Those of its records that are yet to be tagged.
+    unfinished: BTreeSet<Partition>,
     /// Even if one of these comes back, it is read again from its committed offset.
     revoked: Vec<Partition>,
-    output: Option<Vec<Outgoing>>,
+    /// It waits here while an earlier batch has work on the same partition.
+    output: Vec<Outgoing>,
     output_bytes: usize,
 }
 
@@ -58,9 +63,28 @@ pub struct Batch {
 pub struct BatchId(usize);
 
 impl State {
+    fn has_room(&self) -> bool {
+        let held_back: usize = self.in_flight.values().map(|batch| batch.output_bytes).sum();
+        self.output_bytes + held_back < MAX_OUTPUT_BYTES
+    }
+
     fn has_batch(&self) -> bool {
-        let held_back: usize = self.in_flight.iter().map(|batch| batch.output_bytes).sum();
-        !self.closed && !self.input.is_empty() && self.output_bytes + held_back < MAX_OUTPUT_BYTES
+        !self.closed && !self.input.is_empty() && self.has_room()
+    }
+
+    /// Moves to the output all that no earlier work of its partition holds back.
+    fn release(&mut self) {
+        let mut blocked = BTreeSet::new();
+        for InFlight { unfinished, revoked, output, output_bytes } in self.in_flight.values_mut() {
+            output.retain(|outgoing| !revoked.contains(&outgoing.record.partition));
+            for outgoing in output.extract_if(.., |outgoing| !blocked.contains(&outgoing.record.partition)) {
+                self.output_bytes += outgoing.size();
+                self.output.push(outgoing);
+            }
+            *output_bytes = output.iter().map(Outgoing::size).sum();
+            blocked.extend(&*unfinished);
+        }
+        self.in_flight.retain(|_, batch| !batch.unfinished.is_empty() || !batch.output.is_empty());
     }
 
     fn is_busy(&self) -> bool {
@@ -100,9 +124,10 @@ impl BatchQueue {
         state.input_bytes = state.input.iter().map(|(record, _)| record.size()).sum();
         state.output.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
         state.output_bytes = state.output.iter().map(Outgoing::size).sum();
-        for batch in &mut state.in_flight {
+        for batch in state.in_flight.values_mut() {
             batch.revoked.extend_from_slice(partitions);
         }
+        state.release();
         self.changed.notify_all();
     }
 
@@ -110,6 +135,12 @@ impl BatchQueue {
     pub fn close(&self) {
         self.state.lock().closed = true;
         self.changed.notify_all();
+    }
+
+    /// Nor are those in flight finished.
+    pub fn abandon(&self) {
+        self.state.lock().abandoned = true;
+        self.close();
     }
 
     /// All that is tagged, in order, after waiting up to `timeout` if nothing is yet.
@@ -142,27 +173,34 @@ impl BatchQueue {
             records.push(record);
         }
         state.input_bytes -= bytes;
-        let id = BatchId(state.first_in_flight + state.in_flight.len());
-        state.in_flight.push_back(InFlight::default());
-        Some((Batch { id, records, waiting_since }, purpose))
+        let id = state.next_id;
+        state.next_id += 1;
+        state.in_flight.insert(id, InFlight { unfinished: partitions_of(&records), ..InFlight::default() });
+        Some((Batch { id: BatchId(id), records, waiting_since }, purpose))
     }
 
-    pub fn finish_batch(&self, BatchId(id): BatchId, output: Vec<Outgoing>) {
-        let output_bytes = output.iter().map(Outgoing::size).sum();
-        let state = &mut *self.state.lock();
-        let batch = &mut state.in_flight[id - state.first_in_flight];
-        batch.output = Some(output);
-        batch.output_bytes = output_bytes;
-        while let Some(InFlight { revoked, output, output_bytes }) =
-            state.in_flight.pop_front_if(|first| first.output.is_some())
-        {
-            let kept = output.into_iter().flatten().filter(|outgoing| !revoked.contains(&outgoing.record.partition));
-            state.output.extend(kept);
-            state.output_bytes += output_bytes;
-            state.first_in_flight += 1;
-        }
+    /// For the batch's next records. If it has a `rest`, this waits for room, and says whether to go on with that.
+    pub fn add_output(&self, &BatchId(id): &BatchId, output: Vec<Outgoing>, rest: &[Record]) -> bool {
+        let mut state = self.state.lock();
+        let batch = state.in_flight.get_mut(&id).expect("it is unfinished");
+        batch.output.extend(output);
+        batch.unfinished = partitions_of(rest);
+        state.release();
         self.changed.notify_all();
+        // The first must go on whatever the others hold back, since they wait for it.
+        let must_wait = |state: &mut State| {
+            let is_first = state.in_flight.keys().next() == Some(&id);
+            let may_go_on = state.has_room() || (is_first && state.output_bytes < MAX_OUTPUT_BYTES);
+            !rest.is_empty() && !state.abandoned && !may_go_on
+        };
+        clock::wait_while(&self.changed, &mut state, None, must_wait);
+        !rest.is_empty() && !state.abandoned
     }
+}
+
+fn partitions_of(records: &[Record]) -> BTreeSet<Partition> {
+    let runs = records.chunk_by(|a, b| a.partition == b.partition);
+    BTreeSet::from_iter(runs.map(|run| &run[0].partition)).into_iter().cloned().collect()
 }
 
 #[cfg(test)]
@@ -185,7 +223,7 @@ mod tests {
         let (Batch { id, records, .. }, ()) = queue.take_batch(|| (count * Record::default().size(), ())).unwrap();
         let result = || EncodedResult { value: vec![0; result_bytes], ..Default::default() };
         let output = records.into_iter().map(|record| Outgoing::result(record, result())).collect();
-        || queue.finish_batch(id, output)
+        move || assert!(!queue.add_output(&id, output, &[]))
     }
 
     fn output(queue: &BatchQueue) -> Vec<(i32, i64)> {
@@ -228,16 +266,36 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_that_overtakes_keeps_its_place_and_counts_against_the_bound() {
+    fn a_batch_overtakes_only_on_other_partitions_and_the_rest_counts_against_the_bound() {
         let queue = BatchQueue::default();
         push(&queue, &[(0, 0), (0, 1), (1, 0), (0, 2)]);
         let finish = take(&queue, 1, 0);
         take(&queue, 2, MAX_OUTPUT_BYTES)();
-        assert!(output(&queue).is_empty() && !queue.state.lock().has_batch());
-        queue.revoke(&[partition(1)]);
+        assert_eq!(output(&queue), [(1, 0)]);
+        assert!(!queue.state.lock().has_batch());
         finish();
         assert_eq!(output(&queue), [(0, 0), (0, 1)]);
         assert!(queue.state.lock().has_batch());
+    }
+
+    #[test]
+    fn a_batch_with_large_results_waits_after_each_part_until_it_is_taken_or_abandoned() {
+        let queue = BatchQueue::default();
+        push(&queue, &[(0, 0), (0, 1), (0, 2)]);
+        let (Batch { id, records, .. }, ()) = queue.take_batch(|| (3 * Record::default().size(), ())).unwrap();
+        let add = |index: usize| {
+            let result = EncodedResult { value: vec![0; MAX_OUTPUT_BYTES], ..Default::default() };
+            queue.add_output(&id, vec![Outgoing::result(records[index].clone(), result)], &records[index + 1..])
+        };
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(|| [add(0), add(1)]);
+            assert_eq!(queue.take_output(Duration::from_secs(60)).len(), 1);
+            while queue.state.lock().output.is_empty() {
+                std::thread::yield_now();
+            }
+            queue.abandon();
+            assert_eq!(worker.join().unwrap(), [true, false]);
+        });
     }
 
     #[test]

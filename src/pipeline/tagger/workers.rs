@@ -3,14 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 
 use super::RECORDS_PER_TASK;
 use super::batch_size::BatchSizer;
-use super::input::Decoder;
+use super::input::{Decoded, Decoder};
 use super::output::ResultSerializer;
 use super::queue::{Batch, BatchQueue};
 use crate::kafka::Record;
@@ -22,11 +22,13 @@ use crate::runtime::clock::Timer;
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
 use crate::runtime::{Task, cores, spawn};
-use crate::tag::{Input, ServedModel, Tagger};
+use crate::tag::{Input, ServedModel, Tagger, Weight};
 
 /// The second takes the cores that the first leaves idle, so a short text need not wait for a long one to finish
 /// before it starts.
 const THREADS: usize = 2;
+/// A batch may be silent for the usual limit for each so many bytes of its longest record.
+const BYTES_PER_LIMIT: usize = 32 << 10;
 
 pub struct Workers {
     pub queue: Arc<BatchQueue>,
@@ -60,7 +62,7 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.queue.close();
+        self.queue.abandon();
     }
 }
 
@@ -79,16 +81,58 @@ impl BatchProcessor {
                 let model = self.tagger.model();
                 (sizer.batch_bytes(model.as_deref().map(ServedModel::version)), model)
             };
-            let Some((Batch { id, records, waiting_since }, model)) = queue.take_batch(plan) else { return Ok(()) };
-            let _heartbeat = self.health.watch("a batch");
-            let timer = Timer::start();
-            let count = records.len();
-            let bytes: usize = records.iter().map(Record::size).sum();
-            let (output, scored) = cores::tagging(|| self.process(model.as_deref(), records, waiting_since))?;
-            sizer.observe(bytes * scored / count, timer.elapsed());
-            METRICS.batch_time.observe(timer.elapsed().as_secs_f64());
-            queue.finish_batch(id, output);
+            let Some((batch, model)) = queue.take_batch(plan) else { return Ok(()) };
+            self.tag_batch(queue, batch, model.as_deref(), &mut sizer)?;
         }
+    }
+
+    /// In parts, since results can be far larger than their texts.
+    fn tag_batch(
+        &self,
+        queue: &BatchQueue,
+        batch: Batch,
+        model: Option<&ServedModel>,
+        sizer: &mut BatchSizer,
+    ) -> Result<()> {
+        let Batch { id, mut records, waiting_since } = batch;
+        let (count, bytes) = (records.len(), records.iter().map(Record::size).sum::<usize>());
+        let longest = records.iter().map(Record::size).max().unwrap_or_default();
+        let watch = || {
+            let heartbeat = self.health.watch("a batch");
+            heartbeat.allow(u32::try_from(longest.div_ceil(BYTES_PER_LIMIT)).unwrap_or(u32::MAX));
+            (heartbeat, Timer::start())
+        };
+        let (mut heartbeat, mut timer) = watch();
+        let mut decoded = cores::tagging(|| self.decoder.decode(&records))?;
+        let mut weights = cores::tagging(|| self.weigh(&mut decoded));
+        let (mut scored, mut took) = (0, Duration::ZERO);
+        loop {
+            let (output, scored_now) = cores::tagging(|| {
+                let length = Weight::part_length(&weights);
+                weights.drain(..length);
+                self.process(model, records.drain(..length).collect(), decoded.drain(..length).collect(), waiting_since)
+            })?;
+            scored += scored_now;
+            took += timer.elapsed();
+            // Waiting for the broker is no sign of a hang.
+            drop(heartbeat);
+            if !queue.add_output(&id, output, &records) {
+                break;
+            }
+            (heartbeat, timer) = watch();
+        }
+        sizer.observe(bytes * scored / count, took);
+        METRICS.batch_time.observe(took.as_secs_f64());
+        Ok(())
+    }
+
+    /// Those whose results would be too large are turned away.
+    fn weigh(&self, decoded: &mut [Decoded]) -> Vec<Weight> {
+        let weights = self.tagger.weigh(decoded, |one| one.as_ref().map_or("", |(input, _)| &input.text));
+        let or_reject = |(weight, one): (Result<Weight>, &mut Decoded)| {
+            weight.map_err(|error| *one = Err(Rejection::new("result_too_large", error))).unwrap_or_default()
+        };
+        weights.into_iter().zip(decoded).map(or_reject).collect()
     }
 
     /// What to write for each record, and how many of them were neither dead letters nor repeats.
@@ -96,12 +140,13 @@ impl BatchProcessor {
         &self,
         model: Option<&ServedModel>,
         records: Vec<Record>,
+        decoded: Vec<Decoded>,
         waiting_since: Instant,
     ) -> Result<(Vec<Outgoing>, usize)> {
         let mut inputs = Vec::with_capacity(records.len());
         let mut fields = Vec::with_capacity(records.len());
         let mut undecodable = Vec::with_capacity(records.len());
-        for decoded in self.decoder.decode(&records)? {
+        for decoded in decoded {
             match decoded {
                 Ok((input, carried)) => {
                     inputs.push(input);

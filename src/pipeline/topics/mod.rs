@@ -9,7 +9,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use crate::kafka::{Metadata, Partition};
-pub use setup::new_topic;
+pub use setup::{TOO_OLD, new_topic};
 pub(super) use setup::{wait_for, wait_for_inputs};
 
 #[derive(Clone, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Topics {
     pub kb: String,
     pub corrections: String,
     pub dead_letters: String,
+    /// The same for all pipelines of a cluster. Empty for none.
+    pub owners: String,
 }
 
 impl Default for Topics {
@@ -36,6 +38,7 @@ impl Default for Topics {
             kb: "spanstream.kb".into(),
             corrections: "spanstream.corrections".into(),
             dead_letters: "spanstream.dead-letters".into(),
+            owners: "spanstream.owners".into(),
         }
     }
 }
@@ -50,8 +53,10 @@ impl Topics {
             ("kb", &self.kb),
             ("corrections", &self.corrections),
             ("dead_letters", &self.dead_letters),
+            ("owners", &self.owners),
         ];
-        let in_use = all.into_iter().filter(|(key, name)| !name.is_empty() || !["mentions", "kb"].contains(key));
+        let in_use =
+            all.into_iter().filter(|(key, name)| !name.is_empty() || !["mentions", "kb", "owners"].contains(key));
         in_use.map(|(key, name)| (key, name.as_str()))
     }
 
@@ -107,6 +112,11 @@ impl Inputs {
     pub fn has_patterns(&self) -> bool {
         !self.patterns.is_empty()
     }
+
+    /// The names and the patterns.
+    pub fn as_given(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str).chain(self.patterns.iter().map(Regex::as_str))
+    }
 }
 
 #[derive(Deserialize)]
@@ -137,7 +147,6 @@ impl TryFrom<OneOrMore> for Inputs {
 
 impl std::fmt::Display for Inputs {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let all = self.names.iter().map(String::as_str).chain(self.patterns.iter().map(Regex::as_str));
-        out.write_str(&Vec::from_iter(all).join(", "))
+        out.write_str(&Vec::from_iter(self.as_given()).join(", "))
     }
 }

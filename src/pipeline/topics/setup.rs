@@ -1,5 +1,6 @@
 //! Waits for the broker and for a role's topics, and creates our own.
 
+use std::sync::Once;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +13,9 @@ use crate::runtime::clock::{Throttle, Timer};
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A topic that was just created takes a moment to show.
 const WARN_AFTER: Duration = Duration::from_secs(2);
+pub const TOO_OLD: &str = "the brokers are older than Kafka 2.8, and have no topic ids: if a topic is deleted and created \
+                           again while it is read, records are lost";
+static AGE_WARNING: Once = Once::new();
 
 /// The partitions of the inputs, once there are any and all of `needed` exist; `None` if told to stop first.
 pub fn wait_for_inputs(context: &RoleContext, needed: &[&str]) -> Result<Option<Vec<Partition>>> {
@@ -48,7 +52,12 @@ fn wait<T>(context: &RoleContext, needed: &[&str], find: impl Fn(&dyn Metadata) 
     let mut warning = Throttle::seconds(30);
     while !context.stop.is_requested() {
         let error = match check() {
-            Ok(found) => return Ok(Some(found)),
+            Ok(found) => {
+                if !connection.has_topic_ids() {
+                    AGE_WARNING.call_once(|| warn!("{TOO_OLD}"));
+                }
+                return Ok(Some(found));
+            }
             Err(error) => error,
         };
         connection.wait(CHECK_INTERVAL);
@@ -67,7 +76,9 @@ pub fn new_topic<'a>(key: &str, name: &'a str, input_partitions: Option<i32>) ->
     match key {
         // Room for the largest input and our headers on top.
         "dead_letters" => NewTopic { name, partitions: Some(1), config: &[("max.message.bytes", "8388608")] },
-        "kb" | "corrections" => NewTopic { name, partitions: Some(1), config: &[("cleanup.policy", "compact")] },
+        "kb" | "corrections" | "owners" => {
+            NewTopic { name, partitions: Some(1), config: &[("cleanup.policy", "compact")] }
+        }
         _ => NewTopic { name, partitions: input_partitions, config: &[] },
     }
 }

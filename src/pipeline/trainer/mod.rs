@@ -16,18 +16,23 @@ use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::ownership::{self, Access};
 use super::writer::Writer;
 use super::{RoleContext, topics};
 use crate::archive::{Archive, Erasures};
 use crate::kafka::{Fencing, TopicReplaced};
+use crate::runtime::health::Heartbeat;
 use crate::runtime::metrics::METRICS;
-use crate::runtime::{Stop, spawn};
+use crate::runtime::{Stop, cores, health, spawn};
+use crate::store::Store;
 use ingest::Ingest;
 pub use join::FeedbackOptions;
 use learning::{Learning, Load, OnlineLearning, Restored, Training};
 use offsets::Position;
 
 const IDLE_SLEEP: Duration = Duration::from_millis(100);
+/// Times the usual limit on silence. A disk may take long to confirm a model, and a GPU reports nothing as it scores.
+const CHECKPOINT_ALLOWANCE: u32 = 4;
 
 pub(super) fn run(context: &RoleContext) -> Result<()> {
     let archive = Archive::open(&context.config.store.archive)?;
@@ -51,6 +56,9 @@ fn serve(context: &RoleContext, learning: &impl Learning, archive: &Archive) -> 
     if !topics::wait_for(context, &[&names.entities, &names.feedback, &names.dead_letters])? {
         return Ok(());
     }
+    ownership::claim_topics(context)?;
+    ownership::settle_store(context, archive.store(), Access::Claim)?;
+    ownership::settle_store(context, &Store::open(&context.config.store.models)?, Access::Claim)?;
     // Neither standing by nor a slow download is a reason to think the process unwell.
     context.set_ready(true);
     let Some(lease) = learning.wait_for_lease(context).context("cannot start training")? else { return Ok(()) };
@@ -66,6 +74,11 @@ fn serve(context: &RoleContext, learning: &impl Learning, archive: &Archive) -> 
     ingest.model_is_loaded();
     info!("ready to train");
     let mut trainer = TrainLoop { context, training: Arc::new(Mutex::new(training)), ingest };
+    if context.is_recovering() {
+        // Only a checkpoint shows that all is well again.
+        trainer.checkpoint()?;
+        context.note_progress();
+    }
     while !context.stop.is_requested() && !trainer.ingest.has_new_erasures() {
         trainer.step().inspect_err(|error| trainer.save_if_topic_replaced(error))?;
     }
@@ -121,7 +134,7 @@ impl TrainLoop<'_> {
 
     fn train_round(&mut self) -> Result<()> {
         let heartbeat = self.context.health.heartbeat("a training step");
-        self.while_ingesting(move |training, cancel| {
+        self.while_watched(heartbeat.clone(), move |training, cancel| {
             training.train_round(&|| {
                 heartbeat.beat();
                 !cancel.is_requested()
@@ -151,22 +164,40 @@ impl TrainLoop<'_> {
         training.commit_checkpoint()
     }
 
-    /// Runs `job` on another thread, so that corrections do not wait for it. A shutdown or a fault here cancels it.
+    /// For a job that publishes or saves.
     fn while_ingesting<T: Send + 'static>(
         &mut self,
         job: impl FnOnce(&mut dyn Training, &Stop) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let heartbeat = self.context.health.heartbeat("a checkpoint");
+        heartbeat.allow(CHECKPOINT_ALLOWANCE);
+        self.while_watched(heartbeat, job)
+    }
+
+    /// Runs `job` on another thread, so that corrections do not wait for it. A shutdown or a fault here cancels it.
+    fn while_watched<T: Send + 'static>(
+        &mut self,
+        heartbeat: Arc<Heartbeat>,
+        job: impl FnOnce(&mut dyn Training, &Stop) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let cancel = self.context.stop.child();
-        let (training, cancelled) = (self.training.clone(), cancel.clone());
-        let task = spawn("training", move || job(training.lock().as_mut(), &cancelled))?;
-        let mut polled = Ok(false);
-        while let Ok(was_busy) = polled
-            && !self.context.stop.is_requested()
-            && !task.wait(if was_busy { Duration::ZERO } else { IDLE_SLEEP })
-        {
-            polled = self.ingest.poll();
+        let (training, cancelled, watched) = (self.training.clone(), cancel.clone(), heartbeat.clone());
+        let task = spawn("training", move || {
+            watched.follow_this_thread();
+            job(training.lock().as_mut(), &cancelled)
+        })?;
+        let (mut polled, mut activity) = (Ok(false), cores::background_activity());
+        while !task.wait(if matches!(polled, Ok(true)) { Duration::ZERO } else { IDLE_SLEEP }) {
+            // One step takes minutes while tagging has the cores.
+            if std::mem::replace(&mut activity, cores::background_activity()) != activity {
+                heartbeat.beat();
+            }
+            health::beat();
+            polled = polled.and_then(|_| if cancel.is_requested() { Ok(false) } else { self.ingest.poll() });
+            if polled.is_err() {
+                cancel.request();
+            }
         }
-        cancel.request();
         let outcome = task.join().unwrap_or_else(|panic| resume_unwind(panic));
         polled.and(outcome)
     }

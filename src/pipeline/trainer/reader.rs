@@ -37,10 +37,12 @@ struct Cursor {
 
 impl TopicReader {
     pub fn new(client: &Client, topic: &str, look_back: BTreeMap<i32, i64>) -> Result<Self> {
+        let mut consumer = Consumer::standalone(client)?;
+        consumer.fail_on_stalls();
         Ok(Self {
             client: client.clone(),
             topic: topic.into(),
-            consumer: Consumer::standalone(client)?,
+            consumer,
             cursors: BTreeMap::new(),
             look_back,
             earlier: BTreeMap::new(),

@@ -68,11 +68,16 @@ impl Gold {
             None if Format::of(path) == Some(Format::Jsonl) => true,
             None => lines.peek_filled()?.is_some_and(starts_json),
         };
-        if is_json {
-            return Self::read_json(lines, &Columns::new(options));
+        let gold = if is_json {
+            Self::read_json(lines, &Columns::new(options))?
+        } else {
+            let texts = Sentences::new(lines)?.labelled()?;
+            Self { ids: vec![None; texts.len()], texts, is_tokenised: true }
+        };
+        for (number, Labelled { text, .. }) in (1..).zip(&gold.texts) {
+            options.text_limit().check(text).with_context(|| format!("{}, text {number}", path.display()))?;
         }
-        let texts = Sentences::new(lines)?.labelled()?;
-        Ok(Self { ids: vec![None; texts.len()], texts, is_tokenised: true })
+        Ok(gold)
     }
 
     fn read_json(lines: Lookahead, columns: &Columns) -> Result<Self> {

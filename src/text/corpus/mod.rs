@@ -36,6 +36,8 @@ use time::TimeParser;
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
+/// A long book. Tagging takes up to a hundred times as much memory.
+const MOST_TEXT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
 pub struct ReadOptions {
@@ -51,6 +53,8 @@ pub struct ReadOptions {
     pub date_order: Option<DateOrder>,
     /// JSON Pointers to the fields that are passed through, by their names.
     pub carry: BTreeMap<String, String>,
+    /// Raises the limit on a text's length.
+    pub max_bytes: usize,
 }
 
 impl ReadOptions {
@@ -58,9 +62,27 @@ impl ReadOptions {
         self.format.or_else(|| Format::of(path))
     }
 
+    fn text_limit(&self) -> TextLimit {
+        TextLimit(self.max_bytes.max(MOST_TEXT_BYTES))
+    }
+
     /// Whether the file's texts are tokens joined by spaces, so that their spacing says nothing.
     pub fn is_tokenised(&self, path: &Path) -> bool {
         self.format_of(path) == Some(Format::Conll)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct TextLimit(usize);
+
+impl TextLimit {
+    fn check(self, text: &str) -> Result<()> {
+        let (bytes, limit) = (text.len(), self.0);
+        ensure!(
+            bytes <= limit,
+            "the text has {bytes} bytes, and the limit is {limit}; split it, or raise input.max_bytes in --config"
+        );
+        Ok(())
     }
 }
 
@@ -84,6 +106,7 @@ trait Reader: Send {
 pub struct Texts {
     reader: Box<dyn Reader>,
     times: Option<TimeParser>,
+    limit: TextLimit,
     without_text: Gaps,
     without_time: Gaps,
 }
@@ -104,7 +127,13 @@ impl Texts {
 
     fn new(reader: Box<dyn Reader>, options: &ReadOptions) -> Self {
         let times = options.time.is_some().then(|| TimeParser::new(options.date_order));
-        Self { reader, times, without_text: Gaps::default(), without_time: Gaps::default() }
+        Self {
+            reader,
+            times,
+            limit: options.text_limit(),
+            without_text: Gaps::default(),
+            without_time: Gaps::default(),
+        }
     }
 
     fn read(&mut self) -> Result<Option<Text>> {
@@ -113,8 +142,9 @@ impl Texts {
             self.without_time.report("have no time, and are dated 1970-01-01");
             return Ok(None);
         };
-        if text.is_none() {
-            self.without_text.add(&*self.reader);
+        match &text {
+            Some(text) => self.limit.check(text).map_err(|error| anyhow!("{}: {error}", self.reader.place()))?,
+            None => self.without_text.add(&*self.reader),
         }
         let mut time = None;
         if let Some(parser) = &mut self.times {

@@ -51,7 +51,7 @@ impl InputOptions {
     /// How to read the same records from a file.
     pub fn for_files(&self) -> ReadOptions {
         let (text, id) = (Some(Column::new(&self.text)), Some(Column::new(&self.id)));
-        ReadOptions { text, id, carry: self.carry.0.clone(), ..ReadOptions::default() }
+        ReadOptions { text, id, carry: self.carry.0.clone(), max_bytes: self.max_bytes, ..ReadOptions::default() }
     }
 
     pub fn check_length(&self, text: &str) -> Result<()> {

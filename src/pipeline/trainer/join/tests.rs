@@ -87,7 +87,7 @@ fn a_forgotten_result_is_found_in_the_archive() {
     with_joiner(FeedbackOptions { recent_bytes: 0, ..Default::default() }, |joiner| {
         joiner.remember(result(0), &Record::default());
         assert!(!joiner.knows(&result(0).id));
-        let rows = Rows { results: vec![result(0)], answers: Vec::new() };
+        let rows = Rows { results: vec![result(0)], ..Rows::default() };
         add(&joiner.archive, rows);
         send(joiner, json!({"entity": entity(0), "answer": "none"}));
         assert_eq!(settle(joiner, false), [": Zoë is none of [PER LOC] drawn"]);

@@ -19,9 +19,10 @@ use crate::model::{Interval, ModelStore};
 use crate::pipeline::RoleContext;
 use crate::records::{Correction, Erasure, TextKey};
 use crate::runtime::Stop;
+use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
 use crate::runtime::retry::Backoff;
-use crate::store::LeaseHandle;
+use crate::store::{LeaseHandle, is_outage};
 
 const STANDBY_POLL: Duration = Duration::from_secs(1);
 
@@ -29,17 +30,20 @@ const STANDBY_POLL: Duration = Duration::from_secs(1);
 pub struct OnlineLearning {
     models: ModelStore,
     archive: Archive,
+    health: Arc<Health>,
 }
 
 impl OnlineLearning {
     pub fn open(context: &RoleContext, archive: Archive) -> Result<Self> {
-        Ok(Self { models: ModelStore::open(&context.config.store.models)?, archive })
+        Ok(Self { models: ModelStore::open(&context.config.store.models)?, archive, health: context.health.clone() })
     }
 
     fn load(self, mut loader: TrainerLoader, stop: &Stop) -> Result<Option<Box<dyn Training>>> {
         let mut backoff = Backoff::new();
         while !stop.is_requested() {
-            match loader.load() {
+            let loaded = loader.load();
+            self.health.set_readable("checkpoint", !loaded.as_ref().is_err_and(is_outage));
+            match loaded {
                 Ok(loaded) => {
                     return Ok(Some(Box::new(OnlineTraining {
                         trainer: loader.finish(loaded)?,
@@ -64,7 +68,9 @@ impl Learning for OnlineLearning {
             if let Some(folder) = standby.try_take()? {
                 return Ok(Some(folder));
             }
+            context.note_progress();
             if !has_said_so {
+                self.health.set_readable("checkpoint", true);
                 info!("standing by: another trainer holds the model store");
                 has_said_so = true;
             }

@@ -1,0 +1,57 @@
+-- Each message's latest entities, with people's answers on its text applied.
+CREATE OR REPLACE VIEW current_entities AS
+WITH last_retags AS (
+  FROM retags QUALIFY row_number() OVER (PARTITION BY message_id ORDER BY retagged_at DESC) = 1
+), tagged AS NOT MATERIALIZED (
+  SELECT e.* FROM entities e ANTI JOIN last_retags USING (message_id)
+  UNION ALL BY NAME
+  SELECT e.* EXCLUDE (retagged_at) FROM retagged_entities e SEMI JOIN last_retags USING (message_id, retagged_at)
+), asked AS (
+  SELECT DISTINCT ON (id) id, text, candidates, ask
+  FROM (FROM entities UNION ALL BY NAME FROM suggestions UNION ALL BY NAME FROM retagged_entities)
+  WHERE id IN (SELECT entity_id FROM feedback)
+), texts AS NOT MATERIALIZED (
+  SELECT id AS message_id, text, coalesce(text, id) AS subject FROM messages
+), answers AS (
+  -- Within a partition the offsets say which is later, and between partitions the times.
+  SELECT f.*, m.subject, m.text AS whole_text, a.text AS asked_text, a.candidates, coalesce(f.shown, [t.type FOR t IN a.ask.types]) AS refused,
+    (max(f.event_time) OVER (PARTITION BY f.message_id, f.source_partition ORDER BY f.source_offset),
+     f.source_offset) AS place
+  FROM feedback f JOIN texts m USING (message_id) LEFT JOIN asked a ON a.id = f.entity_id
+  WHERE (f.entity_id IS NULL OR a.id IS NOT NULL) AND (m.text IS NULL OR f.span_end <= length(m.text))
+    AND NOT list_contains([$set_aside]::VARCHAR[], hex(coalesce(f.user_id, '')))
+), last_answers AS (
+  FROM answers
+  QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end, coalesce(user_id, '') ORDER BY place DESC) = 1
+), verdicts AS (
+  -- The commonest on each span, and of equals the latest.
+  SELECT subject, span_start, span_end, replace(answer, 'missed', 'pick') AS verdict, type AS picked,
+    max(place) AS last_place, any_value(candidates) AS candidates, flatten(list(refused)) AS all_refused,
+    any_value(coalesce(substr(whole_text, span_start + 1, span_end - span_start), asked_text)) AS text
+  FROM last_answers WHERE answer <> 'retract'
+  GROUP BY subject, span_start, span_end, verdict, picked HAVING count(*) >= $least_users
+  QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end ORDER BY count(*) DESC, max(place) DESC) = 1
+), standing AS (
+  -- Of entities that overlap, the one that was answered last stays.
+  SELECT c.*, coalesce(c.picked, [t.type FOR t IN c.candidates IF NOT list_contains(c.all_refused, t.type)][1]) AS type
+  FROM verdicts c ANTI JOIN verdicts later
+    ON later.subject = c.subject AND later.last_place > c.last_place
+    AND later.span_start < c.span_end AND c.span_start < later.span_end
+    AND 'not_entity' NOT IN (c.verdict, later.verdict)
+), corrections AS (
+  SELECT m.message_id, c.* FROM standing c JOIN texts m USING (subject)
+), corrected AS (
+  SELECT e.id, e.message_id, e.span_start, e.span_end, e.text, e.type, e.score, e.origin, e.kb_ids
+  FROM tagged e ANTI JOIN corrections c
+    ON c.message_id = e.message_id AND c.span_start < e.span_end AND e.span_start < c.span_end
+    AND (c.verdict <> 'not_entity' OR (c.span_start = e.span_start AND c.span_end = e.span_end))
+  UNION ALL
+  SELECT e.id, c.message_id, c.span_start, c.span_end, c.text, c.type, if(c.verdict = 'pick', 1, NULL), 'feedback',
+    if(e.type = c.type, e.kb_ids, [])
+  FROM corrections c LEFT JOIN tagged e USING (message_id, span_start, span_end)
+  WHERE c.verdict <> 'not_entity' AND c.type IS NOT NULL
+)
+SELECT e.*, m.date, m.event_time, m.source_topic, m.source_id, m.fields,
+  if(r.message_id IS NULL, m.model_version, r.model_version) AS model_version,
+  if(r.message_id IS NULL, m.kb_version, r.kb_version) AS kb_version
+FROM corrected e JOIN messages m ON m.id = e.message_id LEFT JOIN last_retags r ON r.message_id = e.message_id;

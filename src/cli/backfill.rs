@@ -1,0 +1,146 @@
+//! `spanstream backfill`: an archive's texts, tagged again. The old rows stay, since they are what people were shown.
+//!
+//! Corrections are left to those who read the archive, so that one which is taken back later leaves no trace.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use chrono::{DateTime, Utc};
+use tracing::{info, warn};
+
+use super::archive::DayArgs;
+use super::progress;
+use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
+use crate::archive::{Archive, ArchivedMessage, Erasures, PartitionWriter, RecordId, Retag};
+use crate::feedback::Dataset;
+use crate::kb::List;
+use crate::pipeline::{ArchiveOptions, dry_run};
+use crate::records::Source;
+use crate::settings::Settings;
+use crate::tag::{Input, Tagger};
+
+/// No Kafka topic can have this name.
+const JOURNAL: &str = "@backfill";
+/// Roughly what a result takes in memory beside its text, and each of its entities.
+const ROW_BYTES: usize = 700;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: TaggerFlags,
+    /// An archive, as a folder or a URL, instead of the one in the settings
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
+    #[command(flatten)]
+    days: DayArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut settings = args.flags.settings()?;
+    settings.tagger.suggestions = 0;
+    settings.tagger.include_text = false;
+    let archive = Archive::open(args.archive.as_ref().unwrap_or(&settings.store.archive))?;
+    let dataset = Dataset::without_answers(archive.clone(), args.days.days()?)?;
+    let topic_rows = if args.flags.has_config() { topic_rows(&settings)? } else { List::default() };
+    let tagger = args.flags.tagger_with(&settings, &topic_rows, false)?;
+    let mut backfill = Backfill {
+        tagger: &tagger,
+        options: &settings.archive,
+        writer: PartitionWriter::open(&archive, JOURNAL, 0)?,
+        erasures: Erasures::read(&archive)?,
+        began: Utc::now(),
+        waiting: Vec::new(),
+        tagged: 0,
+    };
+    let bar = progress::bar("tagging", None);
+    let (log, mut current) = (progress::Log::new(&bar), 0);
+    dataset.texts(|message, text| {
+        bar.inc(1);
+        log.now_and_then();
+        if backfill.is_current(&message) {
+            current += 1;
+            return Ok(());
+        }
+        backfill.add(message, text)
+    })?;
+    backfill.tag_waiting()?;
+    backfill.flush()?;
+    bar.finish_and_clear();
+    info!("tagged {} texts again; {current} had today's lists and model already", backfill.tagged);
+    Ok(())
+}
+
+fn topic_rows(settings: &Settings) -> Result<List> {
+    if settings.topics.kb.is_empty() {
+        return Ok(List::default());
+    }
+    let config = settings.pipeline();
+    let rows = dry_run::connect(&config).and_then(|_| dry_run::read_kb_topic(&config));
+    Ok(rows.context("cannot read the names on topics.kb; set it to \"\" to go without them")?.0)
+}
+
+struct Backfill<'a> {
+    tagger: &'a Tagger,
+    options: &'a ArchiveOptions,
+    writer: PartitionWriter,
+    erasures: Erasures,
+    began: DateTime<Utc>,
+    /// Each has its message's id as its source's.
+    waiting: Vec<Input>,
+    tagged: usize,
+}
+
+impl Backfill<'_> {
+    /// So a run that was killed carries on, and one that is repeated does nothing.
+    fn is_current(&self, message: &ArchivedMessage) -> bool {
+        // In a cascade some results name the student's teacher, after a slash.
+        let its_model = message.model_version.as_deref().and_then(|version| version.split('/').next());
+        its_model == self.tagger.model().as_ref().and_then(|model| model.version().split('/').next())
+            && message.kb_version.as_deref() == self.tagger.kb().version()
+    }
+
+    fn add(&mut self, message: ArchivedMessage, text: String) -> Result<()> {
+        self.waiting.push(Input {
+            source: Source { id: Some(message.id), ..Source::default() },
+            time: message.time,
+            text,
+        });
+        if self.waiting.len() < BATCH_TEXTS { Ok(()) } else { self.tag_waiting() }
+    }
+
+    fn tag_waiting(&mut self) -> Result<()> {
+        let mut inputs = Vec::new();
+        for (weight, input) in
+            self.tagger.weigh(&self.waiting, |input| &input.text).into_iter().zip(self.waiting.drain(..))
+        {
+            match weight {
+                Ok(_) => inputs.push(input),
+                Err(error) => warn!("message {} keeps its entities: {error}", input.source.id.unwrap_or_default()),
+            }
+        }
+        for part in tagging::tag_in_parts(self.tagger, &inputs) {
+            for mut result in part?.results {
+                let id = result.source.id.take().unwrap_or_default();
+                result.set_id(id);
+                // The hash tells this run's flushes from those of another at the same time.
+                let record = RecordId { offset: self.tagged as i64, hash: rand::random() };
+                let rows = self.writer.push(record, ROW_BYTES * (1 + result.entities.len()), Instant::now());
+                rows.retags.push(Retag { result, time: self.began });
+                self.tagged += 1;
+            }
+            let ArchiveOptions { flush_bytes, flush_seconds, .. } = *self.options;
+            let batch = self.writer.batch();
+            if batch
+                .is_some_and(|batch| batch.bytes >= flush_bytes || batch.began.elapsed().as_secs_f64() >= flush_seconds)
+            {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.writer.flush(&mut self.erasures, &[])
+    }
+}
