@@ -41,8 +41,22 @@ pub fn restore_group(context: &RoleContext, may_skip: bool) -> Result<()> {
     if is_intact()? {
         return Ok(());
     }
-    let mut search = Search::new(context, &consumer, &inputs)?;
-    search.run(WHOLE_SEARCH).context("the group has no offsets, and how far it had come cannot be read")?;
+    let mut found_before = None;
+    let search = loop {
+        let ends = output_ends(context)?;
+        let mut search = Search::new(context, &consumer, &inputs)?;
+        search.run(WHOLE_SEARCH).context("the group has no offsets, and how far it had come cannot be read")?;
+        // Another tagger may have done the same meanwhile, and gone on from there.
+        if is_intact()? {
+            return Ok(());
+        }
+        // Its offsets may even be gone again, and then only its output shows that this search is out of date.
+        let found = Some(Vec::from_iter(search.untagged.values().map(|untagged| untagged.start)));
+        if output_ends(context)? == ends || found == found_before {
+            break search;
+        }
+        found_before = found;
+    };
     let skips = may_skip && !search.has_found_any && !search.lacks_old_results;
     if search.lacks_old_results && !search.has_found_any {
         warn!(
@@ -51,10 +65,6 @@ pub fn restore_group(context: &RoleContext, may_skip: bool) -> Result<()> {
     }
     let start = |untagged: Range<i64>| if skips { untagged.end } else { untagged.start };
     let starts = search.untagged.into_iter().map(|(partition, untagged)| (partition, start(untagged).into())).collect();
-    // Another tagger may have done the same meanwhile, and gone on from there.
-    if is_intact()? {
-        return Ok(());
-    }
     // The broker refuses it while the group has members, and each that finds no offsets leaves.
     if let Err(error) = consumer.commit(&starts, CommitMode::Sync) {
         return if is_intact()? { Ok(()) } else { Err(error.context("cannot commit the group's starting point")) };
@@ -65,6 +75,12 @@ pub fn restore_group(context: &RoleContext, may_skip: bool) -> Result<()> {
         info!("the group has no offsets: going on after what has been tagged");
     }
     Ok(())
+}
+
+fn output_ends(context: &RoleContext) -> Result<[Offsets; 2]> {
+    let (observer, topics) = (Consumer::observer(&context.kafka)?, &context.config.topics);
+    let ends = |topic: &str| observer.ends(&observer.metadata().partitions(topic)?);
+    Ok([ends(&topics.entities)?, ends(&topics.dead_letters)?])
 }
 
 /// For `partitions` that a member has been given, and that have no offset. Most are new, and have no traces.
