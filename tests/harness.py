@@ -161,6 +161,8 @@ class Pipeline:
         }
 
     def create(self, key, partitions=1, **config):
+        # Some tests send old timestamps, and the broker would delete those records at its next check.
+        config = {"retention_ms": "-1"} | config
         topic = NewTopic(self.topics[key], partitions, config={k.replace("_", "."): v for k, v in config.items()})
         self.admin.create_topics([topic])[topic.topic].result(TIMEOUT)
         wait_until(lambda: self.partitions(key) == partitions, f"the topic {key}")
