@@ -73,6 +73,21 @@ def test_a_tagger_that_wakes_to_find_its_group_gone_repeats_nothing(pipeline):
     check_each_once(pipeline, process)
 
 
+def test_a_starting_point_that_is_committed_late_repeats_nothing(pipeline):
+    pipeline.create("input", 2)
+    process = pipeline.start(ROLES)
+    wait_until(lambda: pipeline.offsets("tagger", "input")[0].offset == 0, "the starting point")
+    starts = pipeline.offsets("tagger", "input")
+    pipeline.send_texts(100)
+    wait_until(lambda: pipeline.committed("tagger", "input") == 100, "the commit")
+    process.stop()
+    # As a tagger would that was frozen between its search and its commit.
+    pipeline.delete_group("tagger")
+    pipeline.commit("tagger", starts)
+    pipeline.send_texts(10)
+    check_each_once(pipeline, pipeline.start(ROLES))
+
+
 def test_other_texts_at_the_same_offsets_and_times_are_not_taken_for_tagged(pipeline):
     for count, word in [(3, "Ada"), (6, "Oslo")]:
         pipeline.create("input")

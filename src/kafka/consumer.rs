@@ -193,6 +193,10 @@ impl Consumer {
         self.backend.commit(offsets, mode)
     }
 
+    pub fn is_evicted(&self) -> bool {
+        self.membership().is_none()
+    }
+
     pub(super) fn membership(&self) -> Option<Membership> {
         self.backend.membership()
     }

@@ -218,8 +218,9 @@ impl TagLoop<'_> {
         }
         // Under another of its names the group may have gone on meanwhile.
         let may_be_stale = !partitions.is_empty() && !ownership::claim_topics(self.context)?.is_empty();
-        let unsure =
-            Vec::from_iter(partitions.iter().filter(|one| may_be_stale || !committed.contains_key(one)).cloned());
+        let outdated = recovery::outdated(self.context, &self.consumer, &committed)?;
+        let is_unsure = |one: &&Partition| may_be_stale || !committed.contains_key(one) || outdated.contains(one);
+        let unsure = Vec::from_iter(partitions.iter().filter(is_unsure).cloned());
         if !unsure.is_empty() {
             for (partition, next) in recovery::starts_of(self.context, &self.consumer, &unsure)? {
                 if !matches!(starts.get(&partition), Some(StartAt::Committed)) || next > committed[&partition].next {

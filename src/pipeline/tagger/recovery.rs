@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::input::Decoder;
 use crate::archive::{Archive, LastInput};
-use crate::kafka::{self, CommitMode, Consumer, Denied, Offsets, Partition, Record};
+use crate::kafka::{self, CommitMode, Consumer, Denied, GroupOffset, GroupOffsets, Offsets, Partition, Record};
 use crate::pipeline::dead_letters::{ErrorHeaders, LEFT_OUT};
 use crate::pipeline::ownership::{self, Access};
 use crate::pipeline::parse::parse_result;
@@ -21,6 +21,7 @@ use crate::records::{self, IdHash};
 use crate::runtime::UsageError;
 use crate::runtime::clock::{self, Timer};
 
+const METADATA_PREFIX: &str = "found/1:";
 /// How many offsets of a topic are searched when the whole group is gone, and when it lacks only some partitions.
 const WHOLE_SEARCH: i64 = 20_000_000;
 const BRIEF_SEARCH: i64 = 50_000;
@@ -41,30 +42,21 @@ pub fn restore_group(context: &RoleContext, may_skip: bool) -> Result<()> {
     if is_intact()? {
         return Ok(());
     }
-    let mut found_before = None;
-    let search = loop {
-        let ends = output_ends(context)?;
-        let mut search = Search::new(context, &consumer, &inputs)?;
-        search.run(WHOLE_SEARCH).context("the group has no offsets, and how far it had come cannot be read")?;
-        // Another tagger may have done the same meanwhile, and gone on from there.
-        if is_intact()? {
-            return Ok(());
-        }
-        // Its offsets may even be gone again, and then only its output shows that this search is out of date.
-        let found = Some(Vec::from_iter(search.untagged.values().map(|untagged| untagged.start)));
-        if output_ends(context)? == ends || found == found_before {
-            break search;
-        }
-        found_before = found;
-    };
+    let written = output_length(context)?;
+    let mut search = Search::new(context, &consumer, &inputs)?;
+    search.run(WHOLE_SEARCH).context("the group has no offsets, and how far it had come cannot be read")?;
+    // Another tagger may have done the same meanwhile, and gone on from there.
+    if is_intact()? {
+        return Ok(());
+    }
     let skips = may_skip && !search.has_found_any && !search.lacks_old_results;
     if search.lacks_old_results && !search.has_found_any {
         warn!(
             "the group has no offsets, old results have expired, and no archive shows how far they went: all is tagged"
         );
     }
-    let start = |untagged: Range<i64>| if skips { untagged.end } else { untagged.start };
-    let starts = search.untagged.into_iter().map(|(partition, untagged)| (partition, start(untagged).into())).collect();
+    let start = |untagged: Range<i64>| found_at(if skips { untagged.end } else { untagged.start }, written);
+    let starts = search.untagged.into_iter().map(|(partition, untagged)| (partition, start(untagged))).collect();
     // The broker refuses it while the group has members, and each that finds no offsets leaves.
     if let Err(error) = consumer.commit(&starts, CommitMode::Sync) {
         return if is_intact()? { Ok(()) } else { Err(error.context("cannot commit the group's starting point")) };
@@ -77,13 +69,34 @@ pub fn restore_group(context: &RoleContext, may_skip: bool) -> Result<()> {
     Ok(())
 }
 
-fn output_ends(context: &RoleContext) -> Result<[Offsets; 2]> {
+/// The sum of the end offsets of the results and the dead letters.
+fn output_length(context: &RoleContext) -> Result<i64> {
     let (observer, topics) = (Consumer::observer(&context.kafka)?, &context.config.topics);
-    let ends = |topic: &str| observer.ends(&observer.metadata().partitions(topic)?);
-    Ok([ends(&topics.entities)?, ends(&topics.dead_letters)?])
+    let length =
+        |topic: &str| anyhow::Ok(observer.ends(&observer.metadata().partitions(topic)?)?.values().sum::<i64>());
+    Ok(length(&topics.entities)? + length(&topics.dead_letters)?)
 }
 
-/// For `partitions` that a member has been given, and that have no offset. Most are new, and have no traces.
+fn found_at(next: i64, output_length: i64) -> GroupOffset {
+    GroupOffset { next, metadata: format!("{METADATA_PREFIX}{next}:{output_length};") }
+}
+
+/// The partitions whose starting points were sought before the latest output. Any time may pass between a search and
+/// its commit, enough for another tagger to go on and for the group to be lost again.
+pub fn outdated(context: &RoleContext, member: &Consumer, committed: &GroupOffsets) -> Result<Vec<Partition>> {
+    let is_start = |offset: &GroupOffset| offset.metadata.starts_with(&format!("{METADATA_PREFIX}{}:", offset.next));
+    let mut partitions = Vec::from_iter(committed.keys().filter(|one| is_start(&committed[one])).cloned());
+    if !partitions.is_empty() {
+        let (ends, written) = (member.ends(&partitions)?, output_length(context)?);
+        partitions.retain(|partition| {
+            let GroupOffset { next, metadata } = &committed[partition];
+            *next < ends[partition] && !metadata.starts_with(&found_at(*next, written).metadata)
+        });
+    }
+    Ok(partitions)
+}
+
+/// For `partitions` that a member has been given, and that have no sure offset. Most are new, and have no traces.
 pub fn starts_of(context: &RoleContext, member: &Consumer, partitions: &[Partition]) -> Result<Offsets> {
     let inputs = context.config.topics.input_partitions(member.metadata())?;
     ensure!(!member.committed(&inputs)?.is_empty(), "the group's offsets are gone");

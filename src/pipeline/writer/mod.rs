@@ -19,6 +19,8 @@ use outgoing::Output;
 pub use outgoing::{EncodedResult, Outgoing};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+/// For a poll to say which partitions are lost. A role with a full queue seldom polls, and is back sooner by a restart.
+const EVICTION_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Writer {
     context: RoleContext,
@@ -77,7 +79,8 @@ impl Writer {
         self.count_partitions().ok();
         let messages = batch.iter().enumerate().flat_map(|(id, outgoing)| self.messages(id, outgoing));
         if let Err(aborted) = self.producer.write(messages, offsets, consumer, &self.context.stop)? {
-            self.prepare_retry(batch, aborted)?;
+            let patience = if consumer.is_evicted() { EVICTION_WAIT } else { WRITE_TIMEOUT };
+            self.prepare_retry(batch, aborted, patience)?;
             return Ok(false);
         }
         self.failing_since = None;
@@ -136,7 +139,8 @@ impl Writer {
         ErrorHeaders::new(record, rejection, &self.context.config.kafka.group, &self.context.name).append_to(headers)
     }
 
-    fn prepare_retry(&mut self, batch: &mut [Outgoing], Aborted { cause, refused }: Aborted) -> Result<()> {
+    fn prepare_retry(&mut self, batch: &mut [Outgoing], aborted: Aborted, patience: Duration) -> Result<()> {
+        let Aborted { cause, refused } = aborted;
         match refused[..] {
             // The broker refuses a whole request, so a record is known to be at fault only when it fails alone.
             [(id, code)] => batch[id].fall_back(code)?,
@@ -146,7 +150,7 @@ impl Writer {
                     info!("trying a batch again: {cause:#}");
                 }
                 // The role then restarts, which also looks at the topics again.
-                if self.failing_since.get_or_insert_with(Timer::start).elapsed() > WRITE_TIMEOUT {
+                if self.failing_since.get_or_insert_with(Timer::start).elapsed() > patience {
                     return Err(cause);
                 }
                 clock::sleep(RETRY_DELAY);
