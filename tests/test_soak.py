@@ -196,8 +196,22 @@ class Soak:
 
     def wait_for(self, role, key, offsets):
         """It may take long, but must keep moving."""
+
+        def has_moved():
+            time.sleep(0.5)
+            self.restart_confused_coordinators()
+            return self.pipeline.committed(role, key) > reached
+
         while (reached := self.pipeline.committed(role, key)) < offsets:
-            wait_until(lambda: time.sleep(0.5) or self.pipeline.committed(role, key) > reached, f"the {role}")  # noqa: B023
+            wait_until(has_moved, f"the {role}")
+
+    def restart_confused_coordinators(self):
+        """Kafka 4.1 can load its groups twice at once, and then waits five minutes for members that are long gone."""
+        for broker in self.cluster.brokers:
+            if b"because context is in ACTIVE state" in (broker.folder / "kafka.log").read_bytes():
+                print("restarting a coordinator that has loaded its groups twice", flush=True)
+                broker.stop()
+                broker.start()
 
 
 def is_training(log):
