@@ -134,7 +134,7 @@ class Soak:
             for process in self.processes:
                 frozen.enter_context(process.frozen())
             for role in ["tagger", "archiver"]:
-                self.pipeline.delete_group(role)
+                despite_errors(lambda role=role: self.pipeline.delete_group(role))
 
     def compact_under_a_reader(self):
         began = time.monotonic()
@@ -167,7 +167,7 @@ class Soak:
         self.kill()
 
     def add_a_partition(self):
-        self.pipeline.add_partitions("input", self.pipeline.partitions("input") + 1)
+        despite_errors(lambda: self.pipeline.add_partitions("input", self.pipeline.partitions("input") + 1))
 
     def run(self):
         faults = [self.kill, self.kill, self.freeze, self.terminate, self.kill_all_brokers, self.kill_a_compaction]
@@ -197,13 +197,12 @@ class Soak:
     def wait_for(self, role, key, offsets):
         """It may take long, but must keep moving."""
 
-        def has_moved():
-            time.sleep(0.5)
+        def committed():
             self.restart_confused_coordinators()
-            return self.pipeline.committed(role, key) > reached
+            return despite_errors(lambda: self.pipeline.committed(role, key))
 
-        while (reached := self.pipeline.committed(role, key)) < offsets:
-            wait_until(has_moved, f"the {role}")
+        while (reached := committed()) < offsets:
+            wait_until(lambda: time.sleep(0.5) or committed() > reached, f"the {role}")  # noqa: B023
 
     def restart_confused_coordinators(self):
         """Kafka 4.1 can load its groups twice at once, and then waits five minutes for members that are long gone."""
@@ -212,6 +211,16 @@ class Soak:
                 print("restarting a coordinator that has loaded its groups twice", flush=True)
                 broker.stop()
                 broker.start()
+
+
+def despite_errors(request):
+    """The test's own clients meet the brokers' faults too."""
+
+    def answer():
+        with suppress(KafkaException):
+            return [request()]
+
+    return wait_until(answer, "the brokers")[0]
 
 
 def is_training(log):
