@@ -2,60 +2,11 @@ import json
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
+from encoders import write_encoder
 from folders import Folder
 from harness import TIMEOUT, Pipeline, command, environment, sentence, write_names
-from safetensors.numpy import save_file
 from servers import S3, Broker
-
-
-def write_encoder(folder, width, layers):
-    """A BERT with random weights that knows the words of `sentence`."""
-    words = {word for number in range(108) for word in sentence(number).split()} | {"Zed"}
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    vocabulary = {word: index for index, word in enumerate(special + sorted(words))}
-    tokenizer = {
-        "version": "1.0",
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
-        "model": {
-            "type": "WordPiece",
-            "unk_token": "[UNK]",
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": vocabulary,
-        },
-    }
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    config = {"model_type": "bert", "hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 2}
-    (folder / "config.json").write_text(json.dumps(config))
-
-    random = np.random.default_rng(0)
-    tensors = {}
-
-    def add(name, *shape, deviation=0.02):
-        tensors[name] = random.normal(0, deviation, shape).astype(np.float32)
-
-    def add_norm(name):
-        tensors[f"{name}.LayerNorm.weight"] = np.ones(width, np.float32)
-        tensors[f"{name}.LayerNorm.bias"] = np.zeros(width, np.float32)
-
-    add("embeddings.word_embeddings.weight", len(vocabulary), width, deviation=0.2)
-    add("embeddings.position_embeddings.weight", 128, width)
-    add("embeddings.token_type_embeddings.weight", 2, width)
-    add_norm("embeddings")
-    square = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
-    shapes = dict.fromkeys(square, (width, width))
-    shapes |= {"intermediate.dense": (2 * width, width), "output.dense": (width, 2 * width)}
-    for layer in (f"encoder.layer.{n}" for n in range(layers)):
-        for name, shape in shapes.items():
-            add(f"{layer}.{name}.weight", *shape)
-            add(f"{layer}.{name}.bias", shape[0])
-        add_norm(f"{layer}.attention.output")
-        add_norm(f"{layer}.output")
-    save_file(tensors, folder / "model.safetensors")
-    return folder
 
 
 @pytest.fixture(scope="session")

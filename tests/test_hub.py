@@ -1,6 +1,8 @@
 """Downloading an encoder, from a stand-in for the Hugging Face hub."""
 
 import hashlib
+import json
+import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +23,9 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.headers["Host"], self.path, self.headers["Authorization"]))
         if self.path.startswith("/private/"):
             self.answer(401, {})
+            return b""
+        if not (hub.encoder / file).exists():
+            self.answer(404, {})
             return b""
         content = (hub.encoder / file).read_bytes()
         if self.path.startswith("/large/"):
@@ -60,7 +65,7 @@ class Hub(ThreadingHTTPServer):
         self.stalls, self.closing, self.spoil = False, threading.Event(), lambda content: content
         self.repository = folder / "cache/models--some--encoder"
 
-    def train(self, encoder="some/encoder", status=0, **variables):
+    def train(self, encoder="some/encoder", status=0, flags=(), **variables):
         variables |= {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "HF_HUB_CACHE": str(self.folder / "cache"),
@@ -69,7 +74,9 @@ class Hub(ThreadingHTTPServer):
         }
         line = command("train", "--out", "out", "--kb", "names.tsv", "--text", "texts.txt", "--epochs", 1)
         options = {"cwd": self.folder, "env": environment(**variables), "timeout": TIMEOUT}
-        done = subprocess.run([*line, "--encoder", encoder], capture_output=True, text=True, **options)
+        done = subprocess.run(
+            [*line, *(["--encoder", encoder] if encoder else []), *flags], capture_output=True, text=True, **options
+        )
         assert done.returncode == status, done.stderr
         return done.stderr
 
@@ -148,3 +155,35 @@ def test_a_download_that_stalls_is_given_up(hub):
     hub.stalls = False
     hub.train()
     assert len(list((hub.repository / "blobs").iterdir())) == 3
+
+
+def test_files_that_a_model_lacks_are_asked_for_once(hub, tmp_path):
+    hub.encoder = shutil.copytree(hub.encoder, tmp_path / "older")
+    vocabulary = json.loads((hub.encoder / "tokenizer.json").read_text())["model"]["vocab"]
+    (hub.encoder / "tokenizer.json").unlink()
+    (hub.encoder / "vocab.txt").write_text("\n".join(vocabulary), encoding="utf-8")
+    hub.train()
+    hub.requests.clear()
+    hub.train()
+    assert hub.requests == []
+
+
+SPANISH = "el lunes cerraron el puerto de Lima, y por eso los barcos que salen de allí llegaron con mucho retraso"
+ENGLISH = "they closed the harbour of Lima on Monday, and so the ships which leave from there were a long way behind"
+
+
+@pytest.mark.parametrize("flags", [[], ["--stream"]], ids=["epochs", "stream"])
+@pytest.mark.parametrize(
+    ("text", "chosen", "used"),
+    [
+        (SPANISH, None, "distilbert/distilbert-base-multilingual-cased"),
+        (SPANISH, "some/encoder", "some/encoder"),
+        (ENGLISH, None, "distilbert/distilroberta-base"),
+    ],
+    ids=["spanish", "chosen", "english"],
+)
+def test_the_encoder_suits_the_language_unless_one_is_chosen(hub, text, chosen, used, flags):
+    (hub.folder / "texts.txt").write_text("".join(f"{number} {text}\n" for number in range(400)), encoding="utf-8")
+    log = hub.train(chosen, flags=flags, SPANSTREAM__TRAINER__MIN_AGREEMENT="0")
+    assert ("the texts are in Spanish" in log) == ("multilingual" in used)
+    assert json.loads(next(hub.folder.glob("out/versions/*/card.json")).read_text())["encoder"] == used

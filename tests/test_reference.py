@@ -12,7 +12,8 @@ from harness import ROOT
 RECORDS = sorted(path.name.removesuffix(".schema.json") for path in ROOT.glob("schemas/*.schema.json"))
 
 # The page names these once, as coming with --kb.
-LIST_FLAGS = {"--type", "--pinned", "--ignore-case"} | {f"--{key}-column" for key in ["name", "type", "id", "aliases"]}
+LIST_FLAGS = {"--type", "--pinned", "--ignore-case", "--pretrained", "--pretrained-type"}
+LIST_FLAGS |= {f"--{key}-column" for key in ["name", "type", "id", "aliases"]}
 
 
 def sections(page):

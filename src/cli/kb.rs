@@ -90,7 +90,11 @@ fn check(CheckArgs { mut shared, text, texts, strict, files }: CheckArgs) -> Res
     shared.lists.kb.extend(files);
     let settings = shared.config.load()?;
     let options = texts.options(shared.config.are_given().then_some(&settings.input));
-    let KbOptions { files, ignore_case } = shared.lists.over(settings.kb)?;
+    let kb_options = shared.lists.over(settings.kb)?;
+    if let Some(pretrained) = kb_options.load_pretrained(&settings.model)? {
+        info!("the pretrained model finds {}", pretrained.types().join(", "));
+    }
+    let KbOptions { files, ignore_case, .. } = kb_options;
     ensure!(!files.is_empty(), UsageError("nothing to check: name a list, or settings that do".into()));
     let mut lists = Vec::new();
     for file in &files {
@@ -131,7 +135,7 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
     let settings = shared.config.load()?;
     let archive = Archive::open(archive.as_ref().unwrap_or(&settings.store.archive))?;
     archive.expect_tables()?;
-    let KbOptions { files, ignore_case } = shared.lists.over(settings.kb.clone())?;
+    let KbOptions { files, ignore_case, .. } = shared.lists.over(settings.kb.clone())?;
     let lists = ListFile::read_all(&files)?;
     let topic = if shared.config.are_given() && !settings.topics.kb.is_empty() {
         topic_rows(settings)

@@ -38,6 +38,12 @@ pub struct ListFlags {
     /// name]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     ignore_case: Option<bool>,
+    /// A token-classification model, as a hub name or a folder, whose names count beside the lists'
+    #[arg(long, value_name = "NAME")]
+    pretrained: Option<String>,
+    /// Rename one of its types, as in PER=person, or leave one out, as in MISC=. May be repeated
+    #[arg(long, value_name = "THEIRS=OURS")]
+    pretrained_type: Vec<String>,
 }
 
 impl ListFlags {
@@ -112,12 +118,19 @@ impl ListFlags {
     /// `settings`, but for what these flags give.
     pub fn over(&self, settings: KbOptions) -> Result<KbOptions> {
         let files = if self.kb.is_empty() { self.files().and(Ok(settings.files))? } else { self.files()? };
-        Ok(KbOptions { files, ignore_case: self.ignore_case.or(settings.ignore_case) })
+        let options = KbOptions {
+            files,
+            ignore_case: self.ignore_case.or(settings.ignore_case),
+            pretrained: self.pretrained.clone().or(settings.pretrained).filter(|name| !name.is_empty()),
+            pretrained_types: [settings.pretrained_types, self.pretrained_type.clone()].concat(),
+        };
+        options.validate()?;
+        Ok(options)
     }
 
     /// The same, where the lists of the settings do not apply.
     pub fn over_rules_of(&self, settings: KbOptions) -> Result<KbOptions> {
-        self.over(KbOptions { files: Vec::new(), ..settings })
+        self.over(KbOptions { ignore_case: settings.ignore_case, ..KbOptions::default() })
     }
 }
 

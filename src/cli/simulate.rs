@@ -138,14 +138,15 @@ pub fn run(args: Args) -> Result<()> {
 
 fn setup(args: &Args) -> Result<Setup> {
     let Settings { trainer: mut options, model, mut tagger, kb, .. } = args.config.load()?;
-    options.encoder = args.encoder.clone().unwrap_or(options.encoder);
+    options.encoder = args.encoder.clone().or(options.encoder);
     options.seed = args.seed.unwrap_or(options.seed);
     options.distil = Some(false);
     tagger.top_k = args.top_k.unwrap_or(tagger.top_k);
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     let is_tokenised = corpus::ReadOptions::default().is_tokenised(&args.train);
-    let kb = lists(&args.lists, args.config.are_given(), kb)?.load()?.ignoring_spacing(is_tokenised);
-    Ok(Setup { options, model, tagger, kb: Arc::new(kb) })
+    let lists = lists(&args.lists, args.config.are_given(), kb)?;
+    let kb = Arc::new(lists.load()?.ignoring_spacing(is_tokenised));
+    Ok(Setup { pretrained: lists.load_pretrained(&model)?, options, model, tagger, kb })
 }
 
 fn read(path: &Path) -> Result<Vec<Labelled>> {

@@ -32,7 +32,7 @@ pub struct TaggerFlags {
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
     /// Use the lists alone, and not the model store that --config names
-    #[arg(long, conflicts_with_all = ["model", "cascade"])]
+    #[arg(long, conflicts_with_all = ["model", "cascade", "pretrained"])]
     no_model: bool,
     /// How many candidate types a model lists for each entity [default: 3]
     #[arg(long, value_name = "N", value_parser = at_least_one())]
@@ -50,6 +50,7 @@ impl TaggerFlags {
         settings.tagger.top_k = self.top_k.unwrap_or(settings.tagger.top_k);
         settings.tagger.cascade |= self.cascade;
         settings.kb = lists(&self.lists, self.config.are_given(), settings.kb)?;
+        settings.kb.pretrained.take_if(|_| self.no_model);
         Ok(settings)
     }
 
@@ -72,11 +73,13 @@ impl TaggerFlags {
             None if self.config.are_given() && !self.no_model => served_model(settings)?,
             None => None,
         };
-        if settings.kb.files.is_empty() && topic_rows.is_empty() && model.is_none() {
-            bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or both".into()));
+        let pretrained = settings.kb.load_pretrained(&settings.model)?;
+        if settings.kb.files.is_empty() && topic_rows.is_empty() && model.is_none() && pretrained.is_none() {
+            bail!(UsageError("nothing to tag with: give --kb FILE, --model DIR or --pretrained NAME".into()));
         }
         let kb = KnowledgeBase::join(&ListFile::read_all(&settings.kb.files)?, topic_rows, settings.kb.ignore_case)?;
-        let tagger = Tagger::new(Arc::new(kb.ignoring_spacing(is_tokenised)), settings.tagger.clone());
+        let tagger = Tagger::new(Arc::new(kb.ignoring_spacing(is_tokenised)), settings.tagger.clone())
+            .with_pretrained(pretrained);
         if let Some(folder) = &model {
             tagger.load_model(folder, &settings.model)?;
         }

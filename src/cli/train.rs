@@ -22,7 +22,7 @@ use crate::text::corpus::{self, Gold, ReadOptions};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["text", "labels", "archive"]))]
-#[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "teacher", "config"]))]
+#[command(group = clap::ArgGroup::new("guide").multiple(true).args(["kb", "pretrained", "teacher", "config"]))]
 pub struct Args {
     /// The model store to write the model to
     #[arg(long, value_name = "DIR")]
@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     texts: TextFlags,
     /// Labelled texts, as for `eval`, whose labels are taken as distant ones
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["kb", "ignore_case"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kb", "ignore_case", "pretrained"])]
     labels: Option<PathBuf>,
     /// A pipeline's archive, as a folder or a URL: its texts and answers, with labels from --kb or else as emitted
     #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "format", "text_column"])]
@@ -45,16 +45,17 @@ pub struct Args {
     /// The most texts without answers to draw from --archive
     #[arg(long, value_name = "N", default_value_t = 100_000, conflicts_with_all = ["text", "labels"])]
     limit: usize,
-    /// `light`, or a BERT, RoBERTa or DistilBERT encoder as a hub name or a folder [default: distilbert/distilroberta-base]
+    /// `light`, or a BERT, RoBERTa, XLM-R or DistilBERT encoder as a hub name or a folder [default: one that suits the
+    /// texts' language]
     #[arg(long, value_name = "NAME")]
     encoder: Option<String>,
     /// A trained transformer, whose scores a light model learns in place of any labels
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "method"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "method", "pretrained"])]
     teacher: Option<PathBuf>,
     /// The loss [default: santa]
     #[arg(long)]
     method: Option<Method>,
-    /// Passes over the texts [default: 150 / √texts, from 1 to 20; for light, 1200 / √texts, up to 60; with --stream, 1]
+    /// Passes over the texts [default: 150 / √texts, from 1 to 20, or with a short list as many as make 500 KB; for light, 1200 / √texts, up to 60; with --stream, 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     epochs: Option<u16>,
     /// The same seed gives the same model on the same CPU [default: 0]
@@ -76,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
         bail!(UsageError(format!("only a light model learns from --teacher: give --encoder {LIGHT}")));
     }
     let options = learn::Options {
-        encoder: args.encoder.clone().unwrap_or(settings.trainer.encoder),
+        encoder: args.encoder.clone().or(settings.trainer.encoder),
         // `--encoder light` already says what is wanted.
         distil: settings.trainer.distil.filter(|_| args.encoder.as_deref() != Some(LIGHT)),
         method: args.method.unwrap_or(settings.trainer.method),
@@ -87,21 +88,27 @@ pub fn run(args: Args) -> Result<()> {
     options.validate().map_err(|error| UsageError(error.to_string()))?;
     // --labels stands in for every list.
     let lists = tagging::lists(&args.lists, args.config.are_given() && args.labels.is_none(), settings.kb)?;
-    if !args.text.is_empty() && lists.files.is_empty() && args.teacher.is_none() {
-        bail!(UsageError("nothing to label --text with: give --kb FILE or --teacher DIR, or set kb.files".into()));
+    if !args.text.is_empty() && lists.files.is_empty() && lists.pretrained.is_none() && args.teacher.is_none() {
+        bail!(UsageError(
+            "nothing to label --text with: give --kb FILE, --pretrained NAME or --teacher DIR, or set kb.files".into()
+        ));
     }
     let reading = args.texts.options(args.config.are_given().then_some(&settings.input));
     let is_tokenised = !args.text.is_empty() && args.text.iter().all(|path| reading.is_tokenised(path));
     let list = lists.load()?.ignoring_spacing(is_tokenised);
     let (mut examples, mut answers) = read_examples(&args, &reading, &list, options.seed, &settings.store.models)?;
+    if args.teacher.is_none() && lists.pretrained.is_none() {
+        expect_names(&examples, &answers, &list, source(&args))?;
+    }
+    let pretrained = lists.load_pretrained(&settings.model)?;
     let kb = Arc::new(refine_casing(&list, &mut examples, &mut answers));
     let teacher = args.teacher.as_deref().map(read_teacher).transpose()?;
     let store = ModelStore::open(&args.out)?;
     store.prepare()?;
 
-    let (is_light, distils) = (options.encoder == LIGHT, options.distil == Some(true));
+    let (is_light, distils) = (options.encoder() == LIGHT, options.distil == Some(true));
     let job = Job {
-        setup: Setup { options, model: settings.model, kb, tagger: settings.tagger },
+        setup: Setup { options, model: settings.model, kb, pretrained, tagger: settings.tagger },
         examples,
         answers: answers.into(),
     };
@@ -109,13 +116,18 @@ pub fn run(args: Args) -> Result<()> {
     let version = if args.stream {
         job.run(Some(epochs.unwrap_or(1)), is_light, |training| training.streaming(&store))?
     } else {
+        let publish = |model: &Snapshot| store.lock().and_then(|_lock| store.publish(model));
         let model = match teacher {
             Some(teacher) => job.distil(epochs, teacher)?,
             None if distils => job.distil(None, Arc::new(job.run(epochs, false, |training| training.in_epochs())?))?,
-            None => job.run(epochs, is_light, |training| training.in_epochs())?,
+            None => job.run(epochs, is_light, |training| {
+                training.in_epochs_with_a_first_model(&mut |first| {
+                    tracing::info!("a first model is in {}, and training goes on", store.place(&publish(first)?));
+                    Ok(())
+                })
+            })?,
         };
-        let _lock = store.lock()?;
-        store.publish(&model)?
+        publish(&model)?
     };
 
     if let Some(gate) = store.card(&version)?.gate.filter(|gate| !gate.passed) {
@@ -148,7 +160,7 @@ impl Job {
         train: impl FnOnce(OfflineTraining) -> Result<T>,
     ) -> Result<T> {
         let Self { setup, examples, answers } = self;
-        let epochs = epochs.unwrap_or_else(|| learn::default_epochs(examples.len(), is_light));
+        let epochs = epochs.unwrap_or_else(|| setup.default_epochs(examples, is_light));
         tracing::info!("training on {} texts; epochs: {epochs}", examples.len());
         let texts = epochs * examples.len();
         let bar = progress::bar("training", Some(texts));
@@ -200,11 +212,9 @@ fn read_examples(
     if args.archive.is_none() && days.from.or(days.to).is_some() {
         bail!(UsageError("--from and --to need --archive".into()));
     }
-    let (path, examples): (_, Vec<Example>) = match (&args.labels, args.text.first(), &args.archive) {
-        (Some(path), ..) => {
-            (path, Gold::read(path, reading)?.without_overlaps().into_iter().map(Example::from).collect())
-        }
-        (_, Some(path), _) => {
+    let examples: Vec<Example> = match (&args.labels, args.text.first(), &args.archive) {
+        (Some(path), ..) => Gold::read(path, reading)?.without_overlaps().into_iter().map(Example::from).collect(),
+        (_, Some(_), _) => {
             let mut examples = Vec::new();
             for path in &args.text {
                 for (number, text) in (1..).zip(corpus::read_texts(path, reading)?) {
@@ -212,7 +222,7 @@ fn read_examples(
                     examples.push(Example::from_list(String::new(), 0, text.text, kb));
                 }
             }
-            (path, examples)
+            examples
         }
         (.., Some(location)) => {
             let archive = Archive::open(location)?;
@@ -224,17 +234,21 @@ fn read_examples(
             answers.relabel(kb);
             answers.assess();
             answers.log_refusals(&mut Default::default());
-            (location, examples)
+            examples
         }
         _ => unreachable!("clap requires one of the three"),
     };
+    ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", source(args).display());
+    Ok((examples, answers))
+}
+
+fn source(args: &Args) -> &Path {
+    args.labels.iter().chain(&args.text).chain(&args.archive).next().expect("clap requires one of the three")
+}
+
+fn expect_names(examples: &[Example], answers: &AnswerSet, kb: &KnowledgeBase, source: &Path) -> Result<()> {
     let missing = if kb.version().is_none() { "tagged entity" } else { "name from the list" };
     let has_names = |example: &Example| !example.labels.is_empty() || answers.are_about(TextKey::of(&example.text));
-    ensure!(!examples.is_empty(), "there is nothing to learn: {} has no text", path.display());
-    ensure!(
-        args.teacher.is_some() || examples.iter().any(has_names),
-        "there is nothing to learn: {} has no {missing}",
-        path.display()
-    );
-    Ok((examples, answers))
+    ensure!(examples.iter().any(has_names), "there is nothing to learn: {} has no {missing}", source.display());
+    Ok(())
 }

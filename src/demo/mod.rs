@@ -18,7 +18,6 @@ use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
 use crate::http::{self, Server};
-use crate::learn;
 use crate::model::{self, LIGHT, ModelStore};
 use crate::pipeline::{KbOptions, Pipeline, Role, StoreOptions};
 use crate::settings::{Http, Settings};
@@ -52,9 +51,13 @@ impl Inputs {
         }
         match &self.text {
             Some(path) => TextSource::open(path, &self.text_options).map(Some),
-            None if self.kb.files.is_empty() => Ok(None),
+            None if self.has_no_names() => Ok(None),
             None => TextSource::sample().map(Some),
         }
+    }
+
+    fn has_no_names(&self) -> bool {
+        self.kb.files.is_empty() && self.kb.pretrained.is_none()
     }
 
     fn paths(&self) -> Vec<&Path> {
@@ -87,7 +90,7 @@ impl Demo {
     /// All that comes before the clock starts, the encoder's download included.
     pub fn prepare(dir: &Path, inputs: Inputs) -> Result<Self> {
         let source = inputs.open()?;
-        let folder = DemoFolder::prepare(dir, inputs.kb.files.is_empty(), &inputs.paths())?;
+        let folder = DemoFolder::prepare(dir, inputs.has_no_names(), &inputs.paths())?;
         let broker = Broker::start()?;
         let mut kb = inputs.kb;
         kb.files.extend(folder.lists.iter().cloned().map(Into::into));
@@ -106,10 +109,10 @@ impl Demo {
         // Or the texts would wait for the archive's next flush.
         settings.archive.flush_bytes = settings.archive.flush_bytes.min(own::UNARCHIVED_BYTES);
         let trainer = &mut settings.trainer;
-        let hub_error = match (trainer.encoder != LIGHT).then(|| model::fetch_encoder(&trainer.encoder)) {
+        let hub_error = match (trainer.encoder() != LIGHT).then(|| model::fetch_encoder(trainer.encoder())) {
             // An encoder that the user has named is not replaced.
-            Some(Err(error)) if trainer.encoder == learn::Options::default().encoder => {
-                (trainer.encoder, trainer.distil) = (LIGHT.into(), None);
+            Some(Err(error)) if trainer.encoder.is_none() => {
+                (trainer.encoder, trainer.distil) = (Some(LIGHT.into()), None);
                 Some(error)
             }
             fetched => fetched.transpose().map(|_| None)?,

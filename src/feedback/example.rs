@@ -1,13 +1,15 @@
 //! A text with distant labels, which the list or a file gave it.
 
+use std::hash::{Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
 
 use crate::kb::{KnowledgeBase, Match};
 use crate::text::ByteSpan;
 use crate::text::corpus::Labelled;
 
-/// A text this long counts as two in a round, and so on, which keeps rounds of long texts short.
-const BYTES_PER_TEXT: usize = 512;
+/// About a sentence. A longer text counts as several, so that articles are learned at the pace of sentences.
+const BYTES_PER_TEXT: usize = 128;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Example {
@@ -19,18 +21,46 @@ pub struct Example {
     /// There was no list to label it, so the lack of a label says nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unlabelled: bool,
+    /// If it is the end of a longer text, the code point at which it starts there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starts_at: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Label {
     pub span: ByteSpan,
     /// The span is of one of these.
     pub types: Vec<String>,
+    /// Only the list's labels are stored.
+    #[serde(skip)]
+    pub source: LabelSource,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LabelSource {
+    /// Or a file of labels.
+    #[default]
+    List,
+    Pretrained,
+    Bootstrap,
+}
+
+impl Label {
+    pub fn new(span: ByteSpan, r#type: impl Into<String>) -> Self {
+        Self { span, types: vec![r#type.into()], source: LabelSource::List }
+    }
+}
+
+/// Of what is stored, as the hashes of texts that have been seen are.
+impl Hash for Label {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.span, &self.types).hash(state);
+    }
 }
 
 impl From<Labelled> for Example {
     fn from(Labelled { text, entities }: Labelled) -> Self {
-        let labels = entities.into_iter().map(|(span, r#type)| Label { span, types: vec![r#type] }).collect();
+        let labels = entities.into_iter().map(|(span, r#type)| Label::new(span, r#type)).collect();
         Self { text, labels, ..Self::default() }
     }
 }
@@ -44,7 +74,23 @@ impl Example {
 
     /// How many texts it counts as in a round.
     pub fn cost(&self) -> usize {
-        1 + self.text.len() / BYTES_PER_TEXT
+        (self.text.len() / BYTES_PER_TEXT).max(1)
+    }
+
+    /// Leaves it the first `bytes` and the rest of that line or else word, and returns what follows.
+    pub fn split_off(&mut self, bytes: usize) -> Self {
+        const LONGEST_LINE: usize = 1024;
+        let least = self.text.ceil_char_boundary(bytes);
+        let after = |sign| Some(least + self.text[least..].find(sign).filter(|&at| at < LONGEST_LINE)? + 1);
+        let at = after('\n').or_else(|| after(' ')).unwrap_or(least);
+        let cut_label = self.labels.iter().find(|label| label.span.start < at && at < label.span.end);
+        let at = cut_label.map_or(at, |label| label.span.end);
+        let mut labels = Vec::from_iter(self.labels.extract_if(.., |label| label.span.start >= at));
+        for Label { span, .. } in &mut labels {
+            *span = ByteSpan { start: span.start - at, end: span.end - at };
+        }
+        let starts_at = Some(self.starts_at.unwrap_or(0) + self.text[..at].chars().count());
+        Self { text: self.text.split_off(at), labels, starts_at, ..self.clone() }
     }
 
     /// Whether that changed its labels.
@@ -53,6 +99,7 @@ impl Example {
         let label = |found: Match| Label {
             span: found.span,
             types: found.leading_types().into_iter().map(Into::into).collect(),
+            source: LabelSource::List,
         };
         let before = std::mem::replace(&mut self.labels, kb.find(&self.text).into_iter().map(label).collect());
         before != self.labels

@@ -14,6 +14,6 @@ pub use answers::{
     Selection,
 };
 pub use dataset::{CorrectedMessage, Dataset};
-pub use example::{Example, Label};
+pub use example::{Example, Label, LabelSource};
 pub use join::{Action, JoinedAnswer, UnusableAnswer};
 pub use trust::{Overrides, UserStatus, UserTrust};

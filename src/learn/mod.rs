@@ -1,13 +1,16 @@
 //! Learning. Knows nothing of Kafka or Parquet.
 //!
-//! A round goes through the folders in this order: `replay` chooses its texts, `data` prepares them, `loss` scores
-//! the model on them, and `optimiser` takes the steps. `learner` joins the last three. `gate` evaluates the result,
-//! `distil` makes a light student of it, and `driver` runs the rounds and publishes what passes.
+//! A round goes through the folders in this order: `replay` chooses its texts, `labeller` adds to their labels with
+//! `bootstrap`, `data` prepares them, `loss` scores the model on them, and `optimiser` takes the steps. `learner` joins
+//! the last three. `gate` evaluates the result, `distil` makes a light student of it, and `driver` runs the rounds and
+//! publishes what passes.
 
+mod bootstrap;
 mod data;
 mod distil;
 mod driver;
 mod gate;
+mod labeller;
 mod learner;
 mod loss;
 mod optimiser;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::FeedbackMethod;
+use super::{FeedbackMethod, labeller};
 use crate::feedback::{Example, ReplayLimits};
 use crate::kb::KnowledgeBase;
-use crate::model;
+use crate::model::{self, Scorer};
 use crate::records::check_type;
-use crate::tag;
+use crate::{tag, text};
 
 /// All that training is told.
 #[derive(Clone, Default)]
@@ -20,6 +20,8 @@ pub struct Setup {
     pub model: model::Options,
     /// Empty where the labels come from a file.
     pub kb: Arc<KnowledgeBase>,
+    /// A further source of labels.
+    pub pretrained: Option<Arc<dyn Scorer>>,
     /// How models are served, for the gate's gold file.
     pub tagger: tag::Options,
 }
@@ -27,7 +29,8 @@ pub struct Setup {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    pub encoder: String,
+    /// If unset, as suits the texts' language.
+    pub encoder: Option<String>,
     /// If unset, as the store's model has it.
     pub distil: Option<bool>,
     pub method: Method,
@@ -89,6 +92,7 @@ pub struct Parts {
     pub sparsity: bool,
     pub mixup: bool,
     pub neighbours: bool,
+    pub bootstrap: bool,
     pub readings: bool,
     #[serde(rename = "teacher")]
     pub pseudo_labels: bool,
@@ -107,6 +111,7 @@ impl Parts {
             sparsity: on,
             mixup: on,
             neighbours: on,
+            bootstrap: on,
             readings: on,
             pseudo_labels: on,
             swaps: on,
@@ -125,7 +130,7 @@ impl Default for Parts {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            encoder: crate::model::DEFAULT_ENCODER.into(),
+            encoder: None,
             distil: None,
             method: Method::Santa,
             parts: Parts::default(),
@@ -169,7 +174,42 @@ pub fn default_epochs(texts: usize, is_light: bool) -> usize {
     ((effort / (texts as f64).sqrt()).round() as usize).clamp(1, most)
 }
 
+impl Setup {
+    /// Fewer for a short list, so that its model takes minutes.
+    pub fn default_epochs(&self, examples: &[Example], is_light: bool) -> usize {
+        const BOOTSTRAPPED_BYTES: f64 = 500_000.0;
+        let usual = default_epochs(examples.iter().map(Example::cost).sum(), is_light);
+        if is_light || !self.options.parts().bootstrap || !labeller::is_short(&self.kb, 0) {
+            return usual;
+        }
+        let bytes: usize = examples.iter().map(|example| example.text.len()).sum();
+        ((BOOTSTRAPPED_BYTES / bytes as f64).round() as usize).clamp(1, usual)
+    }
+}
+
 impl Options {
+    /// The one that is set, or else the one for English.
+    pub fn encoder(&self) -> &str {
+        self.encoder.as_deref().unwrap_or(model::DEFAULT_ENCODER)
+    }
+
+    /// If no encoder is set and `texts` are not English, sets the multilingual one. Says whether it has.
+    pub(super) fn choose_encoder<'a>(&mut self, texts: impl IntoIterator<Item = &'a str>) -> bool {
+        let Some(language) = self.encoder.is_none().then(|| text::other_language(texts)).flatten() else {
+            return false;
+        };
+        let (english, multilingual) = (model::DEFAULT_ENCODER, model::MULTILINGUAL_ENCODER);
+        let fetched = model::fetch_encoder(multilingual);
+        match &fetched {
+            Ok(_) => tracing::info!(
+                "the texts are in {language}, so the encoder is {multilingual}; trainer.encoder sets another"
+            ),
+            Err(error) => tracing::warn!("the texts are in {language}, but the encoder stays {english}: {error:#}"),
+        }
+        self.encoder = Some(if fetched.is_ok() { multilingual } else { english }.into());
+        fetched.is_ok()
+    }
+
     /// The parts in effect. Pseudo-labels act through the loss on readings, and so go with it.
     pub fn parts(&self) -> Parts {
         match self.method {
@@ -199,9 +239,9 @@ impl Options {
 
     pub fn validate(&self) -> Result<()> {
         const DAY: f64 = 86_400.0;
-        ensure!(!self.encoder.is_empty(), "trainer.encoder is empty");
+        ensure!(!self.encoder().is_empty(), "trainer.encoder is empty");
         ensure!(
-            self.distil != Some(true) || self.encoder != model::LIGHT,
+            self.distil != Some(true) || self.encoder() != model::LIGHT,
             "with trainer.distil, trainer.encoder names the teacher, which must be a transformer: the student is always light"
         );
         ensure!(

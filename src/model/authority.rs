@@ -31,6 +31,9 @@ pub struct Authority {
     pub disputed_names: BTreeSet<String>,
     /// It still tells these apart, so that their names are not taken for another type's, but never gives them.
     pub retired_types: BTreeSet<String>,
+    /// It has yet to match the pretrained model that it learns from, which keeps its types meanwhile.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub defers_to_pretrained: bool,
     /// Refines in which letter case the list's names match beside it.
     #[serde(skip_serializing_if = "Casing::is_empty")]
     pub casing: Casing,
@@ -40,6 +43,7 @@ pub static UNRESTRICTED: Authority = Authority {
     levels: BTreeMap::new(),
     disputed_names: BTreeSet::new(),
     retired_types: BTreeSet::new(),
+    defers_to_pretrained: false,
     casing: Casing::NONE,
 };
 
@@ -51,11 +55,6 @@ impl Authority {
     /// The same level for all of `types`, and no name excepted.
     pub fn at(&self, level: Level, types: &[String]) -> Self {
         let levels = types.iter().map(|name| (name.clone(), level)).collect();
-        Self {
-            levels,
-            disputed_names: BTreeSet::new(),
-            retired_types: self.retired_types.clone(),
-            casing: self.casing.clone(),
-        }
+        Self { levels, disputed_names: BTreeSet::new(), ..self.clone() }
     }
 }

@@ -34,6 +34,6 @@ pub use network::{Dropout, Network};
 pub use options::{DeviceChoice, Options, Precision};
 pub use random::random_model;
 pub use scorer::{Query, Scored, ScoredSpan, Scorer, entities, keep_best};
-pub use serving::Model;
+pub use serving::{FrozenEncoder, Model, Pooling, TokenClassifier};
 pub use shape::{CLASS_LAYERS, Encoder, NO_ENTITY, Shape, Transformer};
 pub use weights::{WeightSource, Weights, read_values, write_values};

@@ -103,7 +103,8 @@ impl Pipeline {
             context.health.set_ready(role.name(), false);
             METRICS.failures.with_label_values(&[role.name()]).reset();
         }
-        let tagger = Arc::new(Tagger::new(context.lists.kb.clone(), context.config.tagger.clone()));
+        let tagger = Tagger::new(context.lists.kb.clone(), context.config.tagger.clone());
+        let tagger = Arc::new(tagger.with_pretrained(context.lists.pretrained.clone()));
         Ok(Self { context, roles, tagger })
     }
 

@@ -210,7 +210,7 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn new(setup: &'a Setup, store: ModelStore, crowd: Crowd, test: Vec<Labelled>) -> Result<Self> {
         let model = store.load(&store.newest()?.context("there is no first model")?, &setup.model)?;
-        let tagger = Tagger::new(setup.kb.clone(), setup.tagger.clone());
+        let tagger = Tagger::new(setup.kb.clone(), setup.tagger.clone()).with_pretrained(setup.pretrained.clone());
         tagger.set_model(model.clone());
         let test_set = Evaluator { kb: setup.kb.clone(), options: setup.tagger.clone(), sentences: test };
         let trainer = Trainer::open(setup, store.clone())?;

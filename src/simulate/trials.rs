@@ -52,7 +52,8 @@ pub fn run(
     rng: &mut impl Rng,
 ) -> Result<IntervalCoverage> {
     // The cache spares the model every trial.
-    let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() });
+    let tagger = Tagger::new(setup.kb.clone(), tag::Options { cache_bytes: usize::MAX, ..setup.tagger.clone() })
+        .with_pretrained(setup.pretrained.clone());
     tagger.set_model(served);
     let mut crowd = Crowd::new(plan.asked, UserBehaviour::default(), &[], rng.random());
 

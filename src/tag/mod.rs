@@ -4,11 +4,13 @@ mod ask;
 mod cache;
 mod cascade;
 mod corrections;
+mod document;
 mod options;
 mod prediction;
 mod resolver;
 mod result;
 mod signals;
+mod supplemented;
 #[cfg(test)]
 mod tests;
 mod weight;
@@ -33,6 +35,7 @@ pub use options::Options;
 use resolver::Resolver;
 use result::ResultBuilder;
 use signals::Signals;
+use supplemented::Supplemented;
 pub use weight::Weight;
 
 /// With fewer texts than this, handing them to another core costs more than it saves.
@@ -57,12 +60,25 @@ pub struct Tagger {
     kb: SharedKb,
     options: Options,
     model: ArcSwapOption<ServedModel>,
+    pretrained: Option<Arc<dyn Scorer>>,
     pub corrections: CorrectedTexts,
 }
 
 impl Tagger {
     pub fn new(kb: impl Into<SharedKb>, options: Options) -> Self {
-        Self { kb: kb.into(), options, model: ArcSwapOption::empty(), corrections: CorrectedTexts::default() }
+        Self {
+            kb: kb.into(),
+            options,
+            model: ArcSwapOption::empty(),
+            pretrained: None,
+            corrections: CorrectedTexts::default(),
+        }
+    }
+
+    /// It is served until there is a trained model, and then for the types that this has yet to take over.
+    pub fn with_pretrained(self, pretrained: Option<Arc<dyn Scorer>>) -> Self {
+        pretrained.iter().for_each(|model| self.set_model(model.clone()));
+        Self { pretrained, ..self }
     }
 
     /// Serves the model in `folder`, in a cascade with its teacher if the settings ask for one.
@@ -84,7 +100,8 @@ impl Tagger {
 
     /// Takes effect with the next batch. One in progress finishes on the models it began with.
     fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
-        self.model.store(Some(Arc::new(ServedModel::new(first, teacher, &self.options))));
+        let whole = |model| Supplemented::if_needed(model, self.pretrained.as_ref());
+        self.model.store(Some(Arc::new(ServedModel::new(whole(first), teacher.map(whole), &self.options))));
     }
 
     pub fn model(&self) -> Option<Arc<ServedModel>> {

@@ -13,6 +13,7 @@ pub struct Prediction<'a> {
     pub listed: Option<&'a Match<'a>>,
 }
 
+#[derive(Clone)]
 pub struct TypeScore<'a> {
     pub name: &'a str,
     pub score: f32,

@@ -2,10 +2,11 @@
 
 use super::cache::CachedModel;
 use super::corrections;
+use super::document::{self, Mention};
 use super::prediction::{Prediction, TypeScore};
 use super::signals::Signals;
 use crate::kb::Match;
-use crate::model::{Authority, Level, ScoredSpan};
+use crate::model::{Authority, Level, ScoredSpan, keep_best};
 use crate::records::Origin;
 use crate::text::ByteSpan;
 
@@ -15,6 +16,8 @@ const LEAST_TO_SUGGEST: f32 = 0.1;
 const SURE_OF_A_LONGER_NAME: f32 = 0.8;
 /// And that which any name needs at [`Level::AddSure`].
 const SURE_OF_A_NAME: f32 = 0.9;
+/// Below this score, a mention takes the type of a sure one of the same name.
+const OPEN_TO_ANOTHER_TYPE: f32 = 0.7;
 
 pub struct Resolver<'a> {
     pub model_version: &'a str,
@@ -57,21 +60,49 @@ impl<'a> Resolver<'a> {
     pub fn predictions(&self, signals: &Signals<'a>) -> Vec<Prediction<'a>> {
         let listed = signals.listed.matches.iter().filter_map(|found| self.listed(signals, found));
         let added = signals.scored.iter().filter_map(|scored| self.added(signals, scored));
-        signals.resolve_overlaps(listed.chain(added), |span| self.predict(signals, span))
+        let found = signals.resolve_overlaps(listed.chain(added), |span| self.predict(signals, span));
+        self.with_further_mentions(signals, found)
+    }
+
+    fn with_further_mentions(&self, signals: &Signals<'a>, found: Vec<Prediction<'a>>) -> Vec<Prediction<'a>> {
+        let mut further = Vec::new();
+        for Mention { span, follows, is_short_form } in document::further_mentions(signals.boundaries, &found) {
+            let source = &found[follows].ranking;
+            let gives_way = |other: &Prediction| {
+                let best = &other.ranking[0];
+                let is_outranked = best.name != source[0].name && (is_short_form || best.score < OPEN_TO_ANOTHER_TYPE);
+                other.span == span && other.origin == Origin::Model && is_outranked
+            };
+            let later = found[found.partition_point(|other| other.span.end <= span.start)..].iter();
+            let has_room = later.take_while(|other| other.span.start < span.end).all(gives_way);
+            if has_room && self.may_add(signals, span, &source[0]) && !corrections::decide(signals.corrections, span) {
+                let prediction = Prediction { span, ranking: source.clone(), origin: Origin::Model, listed: None };
+                further.push(signals.without_blocked_types(prediction));
+            }
+        }
+        if further.is_empty() {
+            return found;
+        }
+        let mut all = keep_best(further, |prediction| (prediction.span, prediction.priority()));
+        let replaced = Vec::from_iter(all.iter().map(|prediction| prediction.span));
+        all.extend(found.into_iter().filter(|prediction| replaced.binary_search(&prediction.span).is_err()));
+        all.sort_by_key(|prediction| prediction.span);
+        all
+    }
+
+    fn may_add(&self, signals: &Signals, span: ByteSpan, &TypeScore { name, score }: &TypeScore) -> bool {
+        let index = self.types[..self.model_types].iter().position(|known| *known == name);
+        index.is_some_and(|index| score >= self.least_to_add[index])
+            && self.is_free(signals, span, score)
+            && signals.is_open(span)
+            && !signals.listed.blocked_types(span).contains(&name)
     }
 
     /// A name that the list lacks, if the model finds it and may add it.
     fn added(&self, signals: &Signals<'a>, scored: &ScoredSpan) -> Option<Prediction<'a>> {
         let (index, score) = scored.entity()?;
-        let span = scored.span;
-        if score < self.least_to_add[index] || !self.is_free(signals, span, score) || !signals.is_open(span) {
-            return None;
-        }
-        let prediction = self.unlisted(span, &scored.probabilities);
-        if signals.listed.blocked_types(span).contains(&prediction.ranking[0].name) {
-            return None;
-        }
-        Some(signals.without_blocked_types(prediction))
+        let may_add = self.may_add(signals, scored.span, &TypeScore { name: self.types[index], score });
+        may_add.then(|| signals.without_blocked_types(self.unlisted(scored.span, &scored.probabilities)))
     }
 
     /// Whether the matches that `span` overlaps leave room for a name of the model's own.

@@ -8,6 +8,7 @@ mod fold;
 mod gaps;
 pub mod json;
 mod korean;
+mod language;
 mod lines;
 mod links;
 mod markup;
@@ -21,10 +22,11 @@ pub use boundaries::{Boundaries, is_clitic};
 pub use compression::{decompressed, extension, is_compressed};
 pub use fold::{caseless, comparable, fold, readable, without_greek_accents};
 pub use gaps::{Gap, continued_word, gap, touches};
+pub use language::other_language;
 pub use lines::Lines;
 pub use markup::without_markup;
 pub use offsets::{CodePointSpan, Offsets};
-pub use words::words;
+pub use words::{is_unspaced, words};
 
 /// A range of UTF-8 bytes in the text as received, end exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,6 +38,10 @@ pub struct ByteSpan {
 impl ByteSpan {
     pub fn of(self, text: &str) -> &str {
         &text[self.start..self.end]
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
     }
 
     pub fn overlaps(self, other: Self) -> bool {

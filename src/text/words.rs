@@ -72,6 +72,11 @@ impl Class {
     }
 }
 
+/// Whether it is a letter of a script that puts no spaces between its words.
+pub fn is_unspaced(c: char) -> bool {
+    Class::of(c) == Class::Unspaced
+}
+
 /// Splits at white space, around each punctuation mark or symbol, and between the characters of unspaced scripts. A
 /// character reference counts as its character, a tag is in no word's edge, and a link is one word.
 pub fn words(text: &str) -> Vec<ByteSpan> {

@@ -125,7 +125,7 @@ fn random_item(known: &[String], lengths: RangeInclusive<usize>, rng: &mut StdRn
     let text = known.choose_multiple(rng, count).cloned().collect::<Vec<_>>().join(" ");
     let mut labels = Vec::new();
     for span in words(&text).into_iter().step_by(10) {
-        labels.push(Label { span, types: vec![TYPES[rng.random_range(0..TYPES.len())].into()] });
+        labels.push(Label::new(span, TYPES[rng.random_range(0..TYPES.len())]));
     }
     TrainingItem::from(Example { text, labels, ..Example::default() })
 }

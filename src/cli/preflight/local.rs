@@ -1,6 +1,7 @@
 //! All but Kafka: lists, stores, the model, the schema registry and the HTTP address.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
@@ -39,8 +40,12 @@ pub fn check(config: &Config, roles: &[Role], report: &mut Report) {
     }
 }
 
-fn lists(Config { kb, .. }: &Config, report: &mut Report) {
-    if kb.files.is_empty() {
+fn lists(Config { kb, model, .. }: &Config, report: &mut Report) {
+    if let Some(name) = &kb.pretrained {
+        let types = |model: Option<Arc<dyn Scorer>>| model.map(|model| model.types().join(", ")).unwrap_or_default();
+        let loaded = kb.load_pretrained(model).map(|model| format!("{name} finds {}", types(model)));
+        report.outcome("pretrained", loaded, "check kb.pretrained and kb.pretrained_types");
+    } else if kb.files.is_empty() {
         return report.warn(
             "lists",
             "kb.files is empty",
@@ -109,6 +114,7 @@ fn served_model(config: &Config, trains: bool, report: &mut Report) {
     });
     match tried {
         Ok(Some(version)) => return report.ok("model", format!("{version} loads and tags")),
+        Ok(None) if config.kb.pretrained.is_some() => report.ok("model", "none yet, so the pretrained one tags"),
         Ok(None) => report.ok("model", "none yet, so results come from the lists alone"),
         Err(error) => {
             return report.fail(
@@ -118,7 +124,7 @@ fn served_model(config: &Config, trains: bool, report: &mut Report) {
             );
         }
     }
-    let encoder = &config.trainer.encoder;
+    let encoder = config.trainer.encoder();
     if trains && encoder != LIGHT {
         let mend =
             "set trainer.encoder to an encoder's folder, to \"light\", or to a model that huggingface.co serves here";

@@ -27,7 +27,7 @@ impl Log {
     fn listed(&mut self, user: &str, names: impl Iterator<Item = usize>, mut say: impl FnMut(usize) -> Choice) {
         for name in names {
             let (text, span) = (format!("{name:04}"), ByteSpan { start: 0, end: 4 });
-            let labels = vec![Label { span, types: vec![TYPES[name % 3].into()] }];
+            let labels = vec![Label::new(span, TYPES[name % 3])];
             self.rows.push((Example { text, labels, ..Example::default() }, Answer::of(span, user, say(name), &TYPES)));
         }
     }

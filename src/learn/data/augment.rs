@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rand::prelude::*;
 
 use super::TrainingItem;
+use crate::feedback::LabelSource;
 use crate::kb::KnowledgeBase;
 use crate::model::Augmentation;
 use crate::text::ByteSpan;
@@ -50,7 +51,7 @@ impl NameSwaps {
         let mut moves = Vec::new();
         for label in &mut swapped.example.labels {
             let others = match &label.types[..] {
-                [only] if rng.random_bool(SWAPPED_LABELS) => self.0.get(only),
+                [only] if label.source == LabelSource::List && rng.random_bool(SWAPPED_LABELS) => self.0.get(only),
                 _ => None,
             };
             let name = others.and_then(|others| others.choose(rng)).map_or(label.span.of(original), String::as_str);

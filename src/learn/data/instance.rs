@@ -6,7 +6,7 @@ use anyhow::Result;
 use rand::prelude::*;
 
 use super::{NamePrior, TrainingItem, augment};
-use crate::feedback::{Answer, Choice};
+use crate::feedback::{Answer, Choice, LabelSource};
 use crate::learn::Options;
 use crate::learn::loss::AnswerTarget;
 use crate::model::{Definition, NO_ENTITY, SpanLogits, Window, WordSpan};
@@ -147,7 +147,7 @@ impl InstanceBuilder<'_> {
             let Some(index) = instance.index_of(label.span) else { continue };
             let classes = label.types.iter().filter_map(|name| definition.class_of(name)).collect();
             instance.targets.push((index, SpanTarget::Matched(classes)));
-            if !instance.is_unlabelled {
+            if !instance.is_unlabelled && label.source == LabelSource::List {
                 let share = 1.0 / label.types.len() as f32;
                 let used = label.types.iter().map(|name| self.used(offsets, original.span, Some(name), "kb", share));
                 instance.used.extend(used);
@@ -181,8 +181,8 @@ impl InstanceBuilder<'_> {
         UsedSpan {
             message_id: example.id.clone(),
             time_ms: example.time_ms,
-            start: span.start,
-            end: span.end,
+            start: example.starts_at.unwrap_or(0) + span.start,
+            end: example.starts_at.unwrap_or(0) + span.end,
             r#type: r#type.map(Into::into),
             source,
             weight,

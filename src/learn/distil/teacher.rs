@@ -56,7 +56,7 @@ impl Teacher {
         for (&item, logits) in items.iter().zip(self.model.logits(&queries)?) {
             let names = self.names(&self.model.decoding.decode(&logits.spans, &[]));
             let mut item = item.clone();
-            item.example.labels = names.into_iter().map(|(span, name)| Label { span, types: vec![name] }).collect();
+            item.example.labels = names.into_iter().map(|(span, name)| Label::new(span, name)).collect();
             item.example.is_unlabelled = false;
             item.teacher_scores = Some(logits.spans.iter().map(|span| self.calibrated(span, &columns)).collect());
             scored.push(item);

@@ -227,7 +227,7 @@ impl TrainingData {
         self.answers.lock().set.clone()
     }
 
-    fn replay(&self) -> Arc<ReplayBuffer> {
+    pub(super) fn replay(&self) -> Arc<ReplayBuffer> {
         self.texts.lock().replay.clone()
     }
 

@@ -80,7 +80,7 @@ impl TrainerLoader {
     pub fn finish(self, LoadedModels { gate, models }: LoadedModels) -> Result<Trainer> {
         let Self { data, setup, mut versions, folder, state } = self;
         let learner = &models.learner;
-        if learner.encoder() != setup.options.encoder {
+        if setup.options.encoder.as_ref().is_some_and(|encoder| encoder != learner.encoder()) {
             tracing::info!("the store's model is built on {}, so trainer.encoder is not used", learner.encoder());
         }
         tracing::info!("training {} with {} products", learner.encoder(), learner.products());

@@ -21,8 +21,9 @@ use anyhow::{Result, anyhow};
 use super::data::NamePrior;
 use super::distil::{Distiller, Teacher};
 use super::gate::{CandidateModel, Evaluation, Gate, ValidationSet, VersionComparison};
+use super::labeller::Labeller;
 use super::{Learner, RoundReport, Setup, TrainingItem};
-use crate::feedback::MOST_TYPES;
+use crate::feedback::{Example, MOST_TYPES};
 use crate::model::Snapshot;
 #[cfg(test)]
 pub use checkpoint::StoreBusy;
@@ -49,6 +50,7 @@ struct Driver<V> {
     data: TrainingData,
     gate: Gate,
     versions: V,
+    labeller: Labeller,
     learner: Learner,
     /// If it distils, from when the learner has first passed the gate.
     distiller: Option<Distiller>,
@@ -69,6 +71,7 @@ struct Submission {
 impl<V: Versions> Driver<V> {
     fn new(setup: Setup, data: TrainingData, gate: Gate, versions: V, models: Models) -> Self {
         Self {
+            labeller: Labeller::new(&setup),
             setup,
             data,
             gate,
@@ -92,7 +95,8 @@ impl<V: Versions> Driver<V> {
             tracing::warn!("answers name {left_out} further types, but a model takes up no more than {MOST_TYPES}");
             new.truncate(room);
         }
-        new.extend(further.iter().filter(|name| is_new(name)).cloned());
+        let pretrained = self.setup.pretrained.iter().flat_map(|model| model.types());
+        new.extend(further.iter().chain(pretrained).filter(|name| is_new(name)).cloned());
         if !new.is_empty() {
             tracing::info!("new types: {new:?}");
             self.data.renew_picks_of(&new);
@@ -104,10 +108,21 @@ impl<V: Versions> Driver<V> {
         self.learner.name_prior = NamePrior::of(self.data.assessed_answers().learnable_answers());
     }
 
+    /// `examples` are all the texts that may be trained on.
+    fn refresh_labeller(&mut self, examples: &[&Example], keep_going: KeepGoing) -> Result<()> {
+        let answers = self.data.assessed_answers();
+        self.labeller.refresh(&self.setup, &self.learner, examples, &answers, &mut || keep_going(0))
+    }
+
     /// Trains the learner on `items`, and then its student if that has anything to learn.
     fn train_round(&mut self, items: &[TrainingItem], keep_going: KeepGoing) -> Result<RoundReport> {
+        let mut labelled = items.to_vec();
+        if !self.labeller.label(&mut labelled, &self.setup.kb, &self.learner, &mut || keep_going(0))? {
+            return Ok(RoundReport::default());
+        }
+        self.learner.is_bootstrapped = self.labeller.is_bootstrapping();
         let steps_before = self.learner.steps();
-        let report = self.learner.learn(items, keep_going);
+        let report = self.learner.learn(&labelled, keep_going);
         // Also after an error, which leaves the steps before it in place.
         if self.learner.steps() > steps_before {
             self.has_unsaved_weights = true;
@@ -141,8 +156,16 @@ impl<V: Versions> Driver<V> {
         Ok(())
     }
 
-    fn validation_set(&self, learner: &Learner) -> ValidationSet {
-        ValidationSet::gather(self.data.held_out_texts(), &self.data.assessed_answers(), learner)
+    /// With the labels that training has.
+    fn validation_set(&self) -> Result<ValidationSet> {
+        let old = |item: TrainingItem| TrainingItem { is_new: false, ..item };
+        let mut held = Vec::from_iter(self.data.held_out_texts().into_iter().map(TrainingItem::from).map(old));
+        let mut recent = Vec::from_iter(self.learner.recent().cloned().map(old));
+        for items in [&mut held, &mut recent] {
+            self.labeller.label(items, &self.setup.kb, &self.learner, &mut || true)?;
+        }
+        let held = held.into_iter().map(|item| item.example).collect();
+        Ok(ValidationSet::gather(held, &self.data.assessed_answers(), recent.iter()))
     }
 
     /// Evaluates the learner's averaged model. If that passes, it becomes a version, or else the student's teacher.
@@ -153,7 +176,7 @@ impl<V: Versions> Driver<V> {
             None => self.versions.incumbents(Part::Learner, &self.setup)?,
         };
         let candidate = CandidateModel::of_learner(&self.learner)?;
-        let evaluation = self.gate.evaluate(candidate, &self.validation_set(&self.learner), &incumbents)?;
+        let evaluation = self.gate.evaluate(candidate, &self.validation_set()?, &incumbents)?;
         // Each holds a whole model.
         drop(incumbents);
         let evaluated = match evaluation {
@@ -192,7 +215,9 @@ impl<V: Versions> Driver<V> {
             return Ok(None);
         }
         let candidate = CandidateModel::of_student(student)?;
-        match self.gate.evaluate(candidate, &self.validation_set(student.learner()), &incumbents)? {
+        let answers = self.data.assessed_answers();
+        let validation = ValidationSet::gather(self.data.held_out_texts(), &answers, student.learner().recent());
+        match self.gate.evaluate(candidate, &validation, &incumbents)? {
             Evaluation::Evaluated(evaluated) => {
                 if !evaluated.snapshot.card.has_passed() && is_first && !is_training {
                     tracing::warn!("no student has passed the gate, and the next try needs more text or answers");

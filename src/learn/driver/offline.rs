@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rand::prelude::*;
 
 use super::data::DataSnapshot;
-use super::versions::MemoryVersions;
+use super::versions::{MemoryVersions, Versions};
 use super::{DIVERGED, Driver, Models, Trainer, TrainingData, training_failed};
 use crate::feedback::{AnswerSet, Example};
 use crate::learn::distil::{Student, Teacher};
@@ -18,6 +18,8 @@ use crate::model::{ModelStore, Snapshot};
 /// The model is evaluated after this many texts, or less often if that would be over [`MOST_EVALUATIONS`] times.
 const TEXTS_PER_EVALUATION: usize = 2000;
 const MOST_EVALUATIONS: usize = 20;
+/// About three minutes of two cores.
+const LONG_WAIT_TEXTS: usize = 5000;
 /// Roughly the teacher's part in the time that distillation takes.
 const TEACHERS_SHARE: f64 = 0.3;
 
@@ -55,24 +57,25 @@ impl EvaluationSchedule {
     }
 }
 
-/// Rounds are of equal size, since a last step on two texts would move the weights as far as a full one.
-fn round_size(texts: usize, most: usize) -> usize {
-    texts.div_ceil(texts.div_ceil(most))
-}
-
-/// Runs of about equal size that each fit a round of the stream, where a long text counts as several.
-fn split_into_rounds(examples: &[Example], most: usize) -> Vec<&[Example]> {
-    let size = round_size(examples.iter().map(Example::cost).sum(), most);
+/// Runs that each fit a round, where a long text counts as several. They are of about equal size, since a last step on
+/// two texts would move the weights as far as a full one.
+fn split_into_rounds<T>(texts: &[T], cost: impl Fn(&T) -> usize, most: usize) -> Vec<&[T]> {
+    let total: usize = texts.iter().map(&cost).sum();
+    let size = total.div_ceil(total.div_ceil(most).max(1));
     let (mut rounds, mut start, mut filled) = (Vec::new(), 0, 0);
-    for (index, example) in examples.iter().enumerate() {
-        filled += example.cost();
-        if filled >= size || index + 1 == examples.len() {
-            rounds.push(&examples[start..=index]);
+    for (index, text) in texts.iter().enumerate() {
+        filled += cost(text);
+        if filled >= size || index + 1 == texts.len() {
+            rounds.push(&texts[start..=index]);
             start = index + 1;
             filled = 0;
         }
     }
     rounds
+}
+
+fn cost_of(items: &[TrainingItem]) -> usize {
+    items.iter().map(|item| item.example.cost()).sum()
 }
 
 impl OfflineTraining<'_> {
@@ -95,24 +98,36 @@ impl OfflineTraining<'_> {
 
     /// The last model that passed the gate, or else the last of all.
     pub fn in_epochs(self) -> Result<Snapshot> {
+        self.in_epochs_with_a_first_model(&mut |_| Ok(()))
+    }
+
+    /// In a long run from a short list, `publish` is given the first model that passes, which has most of the gain.
+    pub fn in_epochs_with_a_first_model(self, publish: &mut dyn FnMut(&Snapshot) -> Result<()>) -> Result<Snapshot> {
         let options = &self.setup.options;
         let mut rng = StdRng::seed_from_u64(options.seed);
         let (held_out, mut items) = self.split(&mut rng);
-        let mut driver = self.driver(held_out)?;
-        let mut schedule = EvaluationSchedule::over(self.epochs * items.len());
-        let size = round_size(items.len(), options.window_texts);
+        let mut driver = self.driver(held_out, &items)?;
+        let mut schedule = EvaluationSchedule::over(self.epochs * cost_of(&items));
         for epoch in 0..self.epochs {
             items.shuffle(&mut rng);
             items.iter_mut().for_each(|item| item.is_new = epoch == 0);
-            for round in items.chunks(size) {
+            for round in split_into_rounds(&items, |item| item.example.cost(), options.window_texts) {
+                let cost = cost_of(round);
                 let report = driver.train_round(round, &mut |done| {
-                    (self.progress)(schedule.share_done(done));
+                    if done > 0 {
+                        (self.progress)(schedule.share_done(done * cost / round.len()));
+                    }
                     true
                 })?;
                 tracing::debug!("round {}: loss {:.3}", report.id, report.loss);
                 // A sparse list may have had no match yet.
-                if schedule.advance(round.len()) && driver.learner.has_met_labels() {
-                    driver.submit_learner()?;
+                if schedule.advance(cost) && driver.learner.has_met_labels() {
+                    let is_first = driver.versions.is_empty();
+                    let has_passed = driver.submit_learner()?.version.is_some();
+                    let is_long = schedule.total - schedule.done > LONG_WAIT_TEXTS;
+                    if is_first && has_passed && is_long && driver.labeller.is_bootstrapping() {
+                        driver.versions.latest.iter().try_for_each(&mut *publish)?;
+                    }
                 }
             }
         }
@@ -121,12 +136,13 @@ impl OfflineTraining<'_> {
     }
 
     /// With all types known from the start.
-    fn driver(&self, held_out: HeldOut) -> Result<Driver<MemoryVersions>> {
+    fn driver(&self, held_out: HeldOut, items: &[TrainingItem]) -> Result<Driver<MemoryVersions>> {
         let mut setup = self.setup.clone();
         // The epochs were asked for, so no round is skipped. Any student comes after them.
         setup.options.rest = false;
         setup.options.distil = Some(false);
         let gate = Gate::new(&setup)?;
+        setup.options.choose_encoder(items.iter().map(TrainingItem::text));
         let mut learner = Learner::new(&setup)?;
         let labels = self.examples.iter().flat_map(|example| &example.labels);
         learner.add_types(labels.flat_map(|label| &label.types).map(String::as_str))?;
@@ -137,6 +153,7 @@ impl OfflineTraining<'_> {
         let mut driver = Driver::new(setup, data, gate, MemoryVersions::default(), Models { learner, distiller: None });
         driver.add_new_types(&[])?;
         driver.refresh_name_prior();
+        driver.refresh_labeller(&Vec::from_iter(items.iter().map(|item| &item.example)), &mut |_| true)?;
         Ok(driver)
     }
 
@@ -160,7 +177,7 @@ impl OfflineTraining<'_> {
         if student.learner().has_diverged() {
             return Err(training_failed(student.learner(), DIVERGED));
         }
-        let validation = ValidationSet::gather(held_out.texts().to_vec(), self.answers, student.learner());
+        let validation = ValidationSet::gather(held_out.texts().to_vec(), self.answers, student.learner().recent());
         match gate.evaluate(CandidateModel::of_student(&student)?, &validation, &Incumbents::default())? {
             Evaluation::Evaluated(evaluated) => Ok(evaluated.snapshot),
             Evaluation::Collapsed(reason) => Err(training_failed(student.learner(), &reason)),
@@ -171,8 +188,10 @@ impl OfflineTraining<'_> {
     pub fn streaming(self, store: &ModelStore) -> Result<String> {
         let mut trainer = Trainer::open(self.setup, store.clone())?;
         let newest_before = store.newest()?;
-        let mut schedule = EvaluationSchedule::over(self.epochs * self.examples.len());
-        let rounds = split_into_rounds(self.examples, self.setup.options.window_texts);
+        let mut schedule =
+            EvaluationSchedule::over(self.epochs * self.examples.iter().map(Example::cost).sum::<usize>());
+        let rounds = split_into_rounds(self.examples, Example::cost, self.setup.options.window_texts);
+        let mut texts = 0;
         for round in (0..self.epochs).flat_map(|_| &rounds) {
             for example in round.iter().cloned() {
                 match self.setup.kb.version() {
@@ -180,12 +199,13 @@ impl OfflineTraining<'_> {
                     None => trainer.data.add_example(example),
                 }
             }
+            texts += round.len();
             if trainer.data.has_news() {
                 trainer.train_round(&mut |_| true)?;
             }
-            let is_due = schedule.advance(round.len()) || trainer.first_model_due();
+            let is_due = schedule.advance(round.iter().map(Example::cost).sum()) || trainer.first_model_due();
             if is_due && let Some(version) = trainer.publish()? {
-                tracing::info!("published model {version} after {} texts of the stream", schedule.done);
+                tracing::info!("published model {version} after {texts} texts of the stream");
             }
             (self.progress)(schedule.share_done(0));
         }
@@ -209,7 +229,9 @@ mod tests {
     #[test]
     fn long_texts_come_in_fewer_to_a_round() {
         let examples = |bytes| vec![Example { text: "x".repeat(bytes), ..Example::default() }; 10];
-        let sizes = |bytes| Vec::from_iter(split_into_rounds(&examples(bytes), 8).iter().map(|round| round.len()));
-        assert_eq!((sizes(9), sizes(2000), sizes(99_999)), (vec![5, 5], vec![2; 5], vec![1; 10]));
+        let sizes = |bytes| {
+            Vec::from_iter(split_into_rounds(&examples(bytes), Example::cost, 8).iter().map(|round| round.len()))
+        };
+        assert_eq!((sizes(9), sizes(512), sizes(99_999)), (vec![5, 5], vec![2; 5], vec![1; 10]));
     }
 }

@@ -28,6 +28,7 @@ impl Driver<StoredVersions> {
     fn restart_from(&mut self, models: Models) {
         self.learner = models.learner;
         self.distiller = models.distiller;
+        self.labeller.forget_answers();
         self.has_unsaved_weights = true;
         self.has_unevaluated_weights = false;
         self.share_learner_facts();
@@ -51,7 +52,7 @@ impl Driver<StoredVersions> {
     }
 
     fn compare_newest_with_best(&self) -> Result<Option<VersionComparison>> {
-        let validation = self.validation_set(&self.learner);
+        let validation = self.validation_set()?;
         if !self.gate.has_unseen_data(&validation) {
             return Ok(None);
         }
@@ -63,7 +64,7 @@ impl Driver<StoredVersions> {
     /// Takes answers that have lost their trust out of the learner, and out of service if they have done harm there.
     pub fn undo_revoked_answers(&mut self) -> Result<Option<String>> {
         let Some(revoked) = self.data.assessed_answers().revoked else { return Ok(None) };
-        let validation = self.validation_set(&self.learner);
+        let validation = self.validation_set()?;
         // Their texts are due again, and the next round brings something to evaluate on.
         if validation.texts().is_empty() {
             return Ok(None);

@@ -14,8 +14,8 @@ use super::data::DataSnapshot;
 use super::stored::StoredVersions;
 use super::{Driver, KeepGoing, Submission, TrainerLoader, TrainingData};
 use crate::kb::KnowledgeBase;
-use crate::learn::{RoundReport, Setup, gate};
-use crate::model::ModelStore;
+use crate::learn::{Learner, RoundReport, Setup, gate};
+use crate::model::{DEFAULT_ENCODER, ModelStore};
 use crate::runtime::cores;
 
 pub struct Trainer {
@@ -125,7 +125,14 @@ impl Trainer {
         }
         let driver = &mut self.driver;
         driver.adopt_import()?;
+        let replay = driver.data.replay();
+        driver.suit_the_language(replay.texts())?;
         driver.add_new_types(&driver.setup.options.types.clone())?;
+        driver.refresh_name_prior();
+        let examples = Vec::from_iter(replay.examples());
+        run_on(&self.threads, || driver.refresh_labeller(&examples, keep_going))?;
+        // While it is held, each new text would copy the buffer.
+        drop(replay);
         let items = driver.data.take_round();
         driver.refresh_name_prior();
         let report = run_on(&self.threads, || driver.train_round(&items, keep_going));
@@ -171,6 +178,8 @@ impl Trainer {
                 return;
             }
             "all texts have been learned, and no model has passed the gate. Send more text, or add names"
+        } else if driver.setup.pretrained.is_some() {
+            "no name has been found in the texts"
         } else if driver.setup.kb.version().is_none() {
             "there is no list and no trusted answer. Give it a list with --kb"
         } else {
@@ -222,6 +231,18 @@ impl Driver<StoredVersions> {
     pub fn share_learner_facts(&self) {
         self.data.set_model(self.learner.definition());
         self.data.set_wants_repeats(!self.versions.has_published && self.learner.is_young());
+    }
+
+    /// Before the first model, starts again from another encoder if the texts' language calls for it.
+    fn suit_the_language<'a>(&mut self, texts: impl Iterator<Item = &'a str>) -> Result<()> {
+        let has_no_model = !self.versions.has_published && self.distiller.is_none();
+        if has_no_model && self.learner.encoder() == DEFAULT_ENCODER && self.setup.options.choose_encoder(texts) {
+            self.learner = Learner::new(&self.setup)?;
+            self.has_unsaved_weights = true;
+            self.has_unevaluated_weights = false;
+            self.data.repeat_once();
+        }
+        Ok(())
     }
 
     fn publish(&mut self) -> Result<Option<String>> {

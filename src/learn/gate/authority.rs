@@ -14,6 +14,8 @@ use crate::model::{Authority, Level};
 /// Where a model contradicts a good list it is nearly always wrong, so the first bar is what that may cost.
 const RECALL_TO_OVERRULE: f32 = 0.95;
 const RECALL_TO_LENGTHEN: f32 = 0.7;
+/// Of a pretrained model's names.
+const RECALL_TO_TAKE_OVER: f32 = 0.9;
 const LEAST_LABELS: f32 = 20.0;
 /// A type with less than this share of the labels is a watch list, whose names must keep their ids. So a label that
 /// is lengthened does not count as found.
@@ -41,6 +43,13 @@ pub struct LevelFacts<'a> {
 impl LevelFacts<'_> {
     pub fn levels(&self, types: &[String]) -> BTreeMap<String, Level> {
         types.iter().map(|name| (name.clone(), self.level(name))).collect()
+    }
+
+    /// Once a version has taken over from a pretrained model, the gate holds later ones to that version.
+    pub fn defers_to_pretrained(&self) -> bool {
+        let has_taken_over = self.before.is_some_and(|before| !before.defers_to_pretrained);
+        let is_behind = |recall| !self.is_held_out || recall < RECALL_TO_TAKE_OVER;
+        !has_taken_over && self.metrics.pretrained_recall().is_some_and(is_behind)
     }
 
     fn level(&self, name: &str) -> Level {
@@ -72,7 +81,8 @@ impl LevelFacts<'_> {
                 }
             }
         };
-        if reaches(Level::Overrule, RECALL_TO_OVERRULE) {
+        // Agreeing with bootstrapped labels gives no grounds to doubt the list, from which they came.
+        if reaches(Level::Overrule, RECALL_TO_OVERRULE) && !self.metrics.is_bootstrapped() {
             Level::Overrule
         } else if share < RARE {
             Level::AddSure

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ValidationSet;
-use crate::feedback::{Example, Label};
+use crate::feedback::{Example, Label, LabelSource};
 use crate::learn::Learner;
 use crate::learn::data::ListCoverage;
 use crate::learn::replay::Seen;
@@ -17,6 +17,8 @@ const SURE: f32 = 0.9;
 /// How often a discovery is taken to be right, with a sure score and without. Only the first kind raises the fit.
 const SURE_IS_RIGHT: f32 = 0.75;
 const UNSURE_IS_RIGHT: f32 = 0.35;
+/// And a bootstrapped label that the model agrees with.
+const BOOTSTRAPPED_IS_RIGHT: f32 = 0.8;
 /// A found name that holds a label and up to this many more words counts as the label's full form.
 const EXTRA_WORDS: usize = 3;
 /// With few unseen names, their recall leans to that of all names, as if this many more had it.
@@ -66,7 +68,10 @@ pub struct LabelMetrics {
     /// With each label weighed by how thinly its kind is listed, so that they resemble all names.
     weighed: Recall,
     unseen: Recall,
-    exact: f32,
+    /// The labels of each source, and those of them that it finds as they stand.
+    listed: Recall,
+    pretrained: Recall,
+    bootstrapped: Recall,
     /// Found names that touch a label, and those that do not.
     touching: f32,
     discoveries: f32,
@@ -110,13 +115,19 @@ impl<'a> FitEstimator<'a> {
 
     fn count(&self, example: &Example, found: &[(ByteSpan, usize, f32)], types: &[String], metrics: &mut LabelMetrics) {
         let length = |span: ByteSpan| words(span.of(&example.text)).len();
-        for Label { span: label, types: listed } in &example.labels {
+        for Label { span: label, types: listed, source } in &example.labels {
             let (label, name) = (*label, &listed[0]);
             let is_exact = found.iter().any(|&(span, index, _)| span == label && listed.contains(&types[index]));
-            let holds = |span: ByteSpan| span != label && span.start <= label.start && label.end <= span.end;
+            let holds = |span: ByteSpan| span != label && span.contains(label);
             let is_found =
                 is_exact || found.iter().any(|one| holds(one.0) && length(one.0) <= length(label) + EXTRA_WORDS);
-            metrics.exact += f32::from(is_exact);
+            let of_the_source = match source {
+                LabelSource::List => &mut metrics.listed,
+                LabelSource::Pretrained => &mut metrics.pretrained,
+                LabelSource::Bootstrap => &mut metrics.bootstrapped,
+            };
+            of_the_source.all += 1.0;
+            of_the_source.found += f32::from(is_exact);
             let index = types.iter().position(|known| known == name).unwrap_or(types.len());
             let weight = self.coverage.relative(index, length(label)).recip();
             let if_unseen = if self.seen.contains(label.of(&example.text)) { 0.0 } else { weight };
@@ -171,7 +182,10 @@ impl LabelMetrics {
 
     /// With the labels as they stand, and without the discoveries.
     pub fn agreement(&self) -> f32 {
-        ratio(2.0 * self.exact, self.labels.all + self.touching)
+        ratio(
+            2.0 * (self.listed.found + self.pretrained.found + self.bootstrapped.found),
+            self.labels.all + self.touching,
+        )
     }
 
     pub fn unseen_recall(&self) -> f32 {
@@ -205,13 +219,25 @@ impl LabelMetrics {
         ratio(2.0 * self.right(unlisted), self.labels.all + unlisted + self.touching + self.discoveries)
     }
 
-    /// A label that the model does not find as it stands is taken to be right half of the time.
+    /// Of what is served without a trained model. A label that the model does not find as it stands is taken to be
+    /// right half of the time.
     pub fn fit_of_the_list(&self, unlisted: f32) -> f32 {
-        ratio(self.labels.all + self.exact, 2.0 * self.labels.all + unlisted)
+        let (served, agreed) = (self.listed.all + self.pretrained.all, self.listed.found + self.pretrained.found);
+        ratio(served + agreed, served + self.labels.all + unlisted)
+    }
+
+    pub fn is_bootstrapped(&self) -> bool {
+        self.bootstrapped.all > 0.0
+    }
+
+    /// Of a pretrained model's names, if there are any.
+    pub fn pretrained_recall(&self) -> Option<f32> {
+        (self.pretrained.all > 0.0).then(|| self.pretrained.found / self.pretrained.all)
     }
 
     pub fn precision(&self) -> f32 {
-        ratio(self.right(self.unlisted()), self.touching + self.discoveries)
+        let wrong_labels = (1.0 - BOOTSTRAPPED_IS_RIGHT) * self.bootstrapped.found;
+        ratio(self.right(self.unlisted()) - wrong_labels, self.touching + self.discoveries)
     }
 
     pub fn mean_score(&self) -> f32 {

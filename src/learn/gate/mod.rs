@@ -191,7 +191,11 @@ impl Gate {
             before: incumbents.as_slice().first().map(|newest| newest.model.authority()),
         };
         authority.levels = level_facts.levels(model.types());
+        // Answers would change nothing while the pretrained model has the say.
+        authority.defers_to_pretrained =
+            level_facts.defers_to_pretrained() && validation.admitted_answers < ENOUGH_ANSWERS;
         if let Some(teachers) = teachers_authority {
+            authority.defers_to_pretrained = teachers.defers_to_pretrained;
             // Following its teacher on a type shows no more than the teacher has.
             for (name, level) in &mut authority.levels {
                 *level = teachers.level(name).min(*level);

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use crate::eval::Evaluator;
 use crate::feedback::{AnswerSet, Dispute, Example};
+use crate::learn::TrainingItem;
 use crate::learn::distil::Teacher;
-use crate::learn::{Learner, TrainingItem};
 use crate::model::{Card, Model, Scorer};
 use crate::tag;
 
@@ -30,9 +30,13 @@ pub struct ValidationSet {
 
 impl ValidationSet {
     /// `answers` have been assessed.
-    pub fn gather(held_texts: Vec<Example>, answers: &AnswerSet, learner: &Learner) -> Self {
+    pub fn gather<'a>(
+        held_texts: Vec<Example>,
+        answers: &AnswerSet,
+        recent: impl Iterator<Item = &'a TrainingItem>,
+    ) -> Self {
         let mut answered_texts = BTreeSet::new();
-        let recent = learner.recent().filter(|item| item.answers.is_empty() || answered_texts.insert(item.text()));
+        let recent = recent.filter(|item| item.answers.is_empty() || answered_texts.insert(item.text()));
         let proven = answers.users().iter().filter(|(_, user)| user.proven && user.trust == 1.0);
         Self {
             held_texts,

@@ -25,7 +25,7 @@ impl Learner {
         for (item, scored) in anchored.iter_mut().zip(self.averaged(false)?.1.score(&queries)?) {
             for (span, index, score) in entities(&scored.spans) {
                 if score >= SURE && !picked.contains(types[index].as_str()) {
-                    item.example.labels.push(Label { span, types: vec![types[index].clone()] });
+                    item.example.labels.push(Label::new(span, types[index].clone()));
                 }
             }
         }

@@ -22,7 +22,7 @@ use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::replay::Seen;
 use super::{Options, Setup, TrainingItem, UsedSpan};
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Authority, Card, Decoding, Definition, Model, Neighbours, Snapshot, Weights};
+use crate::model::{self, Authority, Card, Decoding, Definition, Model, Neighbours, Scorer, Snapshot, Weights};
 pub use preparation::STEPS_BEFORE_PSEUDO_LABELS;
 use recent::RecentItems;
 
@@ -39,7 +39,10 @@ pub struct Learner {
     swaps: NameSwaps,
     /// None without a list.
     listed_types: Option<Vec<String>>,
+    pretrained: Option<Arc<dyn Scorer>>,
     pub name_prior: NamePrior,
+    /// Its labels lack few names, whatever the list does.
+    pub is_bootstrapped: bool,
     recent: RecentItems,
     rng: StdRng,
     /// Since the last one that was taken.
@@ -91,8 +94,9 @@ pub struct RoundReport {
 impl Learner {
     /// Starts from the encoder that the settings name.
     pub fn new(setup: &Setup) -> Result<Self> {
-        let Options { encoder, max_span_words, seed, .. } = &setup.options;
-        let (definition, weights) = model::load_encoder(encoder, *max_span_words, &mut StdRng::seed_from_u64(*seed))?;
+        let Options { max_span_words, seed, .. } = &setup.options;
+        let (definition, weights) =
+            model::load_encoder(setup.options.encoder(), *max_span_words, &mut StdRng::seed_from_u64(*seed))?;
         Self::starting_from(setup, Snapshot { definition, weights, card: Card::default(), teacher: None })
     }
 
@@ -127,7 +131,9 @@ impl Learner {
             state,
             swaps: NameSwaps::default(),
             listed_types: None,
+            pretrained: setup.pretrained.clone(),
             name_prior: NamePrior::default(),
+            is_bootstrapped: false,
             recent: RecentItems::default(),
             skipped_steps: 0,
             stepped_tokens: 0,

@@ -16,6 +16,10 @@ use crate::runtime::cores;
 /// A batch of long texts ends here, which bounds a step's memory.
 const CPU_BATCH_TOKENS: usize = 2048;
 const GPU_BATCH_TOKENS: usize = 16_384;
+/// A window that is longer than any sentence counts as several texts, or articles would give few steps.
+const TOKENS_PER_TEXT: usize = 32;
+/// Bootstrapping adds about as many wrong names as it misses, so the loss must not lean to yet more.
+const BOOTSTRAPPED_COVERAGE: f32 = 0.95;
 /// Where attention pads, texts are sorted by length within this many steps. More would make the steps less random.
 const SORTED_STEPS: usize = 4;
 
@@ -82,7 +86,14 @@ impl Learner {
 
     /// Shares what is left evenly, since a last step on two texts would move the weights as far as a full one.
     fn batch_size(&self, left: &[Instance], budget: usize) -> usize {
-        let even = left.len().div_ceil(left.len().div_ceil(self.options.batch_texts));
+        let cost = |instance: &Instance| (instance.tokens() / TOKENS_PER_TEXT).saturating_sub(1).max(1);
+        let total: usize = left.iter().map(cost).sum();
+        let share = total.div_ceil(total.div_ceil(self.options.batch_texts));
+        let (mut even, mut filled) = (0, 0);
+        while filled < share {
+            filled += cost(&left[even]);
+            even += 1;
+        }
         self.optimiser.backend.count_fitting(left[..even].iter().map(Instance::tokens), budget)
     }
 
@@ -96,7 +107,10 @@ impl Learner {
         let dropout = Dropout::new(self.rng.random());
         // A copy, which is kept only if the step is taken.
         let mut memory = self.state.memory.clone();
-        let best_coverage = self.options.list_coverage.min(self.state.thin_coverage.unwrap_or(1.0));
+        let best_coverage = match self.is_bootstrapped {
+            true => BOOTSTRAPPED_COVERAGE,
+            false => self.options.list_coverage.min(self.state.thin_coverage.unwrap_or(1.0)),
+        };
         let assumptions = Assumptions { coverage: &self.state.coverage, best_coverage, options: &self.options };
         let mut objective = Objective { options: &self.options, assumptions, memory: &mut memory };
 

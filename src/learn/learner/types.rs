@@ -27,6 +27,13 @@ impl Learner {
         Ok(())
     }
 
+    /// Whether the type is listed, and did not come from a file of labels or from answers, which know it better.
+    pub fn learns_from_the_list(&self, name: &String) -> bool {
+        let came_from_the_list = self.card.list_types.as_ref().is_some_and(|types| types.contains(name));
+        let is_listed = self.listed_types.as_ref().is_some_and(|types| types.contains(name));
+        is_listed && (came_from_the_list || !self.definition.types.contains(name))
+    }
+
     /// Empty without a list.
     pub fn unlisted_types(&self) -> Vec<String> {
         let is_unlisted = |name: &&String| self.listed_types.as_ref().is_some_and(|listed| !listed.contains(name));
@@ -37,14 +44,17 @@ impl Learner {
         &self.definition.authority.retired_types
     }
 
-    /// Retires the types that have left the list, and those that the settings name. Having no list at all is no
-    /// statement on any type.
+    /// Retires the types that have left the list, and those that the settings name or leave out of a pretrained model.
+    /// Having no list at all is no statement on any type.
     pub(super) fn update_retired_types(&mut self, kb: &KnowledgeBase) {
         self.listed_types = kb.version().map(|_| kb.types().to_vec());
         let before = self.retired_types();
         let from_a_list = self.card.list_types.iter().flatten();
         let left = from_a_list.filter(|name| kb.version().is_some() || before.contains(*name));
-        let is_wanted = |name: &&String| kb.types().contains(name) || self.options.types.contains(name);
+        let pretrained_types = self.pretrained.as_ref().map_or(&[][..], |model| model.types());
+        let wanted = [kb.types(), &self.options.types, pretrained_types];
+        let is_wanted = |name: &&String| wanted.iter().any(|types| types.contains(name));
+        let left = left.chain(self.pretrained.iter().flat_map(|model| &model.authority().retired_types));
         let retired: BTreeSet<_> =
             left.chain(&self.options.retired_types).filter(|name| !is_wanted(name)).cloned().collect();
         for name in retired.difference(before).filter(|name| self.definition.types.contains(name)) {

@@ -122,8 +122,13 @@ impl ReplayBuffer {
         self.fresh.len() + self.reservoir.iter().filter(|entry| entry.uses < options.replay_passes).count()
     }
 
+    /// All but the held-out ones.
+    pub fn examples(&self) -> impl Iterator<Item = &Example> {
+        self.fresh.iter().chain(self.reservoir.iter().map(|entry| &entry.example))
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.fresh.iter().chain(self.reservoir.iter().map(|entry| &entry.example)).map(|example| example.text.as_str())
+        self.examples().map(|example| example.text.as_str())
     }
 
     /// The texts in the reservoir.

@@ -53,7 +53,7 @@ fn a_repeat_is_dropped_unless_its_labels_have_changed() {
     let (mut buffer, mut answers, options, mut rng) = buffer_of(3);
     (0..1000).for_each(|_| buffer.add(example(1), false, &options, &mut rng));
     assert_eq!(due(&buffer, &answers, &options), 3);
-    let labels = vec![Label { span: SPAN, types: vec!["LOC".into()] }];
+    let labels = vec![Label::new(SPAN, "LOC")];
     buffer.add(Example { labels, ..example(1) }, false, &options, &mut rng);
     buffer.add(example(1), false, &Options { skip_repeats: false, ..options.clone() }, &mut rng);
     assert_eq!(due(&buffer, &answers, &options), 5);

@@ -59,7 +59,7 @@ fn a_gold_file_holds_back_a_model_that_is_worse_than_the_list_or_than_the_one_se
                 .filter(|label| label.span.of(text) == "Rome")
                 .for_each(|label| label.types = vec!["PER".into()]);
             let bus = text.find("bus").map(|start| ByteSpan { start, end: start + 3 });
-            labels.extend(bus.map(|span| Label { span, types: vec!["PER".into()] }));
+            labels.extend(bus.map(|span| Label::new(span, "PER")));
         }
         examples
     };
@@ -140,9 +140,7 @@ fn the_trainer_rests_on_texts_that_it_can_already_tag_and_wakes_for_a_new_type()
     trainer.data.add_example(world.example("Cy saw Kyiv today"));
     assert_eq!(trainer.train_round(&mut |_| true)?.texts, 0);
 
-    let label = |text: &str| {
-        text.find("bus").map(|start| Label { span: ByteSpan { start, end: start + 3 }, types: vec!["VEHICLE".into()] })
-    };
+    let label = |text: &str| text.find("bus").map(|start| Label::new(ByteSpan { start, end: start + 3 }, "VEHICLE"));
     for _ in 0..3 {
         for mut example in world.examples() {
             example.labels.extend(label(&example.text));

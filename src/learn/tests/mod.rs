@@ -41,7 +41,7 @@ impl World {
         tracing_subscriber::fmt().with_test_writer().with_ansi(false).try_init().ok();
         let encoder = tiny_encoder("bert", &[PEOPLE, PLACES, VERBS, ["by", "bus", "today", "and"]].concat());
         let options = Options {
-            encoder: encoder.path().to_str().unwrap().into(),
+            encoder: Some(encoder.path().to_str().unwrap().into()),
             learning_rate: 2e-3,
             head_learning_rate: 5e-3,
             negatives_per_word: 2.0,

@@ -36,7 +36,7 @@ impl World {
 #[test]
 fn the_light_encoder_learns_from_the_list_alone() -> Result<()> {
     let mut world = World::new();
-    world.setup.options.encoder = LIGHT.into();
+    world.setup.options.encoder = Some(LIGHT.into());
     world.trained()?;
     assert_eq!(world.tag(SENTENCE)?, FOUND);
     Ok(())

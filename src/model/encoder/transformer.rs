@@ -71,10 +71,23 @@ impl<B: Forward> Encode<B> for TransformerEncoder<B> {
     type Tape = Tape<B>;
 
     fn forward(&self, backend: &B, batch: &Batch, dropout: Option<&Dropout>) -> Result<(B::Rows, Tape<B>)> {
+        self.forward_observed(backend, batch, dropout, |_, _| {})
+    }
+}
+
+impl<B: Forward> TransformerEncoder<B> {
+    /// `observe` is given each layer's number, from 1, and its output.
+    pub fn forward_observed(
+        &self,
+        backend: &B,
+        batch: &Batch,
+        dropout: Option<&Dropout>,
+        mut observe: impl FnMut(usize, &B::Rows),
+    ) -> Result<(B::Rows, Tape<B>)> {
         let mask = || dropout.map(|dropout| dropout.mask(DROPOUT));
         let mut tape = Tape { plan: backend.plan_attention(batch, self.heads)?, layers: Vec::new() };
         let mut states = backend.embed(batch, &self.embeddings, mask())?;
-        for layer in &self.layers {
+        for (number, layer) in (1..).zip(&self.layers) {
             let (joined, qkv) = backend.qkv(&states, &layer.qkv)?;
             let (attended, attention) = backend.attention(joined, batch, &tape.plan, layer.output, &layer.mix)?;
             if layer.output == OutputRows::FirstTokens {
@@ -87,6 +100,7 @@ impl<B: Forward> Encode<B> for TransformerEncoder<B> {
                 tape.layers.push(LayerTape { qkv, attention, mix, up, down });
             }
             states = output;
+            observe(number, &states);
         }
         Ok((states, tape))
     }

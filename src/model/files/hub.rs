@@ -1,4 +1,4 @@
-//! Finds a pretrained encoder's files, in a folder or on the Hugging Face hub.
+//! Finds a pretrained model's files, in a folder or on the Hugging Face hub.
 //!
 //! The cache has the layout of the hub's own clients, and is shared with them. No crate for it has a timeout.
 
@@ -17,32 +17,67 @@ use reqwest::{Method, StatusCode, redirect};
 use ring::digest;
 
 use super::weights_file::read_header;
+use crate::runtime::health;
 use crate::store::durable;
 
 pub const DEFAULT_ENCODER: &str = "distilbert/distilroberta-base";
-/// The defaults were measured on this commit, and a new upload must not change them.
-const DEFAULT_REVISION: &str = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b";
-const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
+/// For texts in other languages than English.
+pub const MULTILINGUAL_ENCODER: &str = "distilbert/distilbert-base-multilingual-cased";
+/// The defaults were measured on these commits, and a new upload must not change them.
+const PINNED_REVISIONS: [(&str, &str); 2] = [
+    (DEFAULT_ENCODER, "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b"),
+    (MULTILINGUAL_ENCODER, "45c032ab32cc946ad88a166f7cb282f58c753c2e"),
+];
 /// For an answer, and for each read of a download.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
 
-/// The paths of the configuration, the tokenizer and the weights. Downloads those that the hub's cache lacks.
-pub fn fetch_encoder(name: &str) -> Result<[PathBuf; 3]> {
-    if Path::new(name).is_dir() {
-        let paths = FILES.map(|file| Path::new(name).join(file));
-        for path in &paths {
-            ensure!(path.is_file(), "{} is missing: an encoder's folder holds {}", path.display(), FILES.join(", "));
+/// Where one model's files are.
+pub struct FileSource<'a> {
+    name: &'a str,
+    /// None for a folder.
+    hub: Option<(Hub, Repository<'a>)>,
+}
+
+impl<'a> FileSource<'a> {
+    pub fn open(name: &'a str) -> Result<Self> {
+        if Path::new(name).is_dir() {
+            return Ok(Self { name, hub: None });
         }
-        return Ok(paths);
+        let repository = Repository::parse(name)?;
+        Ok(Self { name, hub: Some((Hub::from_environment()?, repository)) })
     }
-    let repository = Repository::parse(name)?;
-    let hub = Hub::from_environment()?;
-    let fetch = |file| {
-        let fetched = hub.fetch(&repository, file);
-        fetched.with_context(|| format!("the encoder {name} is no folder, and its {file} cannot be downloaded"))
-    };
-    Ok([fetch(FILES[0])?, fetch(FILES[1])?, fetch(FILES[2])?])
+
+    /// None if the model has no such file. It is downloaded if the hub's cache lacks it.
+    pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        ensure!(is_file_name(file), "{} names the file {file:?}, which is not in its folder", self.name);
+        let Some((hub, repository)) = &self.hub else {
+            return Ok(Some(Path::new(self.name).join(file)).filter(|path| path.is_file()));
+        };
+        let fetched = hub.fetch(repository, file);
+        fetched.with_context(|| format!("{} is no folder, and its {file} cannot be downloaded", self.name))
+    }
+
+    /// The first of `files` that the model has.
+    pub fn first_of<'f>(&self, files: &[&'f str]) -> Result<(&'f str, PathBuf)> {
+        for file in files {
+            if let Some(path) = self.find(file)? {
+                return Ok((file, path));
+            }
+        }
+        let (name, files) = (self.name, files.join(" or "));
+        match &self.hub {
+            None => bail!("{name}/{files} is missing"),
+            Some((hub, _)) if hub.is_offline => {
+                bail!("HF_HUB_OFFLINE is set, and {} has no usable {files} of {name}", hub.cache.display())
+            }
+            Some(_) => bail!("{name} is no folder, and the hub has no {files} under that name"),
+        }
+    }
+
+    pub fn get(&self, file: &str) -> Result<PathBuf> {
+        Ok(self.first_of(&[file])?.1)
+    }
 }
 
 struct Repository<'a> {
@@ -54,10 +89,10 @@ struct Repository<'a> {
 impl<'a> Repository<'a> {
     /// From `owner/model`, or `owner/model@revision`.
     fn parse(encoder: &'a str) -> Result<Self> {
-        let usual = if encoder == DEFAULT_ENCODER { DEFAULT_REVISION } else { "main" };
+        let usual = PINNED_REVISIONS.iter().find(|(name, _)| *name == encoder).map_or("main", |(_, commit)| commit);
         let (name, revision) = encoder.split_once('@').unwrap_or((encoder, usual));
         if name.split('/').count() > 2 || !name.split('/').chain([revision]).all(is_file_name) {
-            bail!("the encoder {encoder:?} is neither a folder nor a hub name such as {DEFAULT_ENCODER}");
+            bail!("{encoder:?} is neither a folder nor a hub name such as {DEFAULT_ENCODER}");
         }
         Ok(Self { name, revision })
     }
@@ -105,7 +140,7 @@ impl Hub {
         })
     }
 
-    fn fetch(&self, repository: &Repository, file: &str) -> Result<PathBuf> {
+    fn fetch(&self, repository: &Repository, file: &str) -> Result<Option<PathBuf>> {
         let folder = self.cache.join(format!("models--{}", repository.name.replace('/', "--")));
         let reference = folder.join("refs").join(repository.revision);
         // Once a branch has led to a commit, all files come from that commit.
@@ -113,14 +148,27 @@ impl Hub {
         let revision = known.as_deref().map_or(repository.revision, str::trim);
         let cached = folder.join("snapshots").join(revision).join(file);
         if check_contents(file, &cached).is_ok() {
-            return Ok(cached);
+            return Ok(Some(cached));
         }
-        ensure!(!self.is_offline, "HF_HUB_OFFLINE is set, and {} has no usable copy", self.cache.display());
+        let known_absent = folder.join(".no_exist").join(revision);
+        if self.is_offline || known_absent.join(file).exists() {
+            return Ok(None);
+        }
 
-        tracing::info!("downloading {file} of {}", repository.name);
         let endpoint = self.endpoint.trim_end_matches('/');
         let url_at = |revision: &str| format!("{endpoint}/{}/resolve/{revision}/{file}", repository.name);
-        let (commit, etag) = self.identify(&url_at(revision))?;
+        let (commit, etag) = match self.identify(&url_at(revision)) {
+            Err(error) if is_not_found(&error) => {
+                // Only a commit that has given us a file is known to exist, and never to change.
+                if folder.join("snapshots").join(revision).is_dir() {
+                    // A cache that is read-only costs a request each time.
+                    fs::create_dir_all(&known_absent).and_then(|()| File::create(known_absent.join(file))).ok();
+                }
+                return Ok(None);
+            }
+            identified => identified?,
+        };
+        tracing::info!("downloading {file} of {}", repository.name);
         let _lock = self.lock(&folder, &etag)?;
         // By its commit, since a branch may move between the two requests.
         self.download(&url_at(&commit), file, &folder.join("blobs"), &etag)?;
@@ -130,7 +178,7 @@ impl Hub {
             fs::create_dir_all(folder.join("refs"))?;
             durable::replace(&reference, |file| Ok(file.write_all(commit.as_bytes())?))?;
         }
-        Ok(snapshot.join(file))
+        Ok(Some(snapshot.join(file)))
     }
 
     /// The file's commit and its name among the blobs. Only the hub tells them, and not the host that it sends us to.
@@ -166,7 +214,10 @@ impl Hub {
         fs::create_dir_all(blobs).with_context(|| format!("cannot create {}", blobs.display()))?;
         let partial = blobs.join(format!("{etag}.incomplete"));
         let mut out = File::create(&partial)?;
-        io::copy(&mut bar.wrap_read(response), &mut out).context("the download broke off")?;
+        let mut body = bar.wrap_read(response);
+        while io::copy(&mut body.by_ref().take(1 << 20), &mut out).context("the download broke off")? > 0 {
+            health::beat();
+        }
         out.sync_all()?;
         if let Err(error) = check_download(file, &partial, etag) {
             fs::remove_file(&partial)?;
@@ -191,6 +242,10 @@ impl Hub {
     }
 }
 
+fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<reqwest::Error>().is_some_and(|error| error.status() == Some(StatusCode::NOT_FOUND))
+}
+
 fn check_download(file: &str, path: &Path, etag: &str) -> Result<()> {
     check_contents(file, path).context("the server sent something else")?;
     // A large file is named by its SHA-256.
@@ -202,8 +257,12 @@ fn check_download(file: &str, path: &Path, etag: &str) -> Result<()> {
 fn check_contents(file: &str, path: &Path) -> Result<()> {
     if file.ends_with(".json") {
         serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?)?;
-    } else {
+    } else if file.ends_with(".safetensors") {
         read_header(&File::open(path)?)?;
+    } else {
+        let mut start = Vec::new();
+        File::open(path)?.take(5).read_to_end(&mut start)?;
+        ensure!(![b"<html", b"<!doc"].iter().any(|page| start.eq_ignore_ascii_case(*page)), "it is a web page");
     }
     Ok(())
 }

@@ -23,9 +23,9 @@ pub use card_file::CardFile;
 #[cfg(test)]
 pub use folder::load;
 pub use folder::{ModelFolder, read_model};
-pub use hub::{DEFAULT_ENCODER, fetch_encoder};
-pub(super) use pretrained::add_head;
-pub use pretrained::load_encoder;
+pub use hub::{DEFAULT_ENCODER, MULTILINGUAL_ENCODER};
+pub(super) use pretrained::{add_head, load_token_classifier};
+pub use pretrained::{fetch_encoder, load_encoder};
 pub use snapshot::Snapshot;
 pub use store::{ModelStore, version_number};
 

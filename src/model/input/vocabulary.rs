@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tokenizers::Tokenizer;
+use tokenizers::pre_tokenizers::metaspace::PrependScheme;
+use tokenizers::{PreTokenizerWrapper, Tokenizer};
 
 use crate::model::Shape;
 use crate::text;
@@ -16,6 +17,8 @@ pub struct Vocabulary {
     pub mask: u32,
     /// For a word that the tokenizer removes, which still needs a state.
     unknown: u32,
+    /// SentencePiece's token for a space alone, which says nothing of the word that it begins.
+    bare_space: Option<u32>,
 }
 
 fn special_token(tokenizer: &Tokenizer, [bert, roberta]: [&str; 2]) -> Result<u32> {
@@ -41,13 +44,23 @@ impl Vocabulary {
         let closing = special_token(&tokenizer, ["[SEP]", "</s>"])?;
         let unknown = special_token(&tokenizer, ["[UNK]", "<unk>"]).unwrap_or(closing);
         let mask = special_token(&tokenizer, ["[MASK]", "<mask>"]).unwrap_or(unknown);
-        Ok(Self { tokenizer, opening, closing, mask, unknown })
+        let bare_space = match tokenizer.get_pre_tokenizer() {
+            Some(PreTokenizerWrapper::Metaspace(spaces)) if spaces.get_prepend_scheme() == PrependScheme::Never => {
+                tokenizer.token_to_id(&spaces.get_replacement().to_string())
+            }
+            _ => None,
+        };
+        Ok(Self { tokenizer, opening, closing, mask, unknown, bare_space })
     }
 
     /// At least one token and at most `limit`. `word` comes with the space before it, if it has one.
     pub fn pieces(&self, word: &str, limit: usize) -> Result<Arc<[u32]>> {
+        let is_unspaced = |bare: &&str| self.bare_space.is_some() && bare.starts_with(text::is_unspaced);
+        let word = word.strip_prefix(' ').filter(is_unspaced).unwrap_or(word);
         let encoding = self.tokenizer.encode_fast(text::readable(word).as_ref(), false);
-        Ok(match encoding.map_err(|error| anyhow!("the tokenizer failed: {error}"))?.get_ids() {
+        let encoding = encoding.map_err(|error| anyhow!("the tokenizer failed: {error}"))?;
+        let ids = encoding.get_ids();
+        Ok(match self.bare_space.and_then(|space| ids.strip_prefix(&[space])).unwrap_or(ids) {
             [] => [self.unknown].into(),
             ids => ids[..ids.len().min(limit)].into(),
         })

@@ -60,6 +60,12 @@ impl Window {
         &self.words
     }
 
+    /// Each word that it owns, with its tokens for a transformer.
+    pub(in crate::model) fn tokens_by_word(&self) -> impl Iterator<Item = (ByteSpan, Range<usize>)> {
+        let start = |index: usize| self.starts.get(index).map_or(self.tokens.len() - 1, |&start| start as usize);
+        self.owned.clone().map(move |index| (self.words[index], start(index)..start(index + 1)))
+    }
+
     pub fn owned_words(&self) -> usize {
         self.owned.len()
     }

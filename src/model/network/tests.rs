@@ -47,7 +47,8 @@ fn word_states<B: Backward + TensorDevice>(
 }
 
 fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f32) -> Result<()> {
-    let [config, _, checkpoint] = fetch_encoder(name)?;
+    let checkpoint = fetch_encoder(name)?.weights.remove(0);
+    let config = checkpoint.with_file_name("config.json");
     let mut config: serde_json::Value = serde_json::from_slice(&fs::read(config)?)?;
     config["position_embedding_type"] = "absolute".into();
     let stock = VarBuilder::from_buffered_safetensors(fs::read(checkpoint)?, DType::F32, &Device::Cpu)?.pp(family);

@@ -12,7 +12,7 @@ use crate::model::{Batch, Encoder, Neighbours, Query, Shape, SpanLogits, TextLog
 use crate::runtime::cores;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
-const TOKEN_BUDGET: usize = 288;
+pub const TOKEN_BUDGET: usize = 288;
 /// With a longer text, each core is given only a few batches at a time, so that other callers' get their turn.
 const LONG_TEXT_BYTES: usize = 16 << 10;
 const BATCHES_PER_TURN: usize = 8;
@@ -34,20 +34,10 @@ impl Int8Engine {
     pub fn logits(&self, splitter: &Splitter, neighbours: &Neighbours, queries: &[Query]) -> Result<Vec<TextLogits>> {
         let windows = splitter.split_all(queries, 0)?;
         let batches = fill_batches(&windows, QueryWindow::tokens, TOKEN_BUDGET, rayon::current_num_threads());
-        let mut scored: Vec<_> = batches.iter().map(|_| Ok(Vec::new())).collect();
-        let has_a_long_text = queries.iter().any(|query| query.text.len() > LONG_TEXT_BYTES);
-        let turn = if has_a_long_text { BATCHES_PER_TURN * rayon::current_num_threads() } else { usize::MAX };
-        for (batches, scored) in batches.chunks(turn).zip(scored.chunks_mut(turn)) {
-            // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting.
-            rayon::in_place_scope(|scope| {
-                for (batch, spans) in batches.iter().zip(scored) {
-                    scope.spawn(move |_| *spans = self.score_batch(batch, neighbours, queries));
-                }
-            });
-        }
+        let scored = on_all_cores(&batches, queries, |batch| self.score_batch(batch, neighbours, queries))?;
         let mut results = vec![TextLogits::default(); queries.len()];
         for (batch, spans) in batches.into_iter().zip(scored) {
-            add_results(&mut results, batch, spans?);
+            add_results(&mut results, batch, spans);
         }
         Ok(results)
     }
@@ -58,16 +48,39 @@ impl Int8Engine {
         neighbours: &Neighbours,
         queries: &[Query],
     ) -> Result<Vec<(usize, SpanLogits)>> {
-        // The gate scores on the trainer's threads.
-        cores::give_way();
         let mut collector = SpanCollector::new(windows, queries, neighbours);
         self.network.score(&Batch::of_all_spans(windows), &mut collector)?;
         Ok(collector.finish())
     }
 }
 
+/// What `work` makes of each of `batches`, which hold the windows of `queries`.
+pub fn on_all_cores<T: Send + Default>(
+    batches: &[&[QueryWindow]],
+    queries: &[Query],
+    work: impl Fn(&[QueryWindow]) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let mut outcomes: Vec<_> = batches.iter().map(|_| Ok(T::default())).collect();
+    let has_a_long_text = queries.iter().any(|query| query.text.len() > LONG_TEXT_BYTES);
+    let turn = if has_a_long_text { BATCHES_PER_TURN * rayon::current_num_threads() } else { usize::MAX };
+    let work = &work;
+    for (batches, outcomes) in batches.chunks(turn).zip(outcomes.chunks_mut(turn)) {
+        // Not a parallel iterator, whose joins would take up another caller's batch and keep this one waiting.
+        rayon::in_place_scope(|scope| {
+            for (batch, outcome) in batches.iter().zip(outcomes) {
+                scope.spawn(move |_| {
+                    // The gate scores on the trainer's threads.
+                    cores::give_way();
+                    *outcome = work(batch);
+                });
+            }
+        });
+    }
+    outcomes.into_iter().collect()
+}
+
 /// Runs of about `budget` tokens at most, equal in size and as many as `workers` can share evenly.
-fn fill_batches<T>(items: &[T], tokens: impl Fn(&T) -> usize, budget: usize, workers: usize) -> Vec<&[T]> {
+pub fn fill_batches<T>(items: &[T], tokens: impl Fn(&T) -> usize, budget: usize, workers: usize) -> Vec<&[T]> {
     let total: usize = items.iter().map(&tokens).sum();
     let count = total.div_ceil(budget).next_multiple_of(workers);
     let mut batches = Vec::new();

@@ -1,7 +1,9 @@
 //! A model that is ready to serve: it splits texts, fills batches to a token budget, and scores every span.
 
 mod float;
+mod frozen;
 mod int8;
+mod token_classifier;
 
 use std::sync::Arc;
 
@@ -9,7 +11,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use self::float::FloatEngine;
+pub use self::frozen::{FrozenEncoder, Pooling, WordValues};
 use self::int8::Int8Engine;
+pub use self::token_classifier::TokenClassifier;
 use super::input::{QueryWindow, Splitter};
 use super::{
     Authority, Decoding, Definition, Neighbours, Options, Query, Scored, Scorer, SpanLogits, TextLogits, WeightSource,

@@ -16,8 +16,9 @@ use tracing::{error, info};
 use super::follower::{CatchUp, Follower};
 use super::{Config, RoleContext};
 use crate::kb::{KnowledgeBase, List, ListFile, SharedKb};
+use crate::model::{self, Scorer, TokenClassifier};
 use crate::runtime::metrics::{self, METRICS};
-use crate::runtime::{Stop, spawn};
+use crate::runtime::{Stop, UsageError, spawn};
 use files::WatchedFile;
 pub use last_good::LastGood;
 pub use topic::TopicRows;
@@ -34,9 +35,43 @@ pub struct KbOptions {
     pub files: Vec<ListFile>,
     /// If unset, each name gets the rule that suits it.
     pub ignore_case: Option<bool>,
+    /// A token-classification model, as a folder or a hub name.
+    pub pretrained: Option<String>,
+    /// Each is `THEIRS=OURS`, or `THEIRS=` to leave a type out.
+    pub pretrained_types: Vec<String>,
 }
 
 impl KbOptions {
+    pub fn validate(&self) -> Result<(), UsageError> {
+        let is_idle = self.pretrained.is_none() && !self.pretrained_types.is_empty();
+        if is_idle {
+            return Err(UsageError(
+                "--pretrained-type (kb.pretrained_types) needs --pretrained (kb.pretrained)".into(),
+            ));
+        }
+        self.renamed_types().map(drop)
+    }
+
+    fn renamed_types(&self) -> Result<Vec<(&str, &str)>, UsageError> {
+        let mut renamed = Vec::new();
+        for rule in &self.pretrained_types {
+            let names = rule.split_once('=').map(|(theirs, ours)| (theirs.trim(), ours.trim()));
+            renamed.push(names.filter(|(_, ours)| !ours.contains(char::is_control)).ok_or_else(|| {
+                UsageError(format!(
+                    "--pretrained-type (kb.pretrained_types) takes PER=person to rename a type, or MISC= to leave it \
+                     out, and not {rule:?}"
+                ))
+            })?);
+        }
+        Ok(renamed)
+    }
+
+    /// It is downloaded if need be.
+    pub fn load_pretrained(&self, options: &model::Options) -> Result<Option<Arc<dyn Scorer>>> {
+        let Some(name) = &self.pretrained else { return Ok(None) };
+        Ok(Some(Arc::new(TokenClassifier::load(name, &self.renamed_types()?, options)?)))
+    }
+
     pub fn load(&self) -> Result<KnowledgeBase> {
         KnowledgeBase::load(&self.files, self.ignore_case)
     }
@@ -45,6 +80,7 @@ impl KbOptions {
 #[derive(Clone, Default)]
 pub struct Lists {
     pub kb: SharedKb,
+    pub pretrained: Option<Arc<dyn Scorer>>,
     sources: Arc<Mutex<Sources>>,
     topic_catch_up: Option<Arc<CatchUp>>,
     last_good: Option<LastGood>,
@@ -63,7 +99,9 @@ impl Lists {
         let last_good = LastGood::open(config)?;
         let files = config.kb.files.iter().map(|file| WatchedFile::open(file, &last_good)).collect::<Result<_>>()?;
         let sources = Sources { files, ignore_case: config.kb.ignore_case, ..Sources::default() };
-        let lists = Self { sources: Arc::new(sources.into()), last_good: Some(last_good), ..Self::default() };
+        let pretrained = config.kb.load_pretrained(&config.model)?;
+        let lists =
+            Self { sources: Arc::new(sources.into()), pretrained, last_good: Some(last_good), ..Self::default() };
         lists.use_files(&mut lists.sources.lock())?;
         Ok(lists)
     }

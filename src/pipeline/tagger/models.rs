@@ -48,7 +48,10 @@ pub fn watch(context: &RoleContext, tagger: Arc<Tagger>) -> Result<()> {
     }
     let mut watcher = loading.join().map_err(|_| anyhow!("loading crashed"))?;
     if watcher.serving.is_none() {
-        info!("no model yet: tagging from the knowledge base alone");
+        match (&context.config.kb.pretrained, watcher.tagger.model()) {
+            (Some(name), Some(model)) => info!("no model yet: tagging with {name}, as {}", model.version()),
+            _ => info!("no model yet: tagging from the knowledge base alone"),
+        }
     }
     let stop = context.stop.clone();
     let interval = if watcher.store.store().is_remote() { BUCKET_POLL } else { FOLDER_POLL };

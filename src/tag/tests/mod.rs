@@ -1,4 +1,5 @@
 mod cascade;
+mod document;
 mod feedback;
 mod floor;
 

@@ -85,6 +85,7 @@ impl Learning for OnlineLearning {
             options: config.trainer.clone(),
             model: config.model.clone(),
             kb: context.lists.kb.current(),
+            pretrained: context.lists.pretrained.clone(),
             tagger: config.tagger.clone(),
         };
         let lease = folder.lease.handle.clone();

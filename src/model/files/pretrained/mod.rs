@@ -1,15 +1,25 @@
-//! Reads a BERT, RoBERTa or DistilBERT checkpoint into our own names, and gives it a new span head.
+//! Reads a BERT, RoBERTa, XLM-R or DistilBERT checkpoint into our own names, and gives it a new span head.
 
+mod pytorch;
+mod tokenizer;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Tensor};
-use rand::Rng;
+use rand::prelude::*;
 use serde::Deserialize;
 
-use super::fetch_encoder;
+use super::hub::FileSource;
 use crate::model::{CLASS_LAYERS, Definition, Encoder, LIGHT, Shape, Transformer, Weights, light_encoder};
 
+/// Whole, or as an index of shards.
+const WEIGHTS: [&str; 4] =
+    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
+/// A token classifier has no longest span, from which the overlap of its windows would follow.
+const OVERLAP_WORDS: usize = 10;
 const SPAN_WIDTH: usize = 256;
 /// Few spans are entities, and a model that starts out knowing so has less to unlearn.
 const INITIAL_NO_ENTITY_BIAS: f32 = 4.0;
@@ -25,6 +35,8 @@ struct Config {
     layer_norm_eps: Option<f32>,
     pad_token_id: Option<usize>,
     position_embedding_type: Option<String>,
+    #[serde(default)]
+    id2label: BTreeMap<usize, String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,24 +72,93 @@ impl Family {
 
 const OUR_PARTS: [&str; 5] = ["mix", "mix_norm", "up", "down", "down_norm"];
 
+/// A checkpoint whose files are at hand.
+pub struct PretrainedFiles {
+    family: Family,
+    config: Config,
+    tokenizer_json: String,
+    pub(in crate::model) weights: Vec<PathBuf>,
+}
+
+/// From a folder or the hub. The weights come last, so that a model which cannot be used is refused before them.
+pub fn fetch_encoder(name: &str) -> Result<PretrainedFiles> {
+    let source = FileSource::open(name)?;
+    let config = source.get("config.json")?;
+    let (family, config) =
+        read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
+    let tokenizer_json = tokenizer::read(&source).with_context(|| format!("cannot use the tokenizer of {name}"))?;
+    Ok(PretrainedFiles { family, config, tokenizer_json, weights: fetch_weights(&source)? })
+}
+
+fn fetch_weights(source: &FileSource) -> Result<Vec<PathBuf>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let (file, path) = source.first_of(&WEIGHTS)?;
+    if !file.ends_with(".json") {
+        return Ok(vec![path]);
+    }
+    let index: Index =
+        serde_json::from_slice(&fs::read(&path)?).with_context(|| format!("cannot use {}", path.display()))?;
+    BTreeSet::from_iter(index.weight_map.values()).into_iter().map(|shard| source.get(shard)).collect()
+}
+
+impl PretrainedFiles {
+    fn read_checkpoint(&self) -> Result<Weights> {
+        let mut checkpoint = Weights::default();
+        for path in &self.weights {
+            let shard = match path.extension().is_some_and(|extension| extension == "safetensors") {
+                true => Weights::read(path)?,
+                false => pytorch::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+            };
+            checkpoint.0.extend(shard.0);
+        }
+        Ok(checkpoint)
+    }
+
+    fn with_span_head(
+        self,
+        name: &str,
+        checkpoint: Weights,
+        max_span_words: usize,
+        rng: &mut impl Rng,
+    ) -> Result<(Definition, Weights)> {
+        let mut weights = rename(self.family, &self.config, &checkpoint)?;
+        drop(checkpoint);
+        let shape = shape_of(&self.config, &weights, max_span_words)?;
+        add_head(&shape, &mut weights, rng)?;
+        Ok((Definition::new(name.into(), shape, Vec::new(), Some(self.tokenizer_json.into()))?, weights))
+    }
+}
+
 /// A model with no types yet, on the light encoder or the one that a folder or a hub name gives.
 pub fn load_encoder(name: &str, max_span_words: usize, rng: &mut impl Rng) -> Result<(Definition, Weights)> {
     if name == LIGHT {
         return light_encoder(None, max_span_words, rng);
     }
-    let [config, tokenizer, checkpoint] = fetch_encoder(name)?;
-    let (family, config) =
-        read_config(&fs::read(&config)?).with_context(|| format!("cannot use {}", config.display()))?;
-    let cannot_use = || format!("cannot use the encoder {name}");
-    let checkpoint = Weights::read(&checkpoint).with_context(cannot_use)?;
-    let mut weights = rename(family, &config, &checkpoint).with_context(cannot_use)?;
-    drop(checkpoint);
-    let shape = shape_of(&config, &weights, max_span_words).with_context(cannot_use)?;
-    add_head(&shape, &mut weights, rng).with_context(cannot_use)?;
-    let tokenizer = fs::read_to_string(&tokenizer).with_context(cannot_use)?;
-    let definition =
-        Definition::new(name.into(), shape, Vec::new(), Some(tokenizer.into())).with_context(cannot_use)?;
-    Ok((definition, weights))
+    let files = fetch_encoder(name)?;
+    let loaded = files.read_checkpoint().and_then(|read| files.with_span_head(name, read, max_span_words, rng));
+    loaded.with_context(|| format!("cannot use the encoder {name}"))
+}
+
+/// The same for a token-classification model, whose weights also have its `classifier`. Its labels come last.
+pub fn load_token_classifier(name: &str) -> Result<(Definition, Weights, Vec<String>)> {
+    let files = fetch_encoder(name)?;
+    let labels = Vec::from_iter(files.config.id2label.values().cloned());
+    ensure!(
+        labels.iter().any(|label| label == "O"),
+        "it is no token-classification model for names: id2label in its config.json has no label \"O\""
+    );
+    let checkpoint = files.read_checkpoint()?;
+    let mut classifier = Weights::default();
+    for part in ["classifier.weight", "classifier.bias"] {
+        classifier.insert(part, checkpoint.get(part)?.to_dtype(DType::F32)?);
+    }
+    let (definition, mut weights) =
+        files.with_span_head(name, checkpoint, OVERLAP_WORDS, &mut StdRng::seed_from_u64(0))?;
+    weights.0.extend(classifier.0);
+    Ok((definition, weights, labels))
 }
 
 fn shape_of(config: &Config, weights: &Weights, max_span_words: usize) -> Result<Shape> {
@@ -110,7 +191,7 @@ fn read_config(json: &[u8]) -> Result<(Family, Config)> {
         "bert" => Family::Bert,
         "roberta" | "xlm-roberta" | "camembert" => Family::Roberta,
         "distilbert" => Family::DistilBert,
-        other => bail!("its model_type is {other:?}, and only BERT, RoBERTa and DistilBERT encoders are supported"),
+        other => bail!("its model_type is {other:?}, and only BERT, RoBERTa, XLM-R and DistilBERT are supported"),
     };
     let config: Config = serde_json::from_value(config)?;
     let activation = config.hidden_act.as_deref().unwrap_or("gelu");
