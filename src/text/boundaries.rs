@@ -8,7 +8,7 @@ use icu_properties::{CodePointMapData, CodePointSetData};
 
 use super::gaps::{is_one_letter, touches};
 use super::words::Class;
-use super::{ByteSpan, links, readable};
+use super::{ByteSpan, links, readable, without_markup};
 
 const CLITICS: [&str; 7] = ["s", "t", "ll", "re", "ve", "d", "m"];
 const TOP_LEVEL_DOMAINS: [&str; 6] = ["com", "org", "net", "gov", "edu", "io"];
@@ -16,6 +16,22 @@ const TOP_LEVEL_DOMAINS: [&str; 6] = ["com", "org", "net", "gov", "edu", "io"];
 /// Whether `word` is an English ending that follows an apostrophe.
 pub fn is_clitic(word: &str) -> bool {
     CLITICS.iter().any(|clitic| word.eq_ignore_ascii_case(clitic))
+}
+
+/// Whether the word at `index` is a sign within a longer one, as in "Saxony-Anhalt", or the stop after an initial.
+pub fn is_joiner(text: &str, words: &[ByteSpan], index: usize) -> bool {
+    let word = |index: usize| words.get(index).map(|word| without_markup(word.of(text))).unwrap_or_default();
+    let is_word = |index| word(index).contains(char::is_alphanumeric);
+    if !touches(text, words, index) || !is_word(index - 1) {
+        return false;
+    }
+    let is_within = touches(text, words, index + 1) && is_word(index + 1);
+    match &*word(index) {
+        "." => is_within || (word(index - 1).len() == 1 && word(index - 1).starts_with(char::is_uppercase)),
+        "-" | "&" => is_within,
+        "'" | "’" => is_within && !is_clitic(&word(index + 1)),
+        _ => false,
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
-pub use boundaries::{Boundaries, is_clitic};
+pub use boundaries::{Boundaries, is_clitic, is_joiner};
 pub use compression::{decompressed, extension, is_compressed};
 pub use fold::{caseless, comparable, fold, readable, without_greek_accents};
 pub use gaps::{Gap, continued_word, gap, touches};

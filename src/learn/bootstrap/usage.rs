@@ -42,7 +42,7 @@ pub struct Word {
 pub enum Kind {
     Letters,
     Digits,
-    /// A sign within a word, or the stop after an initial.
+    /// See [`text::is_joiner`].
     Joiner,
     Sign,
 }
@@ -56,22 +56,11 @@ fn is_in_capitals(word: &str) -> bool {
 }
 
 fn kind_of(text: &str, words: &[ByteSpan], index: usize) -> Kind {
-    let word = |index: usize| words.get(index).map(|word| text::without_markup(word.of(text))).unwrap_or_default();
-    let is_word = |index| word(index).contains(char::is_alphanumeric);
-    if is_word(index) {
-        return if word(index).contains(char::is_alphabetic) { Kind::Letters } else { Kind::Digits };
+    let word = text::without_markup(words[index].of(text));
+    if word.contains(char::is_alphanumeric) {
+        return if word.contains(char::is_alphabetic) { Kind::Letters } else { Kind::Digits };
     }
-    if !text::touches(text, words, index) || !is_word(index - 1) {
-        return Kind::Sign;
-    }
-    let is_within = text::touches(text, words, index + 1) && is_word(index + 1);
-    let follows_an_initial = word(index - 1).len() == 1 && word(index - 1).starts_with(char::is_uppercase);
-    match &*word(index) {
-        "-" | "." | "&" if is_within => Kind::Joiner,
-        "'" | "’" if is_within && !text::is_clitic(&word(index + 1)) => Kind::Joiner,
-        "." if follows_an_initial => Kind::Joiner,
-        _ => Kind::Sign,
-    }
+    if text::is_joiner(text, words, index) { Kind::Joiner } else { Kind::Sign }
 }
 
 fn starts_a_line(text: &str, words: &[ByteSpan], index: usize) -> bool {

@@ -10,11 +10,14 @@ use crate::kernels::rowwise;
 use crate::model::files::load_token_classifier;
 use crate::model::{Authority, Decoding, Level, Options, Query, Scored, Scorer, SpanLogits, WeightSource};
 use crate::runtime::UsageError;
-use crate::text::{ByteSpan, is_unspaced};
+use crate::text::{ByteSpan, is_joiner, is_unspaced};
 
 const MAX_SPAN_WORDS: usize = 16;
 /// A span is scored if none of its words is likelier than this to be outside any name, or if it is wanted.
 const SURELY_OUTSIDE: f32 = 0.995;
+const SHORT_FORMS: [&str; 11] = ["Bros", "Co", "Corp", "Ft", "Inc", "Jr", "Ltd", "Mt", "No", "Sr", "St"];
+/// That the stop after one of those, or after an initial, belongs to its name.
+const STOPS_LOG_ODDS: f32 = 4.0;
 /// Keeps logarithms finite.
 const LEAST_CHANCE: f32 = 1e-7;
 
@@ -116,14 +119,21 @@ fn tags_of(labels: &[String], renamed: &[(&str, &str)]) -> Result<(Vec<String>, 
 /// A span's margin is the log odds of its words' tags against `O`, so that decoding finds the likeliest valid tags.
 fn span_logits(read: &WordValues<Chances>, types: usize, &Query { text, wanted }: &Query) -> Vec<SpanLogits> {
     let words = &read.words;
-    let of = |word: usize| &read.values[word * types..][..types];
+    let ends_a_short_form = |word: usize| {
+        let [before, stop] = [words[word.saturating_sub(1)], words[word]];
+        let is_initial = before.of(text).len() == 1 && before.of(text).starts_with(char::is_uppercase);
+        stop.of(text) == "." && before.end == stop.start && (is_initial || SHORT_FORMS.contains(&before.of(text)))
+    };
+    // Most models have learned only the first token of each spaced word, so their tags for these signs mean nothing.
+    let is_sign = Vec::from_iter((0..words.len()).map(|word| is_joiner(text, words, word) || ends_a_short_form(word)));
+    let of = |word: usize| &read.values[(word - usize::from(is_sign[word])) * types..][..types];
     let inside = |word| of(word).iter().map(|one| one.begins + one.continues).sum::<f32>();
     let outside = Vec::from_iter((0..words.len()).map(|word| (1.0 - inside(word)).max(LEAST_CHANCE)));
 
     let mut spans = BTreeSet::new();
-    for first in 0..words.len() {
+    for first in (0..words.len()).filter(|&first| !is_sign[first]) {
         let lasts = (first..words.len()).take(MAX_SPAN_WORDS).take_while(|&last| outside[last] < SURELY_OUTSIDE);
-        spans.extend(lasts.map(|last| (first, last)));
+        spans.extend(lasts.filter(|&last| !is_sign[last] || ends_a_short_form(last)).map(|last| (first, last)));
     }
     for span in wanted {
         let first = words.binary_search_by_key(&span.start, |word| word.start);
@@ -146,7 +156,11 @@ fn span_logits(read: &WordValues<Chances>, types: usize, &Query { text, wanted }
         }
     };
     let logits = |(first, last): (usize, usize)| {
-        let log_odds = |word, r#type| (chance(first, word, r#type).max(LEAST_CHANCE) / outside[word]).ln();
+        let log_odds = |word, r#type| match is_sign[word] {
+            true if ends_a_short_form(word) => STOPS_LOG_ODDS,
+            true => 0.0,
+            false => (chance(first, word, r#type).max(LEAST_CHANCE) / outside[word]).ln(),
+        };
         let margins = (0..types).map(|r#type| (first..=last).map(|word| log_odds(word, r#type)).sum()).collect();
         SpanLogits { span: ByteSpan { start: words[first].start, end: words[last].end }, margins }
     };
@@ -200,6 +214,9 @@ mod tests {
         assert_eq!(names("to New York now", "OIIO"), ["New York"]);
         assert_eq!(names("Oslo Lima", "BB"), ["Oslo", "Lima"]);
         assert_eq!(names("the U.S. side", "OBBBBO"), ["U.S."]);
+        assert_eq!(names("the U.S. side", "OBOIOO"), ["U.S."]);
+        assert_eq!(names("Saxony-Anhalt, Oslo-based", "BOBOBOO"), ["Saxony-Anhalt", "Oslo"]);
+        assert_eq!(names("Acme Ltd. of St. Louis.", "BIOOBOIO"), ["Acme Ltd.", "St. Louis"]);
         assert_eq!(names("北京上海", "BIBI"), ["北京", "上海"]);
     }
 
