@@ -6,6 +6,7 @@ import { byId, element, empty, hasChanged, name, table, toast, typeLabel } from 
 const COLUMNS = [
   ["Name", ({ surface }) => name(surface)],
   ["Type", ({ type }) => typeLabel(type)],
+  ["Entry", ({ alias_of, aliases }) => (alias_of ? name(alias_of) : ["New", ...aliases].join(" · ")), "detail"],
   ["Found", ({ mentions }) => mentions.toLocaleString(), "number"],
   ["Mean score", ({ score }) => score?.toFixed(2) ?? "–", "number detail"],
   ["Confirmed", ({ confirmed }) => confirmed.toLocaleString(), "number detail"],
@@ -18,10 +19,10 @@ function addButton(row) {
   return element("button", { type: "button", onclick: (event) => add(row, event.currentTarget) }, label);
 }
 
-async function add({ surface, type }, button) {
+async function add({ surface, type, id, aliases }, button) {
   button.disabled = true;
   try {
-    await post("v1/kb", { surface, type });
+    await post("v1/kb", { surface, type, ...(id ? { id } : {}), ...(aliases.length ? { aliases } : {}) });
     button.textContent = "Added";
   } catch (error) {
     button.disabled = false;

@@ -12,6 +12,7 @@ mod kafka;
 mod kb;
 mod kernels;
 mod learn;
+mod link;
 mod model;
 mod pipeline;
 mod records;

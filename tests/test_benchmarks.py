@@ -30,6 +30,28 @@ def test_the_large_list_finds_names_with_and_without_case():
     assert all(run["names_per_message"] > 0 for run in [exact, caseless, decided])
 
 
+def test_linking_is_scored_with_all_entries_and_without_some(tmp_path):
+    (tmp_path / "list.tsv").write_text("surface\ttype\tid\nKestrel Marine\tORG\t1\nTarn Bank\tORG\t2\n")
+    entities = [{"start": 0, "end": 18, "type": "ORG", "kb_ids": ["1"]}]
+    text = f"Kestrel Marine Ltd {(ROOT / 'sample/stream.txt').read_text()[:5000]}"
+    (tmp_path / "gold.jsonl").write_text(json.dumps({"text": text, "entities": entities}))
+    files = [tmp_path / "gold.jsonl", tmp_path / "list.tsv"]
+    accuracy, absent, cost, _, bare, linked = benchmark("linking.py", *files, "--rows", 500, "--mentions", 40)
+    assert (accuracy["link_accuracy"], accuracy["linked_f1"], absent["null"]) == (100, 0, 100)
+    assert len(cost["time_with_ids_to_without"]) == 3 and min(bare["peak_mb"], linked["peak_mb"]) > 0
+
+
+def test_short_lists_score_each_version(tmp_path):
+    (tmp_path / "gmb").mkdir()
+    write_names(tmp_path / "gmb")
+    (tmp_path / "gmb/names.tsv").rename(tmp_path / "gmb/kb.short.tsv")
+    for name in ["train.gold.conll", "test.conll"]:
+        (tmp_path / "gmb" / name).write_text(conll(range(108)), encoding="utf-8")
+    arguments = ["--rows", "gmb", "--work", tmp_path / "work"]
+    [row] = benchmark("short_lists.py", tmp_path, *arguments, SPANSTREAM__TRAINER__ENCODER="light")
+    assert row["texts"] == 108 and row["versions"][-1]["f1"] >= row["untrained_f1"] > 0
+
+
 def test_throughput_is_set_beside_bench():
     report = through_kafka("throughput", "--text-bytes", 200, "--messages", 200_000)
     assert report["messages_per_s"] > 0 and report["bench_messages_per_s"] > 0

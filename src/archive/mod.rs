@@ -103,6 +103,9 @@ pub mod fixtures {
             origin: Origin::Model,
             kb_ids: Vec::new(),
             kb_id: None,
+            kb_name: None,
+            link_score: None,
+            link_method: None,
             candidates: vec![Candidate { r#type: "PER".into(), score: 0.9 }],
             ask,
         };

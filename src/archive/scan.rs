@@ -119,6 +119,11 @@ pub fn owned_string(batch: &RecordBatch, name: &str, row: usize) -> Result<Optio
     Ok(string(batch, name, row)?.map(Into::into))
 }
 
+/// Older files have no such column.
+pub fn kb_id(batch: &RecordBatch, row: usize) -> Result<Option<&str>> {
+    if batch.column_by_name("kb_id").is_some() { string(batch, "kb_id", row) } else { Ok(None) }
+}
+
 pub fn integer(batch: &RecordBatch, name: &str, row: usize) -> Result<i64> {
     let integers = column(batch, name)?.as_primitive_opt::<Int64Type>();
     Ok(integers.with_context(|| format!("`{name}` is not a column of integers"))?.value(row))

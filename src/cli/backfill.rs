@@ -13,7 +13,7 @@ use super::archive::DayArgs;
 use super::progress;
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
 use crate::archive::{Archive, ArchivedMessage, Erasures, PartitionWriter, RecordId, Retag};
-use crate::feedback::Dataset;
+use crate::feedback::{Dataset, Overrides};
 use crate::kb::List;
 use crate::pipeline::{ArchiveOptions, dry_run};
 use crate::records::Source;
@@ -41,9 +41,17 @@ pub fn run(args: Args) -> Result<()> {
     settings.tagger.suggestions = 0;
     settings.tagger.include_text = false;
     let archive = Archive::open(args.archive.as_ref().unwrap_or(&settings.store.archive))?;
-    let dataset = Dataset::without_answers(archive.clone(), args.days.days()?)?;
+    let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
+    let mut dataset = Dataset::read(archive.clone(), args.days.days()?, overrides)?;
     let topic_rows = if args.flags.has_config() { topic_rows(&settings)? } else { List::default() };
     let tagger = args.flags.tagger_with(&settings, &topic_rows, false)?;
+    if dataset.answers.has_links() {
+        dataset.answers.assess();
+        dataset
+            .answers
+            .all_corrections(settings.feedback.correction_users)
+            .for_each(|text| tagger.corrections.learn_links(&text));
+    }
     let mut backfill = Backfill {
         tagger: &tagger,
         options: &settings.archive,

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
 use super::texts::TextFlags;
 use super::{inert, progress};
-use crate::eval::{self, Mention, Mistake, Report, ScoreCounter, Scores};
+use crate::eval::{self, LinkCounter, LinkReport, Mention, Mistake, Report, ScoreCounter, Scores};
 use crate::runtime::UsageError;
 use crate::text::corpus::{Gold, Text};
 use crate::text::table::escape_formula;
@@ -39,6 +39,8 @@ pub struct Args {
 struct Output {
     #[serde(flatten)]
     report: Report,
+    #[serde(flatten)]
+    links: Option<LinkReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mistakes: Option<Vec<MistakeInText>>,
 }
@@ -69,12 +71,15 @@ pub fn run(args: Args) -> Result<()> {
     }
     let (mut counter, mut mistakes) = (ScoreCounter::default(), args.mistakes.then(Vec::new));
     let bar = progress::bar("scoring", Some(inputs.len()));
-    let mut expected = inputs.iter().zip(&labels);
+    let mut expected = inputs.iter().zip(&labels).zip(&gold.kb_ids);
+    let mut links = LinkCounter::default();
     for part in inputs.chunks(BATCH_TEXTS).flat_map(|batch| tagging::tag_in_parts(&tagger, batch)) {
-        for (mut result, (input, labels)) in part?.results.into_iter().zip(&mut expected) {
+        for (mut result, ((input, labels), kb_ids)) in part?.results.into_iter().zip(&mut expected) {
             bar.inc(1);
             result.entities.retain(|entity| is_scored(&entity.r#type));
             counter.add(&result.entities, labels);
+            let given = if kb_ids.is_empty() { Vec::new() } else { tagger.link(&input.text, labels) };
+            links.add(&result.entities, labels, &given, kb_ids);
             let Some(mistakes) = &mut mistakes else { continue };
             for mistake in eval::mistakes(&input.text, &result.entities, labels) {
                 mistakes.push(MistakeInText { offset: input.source.offset, id: input.source.id.clone(), mistake });
@@ -83,17 +88,20 @@ pub fn run(args: Args) -> Result<()> {
     }
     drop(bar);
 
-    let output = Output { report: counter.report(), mistakes };
+    let output = Output { report: counter.report(), links: links.report(), mistakes };
     if args.json {
         let json = serde_json::to_string(&output)?;
         return tagging::print(|out| writeln!(out, "{json}")).map(drop);
     }
     remark_on(&output.report, &name);
+    if let Some(links) = &output.links {
+        info!("given their spans and types, {:.2}% of the entities with ids get a right one", links.link_accuracy);
+    }
     tagging::print(|out| {
         if let Some(mistakes) = &output.mistakes {
             write_mistakes(mistakes, out)?;
         }
-        write_table(&output.report, out)
+        write_table(&output.report, output.links.as_ref(), out)
     })
     .map(drop)
 }
@@ -133,14 +141,19 @@ fn write_mistakes(mistakes: &[MistakeInText], out: &mut impl Write) -> io::Resul
     writeln!(out)
 }
 
-fn write_table(report: &Report, out: &mut impl Write) -> io::Result<()> {
+fn write_table(report: &Report, links: Option<&LinkReport>, out: &mut impl Write) -> io::Result<()> {
     const OVERALL: &str = "overall";
+    const LINKED: &str = "linked";
     let width = report.types.keys().map(|name| name.chars().count()).fold(OVERALL.len(), usize::max);
     writeln!(out, "{:width$}  precision  recall      f1     gold  predicted  correct", "type")?;
     let types = report.types.iter().map(|(name, scores)| (name.as_str(), scores));
     for (name, Scores { precision, recall, f1, counts }) in types.chain([(OVERALL, &report.overall)]) {
         write!(out, "{name:width$}  {precision:9.2}  {recall:6.2}  {f1:6.2}")?;
         writeln!(out, "  {:7}  {:9}  {:7}", counts.gold, counts.predicted, counts.correct)?;
+    }
+    if let Some(LinkReport { linked_precision, linked_recall, linked_f1, links, .. }) = links {
+        write!(out, "{LINKED:width$}  {linked_precision:9.2}  {linked_recall:6.2}  {linked_f1:6.2}")?;
+        writeln!(out, "  {:7}  {:9}  {:7}", links.gold, links.found.linked, links.found.correct)?;
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Report lists that can hardly match, duplicates, conflicts, and names that are everyday words
+    /// Report lists that can hardly match, duplicates, conflicts, shared ids, and names that are everyday words
     Check(CheckArgs),
     /// Rank the names that the model keeps finding or people keep confirming, and that the lists lack
     Suggest(SuggestArgs),
@@ -125,6 +125,7 @@ fn describe(Lint { kind, surface, places, message }: &Lint) -> String {
         LintKind::Unmatchable => "unmatchable",
         LintKind::TypeSpelling => "type spelling",
         LintKind::Conflict => "conflict",
+        LintKind::SharedId => "shared id",
         LintKind::EverydayWord => "everyday word",
         LintKind::Duplicate => "duplicate",
     };
@@ -153,13 +154,23 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
         }
         // A table that is itself a list, and is often opened in a spreadsheet.
         let cell = |text: &str| table::escape_formula(&inert(text));
-        writeln!(out, "surface\ttype\tmentions\tscore\tconfirmed\trejected")?;
-        names.iter().try_for_each(|NameSuggestion { surface, r#type, mentions, score, confirmed, rejected, .. }| {
+        writeln!(out, "surface\ttype\tmentions\tscore\tconfirmed\trejected\tid\taliases\talias_of")?;
+        names.iter().try_for_each(|name| {
+            let NameSuggestion { surface, r#type, mentions, score, confirmed, rejected, id, aliases, alias_of, .. } =
+                name;
             let score = score.map(|score| format!("{score:.2}")).unwrap_or_default();
-            writeln!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", cell(surface), cell(r#type))
+            write!(out, "{}\t{}\t{mentions}\t{score}\t{confirmed}\t{rejected}", cell(surface), cell(r#type))?;
+            let [id, alias_of] = [id, alias_of].map(|known| cell(known.as_deref().unwrap_or_default()));
+            writeln!(out, "\t{id}\t{}\t{alias_of}", cell(&aliases_cell(aliases)))
         })
     })
     .map(drop)
+}
+
+/// As a list's `aliases` are read.
+fn aliases_cell(aliases: &[String]) -> String {
+    let is_plain = aliases.iter().all(|alias| !alias.contains(['|', ';', ',', '[', '"']));
+    if is_plain { aliases.join("|") } else { serde_json::json!(aliases).to_string() }
 }
 
 fn topic_rows(settings: Settings) -> List {

@@ -30,6 +30,9 @@ pub struct ListFlags {
     /// The heading of the aliases, given like --name-column
     #[arg(long, value_name = "HEADING")]
     aliases_column: Vec<String>,
+    /// The heading of the weights, such as populations, that choose among the ids of one name; given like --name-column
+    #[arg(long, value_name = "HEADING")]
+    weight_column: Vec<String>,
     /// Pin every name that is not blocked, so that no model drops or retypes it: once for all lists, or once for each,
     /// in their order, with --pinned=false for the others
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -59,6 +62,7 @@ impl ListFlags {
                 r#type: text(&self.type_column),
                 id: text(&self.id_column),
                 aliases: text(&self.aliases_column),
+                weight: text(&self.weight_column),
             };
             let pinned = value_for(&self.pinned, index).is_some_and(|&pinned| pinned);
             files.push(ListFile { path: path.clone(), r#type: text(&self.types), pinned, columns });
@@ -69,12 +73,13 @@ impl ListFlags {
         Ok(files)
     }
 
-    fn column_flags(&self) -> [(&'static str, &[String]); 4] {
+    fn column_flags(&self) -> [(&'static str, &[String]); 5] {
         [
             ("--name-column", &self.name_column),
             ("--type-column", &self.type_column),
             ("--id-column", &self.id_column),
             ("--aliases-column", &self.aliases_column),
+            ("--weight-column", &self.weight_column),
         ]
     }
 
@@ -96,14 +101,14 @@ impl ListFlags {
     /// Takes each column that is given once from the lists that lack it. That all lack it is an error.
     fn share_columns(&self, files: &mut [ListFile]) -> Result<()> {
         let flags = self.column_flags();
-        let mut lists_without = [0; 4];
+        let mut lists_without = [0; 5];
         let lists = files.len();
         // A pipe can be read only once.
         for file in files.iter_mut().filter(|file| file.path.is_file()) {
             let Err(error) = file.read_without_lints() else { continue };
             let Some(found) = error.downcast_ref::<UnknownColumns>() else { continue };
-            let ChosenColumns { name, r#type, id, aliases } = &mut file.columns;
-            for (index, column) in [name, r#type, id, aliases].into_iter().enumerate() {
+            let ChosenColumns { name, r#type, id, aliases, weight } = &mut file.columns;
+            for (index, column) in [name, r#type, id, aliases, weight].into_iter().enumerate() {
                 let (flag, headings) = flags[index];
                 let Some(heading) = column.take_if(|heading| headings.len() == 1 && !found.has(heading)) else {
                     continue;

@@ -2,10 +2,12 @@
 
 mod calibration;
 mod evaluator;
+mod links;
 mod mistakes;
 mod scores;
 
 pub use evaluator::Evaluator;
+pub use links::{LinkCounter, LinkReport};
 pub use mistakes::{Mention, Mistake, mistakes};
 pub use scores::{Report, ScoreCounter, Scores};
 

@@ -27,6 +27,12 @@ pub struct Answer {
     /// The tagger's own best type for the span, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guess: Option<Candidate>,
+    /// The id that a pick names. An empty one says that the list lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kb_id: Option<String>,
+    /// The list had other ids for the name when the answer came.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub contradicts_listed_ids: bool,
     #[serde(default, rename = "receipt")]
     pub state: AnswerState,
 }
@@ -59,6 +65,9 @@ pub struct AnswerState {
     pub suspended: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_refused: bool,
+    /// It names an id, and an estimate of trust has admitted it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub teaches_a_link: bool,
 }
 
 impl Answer {
@@ -74,6 +83,8 @@ impl Answer {
             propensities: Vec::new(),
             refused_before: Vec::new(),
             guess: None,
+            kb_id: None,
+            contradicts_listed_ids: false,
             state: AnswerState { sent: Utc::now(), ..AnswerState::default() },
         }
     }

@@ -28,17 +28,15 @@ pub struct CorrectedMessage {
     pub labelled: Labelled,
     /// The entities that people have decided.
     pub confirmed: BTreeSet<ByteSpan>,
+    /// Of the entities that are linked.
+    pub kb_ids: BTreeMap<ByteSpan, String>,
     pub is_answered: bool,
 }
 
 impl Dataset {
-    pub fn without_answers(archive: Archive, days: Days) -> Result<Self> {
-        archive.expect_tables()?;
-        Ok(Self { archive, days, answers: AnswerSet::unbounded() })
-    }
-
     pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
-        let Self { archive, mut answers, .. } = Self::without_answers(archive, days)?;
+        archive.expect_tables()?;
+        let mut answers = AnswerSet::unbounded();
         let mut unusable = BTreeMap::<_, usize>::new();
         answers.set_rules(AdmissionRules { overrides, ..AdmissionRules::default() });
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
@@ -83,8 +81,10 @@ impl Dataset {
                 return Ok(());
             }
             let (mut entities, mut confirmed) = (emitted(&message, &offsets), BTreeSet::new());
+            let mut picked_ids = BTreeMap::new();
             for correction in corrections {
                 let span = correction.span();
+                picked_ids.extend(correction.link.as_ref().map(|link| (span, link.kb_id.clone())));
                 entities.retain(|(other, _)| *other != span && !(correction.is_entity() && other.overlaps(span)));
                 match correction.kind {
                     CorrectionKind::NotEntity => {}
@@ -99,8 +99,13 @@ impl Dataset {
                 }
             }
             entities.sort();
-            let is_answered = self.answers.are_about(key);
-            visit(CorrectedMessage { message, labelled: Labelled { text, entities }, confirmed, is_answered })
+            let kb_id = |(span, r#type): &(ByteSpan, String)| {
+                let found = message.entities.get(&offsets.code_points(*span)).filter(|found| found.r#type == *r#type);
+                let id = picked_ids.get(span).or_else(|| found?.kb_id.as_ref());
+                Some((*span, id.filter(|id| !id.is_empty())?.clone()))
+            };
+            let (kb_ids, is_answered) = (entities.iter().filter_map(kb_id).collect(), self.answers.are_about(key));
+            visit(CorrectedMessage { message, labelled: Labelled { text, entities }, confirmed, kb_ids, is_answered })
         })?;
         if withdrawn > 0 {
             warn!("{withdrawn} messages were tagged under a correction that no longer stands, and are left out");

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Answer, Choice};
+use crate::link::Linker;
 use crate::records::{AnswerKind, Feedback, Policy, Question, Shown, Target};
 use crate::text::{ByteSpan, Offsets};
 
@@ -58,6 +59,15 @@ impl JoinedAnswer {
 }
 
 impl Action {
+    /// A wrong id is worse than none, so it must be one of the list's.
+    pub fn check_id(&self, linker: &Linker) -> Result<(), UnusableAnswer> {
+        let Self::Answer(Answer { kb_id: Some(id), choice: Choice::Pick(r#type), .. }) = self else { return Ok(()) };
+        if id.is_empty() || linker.name_of(r#type, id).is_some() {
+            return Ok(());
+        }
+        Err(UnusableAnswer { code: "unknown_id", message: format!("the lists have no {type} with the id {id:?}") })
+    }
+
     fn of(feedback: &Feedback, span: ByteSpan, question: Option<&Question>) -> Self {
         let (ask, guess) = (question.map(|one| &one.ask), question.and_then(|one| one.guess.clone()));
         let user = feedback.user.clone().unwrap_or_default();
@@ -67,7 +77,7 @@ impl Action {
             (_, Some(name)) => Choice::Pick(name.clone()),
             (_, None) => Choice::NoneShown,
         };
-        let mut answer = Answer { guess, ..Answer::of(span, &user, choice, &[]) };
+        let mut answer = Answer { guess, kb_id: feedback.kb_id.clone(), ..Answer::of(span, &user, choice, &[]) };
         let Some(ask) = ask else { return Self::Answer(answer) };
         let asked: Vec<_> = ask.types.iter().map(|asked| asked.r#type.clone()).collect();
         match &feedback.shown {

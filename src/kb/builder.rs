@@ -12,6 +12,7 @@ use super::names::{Fingerprint, Name, NameIndex, RunTogether, Tokens, hashtags};
 use super::patterns::{Patterns, Source};
 use super::weight::HEAVY_NAME_BYTES;
 use super::{Entry, Form, List, Row, RowStatus, Tables};
+use crate::link::{self, Linker};
 use crate::text::{ByteSpan, fold, words};
 
 const SAMPLED_ROWS: usize = 16_384;
@@ -121,10 +122,17 @@ struct Builder<'a> {
     rows: Vec<StagedRow<'a>>,
     /// The surfaces and types with the lowest hashes, which do not depend on the order of the rows.
     sample: BTreeMap<u64, (&'a str, &'a str)>,
+    /// By type, the rows that have ids.
+    linked: BTreeMap<&'a str, Vec<link::Row<'a>>>,
 }
 
 impl<'a> Builder<'a> {
-    fn add(&mut self, Row { surface, form, r#type, id, status, .. }: Row<'a>, hashes: Hashes) -> Result<()> {
+    fn add(&mut self, row: Row<'a>, hashes: Hashes) -> Result<()> {
+        let Row { surface, form, r#type, id, status, weight, context, .. } = row;
+        if !id.is_empty() && status != RowStatus::Blocked {
+            let name = Some(surface).filter(|_| !form.is_pattern());
+            self.linked.entry(r#type).or_default().push(link::Row { name, id, weight, context });
+        }
         let id_start = self.ids.len() as u32;
         self.ids.push_str(id);
         let id = id_start..u32::try_from(self.ids.len()).ok().context("the lists' ids take more than 4 GiB")?;
@@ -159,10 +167,11 @@ impl<'a> Builder<'a> {
 
     fn finish(mut self, earlier: &Tables) -> Result<Tables> {
         let types = self.sort_types();
-        let Self { ids, mut rows, listed_types, sample, .. } = self;
+        let Self { ids, mut rows, listed_types, sample, linked, .. } = self;
         rows.sort_unstable_by(|a, b| a.group().cmp(&b.group()).then_with(|| a.content(&ids).cmp(&b.content(&ids))));
         rows.dedup_by(|a, b| a.group() == b.group() && a.content(&ids) == b.content(&ids));
-        let version = (!rows.is_empty()).then(|| version_of(&rows, &ids, &types));
+        let hints = (!linked.is_empty()).then(|| hints_of(&linked, &rows, &ids));
+        let version = (!rows.is_empty()).then(|| version_of(&rows, &ids, &types, hints));
         let distinct_names =
             rows.chunk_by(|a, b| a.group() == b.group() && a.entry.fingerprint == b.entry.fingerprint).count();
 
@@ -184,6 +193,7 @@ impl<'a> Builder<'a> {
         Ok(Tables {
             patterns: Patterns::new(patterns)?,
             names: NameIndex::new(names, run_together, &earlier.names)?,
+            linker: Linker::new(linked, &earlier.linker),
             has_pinned: entries.iter().any(Entry::is_pinned),
             has_blocked: entries.iter().any(Entry::is_blocked),
             decides_case: entries.iter().any(|entry| matches!(entry.case, CaseRule::Decided(_))),
@@ -232,8 +242,21 @@ fn groups_of<'a>(rows: &[StagedRow<'a>]) -> (Vec<Name<'a>>, Vec<(Source<'a>, Ran
     (names, patterns)
 }
 
-fn version_of(rows: &[StagedRow], ids: &str, types: &[String]) -> String {
+/// A hash of the weights and contexts, which make a difference only if some name has several ids.
+fn hints_of(linked: &BTreeMap<&str, Vec<link::Row>>, rows: &[StagedRow], ids: &str) -> u64 {
+    let has_several_ids = |name: &[StagedRow]| name.iter().any(|row| row.entry.id(ids) != name[0].entry.id(ids));
+    let matter = rows.chunk_by(|a, b| a.group() == b.group()).any(has_several_ids);
+    let hints = linked.values().flatten().take_while(|_| matter).map(link::Row::hash_of_hints);
+    let mut hints = Vec::from_iter(hints.filter(|&hash| hash != 0));
+    hints.sort_unstable();
+    hints.dedup();
+    xxh3_64(bytemuck::cast_slice(&hints))
+}
+
+/// `hints` is None for a list without ids.
+fn version_of(rows: &[StagedRow], ids: &str, types: &[String], hints: Option<u64>) -> String {
     let mut hash = Xxh3::new();
+    hints.iter().for_each(|hints| hash.update(&hints.to_le_bytes()));
     for row in rows {
         let (Fingerprint { spelling, spacing, accents }, case, _, r#type, id, status) = row.content(ids);
         let case = match case {

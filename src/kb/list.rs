@@ -5,6 +5,7 @@ use std::fmt::Display;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::patterns;
+use crate::link::ContextKey;
 use crate::text::words;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,10 @@ pub struct Row<'a> {
     /// If unset, as the settings say.
     pub ignore_case: Option<bool>,
     pub status: RowStatus,
+    /// How often its entry is meant, beside others of the same name. 0 if the row does not say.
+    pub weight: f32,
+    /// The names in its other columns.
+    pub context: &'a [ContextKey],
     /// Its line or row in the source, from 1.
     pub number: usize,
 }
@@ -56,11 +61,14 @@ pub struct List {
     source: String,
     /// Each row's surface, type and id, end to end.
     cells: String,
+    contexts: Vec<ContextKey>,
     rows: Vec<PackedRow>,
 }
 
 struct PackedRow {
     ends: [u32; 3],
+    context_end: u32,
+    weight: f32,
     number: usize,
     form: Form,
     ignore_case: Option<bool>,
@@ -88,7 +96,8 @@ impl List {
         }
     }
 
-    fn push(&mut self, Row { surface, form, r#type, id, ignore_case, status, number }: Row) -> Result<()> {
+    fn push(&mut self, row: Row) -> Result<()> {
+        let Row { surface, form, r#type, id, ignore_case, status, weight, context, number } = row;
         let has_a_word = surface.starts_with(|c: char| c.is_ascii_alphanumeric()) || !words(surface).is_empty();
         if !has_a_word && surface.contains(['<', '&']) {
             tracing::warn!("{}: {surface:?} is only HTML, and is left out", self.place(number));
@@ -103,7 +112,9 @@ impl List {
             self.cells.push_str(cell);
             *end = u32::try_from(self.cells.len()).ok().context("the list is over 4 GiB")?;
         }
-        self.rows.push(PackedRow { ends, number, form, ignore_case, status });
+        self.contexts.extend(context);
+        let context_end = u32::try_from(self.contexts.len()).ok().context("the list is over 4 GiB")?;
+        self.rows.push(PackedRow { ends, context_end, weight, number, form, ignore_case, status });
         Ok(())
     }
 
@@ -118,7 +129,7 @@ impl List {
     pub const ROW_BYTES: usize = size_of::<PackedRow>();
 
     pub fn bytes(&self) -> usize {
-        self.cells.len() + self.rows.len() * Self::ROW_BYTES
+        self.cells.len() + size_of_val(&*self.contexts) + self.rows.len() * Self::ROW_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
@@ -126,11 +137,13 @@ impl List {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
-        let mut start = 0;
-        self.rows.iter().map(move |&PackedRow { ends, number, form, ignore_case, status }| {
+        let (mut start, mut context_start) = (0, 0);
+        self.rows.iter().map(move |&PackedRow { ends, context_end, weight, number, form, ignore_case, status }| {
             let [surface, r#type, id] =
                 ends.map(|end| &self.cells[std::mem::replace(&mut start, end as usize)..end as usize]);
-            Row { surface, form, r#type, id, ignore_case, status, number }
+            let context =
+                &self.contexts[std::mem::replace(&mut context_start, context_end as usize)..context_end as usize];
+            Row { surface, form, r#type, id, ignore_case, status, weight, context, number }
         })
     }
 }

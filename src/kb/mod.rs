@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::link::Linker;
 use crate::text::{ByteSpan, words};
 pub use case::Casing;
 use case::{CaseRule, Style};
@@ -47,6 +48,7 @@ pub struct KnowledgeBase {
 struct Tables {
     names: NameIndex,
     patterns: Patterns,
+    linker: Linker,
     /// Those of one name or pattern lie together.
     entries: Vec<Entry>,
     /// All ids end to end, which spares a million small allocations.
@@ -149,6 +151,10 @@ impl KnowledgeBase {
     /// A hash of the entries and their rules, whatever their files and order. `None` for an empty list.
     pub fn version(&self) -> Option<&str> {
         self.tables.version.as_deref()
+    }
+
+    pub fn linker(&self) -> &Linker {
+        &self.tables.linker
     }
 
     /// Distinct names, with aliases, patterns and blocked ones.

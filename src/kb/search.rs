@@ -144,6 +144,16 @@ impl<'a> Match<'a> {
         distinct(entries.filter_map(|entry| Some(self.kb.types.get(entry.r#type as usize)?.as_str())))
     }
 
+    pub fn has_an_id(&self) -> bool {
+        self.all().any(|entry| !entry.id.is_empty() && !entry.is_blocked())
+    }
+
+    /// [`Self::ids_as`], if the name has this type at all.
+    pub fn listed_as(&self, r#type: &str) -> Option<Vec<&'a str>> {
+        let ids = self.ids_as(r#type);
+        (!ids.is_empty() || self.active().any(|entry| self.kb.types[entry.r#type as usize] == r#type)).then_some(ids)
+    }
+
     /// The ids that the name has under this type; sorted, each once.
     pub fn ids_as(&self, r#type: &str) -> Vec<&'a str> {
         let of_the_type = self.active().filter(|entry| self.kb.types[entry.r#type as usize] == r#type);

@@ -46,6 +46,18 @@ pub struct Correction {
     pub utf8: [usize; 2],
     #[serde(flatten)]
     pub kind: CorrectionKind,
+    /// Only with a pick.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<PickedLink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PickedLink {
+    /// Empty where the list lacks it.
+    pub kb_id: String,
+    /// A hash of the name and its type, if the answers are trusted to speak for that name in other texts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

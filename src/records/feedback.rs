@@ -17,6 +17,9 @@ pub struct Feedback {
     pub answer: AnswerKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r#type: Option<String>,
+    /// The right id under `type`. An empty one says that the list lacks it.
+    #[serde(default, deserialize_with = "string_or_integer", skip_serializing_if = "Option::is_none")]
+    pub kb_id: Option<String>,
     /// In code points, as is `end`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<usize>,
@@ -104,6 +107,9 @@ impl Feedback {
             (Pick | Missed, Some(name)) => check_type("`type`", name)?,
             (AnswerKind::None | AnswerKind::NotEntity, Some(_)) => {
                 return invalid(format!("the answer {answer:?} takes no `type`; use \"pick\" to name one"));
+            }
+            (AnswerKind::None | AnswerKind::NotEntity, None) if self.kb_id.is_some() => {
+                return invalid(format!("the answer {answer:?} takes no `kb_id`; use \"pick\" to name one"));
             }
             _ => {}
         }
@@ -202,6 +208,7 @@ mod tests {
             (json!({"entity": ENTITY, "answer": "pick"}), "needs `type`"),
             (json!({"entity": ENTITY, "answer": "pick", "type": "PER "}), "`type` is empty, has white space"),
             (json!({"entity": ENTITY, "answer": "none", "type": "PER"}), "takes no `type`"),
+            (json!({"entity": ENTITY, "answer": "none", "kb_id": 7}), "takes no `kb_id`"),
             (json!({"entity": ENTITY, "answer": "none", "shown": [""]}), "a type in `shown`"),
             (json!({"entity": ENTITY, "answer": "none", "time": "noon"}), "time: "),
             (json!({"entity": ENTITY, "answer": "none", "user": {}}), "user: expected a string"),

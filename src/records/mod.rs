@@ -10,7 +10,7 @@ mod ids;
 mod result;
 mod shown;
 
-pub use correction::{Correction, CorrectionKind, Corrections, TextKey};
+pub use correction::{Correction, CorrectionKind, Corrections, PickedLink, TextKey};
 pub use erasure::{Erasure, IdHash};
 pub use feedback::{AnswerKind, Feedback, Target, check_type};
 pub use ids::{entity_id, entity_place, event_time, result_id};

@@ -1,5 +1,7 @@
 //! What a tagger writes for each input.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -63,9 +65,13 @@ pub struct Entity {
     pub score: f32,
     pub origin: Origin,
     pub kb_ids: Vec<String>,
-    /// The one that the name has under `type`. It is only a mention's key, and no part of any record's value.
-    #[serde(skip)]
+    /// The one entry that it stands for.
     pub kb_id: Option<String>,
+    /// That entry's own name.
+    pub kb_name: Option<String>,
+    pub link_score: Option<f32>,
+    /// None only in a record from before there were links.
+    pub link_method: Option<Cow<'static, str>>,
     pub candidates: Vec<Candidate>,
     pub ask: Ask,
 }

@@ -104,6 +104,7 @@ fn on_offer(entity: &Entity) -> impl Iterator<Item = (AnswerKind, Option<&str>)>
 
 fn answer(answer: AnswerKind, r#type: Option<&str>) -> Feedback {
     Feedback {
+        kb_id: None,
         answer,
         r#type: r#type.map(Into::into),
         user: Some(NAME.into()),

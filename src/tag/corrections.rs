@@ -1,35 +1,47 @@
 //! People's corrections, which outrank the list and the model on the very text that they were made on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
 use super::prediction::{Prediction, TypeScore};
+use crate::link::Votes;
 use crate::records::{Correction, CorrectionKind, Origin, TextKey};
 use crate::text::ByteSpan;
 
 #[derive(Default)]
-pub struct CorrectedTexts(RwLock<HashMap<TextKey, Arc<[Correction]>>>);
+pub struct CorrectedTexts {
+    texts: RwLock<HashMap<TextKey, Arc<[Correction]>>>,
+    /// What they say of names in any text.
+    pub(super) votes: RwLock<Votes>,
+}
 
 impl CorrectedTexts {
     /// Replaces all those of one text.
     pub fn set(&self, text: TextKey, mut corrections: Vec<Correction>) {
         corrections.sort_by_key(Correction::span);
-        let mut texts = self.0.write();
-        match corrections.is_empty() {
-            true => texts.remove(&text),
-            false => texts.insert(text, corrections.into()),
+        self.learn_links(&corrections);
+        let earlier = match corrections.is_empty() {
+            true => self.texts.write().remove(&text),
+            false => self.texts.write().insert(text, corrections.into()),
         };
+        votes_of(earlier.as_deref().unwrap_or_default()).for_each(|(name, id)| self.votes.write().remove(name, id));
+    }
+
+    /// Without correcting their own texts.
+    pub fn learn_links(&self, corrections: &[Correction]) {
+        votes_of(corrections).for_each(|(name, id)| self.votes.write().add(name, id));
     }
 
     pub fn replace(&self, all: Self) {
-        *self.0.write() = all.0.into_inner();
+        *self.texts.write() = all.texts.into_inner();
+        *self.votes.write() = all.votes.into_inner();
     }
 
     /// For each text, sorted by span.
     pub(super) fn of<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Correction>> {
-        let known = self.0.read();
+        let known = self.texts.read();
         let of = |text: &str| {
             let found = (!known.is_empty()).then(|| known.get(&TextKey::of(text))).flatten();
             // Anybody with the right to may have written the record.
@@ -38,6 +50,12 @@ impl CorrectedTexts {
         };
         texts.map(of).collect()
     }
+}
+
+/// Names and ids. A text counts once for each, however often it has the name.
+fn votes_of(corrections: &[Correction]) -> impl Iterator<Item = (&str, &str)> {
+    let links = corrections.iter().filter_map(|correction| correction.link.as_ref());
+    BTreeSet::from_iter(links.filter_map(|link| Some((link.name.as_deref()?, link.kb_id.as_str())))).into_iter()
 }
 
 /// Whether they leave nothing to predict for `span`.

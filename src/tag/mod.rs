@@ -24,6 +24,7 @@ use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
 use crate::kb::{Casing, KnowledgeBase, SearchResult, SharedKb};
+use crate::link::{Link, Mention};
 use crate::model::{self, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
@@ -137,6 +138,19 @@ impl Tagger {
         self.tag_scored(&*self.model().context("asking about spans needs a model")?, inputs, Some(spans), None)
     }
 
+    /// For a caller who knows where the names are, and their types.
+    pub fn link(&self, text: &str, names: &[(ByteSpan, String)]) -> Vec<Option<Link>> {
+        let (kb, model, no_casing, words) = (self.kb(), self.model(), Casing::default(), words(text));
+        let matches = kb.search(text, &words, model.as_ref().map_or(&no_casing, |model| model.casing())).matches;
+        let mut mentions = Vec::new();
+        for &(span, ref r#type) in names {
+            let found = matches.binary_search_by_key(&span, |found| found.span).ok();
+            let listed = found.and_then(|place| matches[place].listed_as(r#type));
+            mentions.push(Mention { span, r#type, listed, picked: None });
+        }
+        kb.linker().link(Boundaries { text, words: &words }, &mentions, &self.corrections.votes.read())
+    }
+
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
         let kb = self.kb.current();
         let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
@@ -145,10 +159,11 @@ impl Tagger {
             let words = words(&input.text);
             let listed = kb.search(&input.text, &words, &no_casing);
             let boundaries = Boundaries { text: &input.text, words: &words };
-            let entities = Signals { boundaries, listed: &listed, scored: &[], corrections }.list_predictions();
+            let signals = Signals { boundaries, listed: &listed, scored: &[], corrections };
+            let entities = signals.with_listed_short_forms(signals.list_predictions());
             let suggestions = self.suggests().then(Vec::new);
-            let result = ResultBuilder::new(input, &self.options, None).finish(kb.version(), entities, suggestions);
-            (result, words.len())
+            let builder = ResultBuilder::new(input, &self.options, None);
+            (builder.finish(&kb, &self.corrections.votes.read(), &signals, entities, suggestions), words.len())
         };
         let tagged = (inputs, &corrections).into_par_iter().with_min_len(TEXTS_PER_TASK).map(tag);
         let (results, words): (_, Vec<_>) = tagged.unzip();
@@ -187,7 +202,7 @@ impl Tagger {
                 scored: &scored.spans,
                 corrections: &corrections[index],
             };
-            self.resolve(&inputs[index], &resolvers[*model_index], &signals, given_in(index), kb.version())
+            self.resolve(&inputs[index], &resolvers[*model_index], &signals, given_in(index), &kb)
         };
         let results = (0..inputs.len()).into_par_iter().with_min_len(TEXTS_PER_TASK).map(result).collect();
         Ok(Tagged { results, tokens: texts.iter().map(|text| text.scored.tokens).sum(), repeats })
@@ -199,7 +214,7 @@ impl Tagger {
         resolver: &Resolver<'a>,
         signals: &Signals<'a>,
         given: Option<&[ByteSpan]>,
-        kb_version: Option<&str>,
+        kb: &KnowledgeBase,
     ) -> TagResult {
         let builder = ResultBuilder::new(input, &self.options, Some(resolver.model_version));
         let entities = resolver.predictions(signals);
@@ -210,7 +225,7 @@ impl Tagger {
             }
             None => self.suggests().then(|| resolver.suggestions(signals, &entities, self.budget_of(&builder.id))),
         };
-        builder.finish(kb_version, entities, suggestions)
+        builder.finish(kb, &self.corrections.votes.read(), signals, entities, suggestions)
     }
 
     fn suggests(&self) -> bool {

@@ -61,7 +61,7 @@ impl<'a> Resolver<'a> {
         let listed = signals.listed.matches.iter().filter_map(|found| self.listed(signals, found));
         let added = signals.scored.iter().filter_map(|scored| self.added(signals, scored));
         let found = signals.resolve_overlaps(listed.chain(added), |span| self.predict(signals, span));
-        self.with_further_mentions(signals, found)
+        signals.with_listed_short_forms(self.with_further_mentions(signals, found))
     }
 
     fn with_further_mentions(&self, signals: &Signals<'a>, found: Vec<Prediction<'a>>) -> Vec<Prediction<'a>> {

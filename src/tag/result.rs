@@ -1,8 +1,11 @@
 //! Writes predictions as the record that consumers see.
 
 use super::prediction::Prediction;
+use super::signals::Signals;
 use super::{Input, Options, ask};
-use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
+use crate::kb::KnowledgeBase;
+use crate::link::{Link, Mention, Votes};
+use crate::records::{self, Candidate, Correction, Entity, SCHEMA, TagResult};
 use crate::text::Offsets;
 
 pub struct ResultBuilder<'a> {
@@ -21,12 +24,18 @@ impl<'a> ResultBuilder<'a> {
 
     pub fn finish(
         self,
-        kb_version: Option<&str>,
+        kb: &KnowledgeBase,
+        votes: &Votes,
+        signals: &Signals,
         entities: Vec<Prediction>,
         suggestions: Option<Vec<Prediction>>,
     ) -> TagResult {
-        let convert =
-            |predictions: Vec<Prediction>| predictions.into_iter().map(|prediction| self.entity(prediction)).collect();
+        let convert = |predictions: Vec<Prediction>| {
+            let mentions = Vec::from_iter(predictions.iter().map(|prediction| mention(signals, prediction)));
+            let links = kb.linker().link(signals.boundaries, &mentions, votes);
+            let entity = |((prediction, mention), link): ((_, Mention), _)| self.entity(prediction, &mention, link);
+            predictions.into_iter().zip(mentions).zip(links).map(entity).collect()
+        };
         TagResult {
             schema: SCHEMA,
             time: self.input.time,
@@ -34,21 +43,28 @@ impl<'a> ResultBuilder<'a> {
             text: self.options.include_text.then(|| self.input.text.clone()),
             fields: None,
             model_version: self.model_version.map(Into::into),
-            kb_version: kb_version.map(Into::into),
+            kb_version: kb.version().map(Into::into),
             entities: convert(entities),
             suggestions: suggestions.map(convert),
             id: self.id,
         }
     }
 
-    fn entity(&self, Prediction { span, ranking, origin, listed }: Prediction) -> Entity {
+    fn entity(
+        &self,
+        Prediction { span, ranking, origin, .. }: Prediction,
+        mention: &Mention,
+        link: Option<Link>,
+    ) -> Entity {
         let (code_points, utf16) = (self.offsets.code_points(span), self.offsets.utf16(span));
         let ask = match self.model_version {
             Some(version) => ask::draw(&ranking, self.options, ask::seed(&self.id, span, version)),
             None => ask::all(&ranking),
         };
         let top = ranking[..ask.types.len()].iter();
-        let ids = listed.map(|found| found.ids_as(ranking[0].name)).unwrap_or_default();
+        let (link_score, link_method) =
+            link.as_ref().map_or((None, "none"), |link| (Some(link.score), link.method.as_str()));
+        let (kb_id, kb_name) = link.map_or((None, None), |link| (Some(link.id), link.name));
         Entity {
             id: records::entity_id(&self.id, code_points, &ask),
             start: code_points.start,
@@ -59,10 +75,21 @@ impl<'a> ResultBuilder<'a> {
             r#type: ranking[0].name.into(),
             score: ranking[0].score,
             origin,
-            kb_id: ids.first().map(|&id| id.into()),
-            kb_ids: ids.into_iter().map(Into::into).collect(),
+            kb_ids: mention.listed.iter().flatten().map(|&id| id.into()).collect(),
+            kb_id,
+            kb_name,
+            link_score,
+            link_method: Some(link_method.into()),
             candidates: top.map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score }).collect(),
             ask,
         }
     }
+}
+
+fn mention<'a>(signals: &Signals<'a>, &Prediction { span, ref ranking, listed, .. }: &Prediction<'a>) -> Mention<'a> {
+    let correction = signals.corrections.binary_search_by_key(&span, Correction::span).ok();
+    let picked = correction.and_then(|place| signals.corrections[place].link.as_ref()).map(|link| link.kb_id.as_str());
+    // The model may have dropped the match that a person has then confirmed.
+    let (r#type, found) = (ranking[0].name, listed.or_else(|| signals.match_at(span)));
+    Mention { span, r#type, listed: found.and_then(|found| found.listed_as(r#type)), picked }
 }

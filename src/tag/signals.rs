@@ -1,7 +1,7 @@
 //! What the list, the model and people say about one text.
 
-use super::corrections;
 use super::prediction::Prediction;
+use super::{corrections, document};
 use crate::kb::{Match, SearchResult};
 use crate::model::{ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
@@ -44,6 +44,23 @@ impl<'a> Signals<'a> {
         }
         let unknown = |span| Prediction { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None };
         self.resolve_overlaps(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Prediction::from_list))
+    }
+
+    /// Adds the surnames and abbreviations of the list's entries, which need no model.
+    pub fn with_listed_short_forms(&self, mut found: Vec<Prediction<'a>>) -> Vec<Prediction<'a>> {
+        let mut added = Vec::new();
+        for document::Mention { span, follows, .. } in document::short_forms_of_entries(self.boundaries, &found) {
+            let ranking = found[follows].ranking.clone();
+            let is_blocked = self.listed.blocked_types(span).contains(&ranking[0].name);
+            if self.is_open(span) && !is_blocked && !corrections::decide(self.corrections, span) {
+                added.push(self.without_blocked_types(Prediction { span, ranking, origin: Origin::Kb, listed: None }));
+            }
+        }
+        if !added.is_empty() {
+            found.extend(keep_best(added, |prediction| (prediction.span, prediction.priority())));
+            found.sort_by_key(|prediction| prediction.span);
+        }
+        found
     }
 
     /// The corrections, and the best of the `candidates` that they leave open.

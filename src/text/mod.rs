@@ -13,6 +13,7 @@ mod lines;
 mod links;
 mod markup;
 mod offsets;
+pub mod short_forms;
 pub mod table;
 mod words;
 

@@ -28,6 +28,7 @@ impl Archive {
             "shown",
             "source_partition",
             "source_offset",
+            "kb_id",
         ];
         let (mut answers, mut seen) = (Vec::new(), BTreeSet::new());
         for date in self.days(tables::FEEDBACK, Days { to: None, ..period.days })? {
@@ -79,6 +80,7 @@ fn answer(batch: &RecordBatch, row: usize) -> Result<AnswerRow> {
         result: Some(result_id.clone()),
         answer: serde_json::from_value(string("answer")?.into())?,
         r#type: string("type")?,
+        kb_id: scan::kb_id(batch, row)?.map(Into::into),
         start: Some(span.start),
         end: Some(span.end),
         id: string("id")?,

@@ -20,6 +20,7 @@ pub struct MentionRow<'a> {
     pub score: f32,
     pub origin: &'a str,
     pub model_version: Option<&'a str>,
+    pub kb_id: Option<&'a str>,
     pub is_suggestion: bool,
     /// Its list to show was drawn, and may lack its own type.
     pub is_explored: bool,
@@ -77,6 +78,7 @@ impl Archive {
             "origin",
             "ask",
             "model_version",
+            "kb_id",
         ];
         let wanted = &|times: &TimeRange| *times.end() >= period.since;
         for table in [tables::ENTITIES, tables::SUGGESTIONS] {
@@ -106,6 +108,7 @@ fn mention(batch: &RecordBatch, row: usize, is_suggestion: bool) -> Result<Menti
         score: scores.context("`score` is not a column of floats")?.value(row),
         origin: text("origin")?,
         model_version: string(batch, "model_version", row)?,
+        kb_id: scan::kb_id(batch, row)?,
         is_suggestion,
         is_explored: scan::policy(batch, row)? != Policy::Top.as_str(),
     })

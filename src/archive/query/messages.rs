@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use chrono::{DateTime, NaiveDate, Utc};
 
 use crate::archive::files::{self, TimeRange};
@@ -30,6 +31,7 @@ pub struct ArchivedMessage {
 
 pub struct ArchivedSpan {
     pub r#type: String,
+    pub kb_id: Option<String>,
     /// A person's correction put it there.
     pub is_corrected: bool,
     /// Best first.
@@ -101,7 +103,18 @@ impl Archive {
             }
             Ok(())
         })?;
-        let columns = &["message_id", "span_start", "span_end", "type", "origin", "candidates", "retagged_at"];
+        let columns = &[
+            "message_id",
+            "span_start",
+            "span_end",
+            "type",
+            "kb_ids",
+            "kb_id",
+            "link_method",
+            "origin",
+            "candidates",
+            "retagged_at",
+        ];
         for table in [tables::ENTITIES, tables::RETAGGED_ENTITIES, tables::SUGGESTIONS] {
             self.scan_all(Scan { table, date, columns, wanted }, |batch| {
                 for row in 0..batch.num_rows() {
@@ -128,7 +141,17 @@ fn span_details(batch: &RecordBatch, row: usize) -> Result<ArchivedSpan> {
     let candidates = scan::weighted_types(batch.column_by_name("candidates"), "score", row)?;
     Ok(ArchivedSpan {
         r#type: owned_string(batch, "type", row)?.unwrap_or_default(),
+        kb_id: linked_id(batch, row)?,
         is_corrected: string(batch, "origin", row)? == Some(Origin::Feedback.as_str()),
         candidates: candidates.into_iter().map(|(name, _)| name).collect(),
     })
+}
+
+/// A row from before there were links has one if its name had a single id.
+fn linked_id(batch: &RecordBatch, row: usize) -> Result<Option<String>> {
+    if batch.column_by_name("link_method").is_some_and(|methods| methods.is_valid(row)) {
+        return owned_string(batch, "kb_id", row);
+    }
+    let ids = scan::list(batch.column_by_name("kb_ids"), row)?.filter(|ids| ids.len() == 1);
+    Ok(ids.and_then(|ids| Some(ids.as_string_opt::<i32>()?.value(0).into())))
 }

@@ -4,7 +4,9 @@ mod answers;
 mod lookup;
 mod mentions;
 mod messages;
+mod names;
 mod stats;
 
 pub use messages::{ArchivedMessage, ArchivedSpan};
-pub use stats::{ArchiveStats, NameSuggestion};
+pub use names::NameSuggestion;
+pub use stats::ArchiveStats;

@@ -6,13 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::mentions::{MentionRow, Period};
+use super::names::{self, NameCounts, NameSuggestion};
 use crate::archive::Archive;
 use crate::kb::KnowledgeBase;
 use crate::records::{AnswerKind, Feedback, Origin};
 use crate::text::{CodePointSpan, Offsets};
-
-/// A person's answer weighs as much as so many sure finds of the model.
-const ANSWER_WEIGHT: f64 = 10.0;
 
 #[derive(Default)]
 pub struct ArchiveStats {
@@ -20,34 +18,6 @@ pub struct ArchiveStats {
     names: HashMap<String, NameCounts>,
     /// By model version, which is `None` for the list alone.
     acceptance: BTreeMap<Option<String>, AcceptanceCounts>,
-}
-
-#[derive(Default)]
-struct NameCounts {
-    types: BTreeMap<String, TypeCounts>,
-    /// The answers that say what it is, or that it is nothing.
-    answers: usize,
-}
-
-#[derive(Default)]
-struct TypeCounts {
-    mentions: usize,
-    scores: f64,
-    confirmed: usize,
-}
-
-#[derive(Serialize)]
-pub struct NameSuggestion {
-    pub surface: String,
-    pub r#type: String,
-    /// How often the model found it with this type, and its mean score then.
-    pub mentions: usize,
-    pub score: Option<f64>,
-    /// Answers that gave it this type, and those that gave it another or none.
-    pub confirmed: usize,
-    pub rejected: usize,
-    #[serde(skip)]
-    weight: f64,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -93,9 +63,7 @@ impl ArchiveStats {
 
     fn add_mention(&mut self, row: &MentionRow, answers: &[Feedback]) {
         if !row.is_suggestion && row.origin == Origin::Model.as_str() {
-            let counts = self.name(row.text).types.entry(row.r#type.into()).or_default();
-            counts.mentions += 1;
-            counts.scores += f64::from(row.score);
+            self.name(row.text).add_mention(row);
         }
         for answer in answers {
             self.name(row.text).add_answer(answer);
@@ -115,34 +83,8 @@ impl ArchiveStats {
         self.acceptance.values().cloned().collect()
     }
 
-    /// The names that `kb` lacks, each with its best type, best first. Without an answer one needs `least_mentions`.
+    /// The names that `kb` lacks, best first. Without an answer one needs `least_mentions`, in any of its spellings.
     pub fn suggestions(&self, kb: &KnowledgeBase, least_mentions: usize, most: usize) -> Vec<NameSuggestion> {
-        let mut best: Vec<_> =
-            self.names.iter().filter_map(|(surface, name)| name.best_type(surface, least_mentions)).collect();
-        best.sort_by(|a, b| b.weight.total_cmp(&a.weight).then_with(|| a.surface.cmp(&b.surface)));
-        best.into_iter().filter(|one| !one.surface.is_empty() && !kb.knows(&one.surface)).take(most).collect()
-    }
-}
-
-impl NameCounts {
-    fn best_type(&self, surface: &str, least_mentions: usize) -> Option<NameSuggestion> {
-        let mut candidates = Vec::new();
-        for (r#type, &TypeCounts { mentions, scores, confirmed }) in &self.types {
-            let rejected = self.answers - confirmed;
-            let weight = scores + ANSWER_WEIGHT * (confirmed as f64 - rejected as f64);
-            if confirmed < rejected || weight <= 0.0 || (confirmed == 0 && mentions < least_mentions) {
-                continue;
-            }
-            let score = (mentions > 0).then(|| (100.0 * scores / mentions as f64).round() / 100.0);
-            let (surface, r#type) = (surface.into(), r#type.clone());
-            candidates.push(NameSuggestion { surface, r#type, mentions, score, confirmed, rejected, weight });
-        }
-        candidates.into_iter().max_by(|a, b| a.weight.total_cmp(&b.weight))
-    }
-
-    /// "None of these" says too little about what to list.
-    fn add_answer(&mut self, answer: &Feedback) {
-        self.answers += usize::from(answer.answer != AnswerKind::None);
-        answer.r#type.iter().for_each(|name| self.types.entry(name.clone()).or_default().confirmed += 1);
+        names::suggestions(&self.names, kb, least_mentions, most)
     }
 }

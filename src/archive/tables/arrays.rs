@@ -22,8 +22,8 @@ pub fn positions<T>(rows: &[&T], value: impl Fn(&T) -> usize) -> ArrayRef {
     Arc::new(rows.iter().map(|row| i64::try_from(value(row)).ok()).collect::<Int64Array>())
 }
 
-pub fn floats<T>(rows: &[&T], value: impl Fn(&T) -> f32) -> ArrayRef {
-    Arc::new(Float32Array::from_iter_values(rows.iter().map(|row| value(row))))
+pub fn floats<T, F: Into<Option<f32>>>(rows: &[&T], value: impl Fn(&T) -> F) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| value(row).into()).collect::<Float32Array>())
 }
 
 pub fn string_lists<'a, T>(rows: &[&'a T], value: impl Fn(&'a T) -> Option<&'a Vec<String>>) -> ArrayRef {

@@ -47,6 +47,10 @@ pub fn entities(rows: &[&(&TagResult, &Entity)]) -> NamedArrays {
         ("candidates", weighted_types("score", candidates)),
         ("ask", structs(ask)),
         ("model_version", strings(rows, |(result, _)| result.model_version.as_deref())),
+        ("kb_id", strings(rows, |(_, entity)| entity.kb_id.as_deref())),
+        ("kb_name", strings(rows, |(_, entity)| entity.kb_name.as_deref())),
+        ("link_score", floats(rows, |(_, entity)| entity.link_score)),
+        ("link_method", strings(rows, |(_, entity)| entity.link_method.as_deref())),
     ]
 }
 
@@ -81,6 +85,7 @@ pub fn feedback(rows: &[&AnswerRow]) -> NamedArrays {
         ("shown", string_lists(rows, |row| row.feedback.shown.as_ref())),
         ("source_partition", int32s(rows, |row| row.partition)),
         ("source_offset", int64s(rows, |row| row.offset)),
+        ("kb_id", strings(rows, |row| row.feedback.kb_id.as_deref())),
     ]
 }
 

@@ -31,6 +31,15 @@ WITH last_retags AS (
   FROM last_answers WHERE answer <> 'retract'
   GROUP BY subject, span_start, span_end, verdict, picked HAVING count(*) >= $least_users
   QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end ORDER BY count(*) DESC, max(place) DESC) = 1
+), links AS (
+  -- Of the ids that were picked with each type, likewise.
+  SELECT subject, span_start, span_end, type AS picked, kb_id
+  FROM last_answers WHERE answer IN ('pick', 'missed') AND kb_id IS NOT NULL
+  GROUP BY subject, span_start, span_end, picked, kb_id HAVING count(*) >= $least_users
+  QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end, picked ORDER BY count(*) DESC, max(place) DESC) = 1
+), names AS (
+  SELECT type, kb_id, arg_max(kb_name, event_time) AS kb_name
+  FROM tagged WHERE kb_id IN (SELECT kb_id FROM links) GROUP BY type, kb_id
 ), standing AS (
   -- Of entities that overlap, the one that was answered last stays.
   SELECT c.*, coalesce(c.picked, [t.type FOR t IN c.candidates IF NOT list_contains(c.all_refused, t.type)][1]) AS type
@@ -39,19 +48,33 @@ WITH last_retags AS (
     AND later.span_start < c.span_end AND c.span_start < later.span_end
     AND 'not_entity' NOT IN (c.verdict, later.verdict)
 ), corrections AS (
-  SELECT m.message_id, c.* FROM standing c JOIN texts m USING (subject)
+  SELECT m.message_id, c.*, l.kb_id
+  FROM standing c JOIN texts m USING (subject) LEFT JOIN links l USING (subject, span_start, span_end, picked)
+), linked AS NOT MATERIALIZED (
+  -- A row from before there were links has one if its name had a single id.
+  SELECT * EXCLUDE (is_exact) REPLACE (
+    if(is_exact, kb_ids[1], kb_id) AS kb_id, if(is_exact, 1, link_score) AS link_score,
+    if(is_exact, 'exact', coalesce(link_method, 'none')) AS link_method)
+  FROM (SELECT *, link_method IS NULL AND len(kb_ids) = 1 AS is_exact FROM tagged)
 ), corrected AS (
-  SELECT e.id, e.message_id, e.span_start, e.span_end, e.text, e.type, e.score, e.origin, e.kb_ids
-  FROM tagged e ANTI JOIN corrections c
+  SELECT e.id, e.message_id, e.span_start, e.span_end, e.text, e.type, e.score, e.origin, e.kb_ids,
+    e.kb_id, e.kb_name, e.link_score, e.link_method
+  FROM linked e ANTI JOIN corrections c
     ON c.message_id = e.message_id AND c.span_start < e.span_end AND e.span_start < c.span_end
     AND (c.verdict <> 'not_entity' OR (c.span_start = e.span_start AND c.span_end = e.span_end))
   UNION ALL
   SELECT e.id, c.message_id, c.span_start, c.span_end, c.text, c.type, if(c.verdict = 'pick', 1, NULL), 'feedback',
-    if(e.type = c.type, e.kb_ids, [])
-  FROM corrections c LEFT JOIN tagged e USING (message_id, span_start, span_end)
+    if(e.type = c.type, e.kb_ids, []),
+    CASE WHEN c.kb_id IS NOT NULL THEN nullif(c.kb_id, '') WHEN e.type = c.type THEN e.kb_id END,
+    CASE WHEN c.kb_id IS NOT NULL THEN n.kb_name WHEN e.type = c.type THEN e.kb_name END,
+    CASE WHEN c.kb_id IS NOT NULL THEN if(c.kb_id = '', NULL, 1) WHEN e.type = c.type THEN e.link_score END,
+    CASE WHEN c.kb_id <> '' THEN 'feedback' WHEN c.kb_id IS NULL AND e.type = c.type THEN e.link_method ELSE 'none' END
+  FROM corrections c LEFT JOIN linked e USING (message_id, span_start, span_end)
+    LEFT JOIN names n ON n.type = c.type AND n.kb_id = c.kb_id
   WHERE c.verdict <> 'not_entity' AND c.type IS NOT NULL
 )
-SELECT e.*, m.date, m.event_time, m.source_topic, m.source_id, m.fields,
+SELECT e.* EXCLUDE (kb_id, kb_name, link_score, link_method), m.date, m.event_time, m.source_topic, m.source_id, m.fields,
   if(r.message_id IS NULL, m.model_version, r.model_version) AS model_version,
-  if(r.message_id IS NULL, m.kb_version, r.kb_version) AS kb_version
+  if(r.message_id IS NULL, m.kb_version, r.kb_version) AS kb_version,
+  e.kb_id, e.kb_name, e.link_score, e.link_method
 FROM corrected e JOIN messages m ON m.id = e.message_id LEFT JOIN last_retags r ON r.message_id = e.message_id;

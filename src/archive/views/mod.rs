@@ -20,7 +20,11 @@ impl Archive {
         for table in tables::ALL {
             let addresses: Vec<_> =
                 self.stable_files(table)?.iter().map(|key| self.store.address(key)).collect::<Result<_>>()?;
-            let query = if addresses.is_empty() { without_rows(table) } else { from_files(&addresses) };
+            // Every column is there, even if all the files are older than it.
+            let mut query = without_rows(table);
+            if !addresses.is_empty() {
+                write!(query, "\nUNION ALL BY NAME {}", from_files(&addresses))?;
+            }
             writeln!(sql, "CREATE OR REPLACE VIEW {table} AS {query};")?;
         }
         // In hexadecimal, so that no name can mean anything to a shell that reads this.
@@ -38,7 +42,7 @@ fn from_files(addresses: &[String]) -> String {
         format!("'{}'", address.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]").replace('\'', "''"))
     };
     let files = Vec::from_iter(addresses.iter().map(literal)).join(",\n  ");
-    format!("FROM read_parquet([\n  {files}\n], hive_partitioning = true)")
+    format!("FROM read_parquet([\n  {files}\n], hive_partitioning = true, union_by_name = true)")
 }
 
 fn without_rows(table: &str) -> String {

@@ -78,12 +78,19 @@ fn is_special(path: &Path) -> bool {
 
 fn write_json(
     out: &mut dyn Write,
-    CorrectedMessage { message, labelled, confirmed, is_answered }: &CorrectedMessage,
+    CorrectedMessage { message, labelled, confirmed, kb_ids, is_answered }: &CorrectedMessage,
 ) -> io::Result<()> {
     let (text, offsets) = (&labelled.text, Offsets::new(&labelled.text));
     let entities = labelled.entities.iter().map(|(span, name)| {
         let (place, confirmed) = (offsets.code_points(*span), confirmed.contains(span));
-        json!({"start": place.start, "end": place.end, "text": span.of(text), "type": name, "confirmed": confirmed})
+        json!({
+            "start": place.start,
+            "end": place.end,
+            "text": span.of(text),
+            "type": name,
+            "kb_ids": kb_ids.get(span).as_slice(),
+            "confirmed": confirmed,
+        })
     });
     let line = json!({
         "id": message.id,

@@ -141,7 +141,10 @@ impl AnswerSet {
         self.users = assessment.users;
         for ((key, index), is_admitted) in assessment.admitted {
             let Some(answered) = self.by_text.get_mut(&key) else { continue };
-            let state = &mut answered.answers[index].1.state;
+            let Answer { kb_id, state, .. } = &mut answered.answers[index].1;
+            if kb_id.is_some() && std::mem::replace(&mut state.teaches_a_link, is_admitted) != is_admitted {
+                self.unsent.insert(key, answered.sequence);
+            }
             let was_admitted = !state.is_refused;
             if is_admitted == was_admitted {
                 continue;

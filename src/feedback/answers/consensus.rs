@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{AnswerSet, AnsweredText};
 use crate::feedback::{Answer, Choice};
-use crate::records::{Correction, CorrectionKind, TextKey};
+use crate::link::name_key;
+use crate::records::{Correction, CorrectionKind, PickedLink, TextKey};
 
 /// A text's corrections are one record, which a broker must accept.
 const MOST_RECORD_BYTES: usize = 512 << 10;
@@ -37,6 +38,15 @@ impl AnswerSet {
         self.by_text
             .get(&text)
             .map_or_else(Vec::new, |answered| answered.corrections(users, |answer| self.stands(answer)))
+    }
+
+    /// Those of each text.
+    pub fn all_corrections(&self, users: usize) -> impl Iterator<Item = Vec<Correction>> {
+        self.by_text.keys().map(move |&text| self.corrections(text, users))
+    }
+
+    pub fn has_links(&self) -> bool {
+        self.by_text.values().flat_map(AnsweredText::answers).any(|answer| answer.kb_id.is_some())
     }
 
     pub fn are_about(&self, text: TextKey) -> bool {
@@ -81,7 +91,11 @@ impl AnsweredText {
         let (mut kept, mut bytes) = (Vec::<Correction>::new(), 0);
         for (span, (_, answers)) in latest_first {
             let Some(kind) = agreed_kind(&answers, users) else { continue };
-            let correction = Correction { utf8: [span.start, span.end], kind };
+            let link = match &kind {
+                CorrectionKind::Pick { r#type } => agreed_link(&answers, span.of(&self.example.text), r#type, users),
+                CorrectionKind::None { .. } | CorrectionKind::NotEntity => None,
+            };
+            let correction = Correction { utf8: [span.start, span.end], kind, link };
             if correction.is_entity() && kept.iter().any(|other| other.is_entity() && other.span().overlaps(span)) {
                 continue;
             }
@@ -123,4 +137,14 @@ fn agreed_kind(answers: &[&Answer], users: usize) -> Option<CorrectionKind> {
             CorrectionKind::None { shown: shown.into_iter().cloned().collect() }
         }
     })
+}
+
+/// Of the ids that `answers` give with `type`, the commonest, and of equals the latest.
+fn agreed_link(answers: &[&Answer], name: &str, r#type: &str, users: usize) -> Option<PickedLink> {
+    let linking = answers.iter().filter(|answer| answer.picked() == Some(r#type) && answer.kb_id.is_some());
+    let supporters = |answer: &Answer| Vec::from_iter(linking.clone().filter(|other| other.kb_id == answer.kb_id));
+    let most =
+        linking.clone().map(|answer| supporters(answer)).max_by_key(Vec::len).filter(|most| most.len() >= users)?;
+    let is_trusted = most.iter().filter(|answer| answer.state.teaches_a_link).count() >= users;
+    Some(PickedLink { kb_id: most.first()?.kb_id.clone()?, name: is_trusted.then(|| name_key(name, r#type)) })
 }

@@ -73,7 +73,8 @@ impl AnsweredText {
         let entries = 1 + self.answers.len() + self.example.labels.len();
         let mut bytes = self.example.text.len() + OVERHEAD_BYTES * entries;
         for answer in self.answers() {
-            bytes += answer.user.len() + answer.picked().map_or(0, str::len);
+            bytes +=
+                answer.user.len() + answer.kb_id.as_ref().map_or(0, String::len) + answer.picked().map_or(0, str::len);
             for name in answer.shown.iter().chain(&answer.refused_before) {
                 bytes += size_of::<String>() + name.len();
             }

@@ -89,6 +89,12 @@ impl AnswerSet {
                     // A producer's clock may run ahead.
                     answer.state.sent = sent.min(answer.state.sent);
                 }
+                if let (Some(id), Some(r#type)) = (&answer.kb_id, answer.picked()) {
+                    let found = kb.find(&text).into_iter().find(|found| found.span == answer.span);
+                    let ids = found.map(|found| found.ids_as(r#type)).unwrap_or_default();
+                    // That the list lacks this one of several namesakes is no contradiction.
+                    answer.contradicts_listed_ids = !ids.is_empty() && !id.is_empty() && !ids.contains(&id.as_str());
+                }
                 self.add(Example::from_list(result_id, time_ms, text, kb), answer);
             }
             Action::Retract { span, user } => self.retract(&text, span, &user),

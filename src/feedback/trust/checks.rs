@@ -42,6 +42,7 @@ pub fn against_the_tagger<'a>(
             Some(agrees) if is_new_type => {
                 Some(AnswerCheck { weight: WEIGHT_AGAINST_A_NEW_TYPE, agrees, r#type: None })
             }
+            Some(_) if answer.contradicts_listed_ids => Some(AnswerCheck { weight: 1.0, agrees: false, r#type: None }),
             Some(agrees) => Some(AnswerCheck { weight: 1.0, agrees, r#type: Some(&listed[0]) }),
             None if is_new_type => None,
             None => against_the_guess(answer),
@@ -76,10 +77,15 @@ pub fn apply_peer_agreement(observations: &[Observation], peers: &HashSet<&str>,
         if count == 0 {
             continue;
         }
-        let agrees = 2 * others.filter(|other| are_compatible(other, observation.answer)).count() >= count;
+        let agrees = 2 * others.filter(|other| shares_the_view(other, observation.answer)).count() >= count;
         let check = check.get_or_insert(AnswerCheck { weight: WEIGHT_OF_WITNESSES, agrees, r#type: None });
         check.agrees |= agrees;
     }
+}
+
+/// A type alone does not bear out an id that the list contradicts.
+fn shares_the_view(peer: &Answer, answer: &Answer) -> bool {
+    are_compatible(peer, answer) && (!answer.contradicts_listed_ids || peer.kb_id == answer.kb_id)
 }
 
 /// Whether both can be true of one name.

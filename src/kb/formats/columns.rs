@@ -14,6 +14,10 @@ const SURFACE: UsualHeadings = [
 const TYPE: UsualHeadings = [&["type", "entitytype"], &["label", "entitylabel", "tag", "category", "class", "kind"]];
 const ID: UsualHeadings = [&["id"], &["kbid", "entityid", "identifier", "qid"]];
 const ALIASES: UsualHeadings = [&["aliases", "alias"], &["synonyms", "synonym", "altnames", "alternativenames", "aka"]];
+/// The first that a list has counts.
+const WEIGHT: [&str; 5] = ["weight", "population", "popularity", "frequency", "prior"];
+/// So many of the other columns may tell apart the entries that share a name.
+const MOST_OTHER_COLUMNS: usize = 16;
 /// Of the headings that a message lists.
 const SHOWN_HEADINGS: usize = 100;
 const SHOWN_CHARS: usize = 60;
@@ -26,12 +30,14 @@ pub struct ChosenColumns {
     pub r#type: Option<String>,
     pub id: Option<String>,
     pub aliases: Option<String>,
+    pub weight: Option<String>,
 }
 
 impl ChosenColumns {
     /// Each with its key in the settings.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = [("name", &self.name), ("type", &self.r#type), ("id", &self.id), ("aliases", &self.aliases)];
+        let Self { name, r#type, id, aliases, weight } = self;
+        let all = [("name", name), ("type", r#type), ("id", id), ("aliases", aliases), ("weight", weight)];
         all.into_iter().filter_map(|(key, heading)| Some((key, heading.as_deref()?)))
     }
 
@@ -61,6 +67,9 @@ pub struct Columns {
     pub pinned: Option<usize>,
     pub blocked: Option<usize>,
     pub regex: Option<usize>,
+    pub weight: Option<usize>,
+    /// In a list with ids, those that have no other meaning.
+    pub others: Vec<usize>,
     /// Wikidata puts commas between aliases.
     pub has_alt_labels: bool,
     /// The headings are SPARQL variables, such as `?name`, so each cell is an RDF term.
@@ -99,6 +108,11 @@ impl Columns {
             pinned: search.one("pinned")?,
             blocked: search.one("blocked")?,
             regex: search.usual(&[&["regex"], &["isregex"]], None)?,
+            weight: match &chosen.weight {
+                Some(heading) => position(header, heading),
+                None => WEIGHT.iter().find_map(|usual| search.free().find(|&place| search.names[place] == *usual)),
+            },
+            others: Vec::new(),
             has_alt_labels: false,
             holds_terms: header.iter().all(|heading| heading.is_empty() || heading.starts_with('?')),
         };
@@ -106,6 +120,10 @@ impl Columns {
             columns.add_those_of_wikidata(&plain(variable), &search, chosen)?;
         }
         columns.has_alt_labels = columns.aliases.is_some_and(|place| search.names[place].ends_with("altlabel"));
+        if columns.id.is_some() {
+            let is_free = |place: &usize| columns.used().chain(columns.weight).all(|used| used != *place);
+            columns.others = (0..header.len()).filter(is_free).take(MOST_OTHER_COLUMNS).collect();
+        }
         Ok(Some(columns))
     }
 

@@ -152,7 +152,7 @@ fn cell(value: &Value) -> Cell<'_> {
             Some(whole) if whole.fract() == 0.0 && whole.abs() < LARGEST_EXACT_FLOAT => {
                 Cell::Text(whole.to_string().into())
             }
-            _ => Cell::Other("a number that is not a 64-bit integer"),
+            other => Cell::Number(other.unwrap_or(f64::NAN), "a number that is not a 64-bit integer"),
         },
         Value::Number(_) | Value::Bool(_) => Cell::Text(value.to_string().into()),
         Value::Array(items) if items.first().is_some_and(Value::is_object) => Cell::TokenPattern(value.to_string()),

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, bail};
 use unicode_normalization::UnicodeNormalization;
 
-use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
+use super::cells::{Cell, ignores_case, split_aliases, weight, yes_or_no};
 use super::columns::Columns;
 use super::{ReadOptions, missing, rdf};
 use crate::kb::{Form, List, Row, RowStatus};
-use crate::text::table::unescape_formula;
+use crate::link::ContextKey;
+use crate::text::table::{is_missing, unescape_formula};
 
 pub struct ListBuilder<'a> {
     pub list: List,
@@ -52,7 +53,7 @@ impl<'a> ListBuilder<'a> {
             }
             Some(Cell::Text(text)) => Ok(rdf::value(text.trim(), columns.holds_terms)),
             Some(Cell::Texts(_) | Cell::TokenPattern(_)) => bail!("`{name}` is a list, and must be one text"),
-            Some(Cell::Other(what)) => bail!("`{name}` is {what}, and must be text"),
+            Some(Cell::Other(what) | Cell::Number(_, what)) => bail!("`{name}` is {what}, and must be text"),
         };
         let flag = |name, place| yes_or_no(&text(name, place)?).with_context(|| format!("`{name}`"));
         let is_regex = flag("regex", columns.regex).context("the expression itself goes in the column of names")?;
@@ -78,7 +79,14 @@ impl<'a> ListBuilder<'a> {
             .or(flag("case_sensitive", columns.case_sensitive)?.map(|sensitive| !sensitive));
         let (own_type, id) = (&*composed(text("type", columns.r#type)?), &*text("id", columns.id)?);
         let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
-        let row = Row { surface, form, r#type, id, ignore_case, status, number };
+        let weight = match weight(columns.weight.and_then(|place| cells.get(place)), columns.holds_terms) {
+            // A column that only happens to have the usual heading may hold anything.
+            Err(_) if self.options.columns.weight.is_none() => 0.0,
+            outcome => outcome?,
+        };
+        let others = Vec::from_iter(columns.others.iter().filter_map(|&place| text("", Some(place)).ok()));
+        let context = &ContextKey::of_cells(others.iter().map(|cell| &**cell).filter(|cell| !is_missing(cell)));
+        let row = Row { surface, form, r#type, id, ignore_case, status, weight, context, number };
         self.add_row(row)?;
 
         let aliases = match columns.aliases.and_then(|place| cells.get(place)) {

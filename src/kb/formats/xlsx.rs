@@ -143,7 +143,7 @@ fn content(value: &DataRef, format: &str) -> Cell<'static> {
         DataRef::Bool(value) => value.to_string().to_uppercase(),
         DataRef::Int(number) => format!("{number:0digits$}"),
         DataRef::Float(number) if number.abs() < LARGEST_EXACT => format!("{number:0digits$}"),
-        DataRef::Float(_) => return Cell::Other("a number that the sheet has rounded"),
+        DataRef::Float(number) => return Cell::Number(*number, "a number that the sheet has rounded"),
         DataRef::DateTime(_) | DataRef::DateTimeIso(_) | DataRef::DurationIso(_) => {
             return Cell::Other("a date or a time");
         }

@@ -1,5 +1,6 @@
 //! What is doubtful in lists that can be read: repeats, contradictions, and names that are everyday words.
 
+mod shared_ids;
 mod type_spelling;
 mod unmatchable;
 
@@ -27,6 +28,8 @@ pub enum LintKind {
     TypeSpelling,
     /// Rows that contradict each other.
     Conflict,
+    /// An id that means different things under different types.
+    SharedId,
     EverydayWord,
     Duplicate,
 }
@@ -87,6 +90,7 @@ pub fn check(lists: &[List], ignore_case: Option<bool>, texts: &[String]) -> Res
         let same = rows.chunk_by(|a, b| folded(a.row.surface, ignores_case) == folded(b.row.surface, ignores_case));
         same.for_each(|rows| compare(rows, &mut lints));
     }
+    lints.extend(shared_ids::check(lists));
     if !texts.is_empty() {
         let kb = KnowledgeBase::join(lists, &List::default(), ignore_case)?;
         lints.extend(unmatchable::in_texts(lists, &kb, ignore_case, texts)?);

@@ -171,6 +171,16 @@ impl TrainingData {
         read(self.answers().users())
     }
 
+    /// Links are learned without a round, so their trust does not wait for one.
+    pub fn assess_links(&self) {
+        let answers = self.answers();
+        if !answers.is_assessed() && answers.has_links() {
+            // Or the estimate would have to copy them.
+            drop(answers);
+            drop(self.lock_assessed());
+        }
+    }
+
     pub fn set_overrides(&self, overrides: Overrides) {
         let mut side = self.answers.lock();
         if overrides == side.set.rules().overrides {

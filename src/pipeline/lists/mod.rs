@@ -173,7 +173,7 @@ impl Lists {
     fn rebuild(&self, Sources { files, topic, ignore_case }: &Sources) -> Result<()> {
         let kb = self.kb.current().edited(files.iter().flat_map(WatchedFile::lists), topic, *ignore_case)?;
         let (version, names) = (kb.version().map(String::from), kb.names());
-        if version.as_deref() != self.kb.current().version() {
+        if version.as_deref() != self.kb.current().version() || !kb.linker().is_same_as(self.kb.current().linker()) {
             self.kb.replace(kb);
             info!("the knowledge base has {names} names, as version {}", version.as_deref().unwrap_or("none"));
             metrics::set_version(&METRICS.kb, version.as_deref());

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use apache_avro::Schema;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{DatumReader, WriterSchema, frame, unframe};
@@ -18,12 +19,27 @@ static SCHEMAS: LazyLock<[Schema; 2]> =
     LazyLock::new(|| [RESULT_SCHEMA, MENTION_SCHEMA].map(|text| Schema::parse_str(text).expect("tested")));
 static WRITERS: LazyLock<[GenericDatumWriter; 2]> =
     LazyLock::new(|| SCHEMAS.each_ref().map(|schema| GenericDatumWriter::builder(schema).build().expect("tested")));
-static WRITTEN: LazyLock<WriterSchema> = LazyLock::new(|| WriterSchema::parse(RESULT_SCHEMA, &[]).expect("tested"));
-static READER: LazyLock<DatumReader> = LazyLock::new(|| WRITTEN.reader().expect("tested"));
+/// With and without the links that end each entity.
+static WRITTEN: LazyLock<[WriterSchema; 2]> =
+    LazyLock::new(|| [RESULT_SCHEMA, &without_links()].map(|text| WriterSchema::parse(text, &[]).expect("tested")));
+static READERS: LazyLock<[DatumReader; 2]> =
+    LazyLock::new(|| WRITTEN.each_ref().map(|schema| schema.reader().expect("tested")));
+
+/// The schema of the results that topics hold from before there were links.
+fn without_links() -> String {
+    let mut schema: Value = serde_json::from_str(RESULT_SCHEMA).expect("tested");
+    let fields = schema.pointer_mut("/fields/8/type/items/fields").and_then(Value::as_array_mut).expect("tested");
+    fields.truncate(fields.iter().position(|field| field["name"] == "kb_id").expect("tested"));
+    schema.to_string()
+}
 
 /// `id` is the registry's for [`RESULT_SCHEMA`].
 pub fn write_result(result: &TagResult, id: u32) -> Result<Vec<u8>> {
-    let value = record([
+    write(&WRITERS[0], id, &result_value(result))
+}
+
+fn result_value(result: &TagResult) -> Avro {
+    record([
         ("schema", Avro::Int(result.schema.cast_signed())),
         ("id", result.id.as_str().into()),
         ("time", Avro::TimestampMillis(result.time.timestamp_millis())),
@@ -34,8 +50,7 @@ pub fn write_result(result: &TagResult, id: u32) -> Result<Vec<u8>> {
         ("kb_version", result.kb_version.as_deref().into()),
         ("entities", list(&result.entities, entity)),
         ("suggestions", result.suggestions.as_ref().map(|spans| list(spans, entity)).into()),
-    ]);
-    write(&WRITERS[0], id, &value)
+    ])
 }
 
 /// `id` is the registry's for [`MENTION_SCHEMA`].
@@ -57,7 +72,9 @@ pub fn write_mention(mention: &Mention, id: u32) -> Result<Vec<u8>> {
 /// therefore add fields only at the record's end.
 pub fn read_result(value: &[u8]) -> Result<TagResult> {
     let (_, datum) = unframe(value).context("it is too short for Avro")?;
-    let (mut json, _) = READER.read_start(datum)?;
+    // What follows an entity without a link is never a valid one.
+    let older = |error| READERS[1].read(datum).map_err(|_| error);
+    let mut json = READERS[0].read_start(datum).map(|(json, _)| json).or_else(older)?;
     let fields = json["fields"].take().as_str().map(|text| RawValue::from_string(text.into())).transpose()?;
     Ok(TagResult { fields: fields.map(Fields), ..serde_json::from_value(json)? })
 }
@@ -94,6 +111,10 @@ fn entity(entity: &Entity) -> Avro {
         ("kb_ids", list(&entity.kb_ids, |id| id.as_str().into())),
         ("candidates", list(&entity.candidates, |one| weighted(&one.r#type, "score", one.score))),
         ("ask", record([("policy", entity.ask.policy.as_str().into()), ("types", asked)])),
+        ("kb_id", entity.kb_id.as_deref().into()),
+        ("kb_name", entity.kb_name.as_deref().into()),
+        ("link_score", entity.link_score.into()),
+        ("link_method", entity.link_method.as_deref().into()),
     ])
 }
 
@@ -112,7 +133,8 @@ mod tests {
     fn result(offset: i64) -> TagResult {
         let entity = serde_json::json!({
             "id": "entity", "start": 0, "end": 3, "utf8": [0, 4], "utf16": [0, 3], "text": "Zoë", "type": "PER",
-            "score": 0.9, "origin": "model", "kb_ids": ["Q1"], "candidates": [{"type": "PER", "score": 0.9}],
+            "score": 0.9, "origin": "model", "kb_ids": ["Q1"], "kb_id": "Q1", "kb_name": "Zoë Li", "link_score": 0.75,
+            "link_method": "short_form", "candidates": [{"type": "PER", "score": 0.9}],
             "ask": {"policy": "uniform", "types": [{"type": "PER", "propensity": 0.5}, {"type": "LOC", "propensity": 0.5}]},
         });
         TagResult {
@@ -126,6 +148,22 @@ mod tests {
             kb_version: None,
             entities: vec![serde_json::from_value(entity).unwrap()],
             suggestions: None,
+        }
+    }
+
+    #[test]
+    fn a_result_without_links_is_read_with_any_number_of_entities_and_suggestions() {
+        let schema = Schema::parse_str(&without_links()).unwrap();
+        let writer = GenericDatumWriter::builder(&schema).build().unwrap();
+        let linked = Entity { id: "0".repeat(57), ..result(1).entities.remove(0) };
+        let unlinked = Entity { kb_id: None, kb_name: None, link_score: None, link_method: None, ..linked };
+        for (entities, suggestions) in
+            (0..3).flat_map(|count| [None, Some(0), Some(1), Some(2)].map(|more| (count, more)))
+        {
+            let spans = |count| vec![unlinked.clone(); count];
+            let result = TagResult { entities: spans(entities), suggestions: suggestions.map(spans), ..result(1) };
+            let old = result_value(&result).resolve(&schema).unwrap();
+            assert_eq!(read_result(&write(&writer, 1, &old).unwrap()).unwrap(), result);
         }
     }
 

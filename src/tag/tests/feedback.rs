@@ -19,7 +19,7 @@ fn pick(name: &str) -> CorrectionKind {
 fn correct(tagger: &Tagger, kinds: &[(&str, CorrectionKind)]) {
     let correction = |(name, kind): &(&str, CorrectionKind)| {
         let start = TEXT.find(name).unwrap();
-        Correction { utf8: [start, start + name.len()], kind: kind.clone() }
+        Correction { utf8: [start, start + name.len()], kind: kind.clone(), link: None }
     };
     tagger.corrections.set(TextKey::of(TEXT), kinds.iter().map(correction).collect());
 }
@@ -42,7 +42,7 @@ fn corrections_need_no_model_and_one_outside_its_text_is_ignored() {
     let none = || CorrectionKind::None { shown: vec!["LOC".into()] };
     correct(&tagger, &[("Zed", pick("PER")), ("met", none()), ("Ada", pick("SHIP")), ("York", none())]);
     assert_eq!(summary(&tag(&tagger, TEXT)), "Zed (feedback) PER 1.00; Ada (feedback) SHIP 1.00 PER 0.00");
-    let wild = [[0, 1], [2, 2], [3, 2], [2, 99]].map(|utf8| Correction { utf8, kind: pick("X") });
+    let wild = [[0, 1], [2, 2], [3, 2], [2, 99]].map(|utf8| Correction { utf8, kind: pick("X"), link: None });
     tagger.corrections.set(TextKey::of("Éa"), wild.into());
     assert_eq!(summary(&tag(&tagger, "Éa")), "");
 }

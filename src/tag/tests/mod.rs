@@ -2,6 +2,7 @@ mod cascade;
 mod document;
 mod feedback;
 mod floor;
+mod links;
 
 use std::collections::BTreeMap;
 use std::sync::{Barrier, LazyLock};

@@ -11,7 +11,7 @@ use super::columns::{Columns, TEXT_FLAG};
 use super::conll::Sentences;
 use super::format::starts_json;
 use super::json::Records;
-use super::spans::UNIT;
+use super::spans::{KbIds, UNIT};
 use super::tags::{Scheme, append_token};
 use super::{Format, Lookahead, ReadOptions, spans};
 use crate::text::ByteSpan;
@@ -50,6 +50,8 @@ pub struct Gold {
     pub texts: Vec<Labelled>,
     /// Each text's own.
     pub ids: Vec<Option<String>>,
+    /// For each text.
+    pub kb_ids: Vec<KbIds>,
     /// Whether the texts are tokens joined by spaces, so that their spacing says nothing.
     pub is_tokenised: bool,
 }
@@ -72,7 +74,7 @@ impl Gold {
             Self::read_json(lines, &Columns::new(options))?
         } else {
             let texts = Sentences::new(lines)?.labelled()?;
-            Self { ids: vec![None; texts.len()], texts, is_tokenised: true }
+            Self { ids: vec![None; texts.len()], kb_ids: vec![KbIds::new(); texts.len()], texts, is_tokenised: true }
         };
         for (number, Labelled { text, .. }) in (1..).zip(&gold.texts) {
             options.text_limit().check(text).with_context(|| format!("{}, text {number}", path.display()))?;
@@ -95,10 +97,12 @@ impl Gold {
             has_labels |= list.is_some() || tagged.is_some();
             gold.is_tokenised |= tagged.is_some();
             let labelled = match tagged {
-                Some((tokens, tags)) => from_tokens(tokens, tags),
+                Some((tokens, tags)) => from_tokens(tokens, tags).map(|labelled| (labelled, KbIds::new())),
                 None => from_spans(&record.value, list.map_or(&[], Vec::as_slice), columns),
             };
-            gold.texts.push(labelled.map_err(|error| records.error(format!("{error:#}")))?);
+            let (labelled, kb_ids) = labelled.map_err(|error| records.error(format!("{error:#}")))?;
+            gold.texts.push(labelled);
+            gold.kb_ids.push(kb_ids);
             gold.ids.push(columns.id_in(&record));
         }
         ensure!(
@@ -142,12 +146,13 @@ fn is_within_a_word(text: &str, place: usize) -> bool {
     text[..place].ends_with(is_cased) && text[place..].starts_with(is_cased)
 }
 
-fn from_spans(record: &Value, list: &[Value], columns: &Columns) -> Result<Labelled> {
+fn from_spans(record: &Value, list: &[Value], columns: &Columns) -> Result<(Labelled, KbIds)> {
     let chosen = columns.text.pointer_in(record);
     let text = chosen.as_deref().into_iter().chain(TEXTS).find_map(|pointer| record.pointer(pointer));
     let text = text.ok_or_else(|| columns.text.missing_in(TEXT_FLAG, record))?;
     let text = if text.is_null() { "" } else { text.as_str().context("the text is not a string")? };
-    Ok(Labelled { text: text.into(), entities: spans::read(list, text)? })
+    let (entities, kb_ids) = spans::read(list, text)?;
+    Ok((Labelled { text: text.into(), entities }, kb_ids))
 }
 
 /// As Hugging Face's datasets have them.

@@ -31,6 +31,7 @@ pub use conll::write as write_conll;
 pub use format::Format;
 pub use gold::{Gold, Labelled, read_labelled};
 use lookahead::Lookahead;
+pub use spans::KbIds;
 pub use time::DateOrder;
 use time::TimeParser;
 

@@ -1,5 +1,7 @@
 //! The entities of a gold record in JSON, as `archive export` and the usual labelling tools write them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
@@ -27,19 +29,43 @@ pub fn is_declined(item: &Value) -> bool {
     matches!(item["answer"].as_str(), Some("reject" | "ignore"))
 }
 
+/// By span and type, the ids of the entities that have any.
+pub type KbIds = BTreeMap<(ByteSpan, String), Vec<String>>;
+
 /// In text order, each once.
-pub fn read(list: &[Value], text: &str) -> Result<Vec<(ByteSpan, String)>> {
+pub fn read(list: &[Value], text: &str) -> Result<(Vec<(ByteSpan, String)>, KbIds)> {
     let offsets = Offsets::new(text);
-    let mut entities = Vec::new();
+    let (mut entities, mut kb_ids) = (Vec::new(), KbIds::new());
     for (number, item) in (1..).zip(list) {
         if !is_declined(item) && item["type"] != "relation" {
             let item = item.get("value").filter(|value| value.is_object()).unwrap_or(item);
-            entities.push(entity(item, text, &offsets).with_context(|| format!("entity {number}"))?);
+            let entity = entity(item, text, &offsets).with_context(|| format!("entity {number}"))?;
+            for id in ids(item).with_context(|| format!("entity {number}"))? {
+                kb_ids.entry(entity.clone()).or_default().push(id);
+            }
+            entities.push(entity);
         }
     }
     entities.sort();
     entities.dedup();
-    Ok(entities)
+    Ok((entities, kb_ids))
+}
+
+/// Its `kb_id` if that is filled in, and else its `kb_ids`.
+fn ids(item: &Value) -> Result<Vec<String>> {
+    let given = if item["kb_id"].is_null() { &item["kb_ids"] } else { &item["kb_id"] };
+    let mut ids = Vec::new();
+    for id in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
+        match id {
+            Value::Null => {}
+            Value::String(id) => ids.extend(Some(id.trim().to_owned()).filter(|id| !id.is_empty())),
+            Value::Number(id) => {
+                ids.push(id.as_f64().filter(|_| id.is_f64()).map_or_else(|| id.to_string(), |id| id.to_string()))
+            }
+            _ => bail!("expected `kb_ids` to be a list of strings or integers"),
+        }
+    }
+    Ok(ids)
 }
 
 fn entity(item: &Value, text: &str, offsets: &Offsets) -> Result<(ByteSpan, String)> {

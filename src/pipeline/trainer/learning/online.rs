@@ -13,7 +13,7 @@ use super::users::UserWatch;
 use super::{Learning, Restored, Sink, Training};
 use crate::archive::{Archive, TrainingRow};
 use crate::feedback::{JoinedAnswer, UnusableAnswer};
-use crate::kb::KnowledgeBase;
+use crate::kb::{KnowledgeBase, SharedKb};
 use crate::learn::{PendingCheckpoint, RoundReport, Setup, Standby, StateFolder, Trainer, TrainerLoader, TrainingData};
 use crate::model::{Interval, ModelStore};
 use crate::pipeline::RoleContext;
@@ -92,6 +92,7 @@ impl Learning for OnlineLearning {
         let loader = TrainerLoader::new(&setup, self.models.clone(), folder, erasures)?;
         let sink = OnlineSink {
             data: loader.data.clone(),
+            kb: context.lists.kb.clone(),
             lease,
             users: UserWatch::new(self.models.clone()),
             correction_users: config.feedback.correction_users,
@@ -107,6 +108,8 @@ impl Learning for OnlineLearning {
 
 struct OnlineSink {
     data: TrainingData,
+    /// The model's is replaced only between rounds.
+    kb: SharedKb,
     lease: LeaseHandle,
     users: UserWatch,
     correction_users: usize,
@@ -122,7 +125,8 @@ impl Sink for OnlineSink {
     }
 
     fn check_answer(&self, answer: &JoinedAnswer) -> Result<(), UnusableAnswer> {
-        self.data.check(answer)
+        self.data.check(answer)?;
+        answer.action.check_id(self.kb.current().linker())
     }
 
     fn add_answer(&self, answer: JoinedAnswer) {

@@ -32,6 +32,7 @@ impl UserWatch {
             Err(error) if self.warning.due() => warn!("{error:#}; users keep the standing that they had"),
             Err(_) => {}
         }
+        data.assess_links();
         data.with_users(show);
     }
 }

@@ -1,0 +1,258 @@
+//! Links one text's mentions together: full names first, and then the short forms that follow them.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+use super::catalogue::Catalogue;
+use super::context::Context;
+use super::words::Words;
+use super::{Link, Linker, Mention, Method, Votes};
+use crate::text::short_forms::{self, Definition};
+use crate::text::{Boundaries, ByteSpan};
+
+/// A link must be likelier right than wrong, and so a tie gives none.
+const LEAST_SCORE: f32 = 0.51;
+/// From this score on, a long form overrules what the list has for its abbreviation.
+const SURE: f32 = 0.8;
+/// That a short form stands for the long one in its text.
+const SHORT_FORM_CHANCE: f32 = 0.97;
+/// How many answers weigh as much as a name's one listed id, and as anything less certain.
+const ANSWERS_PER_LISTING: f32 = 1.5;
+const ANSWERS_PER_GUESS: f32 = 0.4;
+/// An entry with no weight has this share of the heaviest one's.
+const LEAST_WEIGHT: f32 = 0.001;
+
+#[derive(Clone, Copy)]
+struct Choice {
+    entry: u32,
+    score: f32,
+    method: Method,
+}
+
+impl Choice {
+    fn for_a_short_form(self) -> Self {
+        Self { score: SHORT_FORM_CHANCE * self.score, method: Method::ShortForm, ..self }
+    }
+}
+
+pub struct Document<'a> {
+    boundaries: Boundaries<'a>,
+    mentions: &'a [Mention<'a>],
+    /// For each mention.
+    catalogues: Vec<Option<&'a Catalogue>>,
+    votes: &'a Votes,
+    /// By abbreviation, the first.
+    definitions: HashMap<&'a str, Definition>,
+    context: OnceCell<Context<'a>>,
+}
+
+impl<'a> Document<'a> {
+    pub fn new(linker: &'a Linker, boundaries: Boundaries<'a>, mentions: &'a [Mention<'a>], votes: &'a Votes) -> Self {
+        let catalogues = mentions.iter().map(|mention| linker.catalogue(mention.r#type)).collect();
+        let last_first = short_forms::definitions(boundaries).into_iter().rev();
+        let definitions = last_first.map(|one| (singular(one.short.of(boundaries.text)), one)).collect();
+        Self { boundaries, mentions, catalogues, votes, definitions, context: OnceCell::new() }
+    }
+
+    pub fn links(&self) -> Vec<Option<Link>> {
+        let alone = Vec::from_iter((0..self.mentions.len()).map(|index| self.by_its_name(index)));
+        let (by_end, by_part) = (OnceCell::new(), OnceCell::new());
+        let link = |(index, mention): (usize, &Mention)| {
+            let catalogue = self.catalogues[index]?;
+            let name = self.name(index);
+            let choice = if mention.picked.is_some() {
+                alone[index]
+            } else if let Some(definition) = self.definitions.get(singular(name)) {
+                let ending_there = by_end.get_or_init(|| self.by_end()).get(&(definition.long.end, mention.r#type));
+                self.by_definition(index, definition, ending_there.and_then(|&long| alone[long]), alone[index])
+            } else if self.may_be_a_part(index) {
+                let whole = by_part.get_or_init(|| self.by_part(&alone)).get(&(name, mention.r#type)).copied();
+                self.by_whole_name(index, whole, alone[index])
+            } else {
+                alone[index]
+            };
+            let Choice { entry, score, method } = choice.filter(|choice| choice.score >= LEAST_SCORE)?;
+            Some(Link { id: catalogue.id(entry).into(), name: catalogue.name(entry).map(Into::into), score, method })
+        };
+        self.mentions.iter().enumerate().map(link).collect()
+    }
+
+    fn name(&self, index: usize) -> &'a str {
+        let name = self.mentions[index].span.of(self.boundaries.text);
+        if self.mentions[index].listed.is_some() { name } else { short_forms::without_title(name) }
+    }
+
+    /// However unlikely.
+    fn by_its_name(&self, index: usize) -> Option<Choice> {
+        let (catalogue, mention) = (self.catalogues[index]?, &self.mentions[index]);
+        if let Some(id) = mention.picked {
+            return Some(Choice { entry: catalogue.find(id)?, score: 1.0, method: Method::Feedback });
+        }
+        let listed = Vec::from_iter(mention.listed.iter().flatten().filter_map(|id| catalogue.find(id)));
+        let (mut chances, method) = match listed[..] {
+            // The list has it, but as no entry.
+            [] if mention.listed.is_some() => (Vec::new(), Method::Learned),
+            [] => (Vec::from_iter(catalogue.guess(&self.spelled_out(index))), Method::Similar),
+            [entry] => (vec![(entry, 1.0)], Method::Exact),
+            _ => (shares_by_weight(catalogue, &listed), Method::Chosen),
+        };
+        let unvoted = chances.len();
+        if let Some(votes) = self.votes.on(self.name(index), mention.r#type) {
+            let strength = if method == Method::Exact { ANSWERS_PER_LISTING } else { ANSWERS_PER_GUESS };
+            let votes = votes.iter().filter_map(|(id, &count)| match catalogue.find(id) {
+                None if !id.is_empty() => None,
+                entry => Some((entry, count as f32)),
+            });
+            add_votes(&mut chances, strength, &Vec::from_iter(votes));
+        }
+        if method == Method::Chosen {
+            self.weigh_by_context(mention, catalogue, &mut chances);
+        }
+        let (place, &(entry, score)) = chances.iter().enumerate().max_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
+        Some(Choice { entry, score, method: if place < unvoted { method } else { Method::Learned } })
+    }
+
+    fn weigh_by_context(&self, mention: &Mention, catalogue: &Catalogue, chances: &mut [(u32, f32)]) {
+        let context = self.context.get_or_init(|| {
+            let certain = self.mentions.iter().zip(&self.catalogues).filter_map(|(mention, &catalogue)| {
+                let only = mention.listed.as_deref().filter(|ids| ids.len() == 1).map(|ids| ids[0]);
+                Some((mention.r#type, catalogue?, catalogue?.find(mention.picked.or(only)?)?))
+            });
+            Context::new(self.boundaries, certain)
+        });
+        let entries = Vec::from_iter(chances.iter().map(|&(entry, _)| entry));
+        let factors = context.factors(mention.span, mention.r#type, catalogue, &entries);
+        let mut total = (1.0 - chances.iter().map(|&(_, chance)| chance).sum::<f32>()).max(0.0);
+        for ((_, chance), factor) in chances.iter_mut().zip(factors) {
+            *chance *= factor;
+            total += *chance;
+        }
+        chances.iter_mut().for_each(|(_, chance)| *chance = (*chance / total).min(0.99));
+    }
+
+    /// The name with the long form of each abbreviation in it, as for "severe AKI".
+    fn spelled_out(&self, index: usize) -> String {
+        let (text, span) = (self.boundaries.text, self.mentions[index].span);
+        if self.definitions.is_empty() {
+            return self.name(index).into();
+        }
+        let words = self.name(index).split_whitespace().map(|word| {
+            match self.definitions.get(singular(word.trim_matches(['(', ')', ',']))) {
+                Some(definition) if span.contains(definition.long) => "",
+                Some(definition) => definition.long.of(text),
+                None => word,
+            }
+        });
+        Vec::from_iter(words).join(" ")
+    }
+
+    fn by_end(&self) -> HashMap<(usize, &'a str), usize> {
+        self.mentions.iter().enumerate().map(|(index, mention)| ((mention.span.end, mention.r#type), index)).collect()
+    }
+
+    /// `before` is the link of the mention that ends where the long form does, and `own` the abbreviation's.
+    fn by_definition(
+        &self,
+        index: usize,
+        definition: &Definition,
+        before: Option<Choice>,
+        own: Option<Choice>,
+    ) -> Option<Choice> {
+        let (catalogue, long) = (self.catalogues[index]?, definition.long.of(self.boundaries.text));
+        let spelled = catalogue.guess(long).map(|(entry, score)| Choice { entry, score, method: Method::Similar });
+        // The mention may be only the end of the long form: "acute renal failure (ARF)".
+        let long_form = match (before, spelled) {
+            (Some(before), Some(spelled))
+                if before.method == Method::Exact && before.entry != spelled.entry && spelled.score >= 0.95 =>
+            {
+                Some(spelled)
+            }
+            _ => before.or(spelled),
+        };
+        match own.filter(|own| own.method != Method::Similar && own.score >= LEAST_SCORE) {
+            Some(own) if long_form.is_some_and(|long| long.entry == own.entry) && own.method == Method::Exact => {
+                Some(own)
+            }
+            Some(own) if long_form.is_none_or(|long| long.score < SURE) && may_be(catalogue, own.entry, long) => {
+                Some(own)
+            }
+            _ => long_form.map(Choice::for_a_short_form),
+        }
+    }
+
+    fn may_be_a_part(&self, index: usize) -> bool {
+        let is_personal = self.catalogues[index].is_some_and(|catalogue| catalogue.is_personal);
+        let is_one_word = !self.name(index).contains(char::is_whitespace);
+        is_one_word
+            && self.name(index).starts_with(char::is_uppercase)
+            && (is_personal || self.mentions[index].listed.is_none())
+    }
+
+    /// For the first and the last word of each longer name: its link, if all names with that word have the same.
+    fn by_part(&self, alone: &[Option<Choice>]) -> HashMap<(&'a str, &'a str), Option<Choice>> {
+        let mut parts = HashMap::new();
+        for (index, mention) in self.mentions.iter().enumerate() {
+            let (name, choice) = (self.name(index), alone[index].filter(|choice| choice.score >= LEAST_SCORE));
+            let Some((first, _)) = name.split_once(char::is_whitespace) else { continue };
+            for part in [first].into_iter().chain(short_forms::surname(name)) {
+                let known: &mut Option<Choice> = parts.entry((part, mention.r#type)).or_insert(choice);
+                *known = known.filter(|known| choice.is_some_and(|choice| choice.entry == known.entry));
+            }
+        }
+        parts
+    }
+
+    /// `whole` is what [`Self::by_part`] has for the mention, and `own` its link by its name.
+    fn by_whole_name(&self, index: usize, whole: Option<Option<Choice>>, own: Option<Choice>) -> Option<Choice> {
+        let Some(whole) = whole else { return own };
+        let ByteSpan { start, .. } = self.mentions[index].span;
+        let place = self.boundaries.words.partition_point(|word| word.start < start);
+        let is_a_person = self.catalogues[index]?.is_personal || short_forms::follows_a_title(self.boundaries, place);
+        match (whole, own) {
+            (Some(whole), Some(own)) if own.entry == whole.entry && own.method == Method::Exact => Some(own),
+            (Some(whole), _) if is_a_person => Some(whole.for_a_short_form()),
+            (None, _) if is_a_person => None,
+            // "Goldman" follows "Goldman Sachs", but "York" does not follow "New York".
+            (Some(whole), _) if own.is_none_or(|own| own.score < LEAST_SCORE) && self.starts_its_name(index, whole) => {
+                Some(Choice { score: SURE * whole.score, ..whole.for_a_short_form() })
+            }
+            _ => own,
+        }
+    }
+
+    fn starts_its_name(&self, index: usize, whole: Choice) -> bool {
+        let name = self.catalogues[index].and_then(|catalogue| catalogue.name(whole.entry));
+        name.is_some_and(|name| Words::of(name).texts().next() == Words::of(self.name(index)).texts().next())
+    }
+}
+
+fn singular(abbreviation: &str) -> &str {
+    abbreviation.strip_suffix('s').filter(|rest| rest.ends_with(char::is_uppercase)).unwrap_or(abbreviation)
+}
+
+/// Whether an entry that is listed under an abbreviation may be the one whose long form is `long`.
+fn may_be(catalogue: &Catalogue, entry: u32, long: &str) -> bool {
+    let (index, long) = (&catalogue.index, Words::of(long));
+    let mut words = index.of_entry(entry).filter(|name| !name.is_acronym).flat_map(|name| index.words(name)).peekable();
+    words.peek().is_none() || words.any(|&word| long.texts().any(|own| own == index.vocabulary.text(word)))
+}
+
+fn shares_by_weight(catalogue: &Catalogue, entries: &[u32]) -> Vec<(u32, f32)> {
+    let heaviest = entries.iter().map(|&entry| catalogue.weight(entry)).fold(f32::MIN_POSITIVE, f32::max);
+    let weight =
+        |&entry: &u32| Some(catalogue.weight(entry) / heaviest).filter(|&share| share > 0.0).unwrap_or(LEAST_WEIGHT);
+    let total: f32 = entries.iter().map(weight).sum();
+    entries.iter().map(|entry| (*entry, weight(entry) / total)).collect()
+}
+
+/// `chances` weigh as much as `strength` votes. A vote for no entry lowers them all.
+fn add_votes(chances: &mut Vec<(u32, f32)>, strength: f32, votes: &[(Option<u32>, f32)]) {
+    let total = strength + votes.iter().map(|(_, count)| count).sum::<f32>();
+    chances.iter_mut().for_each(|(_, chance)| *chance *= strength / total);
+    for (entry, count) in votes.iter().filter_map(|&(entry, count)| Some((entry?, count))) {
+        match chances.iter_mut().find(|(known, _)| *known == entry) {
+            Some((_, chance)) => *chance = (*chance + count / total).min(1.0),
+            None => chances.push((entry, count / total)),
+        }
+    }
+}
