@@ -112,6 +112,10 @@ def test_a_mended_link_reaches_its_text_its_name_the_keys_and_the_archive(linkin
     for record in linking.read("corrections"):
         validator("corrections").validate(json.loads(record.value()))
 
+    linking.answer(result, **answer | {"user": "bo"}, kb_id="nowhere")
+    assert errors(linking.wait_for("dead_letters", 1)[0])["exception.class.name"] == "unknown_id"
+    linking.wait_for_rows("feedback", 2)
+
     def current():
         with linking.views() as database:
             query = "SELECT kb_id, kb_name, link_score, link_method FROM current_entities WHERE message_id = ?"
@@ -121,8 +125,6 @@ def test_a_mended_link_reaches_its_text_its_name_the_keys_and_the_archive(linkin
     exported = json.loads(linking.run("archive", "export", "--answered").stdout.splitlines()[0])
     assert [entity["kb_ids"] for entity in exported["entities"]] == [["tn"], ["IT"]]
 
-    linking.answer(result, **answer | {"user": "bo"}, kb_id="nowhere")
-    assert errors(linking.wait_for("dead_letter", 1)[0])["exception.class.name"] == "unknown_id"
     linking.run("users", "set-aside", "ann")
     wait_for_links(linking, "Rain in Salem", [("Salem", None, "none")])
     process.stop()
@@ -140,6 +142,12 @@ def test_a_user_who_keeps_contradicting_the_lists_ids_teaches_nothing(linking):
     other = linking.tag("Salem, Italy")
     linking.answer(other, entity=other["entities"][0]["id"], answer="pick", type="LOC", kb_id="or", user="ann")
     wait_for_links(linking, "Rain in Salem", [("Salem", "or", "chosen")])
+
+    linking.wait_for_rows("feedback", len(names) + 2)
+    linking.wait_for_rows("messages", 1, "WHERE text = 'Rain in Salem'")
+    (linking.folder / "names.tsv").write_text(TABLE + rows + "Lima\tLOC\tpe\n")
+    linking.run("backfill", "--no-model")
+    assert set(linking.query("retagged_entities", "kb_id", "WHERE text = 'Salem'")) == {("or",)}
 
 
 def test_links_follow_an_edit_of_the_list(linking):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 from folders import Folder
-from harness import ROOT, Pipeline, wait_until
+from harness import ROOT, Pipeline, blocks, wait_until
 from web import Server
 
 FIXTURES = ROOT / "tests/fixtures/fe13674"
@@ -134,7 +134,11 @@ def test_the_trainer_still_tells_the_users_apart(upgraded: Pipeline) -> None:
 
 
 def export(pipeline: Pipeline) -> list[Any]:
-    lines = map(json.loads, pipeline.run("archive", "export").stdout.splitlines())
+    """Without the ids, which the release did not export."""
+    lines = list(map(json.loads, pipeline.run("archive", "export").stdout.splitlines()))
+    for entity in (entity for line in lines for entity in line["entities"] if not entity["confirmed"]):
+        assert entity["kb_ids"] in ([], [f"place-{entity['text']}"])
+    assert sum(len(entity.pop("kb_ids")) for line in lines for entity in line["entities"]) > 0
     return sorted(lines, key=lambda line: line["id"])
 
 
@@ -175,3 +179,19 @@ def test_an_archiver_reads_its_journal_and_the_request_to_forget(upgraded: Pipel
     process.stop()
     assert "ERROR" not in process.log
     assert [len(upgraded.query(table, "1")) - EXPECTED["rows"][table] for table in ["messages", "feedback"]] == [1, 1]
+
+
+def test_old_and_new_files_are_counted_together_by_id(upgraded: Pipeline) -> None:
+    [by_id] = [query for query in blocks("sql", "docs/archive.md") if "Mentions of each entry" in query]
+
+    def riga() -> tuple[Any, ...]:
+        with upgraded.views() as database:
+            [row] = [row for row in database.execute(by_id).fetchall() if row[1] == "place-Riga"]
+        return tuple(row)
+
+    before = riga()
+    (upgraded.folder / "more.txt").write_text("Dara met Chen in Riga\n")
+    upgraded.run("tag", "--no-model", "--out", "data/archive", "more.txt")
+    assert before[:3] == ("LOC", "place-Riga", "Riga") and riga() == (*before[:3], before[3] + 1, before[4] + 1)
+    upgraded.run("archive", "compact", "--keep-hours", 0)
+    assert riga()[3] == before[3] + 1

@@ -41,11 +41,14 @@ pub fn run(args: Args) -> Result<()> {
     settings.tagger.suggestions = 0;
     settings.tagger.include_text = false;
     let archive = Archive::open(args.archive.as_ref().unwrap_or(&settings.store.archive))?;
-    let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
-    let mut dataset = Dataset::read(archive.clone(), args.days.days()?, overrides)?;
+    let days = args.days.days()?;
+    archive.expect_tables()?;
     let topic_rows = if args.flags.has_config() { topic_rows(&settings)? } else { List::default() };
     let tagger = args.flags.tagger_with(&settings, &topic_rows, false)?;
+    let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
+    let mut dataset = Dataset::read(archive.clone(), days, overrides, || (*tagger.kb()).clone())?;
     if dataset.answers.has_links() {
+        dataset.answers.relabel(&tagger.kb());
         dataset.answers.assess();
         dataset
             .answers

@@ -227,7 +227,7 @@ fn read_examples(
         (.., Some(location)) => {
             let archive = Archive::open(location)?;
             archive.expect_tables()?;
-            let dataset = Dataset::read(archive, days, Overrides::of_the_pipeline(models)?)?;
+            let dataset = Dataset::read(archive, days, Overrides::of_the_pipeline(models)?, || kb.clone())?;
             let examples = dataset.examples(kb, args.limit, seed)?;
             answers = dataset.answers;
             answers.set_rules(AdmissionRules { listed_types: kb.types().to_vec(), ..answers.rules().clone() });

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::kb::KnowledgeBase;
 use crate::records::Candidate;
 use crate::text::ByteSpan;
 
@@ -30,7 +31,7 @@ pub struct Answer {
     /// The id that a pick names. An empty one says that the list lacks it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kb_id: Option<String>,
-    /// The list had other ids for the name when the answer came.
+    /// The list has other ids for the name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub contradicts_listed_ids: bool,
     #[serde(default, rename = "receipt")]
@@ -87,6 +88,15 @@ impl Answer {
             contradicts_listed_ids: false,
             state: AnswerState { sent: Utc::now(), ..AnswerState::default() },
         }
+    }
+
+    /// `text` is the one that it was given on.
+    pub fn check_against(&mut self, kb: &KnowledgeBase, text: &str) {
+        let Some((id, r#type)) = self.kb_id.as_deref().zip(self.picked()) else { return };
+        let found = kb.find(text).into_iter().find(|found| found.span == self.span);
+        let ids = found.map(|found| found.ids_as(r#type)).unwrap_or_default();
+        // That the list lacks this one of several namesakes is no contradiction.
+        self.contradicts_listed_ids = !ids.is_empty() && !id.is_empty() && !ids.contains(&id);
     }
 
     /// The types that a `none` rules out.

@@ -7,7 +7,7 @@ use rand::prelude::*;
 use tracing::warn;
 
 use super::{Action, AdmissionRules, AnswerSet, Example, JoinedAnswer, Overrides};
-use crate::archive::{AnswerRow, Archive, ArchivedMessage, ArchivedSpan, Days};
+use crate::archive::{AnswerRow, Archive, ArchivedMessage, ArchivedSpan, Days, PickedIds};
 use crate::kb::KnowledgeBase;
 use crate::records::{Correction, CorrectionKind, Shown, TextKey};
 use crate::text::corpus::Labelled;
@@ -34,15 +34,22 @@ pub struct CorrectedMessage {
 }
 
 impl Dataset {
-    pub fn read(archive: Archive, days: Days, overrides: Overrides) -> Result<Self> {
+    /// `kb` is asked for only if some answer names an id.
+    pub fn read(
+        archive: Archive,
+        days: Days,
+        overrides: Overrides,
+        kb: impl FnOnce() -> KnowledgeBase,
+    ) -> Result<Self> {
         archive.expect_tables()?;
         let mut answers = AnswerSet::unbounded();
+        let unknown_ids = archive.unknown_picks(kb)?;
         let mut unusable = BTreeMap::<_, usize>::new();
         answers.set_rules(AdmissionRules { overrides, ..AdmissionRules::default() });
         for rows in archive.read_answers(Days::default().into())?.chunks(ANSWERS_PER_SEARCH) {
             let shown = archive.find(&rows.iter().map(|row| row.target.result_id.as_str()).collect())?;
             for row in rows {
-                if let Err(code) = add_row(&mut answers, row, shown.get(&row.target.result_id)) {
+                if let Err(code) = add_row(&mut answers, row, shown.get(&row.target.result_id), &unknown_ids) {
                     *unusable.entry(code).or_default() += 1;
                 }
             }
@@ -145,7 +152,15 @@ impl Dataset {
 }
 
 /// The error is the code that the answer's dead letter would have.
-fn add_row(answers: &mut AnswerSet, row: &AnswerRow, shown: Option<&Shown>) -> Result<(), &'static str> {
+fn add_row(
+    answers: &mut AnswerSet,
+    row: &AnswerRow,
+    shown: Option<&Shown>,
+    unknown_ids: &PickedIds,
+) -> Result<(), &'static str> {
+    if row.feedback.r#type.clone().zip(row.feedback.kb_id.clone()).is_some_and(|id| unknown_ids.contains(&id)) {
+        return Err("unknown_id");
+    }
     let joined = JoinedAnswer::join(&row.feedback, &row.target, shown.ok_or("unknown_result")?);
     let JoinedAnswer { result_id: id, time_ms, text, action, .. } = joined.map_err(|unusable| unusable.code)?;
     match action {

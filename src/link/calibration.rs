@@ -2,10 +2,11 @@
 
 use super::evidence::Hidden;
 use super::index::{Index, Name};
-use super::search::best_entry;
+use super::search::{Guess, nearest_name};
 use super::words::{Word, Words};
 
 const TRIALS: usize = 300;
+const MOST_WORDS: usize = 3;
 /// Of the trials, one in this many hides the whole entry, as for a mention of something that the list lacks.
 const ABSENT_ONE_IN: usize = 5;
 /// What a trial is taken to show that the list has too few names for: a search's chances, and how often each is right.
@@ -29,9 +30,12 @@ struct Trial {
 impl Calibration {
     /// `is_proper` if the names are written with capitals.
     pub fn new(index: &Index, is_personal: bool, is_proper: impl Fn(u32) -> bool) -> Self {
+        // A text has few of the long names that a catalogue is full of, and explains its acronyms.
+        let is_like_a_mention = |name: &&Name| index.words(name).len() <= MOST_WORDS && !name.is_acronym;
         let has_an_alias = |name: &&Name| index.of_entry(name.entry).any(|other| other.bag != name.bag);
         let absent = sample(index, |_| true, TRIALS / ABSENT_ONE_IN);
-        let aliases = sample(index, has_an_alias, TRIALS - TRIALS / ABSENT_ONE_IN);
+        let aliases =
+            sample(index, |name| is_like_a_mention(name) && has_an_alias(name), TRIALS - TRIALS / ABSENT_ONE_IN);
         let assumed = (ASSUMED_TRIALS + TRIALS - absent.len() - aliases.len()) as f32 / ASSUMED_CHANCES.len() as f32;
         let assume = |(chance, is_right)| Trial { log_odds: log_odds(chance), is_right, weight: assumed };
         let mut trials = Vec::from(ASSUMED_CHANCES.map(assume));
@@ -41,10 +45,10 @@ impl Calibration {
             let word = |&id| Word { text: index.vocabulary.text(id).into(), is_capitalised: is_proper(name.entry) };
             let words = index.words(name).iter().map(word).collect();
             let mention = Words { words, legal_form: name.legal_form, is_acronym: name.is_acronym };
-            let found = best_entry(index, &mention, is_personal, Hidden { bag: Some(name.bag), entry });
-            trials.extend(found.map(|(entry, chance)| Trial {
+            let found = nearest_name(index, &mention, is_personal, Hidden { bag: Some(name.bag), entry });
+            trials.extend(found.map(|Guess { entries, chance }| Trial {
                 log_odds: log_odds(chance),
-                is_right: f32::from(entry == name.entry),
+                is_right: f32::from(entries.contains(&name.entry)),
                 weight: 1.0,
             }));
         }

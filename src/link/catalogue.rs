@@ -12,10 +12,11 @@ use super::calibration::Calibration;
 use super::context::ContextKey;
 use super::evidence::Hidden;
 use super::index::Index;
-use super::search::best_entry;
+use super::search::{Guess, nearest_name};
 use super::words::Words;
 
 const CACHED_GUESSES: usize = 4096;
+const MOST_CONTEXT_KEYS: usize = 32;
 
 struct Entry {
     /// Of its id. The entries are sorted by it.
@@ -41,7 +42,7 @@ pub struct Catalogue {
 struct Guessing {
     calibration: Calibration,
     /// By the hash of the mention.
-    cache: Cache<u64, Option<(u32, f32)>>,
+    cache: Cache<u64, Option<Guess>>,
 }
 
 impl Catalogue {
@@ -59,7 +60,10 @@ impl Catalogue {
                 cells.len() as u32
             });
             let start = contexts.len() as u32;
-            contexts.extend(own.clone().map(|row| row.context).find(|keys| !keys.is_empty()).unwrap_or_default());
+            let mut keys = Vec::from_iter(own.clone().flat_map(|row| row.context).copied());
+            keys.sort_unstable();
+            keys.dedup();
+            contexts.extend(keys.into_iter().take(MOST_CONTEXT_KEYS));
             let weight = own.map(|row| row.weight).fold(0.0, f32::max);
             group.iter().for_each(|&(_, row)| numbers[row as usize] = entries.len() as u32);
             entries.push(Entry { hash: group[0].0, cells: places, weight, context: start..contexts.len() as u32 });
@@ -95,17 +99,16 @@ impl Catalogue {
         &self.contexts[start as usize..end as usize]
     }
 
-    /// The entry with the nearest name, and the chance that it is right.
-    pub fn guess(&self, name: &str) -> Option<(u32, f32)> {
+    pub fn guess(&self, name: &str) -> Option<Guess> {
         let Guessing { calibration, cache } = self.guessing.get_or_init(|| Guessing {
             calibration: Calibration::new(&self.index, self.is_personal, |entry| self.looks_proper(entry)),
             cache: Cache::new(CACHED_GUESSES),
         });
         let key = xxh3_64(name.as_bytes());
         cache.get(&key).unwrap_or_else(|| {
-            let found = best_entry(&self.index, &Words::of(name), self.is_personal, Hidden::default());
-            let guess = found.map(|(entry, chance)| (entry, calibration.score(chance)));
-            cache.insert(key, guess);
+            let found = nearest_name(&self.index, &Words::of(name), self.is_personal, Hidden::default());
+            let guess = found.map(|guess| Guess { chance: calibration.score(guess.chance), ..guess });
+            cache.insert(key, guess.clone());
             guess
         })
     }

@@ -15,6 +15,7 @@ const LONGEST_CELL: usize = 64;
 const MOST_WORDS: usize = 5;
 /// In another case, a code such as IN is a word.
 const LONGEST_CODE: usize = 3;
+const FLAGS: [&str; 4] = ["yes", "no", "true", "false"];
 const MOST_ALIASES: usize = 16;
 
 /// Factors on an entry's odds. Its context follows the name, as in "Paris, Texas".
@@ -34,7 +35,9 @@ impl ContextKey {
     /// Those of the cells that look like names.
     pub fn of_cells<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<Self> {
         let parts = cells.filter(|cell| cell.len() <= LONGEST_CELL).flat_map(|cell| cell.split([',', ';', '|']));
-        let mut keys = Vec::from_iter(parts.map(str::trim).filter(|part| starts_a_name(part)).map(Self::of));
+        let is_a_flag = |part: &str| part.len() == 1 || FLAGS.iter().any(|flag| flag.eq_ignore_ascii_case(part));
+        let names = parts.map(str::trim).filter(|part| starts_a_name(part) && !is_a_flag(part));
+        let mut keys = Vec::from_iter(names.map(Self::of));
         keys.sort_unstable();
         keys.dedup();
         keys.truncate(MOST_KEYS);

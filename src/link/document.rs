@@ -5,10 +5,11 @@ use std::collections::HashMap;
 
 use super::catalogue::Catalogue;
 use super::context::Context;
+use super::search::Guess;
 use super::words::Words;
 use super::{Link, Linker, Mention, Method, Votes};
+use crate::text::Boundaries;
 use crate::text::short_forms::{self, Definition};
-use crate::text::{Boundaries, ByteSpan};
 
 /// A link must be likelier right than wrong, and so a tie gives none.
 const LEAST_SCORE: f32 = 0.51;
@@ -64,7 +65,17 @@ impl<'a> Document<'a> {
                 alone[index]
             } else if let Some(definition) = self.definitions.get(singular(name)) {
                 let ending_there = by_end.get_or_init(|| self.by_end()).get(&(definition.long.end, mention.r#type));
-                self.by_definition(index, definition, ending_there.and_then(|&long| alone[long]), alone[index])
+                // "Air India" is not India.
+                let is_enough = |&&long: &&usize| {
+                    self.mentions[long].span.contains(definition.long)
+                        || !self.name(long).starts_with(char::is_uppercase)
+                };
+                self.by_definition(
+                    index,
+                    definition,
+                    ending_there.filter(is_enough).and_then(|&long| alone[long]),
+                    alone[index],
+                )
             } else if self.may_be_a_part(index) {
                 let whole = by_part.get_or_init(|| self.by_part(&alone)).get(&(name, mention.r#type)).copied();
                 self.by_whole_name(index, whole, alone[index])
@@ -92,7 +103,7 @@ impl<'a> Document<'a> {
         let (mut chances, method) = match listed[..] {
             // The list has it, but as no entry.
             [] if mention.listed.is_some() => (Vec::new(), Method::Learned),
-            [] => (Vec::from_iter(catalogue.guess(&self.spelled_out(index))), Method::Similar),
+            [] => (guess(catalogue, &self.spelled_out(index, catalogue)), Method::Similar),
             [entry] => (vec![(entry, 1.0)], Method::Exact),
             _ => (shares_by_weight(catalogue, &listed), Method::Chosen),
         };
@@ -105,7 +116,7 @@ impl<'a> Document<'a> {
             });
             add_votes(&mut chances, strength, &Vec::from_iter(votes));
         }
-        if method == Method::Chosen {
+        if unvoted > 1 {
             self.weigh_by_context(mention, catalogue, &mut chances);
         }
         let (place, &(entry, score)) = chances.iter().enumerate().max_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
@@ -131,12 +142,14 @@ impl<'a> Document<'a> {
     }
 
     /// The name with the long form of each abbreviation in it, as for "severe AKI".
-    fn spelled_out(&self, index: usize) -> String {
+    fn spelled_out(&self, index: usize, catalogue: &Catalogue) -> String {
         let (text, span) = (self.boundaries.text, self.mentions[index].span);
+        // "Mr. Cooper" is also a company.
+        let name = if catalogue.is_personal { self.name(index) } else { span.of(text) };
         if self.definitions.is_empty() {
-            return self.name(index).into();
+            return name.into();
         }
-        let words = self.name(index).split_whitespace().map(|word| {
+        let words = name.split_whitespace().map(|word| {
             match self.definitions.get(singular(word.trim_matches(['(', ')', ',']))) {
                 Some(definition) if span.contains(definition.long) => "",
                 Some(definition) => definition.long.of(text),
@@ -159,7 +172,8 @@ impl<'a> Document<'a> {
         own: Option<Choice>,
     ) -> Option<Choice> {
         let (catalogue, long) = (self.catalogues[index]?, definition.long.of(self.boundaries.text));
-        let spelled = catalogue.guess(long).map(|(entry, score)| Choice { entry, score, method: Method::Similar });
+        let spelled = guess(catalogue, long).into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let spelled = spelled.map(|(entry, score)| Choice { entry, score, method: Method::Similar });
         // The mention may be only the end of the long form: "acute renal failure (ARF)".
         let long_form = match (before, spelled) {
             (Some(before), Some(spelled))
@@ -199,15 +213,28 @@ impl<'a> Document<'a> {
                 *known = known.filter(|known| choice.is_some_and(|choice| choice.entry == known.entry));
             }
         }
+        // Mr Smith and Mrs Smith are two.
+        let mut is_a_man = HashMap::new();
+        for (index, mention) in self.mentions.iter().enumerate() {
+            let Some(title @ ("Mr" | "Mrs" | "Ms" | "Miss")) = self.title(index) else { continue };
+            let key = (self.name(index), mention.r#type);
+            if *is_a_man.entry(key).or_insert(title == "Mr") != (title == "Mr") {
+                parts.insert(key, None);
+            }
+        }
         parts
+    }
+
+    /// Before the mention, or within it.
+    fn title(&self, index: usize) -> Option<&'a str> {
+        let start = self.mentions[index].span.end - self.name(index).len();
+        short_forms::title_before(self.boundaries, self.boundaries.words.partition_point(|word| word.start < start))
     }
 
     /// `whole` is what [`Self::by_part`] has for the mention, and `own` its link by its name.
     fn by_whole_name(&self, index: usize, whole: Option<Option<Choice>>, own: Option<Choice>) -> Option<Choice> {
         let Some(whole) = whole else { return own };
-        let ByteSpan { start, .. } = self.mentions[index].span;
-        let place = self.boundaries.words.partition_point(|word| word.start < start);
-        let is_a_person = self.catalogues[index]?.is_personal || short_forms::follows_a_title(self.boundaries, place);
+        let is_a_person = self.catalogues[index]?.is_personal || self.title(index).is_some();
         match (whole, own) {
             (Some(whole), Some(own)) if own.entry == whole.entry && own.method == Method::Exact => Some(own),
             (Some(whole), _) if is_a_person => Some(whole.for_a_short_form()),
@@ -235,6 +262,12 @@ fn may_be(catalogue: &Catalogue, entry: u32, long: &str) -> bool {
     let (index, long) = (&catalogue.index, Words::of(long));
     let mut words = index.of_entry(entry).filter(|name| !name.is_acronym).flat_map(|name| index.words(name)).peekable();
     words.peek().is_none() || words.any(|&word| long.texts().any(|own| own == index.vocabulary.text(word)))
+}
+
+/// The entries with the nearest name, and the chance of each.
+fn guess(catalogue: &Catalogue, name: &str) -> Vec<(u32, f32)> {
+    let Some(Guess { entries, chance }) = catalogue.guess(name) else { return Vec::new() };
+    shares_by_weight(catalogue, &entries).into_iter().map(|(entry, share)| (entry, share * chance)).collect()
 }
 
 fn shares_by_weight(catalogue: &Catalogue, entries: &[u32]) -> Vec<(u32, f32)> {

@@ -11,6 +11,8 @@ use super::words::{LegalForm, Words};
 /// A longer name is linked only as it is listed.
 pub const MOST_WORDS: usize = 16;
 const NAMES_PER_BATCH: usize = 8192;
+/// Of the entries that share a name, so many are compared with a longer one.
+const MOST_NAMESAKES: usize = 32;
 const MOST_LETTERS: usize = 64;
 
 /// A place in the vocabulary.
@@ -98,7 +100,7 @@ impl Index {
             for name in self.of_entry(entry).filter(|name| name.length > 1) {
                 for &word in self.words(name) {
                     let shorter = self.with_bag(name.bag.wrapping_sub(self.bag(&[word])));
-                    found.extend(shorter.map(|other| (word, other.entry != entry)).min());
+                    found.extend(shorter.take(MOST_NAMESAKES).map(|other| (word, other.entry != entry)).min());
                 }
             }
             found.sort_unstable();

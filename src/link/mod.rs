@@ -152,11 +152,12 @@ pub fn group_spellings(names: &[&str], r#type: &str) -> Vec<usize> {
     let mut firsts = Vec::with_capacity(names.len());
     for (place, name) in names.iter().enumerate() {
         let hidden = Hidden { bag: None, entry: Some(place as u32) };
-        let near = search::near_entries(&index, &Words::of(name), short_forms::is_personal(r#type), hidden);
+        let words = Words::of(name);
+        let near = search::near_names(&index, &words, short_forms::is_personal(r#type), hidden);
         // Only a group's first counts, or a chain of slips could lead anywhere.
         let is_a_first = |other: usize| firsts.get(other) == Some(&other);
-        let first = near.into_iter().find(|&(other, chance)| chance >= SAME_NAME && is_a_first(other as usize));
-        firsts.push(first.map_or(place, |(other, _)| other as usize));
+        let first = near.into_iter().find(|&(other, chance)| chance >= SAME_NAME && is_a_first(other.entry as usize));
+        firsts.push(first.map_or(place, |(other, _)| other.entry as usize));
     }
     firsts
 }

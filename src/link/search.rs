@@ -35,23 +35,33 @@ struct Search<'a> {
     edits: Vec<Edit>,
 }
 
-/// The likeliest entry for `mention`, with its chance against the others and against none.
-pub fn best_entry(index: &Index, mention: &Words, is_personal: bool, hidden: Hidden) -> Option<(u32, f32)> {
-    let odds = |(entry, chance): (u32, f32)| {
-        // An entry with many aliases is one that is often written about.
-        let (chance, aliases) = (chance.min(0.99), index.of_entry(entry).len() as f32);
-        (entry, (chance / (1.0 - chance)).powf(1.5) * aliases.powf(0.3))
-    };
-    let found = Vec::from_iter(near_entries(index, mention, is_personal, hidden).into_iter().map(odds));
-    let &(entry, best) = found.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    // One that is just as near counts in full.
-    let rivals = found.iter().filter(|rival| rival.0 != entry).map(|rival| rival.1);
-    let weight = |odds: f32| odds * (odds / best).max(RIVALS_WEIGHT);
-    Some((entry, best / (ODDS_OF_NO_ENTRY + best + rivals.map(weight).sum::<f32>())))
+#[derive(Clone)]
+pub struct Guess {
+    /// All that have the name.
+    pub entries: Vec<u32>,
+    /// That one of them is right.
+    pub chance: f32,
 }
 
-/// Each with the chance that its nearest name means the same as `mention`.
-pub fn near_entries(index: &Index, mention: &Words, is_personal: bool, hidden: Hidden) -> Vec<(u32, f32)> {
+/// The likeliest name for `mention`, with its chance against the others and against none.
+pub fn nearest_name(index: &Index, mention: &Words, is_personal: bool, hidden: Hidden) -> Option<Guess> {
+    let odds = |&(name, chance): &(&Name, f32)| {
+        // An entry with many aliases is one that is often written about.
+        let (chance, aliases) = (chance.min(0.99), index.of_entry(name.entry).len() as f32);
+        (chance / (1.0 - chance)).powf(1.5) * aliases.powf(0.3)
+    };
+    let found = near_names(index, mention, is_personal, hidden);
+    let best = found.iter().max_by(|a, b| odds(a).total_cmp(&odds(b)))?;
+    let (namesakes, rivals): (Vec<_>, Vec<_>) =
+        found.iter().partition(|one| (one.0.bag, one.1) == (best.0.bag, best.1));
+    // One that is just as near counts in full.
+    let weight = |rival| odds(rival) * (odds(rival) / odds(best)).max(RIVALS_WEIGHT);
+    let chance = odds(best) / (ODDS_OF_NO_ENTRY + odds(best) + rivals.into_iter().map(weight).sum::<f32>());
+    Some(Guess { entries: namesakes.iter().map(|(name, _)| name.entry).collect(), chance })
+}
+
+/// The nearest of each entry, with the chance that it means the same as `mention`.
+pub fn near_names<'a>(index: &'a Index, mention: &'a Words, is_personal: bool, hidden: Hidden) -> Vec<(&'a Name, f32)> {
     if mention.words.len() > MOST_WORDS {
         return Vec::new();
     }
@@ -60,10 +70,10 @@ pub fn near_entries(index: &Index, mention: &Words, is_personal: bool, hidden: H
     let mut search = Search { evidence, mention, is_personal, ids, edits: Vec::new() };
     search.find_edits();
     let names = search.candidates().filter(|name| hidden.shows(name));
-    let mut found = Vec::from_iter(names.filter_map(|name| Some((name.entry, search.chance_of(name)?))));
+    let mut found = Vec::from_iter(names.filter_map(|name| Some((name, search.chance_of(name)?))));
     found.retain(|&(_, chance)| chance >= LEAST_CHANCE);
-    found.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
-    found.dedup_by_key(|(entry, _)| *entry);
+    found.sort_by(|a, b| a.0.entry.cmp(&b.0.entry).then(b.1.total_cmp(&a.1)));
+    found.dedup_by_key(|(name, _)| name.entry);
     found
 }
 
@@ -76,7 +86,7 @@ struct Alignment {
     chance: f32,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
     fn role(&self, place: usize) -> Role {
         let words = &self.mention.words;
         // A capital at the start may be the sentence's.
@@ -134,9 +144,11 @@ impl Search<'_> {
             sources.push((two, vec![id, next], 1.0));
         }
         for (from, words, spelled) in sources {
+            // If the words meant the same all alone, the list would have them as an alias.
+            let anchored = if words.len() == self.ids.len() { 0.4 } else { 1.0 };
             for to in evidence.synonyms(&words) {
                 if to.iter().chain(&words).all(|&word| !is_marker(vocabulary.text(word))) {
-                    let chance = SYNONYM_CHANCE * spelled * evidence.replacing(&words, &to).chance(0.0);
+                    let chance = anchored * SYNONYM_CHANCE * spelled * evidence.replacing(&words, &to).chance(0.0);
                     edits.push(Edit { from, to, chance });
                 }
             }
@@ -145,7 +157,7 @@ impl Search<'_> {
     }
 
     /// A name may come several times.
-    fn candidates(&self) -> impl Iterator<Item = &Name> {
+    fn candidates(&self) -> impl Iterator<Item = &'a Name> {
         let index = self.evidence.index;
         let rarest = |edit: &Edit| edit.to.iter().map(|&word| index.with_word(word)).min_by_key(ExactSizeIterator::len);
         let sharing = self.edits.iter().filter_map(rarest).flat_map(|names| names.take(NAMES_PER_WORD));
@@ -164,7 +176,7 @@ impl Search<'_> {
         }
         let whole = bags.first().copied().unwrap_or_default();
         bags.extend(self.ids.iter().flatten().map(|&word| whole.wrapping_sub(index.bag(&[word]))));
-        sharing.chain(bags.into_iter().flat_map(|bag| index.with_bag(bag).take(NAMES_PER_WORD)))
+        sharing.chain(bags.into_iter().flat_map(move |bag| index.with_bag(bag).take(NAMES_PER_WORD)))
     }
 
     /// By the likeliest edits that fit.

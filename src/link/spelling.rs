@@ -8,6 +8,8 @@ const SHORTEST_STEM: usize = 3;
 const LONGEST_ENDING: usize = 6;
 /// Names are far from random: each further letter makes a chance resemblance only so many times rarer.
 const WORDS_PER_LETTER: f32 = 8.0;
+/// Nitrite is not nitrate, nor methanol methane.
+const CHEMICAL_ENDINGS: [&str; 12] = ["ate", "ite", "ide", "ol", "ane", "ene", "yne", "ine", "one", "yl", "ase", "ose"];
 const VOWELS: &str = "aeiouyаеиоуыьяй";
 const SLIPPING_LETTERS: std::ops::RangeInclusive<usize> = 4..=32;
 
@@ -44,6 +46,9 @@ pub fn respellings(vocabulary: &Vocabulary, word: &str, role: Role, is_listed: b
     for other in [word.replace("ae", "e").replace("oe", "e"), word.replace("our", "or")] {
         found.extend(vocabulary.find(&other).filter(|_| other != word && letters > 5).map(|id| (id, 0.95)));
     }
+    let ending = |word: &str| CHEMICAL_ENDINGS.iter().find(|ending| word.trim_end_matches('s').ends_with(**ending));
+    found
+        .retain(|&(other, _)| ending(word).zip(ending(vocabulary.text(other))).is_none_or(|(own, other)| own == other));
     found
 }
 
@@ -101,15 +106,18 @@ fn for_each_slip(word: &str, alphabet: &[char], role: Role, mut found: impl FnMu
         if length < 5 {
             continue;
         }
-        if place > 1 {
+        if place > 1 && !(is_last && role == Role::GivenName) {
             offer(place - 1, 2, &[letter, before], 0.88, 3.0);
+        }
+        if role == Role::GivenName {
+            continue;
         }
         if !is_last && length > 5 {
             offer(place, 1, &[], one_letter - 0.05, 26.0);
         }
         for &another in alphabet {
             offer(place, 0, &[another], one_letter, 26.0);
-            if !is_last && length > 5 && role != Role::GivenName {
+            if !is_last && length > 5 {
                 offer(place, 1, &[another], one_letter - 0.15, 52.0);
             }
         }

@@ -37,6 +37,8 @@ fn a_term_is_linked_in_another_form_but_not_across_what_matters() {
         "Headache",
         "Coxsackie 1 Type 2",
         "AIDS",
+        "Sodium Nitrate",
+        "Factor XVIII Deficiency",
     ];
     let cases = [
         ("type I diabetes mellitus", "Diabetes Mellitus, Type 1"),
@@ -54,6 +56,8 @@ fn a_term_is_linked_in_another_form_but_not_across_what_matters() {
         ("headaches", "Headache"),
         ("coxsackie 2 type 1", ""),
         ("aids", ""),
+        ("sodium nitrite", ""),
+        ("factor XVII deficiency", ""),
         ("", ""),
         ("…", ""),
     ];
@@ -68,6 +72,7 @@ fn a_company_is_linked_with_any_legal_form_that_is_not_another_countrys() {
         ("KESTREL", "Kestrel Corporation"),
         ("Kestrel Bank", ""),
         ("Tarn KGaA", ""),
+        ("Mr. Tarn", ""),
         ("Wal-Grove, Inc.", "Walgrove"),
         ("Societe Navale", "Société Navale S.A."),
         ("华远技术", "华远技术有限公司"),
@@ -94,6 +99,7 @@ fn two_people_with_one_surname_stay_two() {
         ("Mario Lindqvist", ""),
         ("Lindqvist, Maria", "Maria Lindqvist"),
         ("Maria Lindquist", "Maria Lindqvist"),
+        ("Marina Lindqvist", ""),
         ("Dr John Okafor", "John Okafor"),
     ];
     check("PER", &entries, &cases);

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::words::Words;
+use crate::text::short_forms::without_title;
 
 /// The same for a name of one type in any case and punctuation. Records hold these, so it cannot change.
 pub fn name_key(name: &str, r#type: &str) -> String {
-    format!("{:016x}", xxh3_64_with_seed(r#type.as_bytes(), Words::of(name).hash()))
+    format!("{:016x}", xxh3_64_with_seed(r#type.as_bytes(), Words::of(without_title(name)).hash()))
 }
 
 /// By [`name_key`], how often each id was picked. The empty one says that the list lacks it.

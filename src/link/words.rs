@@ -7,18 +7,7 @@ use crate::text::{caseless, comparable, is_unspaced};
 
 const PARTICLES: [&str; 5] = ["of", "the", "in", "and", "by"];
 const NEGATIONS: [&str; 6] = ["no", "non", "not", "without", "anti", "un"];
-/// A lone I, V or X may be a letter.
-const NUMERALS: [(&str, &str); 9] = [
-    ("ii", "2"),
-    ("iii", "3"),
-    ("iv", "4"),
-    ("vi", "6"),
-    ("vii", "7"),
-    ("viii", "8"),
-    ("ix", "9"),
-    ("xi", "11"),
-    ("xii", "12"),
-];
+const ROMAN_UNITS: [&str; 10] = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"];
 const LONG_LEGAL_FORMS: [(&str, &str); 5] =
     [("incorporated", "inc"), ("corporation", "corp"), ("company", "co"), ("limited", "ltd"), ("companies", "cos")];
 /// Writers take these for one another.
@@ -62,10 +51,11 @@ impl Words {
         }
         let legal_form = take_legal_form(&mut words);
         for index in 0..words.len() {
+            // A lone I, V or X may be a letter.
             let is_a_type = index > 0 && words[index - 1].text == "type";
-            let lone = [("i", "1"), ("v", "5")].into_iter().filter(|_| is_a_type);
-            if let Some((_, digits)) = NUMERALS.into_iter().chain(lone).find(|(roman, _)| *roman == words[index].text) {
-                words[index].text = digits.into();
+            let word = &mut words[index].text;
+            if let Some(number) = roman_number(word).filter(|_| is_a_type || word.len() > 1) {
+                *word = number.to_string();
             }
         }
         let capitals = name.chars().filter(|c| c.is_uppercase()).count();
@@ -77,15 +67,27 @@ impl Words {
         self.words.iter().map(|word| word.text.as_str())
     }
 
-    /// The same for names with the same words in the same order. Saved state holds these.
+    /// The same for names with the same words in the same order, and the same legal form.
     pub fn hash(&self) -> u64 {
-        self.texts().fold(0, |hash, word| xxhash_rust::xxh3::xxh3_64_with_seed(word.as_bytes(), hash))
+        let form = match self.legal_form {
+            LegalForm::None => None,
+            LegalForm::English(place) => Some(ENGLISH_LEGAL_FORMS[usize::from(place)]),
+            LegalForm::Other(place) => OTHER_LEGAL_FORMS.get(usize::from(place)).copied(),
+        };
+        self.texts().chain(form).fold(0, |hash, word| xxhash_rust::xxh3::xxh3_64_with_seed(word.as_bytes(), hash))
     }
 }
 
 /// Whether names that differ in `word` are never one: a number, a letter, a sign or a negation.
 pub fn is_marker(word: &str) -> bool {
     word.chars().nth(1).is_none() || word.starts_with(char::is_numeric) || NEGATIONS.contains(&word)
+}
+
+/// Up to 39.
+fn roman_number(word: &str) -> Option<usize> {
+    let units = word.trim_start_matches('x');
+    let tens = Some(word.len() - units.len()).filter(|&tens| tens <= 3 && word.len() <= 7)?;
+    Some(10 * tens + ROMAN_UNITS.iter().position(|unit| *unit == units)?)
 }
 
 /// Without markup, and without the accents that writers often leave out.
@@ -167,6 +169,7 @@ mod tests {
             ("Diabetes, Type II", "diabetes type 2"),
             ("type I diabetes", "type 1 diabetes"),
             ("U.S. Steel", "us steel"),
+            ("Louis XVIII", "louis 18"),
             ("MODY7", "mody 7"),
             ("C++", "c ++"),
             ("华为技术有限公司", "华为技术"),

@@ -10,6 +10,8 @@ use crate::text::{Boundaries, ByteSpan, words};
 /// From this score on, a mention speaks for the others.
 const SURE: f32 = 0.8;
 const MOST_WORDS: usize = 8;
+const BEFORE_TIMES_AND_PLACES: [&str; 11] =
+    ["in", "to", "at", "from", "near", "of", "since", "until", "last", "next", "the"];
 
 /// A place where a name stands again.
 pub struct Mention {
@@ -78,7 +80,17 @@ pub fn short_forms_of_entries(boundaries: Boundaries, predictions: &[Prediction]
         is_a_surname && ((follows_a_name && !follows_a_title(boundaries, index)) || is_capitalised(index + 1))
     };
     let shared = HashSet::<_>::from_iter(mentions.iter().filter(is_in_another_name).map(|one| one.span.of(text)));
-    mentions.retain(|one| !shared.contains(one.span.of(text)));
+    // As in "in May" and "to Jordan".
+    let may_be_a_time_or_place = |one: &Mention| {
+        let index = words.partition_point(|word| word.start < one.span.start);
+        let is_near_a_number = [index.wrapping_sub(1), index + 1]
+            .iter()
+            .any(|&at| words.get(at).is_some_and(|word| word.of(text).starts_with(char::is_numeric)));
+        let follows_a_preposition = index > 0
+            && BEFORE_TIMES_AND_PLACES.iter().any(|word| word.eq_ignore_ascii_case(words[index - 1].of(text)));
+        is_personal(predictions[one.follows].ranking[0].name) && (is_near_a_number || follows_a_preposition)
+    };
+    mentions.retain(|one| !shared.contains(one.span.of(text)) && !may_be_a_time_or_place(one));
     mentions
 }
 
@@ -91,15 +103,15 @@ fn follows_an_initial(Boundaries { text, words }: Boundaries, index: usize) -> b
 fn forms<'a>(boundaries: Boundaries<'a>, predictions: &[Prediction]) -> HashMap<&'a str, (Form, usize)> {
     let (mut forms, text) = (HashMap::new(), boundaries.text);
     let score = |index: usize| predictions[index].ranking[0].score;
-    for (index, Prediction { span, ranking, origin, .. }) in predictions.iter().enumerate() {
+    for (index, Prediction { span, ranking, origin, listed }) in predictions.iter().enumerate() {
         let mut add = |name: &'a str, form| {
             let best = forms.entry(name).or_insert((form, index));
             if (form, score(index)) > (best.0, score(best.1)) {
                 *best = (form, index);
             }
         };
-        // A correction is about its own place.
-        if *origin == Origin::Feedback {
+        // A correction is about its own place, but an entry that it confirms keeps its short forms.
+        if *origin == Origin::Feedback && listed.is_none_or(|found| found.ids_as(ranking[0].name).is_empty()) {
             continue;
         }
         abbreviation(boundaries, *span).into_iter().for_each(|short| add(short, Form::Short));

@@ -13,10 +13,14 @@ pub fn is_personal(r#type: &str) -> bool {
     PERSONAL_TYPES.iter().any(|name| r#type.eq_ignore_ascii_case(name))
 }
 
-/// Whether the word at `index` does.
-pub fn follows_a_title(Boundaries { text, words }: Boundaries, index: usize) -> bool {
+/// The one before the word at `index`.
+pub fn title_before<'a>(Boundaries { text, words }: Boundaries<'a>, index: usize) -> Option<&'a str> {
     let before = words[..index].iter().rev().take(2).map(|word| word.of(text)).find(|word| *word != ".");
-    before.is_some_and(|word| TITLES.contains(&word))
+    before.filter(|word| TITLES.contains(word))
+}
+
+pub fn follows_a_title(boundaries: Boundaries, index: usize) -> bool {
+    title_before(boundaries, index).is_some()
 }
 
 pub fn without_title(name: &str) -> &str {
@@ -25,9 +29,12 @@ pub fn without_title(name: &str) -> &str {
 }
 
 pub fn surname(name: &str) -> Option<&str> {
-    let (_, last) = name.rsplit_once(char::is_whitespace)?;
-    let is_a_word = last.starts_with(char::is_uppercase) && last.contains(char::is_lowercase) && !last.contains('.');
-    Some(last).filter(|_| is_a_word && last != "Jr")
+    let (rest, last) = name.rsplit_once(char::is_whitespace)?;
+    let is_a_generation = ["Jr", "Sr", "II", "III", "IV"].contains(&last.trim_end_matches('.'));
+    let last =
+        if is_a_generation { rest.trim_end_matches([',', ' ']).rsplit_once(char::is_whitespace)?.1 } else { last };
+    Some(last)
+        .filter(|last| last.starts_with(char::is_uppercase) && last.contains(char::is_lowercase) && !last.contains('.'))
 }
 
 pub struct Definition {
@@ -52,9 +59,10 @@ pub fn abbreviation<'a>(boundaries @ Boundaries { text, words }: Boundaries<'a>,
     let before = &words[..words.partition_point(|word| word.start < name.end)];
     let (short, letters) = bracketed(boundaries, before.len())?;
     letters.last().filter(|&&last| name.of(text).to_lowercase().contains(last))?;
-    // The long form may start before the name, as "acute renal failure" does, but not long before.
+    // The long form may start before a term, as "acute renal failure" does, but "Air India" is not India.
     let first = before.partition_point(|word| word.end <= name.start);
-    let starts = &before[first.saturating_sub(letters.len() / 2)..before.len().min(first + 2)];
+    let earlier = if name.of(text).starts_with(char::is_uppercase) { 0 } else { letters.len() / 2 };
+    let starts = &before[first.saturating_sub(earlier)..before.len().min(first + 2)];
     starts.iter().any(|word| spells(&text[word.start..name.end], &letters)).then(|| short.of(text))
 }
 

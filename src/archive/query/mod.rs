@@ -5,8 +5,10 @@ mod lookup;
 mod mentions;
 mod messages;
 mod names;
+mod picked_ids;
 mod stats;
 
 pub use messages::{ArchivedMessage, ArchivedSpan};
 pub use names::NameSuggestion;
+pub use picked_ids::PickedIds;
 pub use stats::ArchiveStats;

@@ -101,6 +101,8 @@ impl TypeCounts {
         }
         match kb.linker().link_name(surface, r#type) {
             Some(link) => Some(link.id).filter(|_| link.score >= LEAST_LINK_SCORE),
+            // A surname would link everybody who has it.
+            None if surface.chars().filter(|c| c.is_uppercase()).count() < 2 => None,
             None => commonest(&self.linked).filter(|(_, count)| 2 * count > self.mentions).map(|(id, _)| id),
         }
     }

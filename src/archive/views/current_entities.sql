@@ -20,6 +20,8 @@ WITH last_retags AS (
   FROM feedback f JOIN texts m USING (message_id) LEFT JOIN asked a ON a.id = f.entity_id
   WHERE (f.entity_id IS NULL OR a.id IS NOT NULL) AND (m.text IS NULL OR f.span_end <= length(m.text))
     AND NOT list_contains([$set_aside]::VARCHAR[], hex(coalesce(f.user_id, '')))
+    AND (f.kb_id IS NULL OR NOT list_contains([$unlisted_ids]::VARCHAR[], hex(concat(f.type, chr(9), f.kb_id)))
+      OR EXISTS (FROM entities e WHERE e.kb_id = f.kb_id AND e.type = f.type))
 ), last_answers AS (
   FROM answers
   QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end, coalesce(user_id, '') ORDER BY place DESC) = 1

@@ -5,13 +5,15 @@ use std::fmt::Write;
 use anyhow::Result;
 use arrow_schema::DataType;
 
-use super::{Archive, tables};
+use super::{Archive, PickedIds, tables};
 
 /// Which answers `current_entities` applies.
 pub struct AnswerRules {
     /// How many users must agree.
     pub least_users: usize,
     pub set_aside: Vec<String>,
+    /// An answer with one of these counts only if some entity has it.
+    pub unlisted_ids: PickedIds,
 }
 
 impl Archive {
@@ -32,6 +34,8 @@ impl Archive {
             |user: &String| format!("'{}'", String::from_iter(user.bytes().map(|byte| format!("{byte:02X}"))));
         let set_aside = Vec::from_iter(rules.set_aside.iter().map(encoded)).join(", ");
         let current = include_str!("current_entities.sql").replace("$least_users", &rules.least_users.to_string());
+        let unlisted = rules.unlisted_ids.iter().map(|(r#type, id)| encoded(&format!("{type}\t{id}")));
+        let current = current.replace("$unlisted_ids", &Vec::from_iter(unlisted).join(", "));
         Ok(sql + &current.replace("$set_aside", &set_aside))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::DayArgs;
+use super::{DayArgs, lists_for_picks};
 use crate::archive::Archive;
 use crate::feedback::{CorrectedMessage, Dataset, Overrides};
 use crate::settings::Settings;
@@ -38,7 +38,8 @@ enum Format {
 }
 
 pub fn run(args: Args, archive: Archive, settings: &Settings) -> Result<()> {
-    let dataset = Dataset::read(archive, args.days.days()?, Overrides::of_the_pipeline(&settings.store.models)?)?;
+    let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
+    let dataset = Dataset::read(archive, args.days.days()?, overrides, || lists_for_picks(settings))?;
     let is_conll = args.out.as_deref().is_some_and(|path| corpus::Format::of(path) == Some(corpus::Format::Conll));
     let format = args.format.unwrap_or(if is_conll { Format::Conll } else { Format::Jsonl });
     let (mut texts, mut answered) = (0, 0);

@@ -14,7 +14,9 @@ use chrono::NaiveDate;
 use super::config::ConfigFlags;
 use super::tagging::print;
 use crate::archive::{Archive, CompactOptions, Days};
+use crate::kb::KnowledgeBase;
 use crate::runtime::UsageError;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,4 +101,10 @@ fn report_unreadable(errors: &[anyhow::Error], consequence: &str) -> Result<()> 
     errors.iter().for_each(|error| tracing::warn!("{error:#}"));
     ensure!(errors.is_empty(), "{} files cannot be read, and {consequence}", errors.len());
     Ok(())
+}
+
+/// An analyst's machine need not have them.
+fn lists_for_picks(settings: &Settings) -> KnowledgeBase {
+    let warn = |error: &_| tracing::warn!("{error:#}; an id that people picked counts only if some entity has it");
+    settings.kb.load().inspect_err(warn).unwrap_or_default()
 }

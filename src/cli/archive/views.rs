@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use tracing::warn;
 
-use super::print;
+use super::{lists_for_picks, print};
 use crate::archive::{AnswerRules, Archive, TABLES};
 use crate::feedback::{Overrides, UserStatus};
 use crate::settings::Settings;
@@ -38,5 +38,6 @@ fn answer_rules(archive: &Archive, settings: &Settings) -> Result<AnswerRules> {
     let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
     let mut set_aside = if overrides == Overrides::default() { Vec::new() } else { Vec::from_iter(archive.users()?) };
     set_aside.retain(|user| overrides.status(user) == UserStatus::SetAside);
-    Ok(AnswerRules { least_users: settings.feedback.correction_users, set_aside })
+    let unlisted_ids = archive.unlisted_picks(|| lists_for_picks(settings))?;
+    Ok(AnswerRules { least_users: settings.feedback.correction_users, set_aside, unlisted_ids })
 }

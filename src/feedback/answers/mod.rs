@@ -89,12 +89,7 @@ impl AnswerSet {
                     // A producer's clock may run ahead.
                     answer.state.sent = sent.min(answer.state.sent);
                 }
-                if let (Some(id), Some(r#type)) = (&answer.kb_id, answer.picked()) {
-                    let found = kb.find(&text).into_iter().find(|found| found.span == answer.span);
-                    let ids = found.map(|found| found.ids_as(r#type)).unwrap_or_default();
-                    // That the list lacks this one of several namesakes is no contradiction.
-                    answer.contradicts_listed_ids = !ids.is_empty() && !id.is_empty() && !ids.contains(&id.as_str());
-                }
+                answer.check_against(kb, &text);
                 self.add(Example::from_list(result_id, time_ms, text, kb), answer);
             }
             Action::Retract { span, user } => self.retract(&text, span, &user),
@@ -231,6 +226,7 @@ impl AnswerSet {
     pub fn relabel(&mut self, kb: &KnowledgeBase) {
         for answered in self.by_text.values_mut() {
             answered.example.relabel(kb);
+            answered.answers.iter_mut().for_each(|(_, answer)| answer.check_against(kb, &answered.example.text));
         }
         self.revision += 1;
         self.count_bytes();

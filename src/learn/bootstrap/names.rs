@@ -110,7 +110,7 @@ mod tests {
     fn words_join_into_names_within_a_line_and_a_type() {
         assert_eq!(names("Bank of Ghana and Oslo", "BcB.A"), ["Bank of Ghana/1", "Oslo/0"]);
         assert_eq!(names("Danish Ada Lund\nBo", "ABBB"), ["Danish/0", "Ada Lund/1", "Bo/1"]);
-        assert_eq!(names("the U.S. gave 5-FU", ".A.....B"), ["U.S./0", "5-FU/1"]);
+        assert_eq!(names("the U.S. gave 5-FU", ".A......B"), ["U.S./0", "5-FU/1"]);
         assert_eq!(names("J. Saint-Amand's", "A.A.A.."), ["J. Saint-Amand/0"]);
         assert_eq!(names("Oslo-based", "A.."), ["Oslo/0"]);
     }

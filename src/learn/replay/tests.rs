@@ -97,7 +97,7 @@ fn a_flood_is_sampled_from_end_to_end_in_bounded_memory() {
 fn long_texts_shorten_the_round_and_the_reservoir() {
     let (mut buffer, mut answers, options, mut rng) = buffer_of(0);
     (0..900).for_each(|n| buffer.add(Example { text: format!("{n:25500}"), ..example(n) }, false, &options, &mut rng));
-    assert_eq!(next_round(&mut buffer, &mut answers, &options, &mut rng).len(), 2);
+    assert_eq!(next_round(&mut buffer, &mut answers, &options, &mut rng).len(), 1);
     assert!(
         buffer.reservoir.iter().map(|entry| entry.example.text.len()).sum::<usize>() <= 400 * RESERVOIR_BYTES_PER_TEXT
     );

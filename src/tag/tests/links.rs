@@ -96,7 +96,7 @@ fn a_surname_follows_its_full_name_unless_another_person_has_it_too() {
     }
     assert_eq!(links(&alone, "Okafor left"), "");
 
-    let model = with_model(table, &[("Cy Okafor", PER), ("Kestrel", ORG), ("Marine", ORG)]);
+    let model = with_model(table, &[("Ada Okafor", PER), ("Cy Okafor", PER), ("Kestrel", ORG), ("Marine", ORG)]);
     let expected = "Ada Okafor=1 exact; Cy Okafor=? none; Okafor=? none";
     assert_eq!(links(&model, "Ada Okafor met Cy Okafor , and Okafor left"), expected);
     let expected = "Kestrel=3 short_form; Marine=? none; Kestrel Marine=3 exact";
@@ -126,4 +126,38 @@ fn an_answer_teaches_a_name_that_no_spelling_could_link() {
     pick(&tagger, "Big Bird fell", ("Big Bird", "ORG"), "1", true);
     pick(&tagger, "Kestrel Corp fell", ("Kestrel Corp", "ORG"), "", true);
     assert_eq!(links(&tagger, "Big Bird , Kestrel Corp"), "Big Bird=1 learned; Kestrel Corp=? none");
+}
+
+#[test]
+fn a_short_form_that_may_be_another_name_gets_no_id() {
+    let table = "name,type,id\nTess May,PER,1\nRob May Jr,PER,2\nIndia,LOC,3";
+    let tagger = list_alone(table);
+    assert_eq!(links(&tagger, "Tess May left in May , on 3 May"), "Tess May=1 exact");
+    assert_eq!(
+        links(&tagger, "Rob May Jr met Tess May . May said"),
+        "Rob May Jr=2 exact; Tess May=1 exact; May=? none"
+    );
+    assert_eq!(links(&tagger, "Tess May , Mr May and Mrs May"), "Tess May=1 exact; May=? none; May=? none");
+    assert_eq!(links(&tagger, "Air India (AI) said AI grows"), "India=3 exact");
+
+    let text = "Tess May won . Ms May left";
+    pick(&tagger, text, ("Tess May", "PER"), "2", false);
+    assert_eq!(links(&tagger, text), "Tess May=2 feedback; May=2 short_form");
+}
+
+#[test]
+fn a_respelled_name_with_several_ids_is_chosen_like_a_listed_one() {
+    let table = "name,type,id,town,listed\nKestrel Marine,ORG,1,Bergen,Yes\nKestrel Marine,ORG,2,Cork,No";
+    let tagger = with_model(table, &[("Kestral Marine", ORG)]);
+    assert_eq!(links(&tagger, "No word from Kestral Marine"), "Kestral Marine=? none");
+    assert_eq!(links(&tagger, "Kestral Marine in Cork"), "Kestral Marine=2 similar");
+}
+
+#[test]
+fn answers_on_one_company_say_nothing_of_another_with_the_same_words() {
+    let tagger = list_alone("name,type,id\nTarn & Co,ORG,1\nTarn KGaA,ORG,2");
+    for text in ["Tarn & Co rose", "Tarn & Co fell", "Tarn & Co held"] {
+        pick(&tagger, text, ("Tarn & Co", "ORG"), "1", true);
+    }
+    assert_eq!(links(&tagger, "Tarn KGaA"), "Tarn KGaA=2 exact");
 }

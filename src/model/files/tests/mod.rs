@@ -141,6 +141,7 @@ fn an_encoder_that_cannot_be_used_is_refused_with_the_cause() -> Result<()> {
     let error = |name: &str| format!("{:#}", load_named(name).err().unwrap());
     let folder = tiny_encoder("gpt2", &[]);
     assert!(error(folder.path().to_str().unwrap()).contains("\"gpt2\""));
+    let folder = tiny_encoder("bert", &[]);
     fs::remove_file(folder.path().join("tokenizer.json"))?;
     assert!(error(folder.path().to_str().unwrap()).contains("tokenizer.json or vocab.txt"));
     assert!(error("../no/such folder").contains("neither a folder nor a hub name"));
