@@ -42,11 +42,11 @@ def environment(**variables):
     return inherited | variables
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, seconds=TIMEOUT):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {TIMEOUT} s for {what}"
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.05)
     return value
 

@@ -29,6 +29,8 @@ BAD_RECORDS = [b"\xff", b"not JSON", b'{"text": 7}', b"{}", None]
 LONG_RUN = 500_000
 # In a long run, of the first outages of all brokers. One outlasts every timeout of the clients, the next all but two.
 OUTAGE_SECONDS = [310, 70, 35]
+# If the offsets go just after a partition is added, the taggers look for its traces in the last hour's results.
+SEARCHED_PER_SECOND = 10_000
 KEEP_HOURS = 20 / 3600
 
 
@@ -186,7 +188,8 @@ class Soak:
                 fault()
                 wait_until(lambda: self.pipeline.sent >= self.allowed, "the sender")
                 # So that faults meet a pipeline at work, and not one that is still down from the last.
-                self.wait_for("tagger", "input", RECORDS * done // FAULTS)
+                searching = self.pipeline.sent // SEARCHED_PER_SECOND if fault == self.expire_the_offsets else 0
+                self.wait_for("tagger", "input", RECORDS * done // FAULTS, TIMEOUT + searching)
         finally:
             self.done.set()
             sender.join()
@@ -194,7 +197,7 @@ class Soak:
         self.pipeline.flush()
         return Counter(fault.__name__ for fault in plan)
 
-    def wait_for(self, role, key, offsets):
+    def wait_for(self, role, key, offsets, seconds=TIMEOUT):
         """It may take long, but must keep moving."""
 
         def committed():
@@ -202,7 +205,7 @@ class Soak:
             return despite_errors(lambda: self.pipeline.committed(role, key))
 
         while (reached := committed()) < offsets:
-            wait_until(lambda: time.sleep(0.5) or committed() > reached, f"the {role}")  # noqa: B023
+            wait_until(lambda: time.sleep(0.5) or committed() > reached, f"the {role}", seconds)  # noqa: B023
 
     def restart_confused_coordinators(self):
         """Kafka 4.1 can load its groups twice at once, and then waits five minutes for members that are long gone."""

@@ -232,6 +232,9 @@ impl<'a> Search<'a> {
             }
             unread.retain(|partition, range| !range.is_empty() && !too_old.contains(&partition.number));
             step *= 2;
+            if searched > BRIEF_SEARCH && !wanted.is_empty() {
+                info!("searched {searched} records of {topic}; {} input partitions have no trace yet", wanted.len());
+            }
         }
         if searched >= WHOLE_SEARCH {
             warn!("{} input partitions have no trace in the last {searched} records of {topic}", wanted.len());
