@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import TopicPartition
 from harness import ROOT, errors, sentence, wait_until
 from registry import NO_ROUTE, Registry, basic, header
 
@@ -265,6 +266,8 @@ def test_results_and_mentions_say_the_same_in_avro_as_in_json(pipeline, registry
     # Or the second group would wait for the first.
     pipeline.settings["topics"] = pipeline.topics | {"owners": ""}
     for form in ["json", "avro"]:
+        # Or a new group may take the other's first result for its own.
+        pipeline.commit(f"{form}.tagger", [TopicPartition(pipeline.topics["input"], 0, 0)])
         variables = {"SPANSTREAM__OUTPUT__FORMAT": form, "SPANSTREAM__KAFKA__GROUP": f"{pipeline.group}.{form}"}
         pipeline.start("tagger", **variables).wait_for_log("taking up")
     # One at a time, since a score's last digits depend on its batch.

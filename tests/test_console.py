@@ -278,7 +278,7 @@ def test_a_confirmed_name_is_suggested_and_can_be_added(server, visit):
     server.pipeline.answer(result, result=result["id"], answer="missed", start=2, end=2 + len(name), type="BAY")
     page = visit(f"{server.origin}/#names")
     row = page.get_by_role("row").filter(has_text=name)
-    expect(row.locator("td")).to_have_text([name, "BAY", "0", "–", "1", "0", "Add to the list"])
+    expect(row.locator("td")).to_have_text([name, "BAY", "New", "0", "–", "1", "0", "Add to the list"])
     row.get_by_role("button").click()
     expect(row.get_by_role("button")).to_have_text("Added")
     assert f"BAY:{name}" in server.names_added()

@@ -108,7 +108,7 @@ def test_results_before_a_bad_line_are_written(folder, bad):
 @pytest.mark.parametrize(
     ("args", "status", "cause"),
     [
-        ("tag", 2, "give --kb FILE, --model DIR or both"),
+        ("tag", 2, "give --kb FILE, --model DIR or --pretrained NAME"),
         ("eval gold.conll", 2, "give --kb FILE"),
         ("bench empty", 2, "give --kb FILE"),
         ("tag --kb names.tsv --top-k 0", 2, "--top-k"),

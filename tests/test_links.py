@@ -99,7 +99,7 @@ def wait_for_links(pipeline, text, expected):
 
 def test_a_mended_link_reaches_its_text_its_name_the_keys_and_the_archive(linking):
     linking.topics["mentions"] = f"{linking.group}.mentions"
-    process = linking.start(ROLES)
+    process = linking.start()
     result = linking.tag("Salem trades with Italia")
     validator("result").validate(result)
     assert links(result) == [("Salem", None, "none"), ("Italia", "IT", "exact")]
@@ -134,7 +134,7 @@ def test_a_user_who_keeps_contradicting_the_lists_ids_teaches_nothing(linking):
     names = [f"Port {letter}{other}" for letter in "ABCDEF" for other in "aeiou"]
     rows = "".join(f"{name}\tLOC\t{number}\n" for number, name in enumerate(names))
     (linking.folder / "names.tsv").write_text(TABLE + rows)
-    linking.start(ROLES)
+    linking.start()
     result = linking.tag(", ".join([*names, "Salem"]))
     for entity in result["entities"]:
         linking.answer(result, entity=entity["id"], answer="pick", type="LOC", kb_id="tn", user="careless")
@@ -160,9 +160,10 @@ def test_links_follow_an_edit_of_the_list(linking):
     wait_for_links(linking, "Salem", [("Salem", "ma", "exact")])
 
 
-def test_suggest_tells_aliases_from_new_entries_and_its_table_is_a_list(linking, folder):
+def test_suggest_tells_aliases_from_new_entries_and_its_table_is_a_list(folder, linking):
+    (linking.folder / "names.tsv").write_text(TABLE)
     process = linking.start(ROLES)
-    for name in ["Gartnerr", "Kestrel Labs", "Kestrel Labs", "Kestrel Labs, Inc."]:
+    for name in ["Gartner Ltd", "Kestrel Labs", "Kestrel Labs", "Kestrel Labs, Inc."]:
         result = linking.tag(name)
         linking.answer(result, result=result["id"], answer="missed", start=0, end=len(name), type="ORG")
     linking.wait_for_rows("feedback", 4)
@@ -170,7 +171,7 @@ def test_suggest_tells_aliases_from_new_entries_and_its_table_is_a_list(linking,
     process.stop()
     new, alias = map(json.loads, linking.run("kb", "suggest", "--json").stdout.splitlines())
     assert (new["surface"], new["aliases"], new["confirmed"]) == ("Kestrel Labs", ["Kestrel Labs, Inc."], 3)
-    assert (new["id"], alias["surface"], alias["id"], alias["alias_of"]) == (None, "Gartnerr", "IT", "Gartner")
+    assert (new["id"], alias["surface"], alias["id"], alias["alias_of"]) == (None, "Gartner Ltd", "IT", "Gartner")
     folder.write("more.tsv", linking.run("kb", "suggest").stdout)
-    [result] = folder.records("tag", "--kb", "more.tsv", stdin="Gartnerr bought Kestrel Labs, Inc.")
-    assert links(result) == [("Gartnerr", "IT", "exact"), ("Kestrel Labs, Inc.", None, "none")]
+    [result] = folder.records("tag", "--kb", "more.tsv", stdin="Gartner Ltd bought Kestrel Labs, Inc.")
+    assert links(result) == [("Gartner Ltd", "IT", "exact"), ("Kestrel Labs, Inc.", None, "none")]

@@ -13,7 +13,7 @@ RECORDS = sorted(path.name.removesuffix(".schema.json") for path in ROOT.glob("s
 
 # The page names these once, as coming with --kb.
 LIST_FLAGS = {"--type", "--pinned", "--ignore-case", "--pretrained", "--pretrained-type"}
-LIST_FLAGS |= {f"--{key}-column" for key in ["name", "type", "id", "aliases"]}
+LIST_FLAGS |= {f"--{key}-column" for key in ["name", "type", "id", "aliases", "weight"]}
 
 
 def sections(page):

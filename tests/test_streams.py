@@ -167,7 +167,7 @@ def test_each_entity_is_a_mention_under_its_id_in_the_partition_that_java_would_
         assert record.headers() == [("n", str(mention["fields"]["writer"]).encode())]
         keys[mention["entity"]["text"], mention["entity"]["type"]] = record.key()
         partitions |= {(record.key(), record.partition())} if record.key() else set()
-    assert (keys["Ada", "PER"], keys["Malmö", "LOC"], keys["Twin", "LOC"]) == (None, "place-Malmö".encode(), b"T1")
+    assert (keys["Ada", "PER"], keys["Malmö", "LOC"], keys["Twin", "LOC"]) == (None, "place-Malmö".encode(), None)
     [(jordan, key)] = [(kind, key) for (text, kind), key in keys.items() if text == "Jordan"]
     assert key == {"LOC": b"Q810", "PER": None, "ORG": b"A1"}[jordan]
 
