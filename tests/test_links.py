@@ -43,6 +43,8 @@ def test_weights_and_other_columns_choose_an_id_in_every_format(folder):
         "Eugene,LOC,eu,NA,Oregon\n",
         "grouped.csv": "name;type;id;Population;state\nSalem;LOC;or;175 000,0;Oregon\nSalem;LOC;tn;830,000;Tamil Nadu\n"
         "Eugene;LOC;eu;;Oregon\n",
+        "points.csv": "name;type;id;weight;state\nSalem;LOC;or;175.000;Oregon\nSalem;LOC;tn;830.000,0;Tamil Nadu\n"
+        "Eugene;LOC;eu;;Oregon\n",
         "rows.json": json.dumps(CITIES),
         "rows.parquet": as_parquet(CITIES),
         "rows.xlsx": as_xlsx(CITIES),
@@ -51,7 +53,7 @@ def test_weights_and_other_columns_choose_an_id_in_every_format(folder):
     first, *others = (folder.records("tag", "--kb", folder.write(*file), stdin=texts) for file in lists.items())
     assert [links(result) for result in first] == [[("Salem", "tn", "chosen")], [("Salem", "or", "chosen")]]
     assert first[0]["entities"][0]["link_score"] == pytest.approx(830 / 1005)
-    assert others == [first] * 4
+    assert others == [first] * 5
 
 
 def test_only_a_chosen_column_of_weights_must_hold_numbers(folder):
@@ -62,6 +64,9 @@ def test_only_a_chosen_column_of_weights_must_hold_numbers(folder):
     assert unweighted["kb_version"] != weighted["kb_version"]
     refused = folder.run("tag", "--kb", "parts.csv", "--weight-column", "weight")
     assert refused.returncode == 1 and b'line 2: the weight is "5 g"' in refused.stderr
+
+    done = folder.run("tag", "--kb", folder.write("some.csv", "name,type,id,weight\nA,T,1,2.1M\nA,T,2,9\n"), stdin=b"A")
+    assert links(json.loads(done.stdout)) == [("A", None, "none")] and b'line 2: the weight is "2.1M"' in done.stderr
 
 
 def test_check_names_an_id_that_means_two_things(folder):

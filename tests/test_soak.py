@@ -252,6 +252,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, cluster, traine
     print(f"SOAK_SEED={SEED}")
     pipeline, gate = isolated, request.getfixturevalue("s3").serve(isolated) if STORE == "bucket" else None
     pipeline.settings["kafka.properties"]["topic.metadata.refresh.interval.ms"] = 2000
+    pipeline.settings["kafka.properties"]["max.poll.interval.ms"] = 45_000
     pipeline.settings["archive"]["flush_seconds"] = 1
     pipeline.settings["feedback"] |= {"recent_bytes": 8 << 20, "wait_seconds": 3600}
     pipeline.settings["trainer"] |= {

@@ -125,6 +125,11 @@ impl List {
         }
     }
 
+    /// `weight` is given each row's number and weight.
+    pub fn reweigh(&mut self, weight: impl Fn(usize, f32) -> f32) {
+        self.rows.iter_mut().for_each(|row| row.weight = weight(row.number, row.weight));
+    }
+
     /// What a row takes beside its cells.
     pub const ROW_BYTES: usize = size_of::<PackedRow>();
 

@@ -17,6 +17,8 @@ use super::words::Words;
 
 const CACHED_GUESSES: usize = 4096;
 const MOST_CONTEXT_KEYS: usize = 32;
+/// A context is broad if over one entry in this many has it, and over this many.
+const BROAD: usize = 100;
 
 struct Entry {
     /// Of its id. The entries are sorted by it.
@@ -35,6 +37,7 @@ pub struct Catalogue {
     entries: Vec<Entry>,
     cells: String,
     contexts: Vec<ContextKey>,
+    broad_contexts: Vec<ContextKey>,
     /// Left until a name is not listed, which without a model is seldom.
     guessing: OnceLock<Guessing>,
 }
@@ -70,7 +73,11 @@ impl Catalogue {
         }
         let names = Vec::from_iter(rows.iter().zip(numbers).filter_map(|(row, entry)| Some((row.name?, entry))));
         let index = Index::new(&names, entries.len());
-        Self { fingerprint, is_personal, index, entries, cells, contexts, guessing: OnceLock::new() }
+        let mut sorted = contexts.clone();
+        sorted.par_sort_unstable();
+        let broad = sorted.chunk_by(|a, b| a == b).filter(|same| same.len() > BROAD.max(entries.len() / BROAD));
+        let broad_contexts = broad.map(|same| same[0]).collect();
+        Self { fingerprint, is_personal, index, entries, cells, contexts, broad_contexts, guessing: OnceLock::new() }
     }
 
     pub fn find(&self, id: &str) -> Option<u32> {
@@ -97,6 +104,10 @@ impl Catalogue {
     pub fn context(&self, entry: u32) -> &[ContextKey] {
         let Range { start, end } = self.entries[entry as usize].context;
         &self.contexts[start as usize..end as usize]
+    }
+
+    pub fn is_broad(&self, key: ContextKey) -> bool {
+        self.broad_contexts.binary_search(&key).is_ok()
     }
 
     pub fn guess(&self, name: &str) -> Option<Guess> {

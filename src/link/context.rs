@@ -22,10 +22,10 @@ const MOST_ALIASES: usize = 16;
 const FOLLOWS: f32 = 3000.0;
 /// The text has it under a name that leaves no doubt.
 const IS_NAMED: f32 = 150.0;
-/// Its context is somewhere in the text.
-const OCCURS: f32 = 50.0;
-/// Another entity has the same context, such as a city in the same country. It counts up to twice.
-const IS_SHARED: f32 = 4.0;
+/// Its context is somewhere in the text. The second is for a broad one, which news names for any reason.
+const OCCURS: [f32; 2] = [50.0, 4.0];
+/// Another entity has the same context, such as a city in the same state. It counts up to twice.
+const IS_SHARED: [f32; 2] = [4.0, 1.5];
 
 /// Stands for a name in another column of an entry's row, such as a city's country.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -93,20 +93,24 @@ impl<'a> Context<'a> {
         let (own_key, own_words) = (ContextKey::of(span.of(text)), Words::of(span.of(text)));
         let next = words.partition_point(|word| word.start < span.end);
         // "Paris and Texas" are two places.
-        let is_joined = words.get(next).is_some_and(|word| matches!(word.of(text), "," | "(" | "/" | "in"));
-        let following = self.keys(next..next + 1 + usize::from(is_joined));
+        let is_a_joint = |word: &&ByteSpan| matches!(word.of(text), "," | "(" | "/" | "in" | "the");
+        let following = self.keys(next..next + 1 + words[next..].iter().take(3).take_while(is_a_joint).count());
         let factor = |&entry: &u32| {
             let columns = catalogue.context(entry);
             let mut keys = Vec::from_iter(columns.iter().copied().chain(in_aliases(catalogue, entry, &own_words)));
             keys.retain(|&key| key != own_key);
             let occurring = || self.occurring.get_or_init(|| self.keys(0..words.len()));
-            let stated = match () {
-                () if keys.iter().any(|key| following.contains(key)) => FOLLOWS,
-                () if keys.iter().any(|key| occurring().contains(key)) => OCCURS,
-                () => 1.0,
+            let of = |factors: [f32; 2], key: &ContextKey| factors[usize::from(catalogue.is_broad(*key))];
+            let stated = match keys.iter().any(|key| following.contains(key)) {
+                true => FOLLOWS,
+                false => {
+                    keys.iter().filter(|key| occurring().contains(key)).map(|key| of(OCCURS, key)).fold(1.0, f32::max)
+                }
             };
-            let shared = columns.iter().filter(|key| self.shared.contains(key)).count().min(2);
-            stated * if self.named.contains(&(r#type, entry)) { IS_NAMED } else { IS_SHARED.powi(shared as i32) }
+            let mut shared =
+                Vec::from_iter(columns.iter().filter(|key| self.shared.contains(key)).map(|key| of(IS_SHARED, key)));
+            shared.sort_by(|a, b| b.total_cmp(a));
+            stated * if self.named.contains(&(r#type, entry)) { IS_NAMED } else { shared.iter().take(2).product() }
         };
         entries.iter().map(factor).collect()
     }

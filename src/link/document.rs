@@ -1,7 +1,7 @@
 //! Links one text's mentions together: full names first, and then the short forms that follow them.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::catalogue::Catalogue;
 use super::context::Context;
@@ -20,8 +20,6 @@ const SHORT_FORM_CHANCE: f32 = 0.97;
 /// How many answers weigh as much as a name's one listed id, and as anything less certain.
 const ANSWERS_PER_LISTING: f32 = 1.5;
 const ANSWERS_PER_GUESS: f32 = 0.4;
-/// An entry with no weight has this share of the heaviest one's.
-const LEAST_WEIGHT: f32 = 0.001;
 
 #[derive(Clone, Copy)]
 struct Choice {
@@ -57,12 +55,18 @@ impl<'a> Document<'a> {
 
     pub fn links(&self) -> Vec<Option<Link>> {
         let alone = Vec::from_iter((0..self.mentions.len()).map(|index| self.by_its_name(index)));
-        let (by_end, by_part) = (OnceCell::new(), OnceCell::new());
+        let (by_end, by_part, surnames) = (OnceCell::new(), OnceCell::new(), OnceCell::new());
         let link = |(index, mention): (usize, &Mention)| {
             let catalogue = self.catalogues[index]?;
             let name = self.name(index);
             let choice = if mention.picked.is_some() {
                 alone[index]
+            } else if !catalogue.is_personal
+                && self.title(index).is_some()
+                && surnames.get_or_init(|| self.surnames()).contains(name)
+            {
+                // "Mr Jordan" is no country.
+                None
             } else if let Some(definition) = self.definitions.get(singular(name)) {
                 let ending_there = by_end.get_or_init(|| self.by_end()).get(&(definition.long.end, mention.r#type));
                 // "Air India" is not India.
@@ -194,6 +198,11 @@ impl<'a> Document<'a> {
         }
     }
 
+    fn surnames(&self) -> HashSet<&'a str> {
+        let people = (0..self.mentions.len()).filter(|&index| short_forms::is_personal(self.mentions[index].r#type));
+        people.filter_map(|index| short_forms::surname(self.name(index))).collect()
+    }
+
     fn may_be_a_part(&self, index: usize) -> bool {
         let is_personal = self.catalogues[index].is_some_and(|catalogue| catalogue.is_personal);
         let is_one_word = !self.name(index).contains(char::is_whitespace);
@@ -270,10 +279,11 @@ fn guess(catalogue: &Catalogue, name: &str) -> Vec<(u32, f32)> {
     shares_by_weight(catalogue, &entries).into_iter().map(|(entry, share)| (entry, share * chance)).collect()
 }
 
+/// An entry with no weight counts as the lightest of the others.
 fn shares_by_weight(catalogue: &Catalogue, entries: &[u32]) -> Vec<(u32, f32)> {
-    let heaviest = entries.iter().map(|&entry| catalogue.weight(entry)).fold(f32::MIN_POSITIVE, f32::max);
-    let weight =
-        |&entry: &u32| Some(catalogue.weight(entry) / heaviest).filter(|&share| share > 0.0).unwrap_or(LEAST_WEIGHT);
+    let given = entries.iter().map(|&entry| catalogue.weight(entry)).filter(|&weight| weight > 0.0);
+    let (lightest, heaviest) = (given.clone().reduce(f32::min).unwrap_or(1.0), given.reduce(f32::max).unwrap_or(1.0));
+    let weight = |&entry: &u32| catalogue.weight(entry).max(lightest) / heaviest;
     let total: f32 = entries.iter().map(weight).sum();
     entries.iter().map(|entry| (*entry, weight(entry) / total)).collect()
 }

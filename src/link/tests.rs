@@ -70,6 +70,7 @@ fn a_company_is_linked_with_any_legal_form_that_is_not_another_countrys() {
     let cases = [
         ("Kestrel Corp.", "Kestrel Corporation"),
         ("KESTREL", "Kestrel Corporation"),
+        ("Walgrove Group", "Walgrove"),
         ("Kestrel Bank", ""),
         ("Tarn KGaA", ""),
         ("Mr. Tarn", ""),

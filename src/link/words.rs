@@ -11,7 +11,8 @@ const ROMAN_UNITS: [&str; 10] = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "
 const LONG_LEGAL_FORMS: [(&str, &str); 5] =
     [("incorporated", "inc"), ("corporation", "corp"), ("company", "co"), ("limited", "ltd"), ("companies", "cos")];
 /// Writers take these for one another.
-const ENGLISH_LEGAL_FORMS: [&str; 9] = ["inc", "corp", "co", "cos", "ltd", "llc", "llp", "lp", "plc"];
+const ENGLISH_LEGAL_FORMS: [&str; 11] =
+    ["inc", "corp", "co", "cos", "ltd", "llc", "llp", "lp", "plc", "group", "holdings"];
 const OTHER_LEGAL_FORMS: [&str; 23] = [
     "ab", "ag", "as", "asa", "bhd", "bv", "gmbh", "kg", "kgaa", "kk", "ltda", "nv", "oy", "oyj", "pte", "pty", "sa",
     "sarl", "sas", "se", "spa", "srl", "ооо",

@@ -32,6 +32,7 @@ impl Supplemented {
             }
         }
         if supplied.is_empty() {
+            tracing::info!("model {} has all the types of the pretrained one, which is not used", trained.version());
             return trained;
         }
         let version = format!("{}+{}", pretrained.version(), trained.version());

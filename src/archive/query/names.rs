@@ -8,6 +8,7 @@ use super::mentions::MentionRow;
 use crate::kb::KnowledgeBase;
 use crate::link;
 use crate::records::{AnswerKind, Feedback};
+use crate::text::short_forms::without_title;
 
 /// A person's answer weighs as much as so many sure finds of the model.
 const ANSWER_WEIGHT: f64 = 10.0;
@@ -94,18 +95,30 @@ impl NameCounts {
 
 impl TypeCounts {
     /// By people's word, or by its spelling, or else by what its texts said, as for an abbreviation.
-    fn entry(&self, NameSuggestion { surface, r#type, .. }: &NameSuggestion, kb: &KnowledgeBase) -> Option<String> {
+    fn entry(&self, NameSuggestion { surface, r#type, .. }: &NameSuggestion, kb: &KnowledgeBase) -> Entry {
         let commonest = |ids: &BTreeMap<String, usize>| ids.clone().into_iter().max_by_key(|(_, count)| *count);
         if let Some((id, _)) = commonest(&self.picked) {
-            return Some(id);
+            return Entry::Known(id);
         }
-        match kb.linker().link_name(surface, r#type) {
-            Some(link) => Some(link.id).filter(|_| link.score >= LEAST_LINK_SCORE),
-            // A surname would link everybody who has it.
-            None if surface.chars().filter(|c| c.is_uppercase()).count() < 2 => None,
-            None => commonest(&self.linked).filter(|(_, count)| 2 * count > self.mentions).map(|(id, _)| id),
+        if let Some(link) = kb.linker().link_name(surface, r#type) {
+            return if link.score >= LEAST_LINK_SCORE { Entry::Known(link.id) } else { Entry::New };
+        }
+        let name = without_title(surface);
+        match commonest(&self.linked).filter(|(_, count)| 2 * count > self.mentions) {
+            None => Entry::New,
+            Some(_) if !name.contains(' ') && name.chars().filter(|c| c.is_uppercase()).count() < 2 => {
+                Entry::PartOfAName
+            }
+            Some((id, _)) => Entry::Known(id),
         }
     }
+}
+
+enum Entry {
+    New,
+    Known(String),
+    /// Such as a surname, which as an alias would link everybody who has it.
+    PartOfAName,
 }
 
 impl NameSuggestion {
@@ -135,7 +148,11 @@ pub fn suggestions(
 
     let (mut names, mut new_by_type) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for name in unlisted.take(most.saturating_mul(SPELLINGS_PER_NAME)) {
-        let id = counts[&name.surface].types[&name.r#type].entry(&name, kb);
+        let id = match counts[&name.surface].types[&name.r#type].entry(&name, kb) {
+            Entry::New => None,
+            Entry::Known(id) => Some(id),
+            Entry::PartOfAName => continue,
+        };
         match id.as_ref().and_then(|id| kb.linker().name_of(&name.r#type, id)) {
             Some(own) => names.push(NameSuggestion { alias_of: Some(own.into()), id, ..name }),
             None => new_by_type.entry(name.r#type.clone()).or_default().push(name),

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
-use super::rdf;
 use crate::text::table::is_missing;
 
 /// Why a cell is not text, such as "a date".
@@ -56,25 +55,6 @@ pub fn ignores_case(cell: &str) -> Result<Option<bool>> {
         "ignore" | "insensitive" | "any" => Some(true),
         _ => bail!("`case` is {cell:?}, and must be \"exact\", \"ignore\" or empty"),
     })
-}
-
-/// 0 for none. It may be written as 1,234.5, 1 234,5 or 1.234.567.
-pub fn weight(cell: Option<&Cell>, is_a_term: bool) -> Result<f32> {
-    static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$|^[1-9]\d{0,2}(\.\d{3}){2,}$").expect("the pattern is valid")
-    });
-    let written = match cell {
-        None => return Ok(0.0),
-        Some(Cell::Text(text)) if is_missing(text.trim()) => return Ok(0.0),
-        Some(Cell::Text(text)) => rdf::value(text.trim(), is_a_term),
-        Some(Cell::Number(number, _)) => number.to_string().into(),
-        Some(_) => bail!("the weight is no number"),
-    };
-    let digits = written.replace(|c: char| c.is_whitespace() || matches!(c, '\'' | '_'), "");
-    let thousands = if digits.contains(',') { "," } else { "." };
-    let plain = if GROUPED.is_match(&digits) { digits.replace(thousands, "") } else { digits.replace(',', ".") };
-    let number = plain.parse::<f32>().ok().filter(|number| number.is_finite() && *number >= 0.0);
-    number.with_context(|| format!("the weight is {written:?}, and must be a number from 0"))
 }
 
 /// Unless `has_commas_between`, a comma could be part of a name.

@@ -17,6 +17,7 @@ mod rdf;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod weights;
 mod xlsx;
 
 use std::io::{Cursor, Read};

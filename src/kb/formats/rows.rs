@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, bail};
 use unicode_normalization::UnicodeNormalization;
 
-use super::cells::{Cell, ignores_case, split_aliases, weight, yes_or_no};
+use super::cells::{Cell, ignores_case, split_aliases, yes_or_no};
 use super::columns::Columns;
+use super::weights::Weights;
 use super::{ReadOptions, missing, rdf};
 use crate::kb::{Form, List, Row, RowStatus};
 use crate::link::ContextKey;
@@ -23,6 +24,7 @@ pub struct ListBuilder<'a> {
     options: ReadOptions<'a>,
     /// The numbers of the rows in which a chosen column has no name.
     nameless: Vec<usize>,
+    weights: Weights,
 }
 
 impl<'a> ListBuilder<'a> {
@@ -36,6 +38,7 @@ impl<'a> ListBuilder<'a> {
             unit,
             options,
             nameless: Vec::new(),
+            weights: Weights::default(),
         }
     }
 
@@ -79,11 +82,8 @@ impl<'a> ListBuilder<'a> {
             .or(flag("case_sensitive", columns.case_sensitive)?.map(|sensitive| !sensitive));
         let (own_type, id) = (&*composed(text("type", columns.r#type)?), &*text("id", columns.id)?);
         let r#type = if own_type.is_empty() { self.options.type_of_untyped(status) } else { own_type };
-        let weight = match weight(columns.weight.and_then(|place| cells.get(place)), columns.holds_terms) {
-            // A column that only happens to have the usual heading may hold anything.
-            Err(_) if self.options.columns.weight.is_none() => 0.0,
-            outcome => outcome?,
-        };
+        let weight = columns.weight.and_then(|place| cells.get(place));
+        let weight = self.weights.read(weight, number, columns.holds_terms, self.options.columns.weight.is_some())?;
         let others = Vec::from_iter(columns.others.iter().filter_map(|&place| text("", Some(place)).ok()));
         let context = &ContextKey::of_cells(others.iter().map(|cell| &**cell).filter(|cell| !is_missing(cell)));
         let row = Row { surface, form, r#type, id, ignore_case, status, weight, context, number };
@@ -108,7 +108,8 @@ impl<'a> ListBuilder<'a> {
         self.list.add(row)
     }
 
-    pub fn finish(self) -> Result<List> {
+    pub fn finish(mut self) -> Result<List> {
+        self.weights.finish(&mut self.list);
         if let Some(&first) = self.nameless.first() {
             let (place, count) = (self.list.place(first), self.nameless.len());
             tracing::warn!("{place}: the row has no name. Such rows are left out, {count} in all");

@@ -122,6 +122,9 @@ fn compare(rows: &[SourcedRow], lints: &mut Vec<Lint>) {
         ids.remove("");
         let (kind, message) = if rows.iter().any(is_blocked) && !rows.iter().all(is_blocked) {
             (LintKind::Conflict, format!("is both listed and blocked as {type}, and blocking wins"))
+        } else if ids.len() > 1 && rows.iter().all(|one| one.row.weight > 0.0 || !one.row.context.is_empty()) {
+            // The linker has something to choose by.
+            continue;
         } else if ids.len() > 1 {
             (LintKind::Conflict, format!("has several ids as {type} ({})", Vec::from_iter(ids).join(", ")))
         } else {

@@ -161,3 +161,21 @@ fn answers_on_one_company_say_nothing_of_another_with_the_same_words() {
     }
     assert_eq!(links(&tagger, "Tarn KGaA"), "Tarn KGaA=2 exact");
 }
+
+#[test]
+fn a_country_that_is_named_in_passing_does_not_outweigh_a_larger_namesake() {
+    let towns = String::from_iter((0..200).map(|number| format!("\nTown {number},LOC,{number},9,Iowa,United States")));
+    let header = "name,type,id,weight,state,country";
+    let tagger =
+        list_alone(&format!("{header}\nOslo,LOC,no,200,,Norway\nOslo,LOC,mn,10,Minnesota,United States{towns}"));
+    assert_eq!(links(&tagger, "Oslo warned the United States"), "Oslo=no chosen");
+    for text in ["Oslo in the United States", "Oslo voted , as did all Minnesota"] {
+        assert_eq!(links(&tagger, text), "Oslo=mn chosen");
+    }
+}
+
+#[test]
+fn a_surname_after_a_title_is_no_place() {
+    let tagger = list_alone("name,type,id\nAda Jordan,PER,1\nJordan,LOC,JO");
+    assert_eq!(links(&tagger, "Ada Jordan . Ms Jordan . Jordan"), "Ada Jordan=1 exact; Jordan=? none; Jordan=JO exact");
+}
