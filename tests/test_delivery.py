@@ -1,11 +1,14 @@
 """Nothing lost and nothing doubled, in the topic and in the archive, whatever happens to the processes."""
 
+import json
 import random
 import signal
 import time
+from collections import Counter
 
 import pytest
 from confluent_kafka import TopicPartition
+from harness import wait_until
 from traffic import ROLES, check_each_once, steady_traffic, wait_for_progress
 
 
@@ -157,3 +160,25 @@ def test_a_topic_created_again_is_archived_from_its_beginning(pipeline):
         pipeline.delete("entities")
     assert "deleted and created again" in process.log
     assert pipeline.query("messages", "count(*), count(DISTINCT source_id)") == [(80, 80)]
+
+
+def test_partitions_that_are_added_during_a_rebalance_double_nothing(pipeline, trained_model):
+    """Under a backlog a tagger polls seldom, so its client can rejoin before it has heard what it lost."""
+    pipeline.settings["kafka.properties"] |= {"topic.metadata.refresh.interval.ms": 100, "max.poll.interval.ms": 8000}
+    pipeline.settings["tagger"]["cache_bytes"] = 0
+    pipeline.create("input", 4)
+    pipeline.import_model(trained_model)
+    pipeline.send_texts(30_000)
+    processes = [pipeline.start("tagger")]
+    processes[0].wait_for_log("taking up")
+    for _ in range(2):
+        processes.append(pipeline.start("tagger"))
+        processes[-1].wait_for_log("reading")
+        for _ in range(6):
+            pipeline.add_partitions("input", pipeline.partitions("input") + 1)
+            time.sleep(0.2)
+    wait_until(lambda: pipeline.committed("tagger", "input") >= pipeline.sent, "the taggers")
+    for process in reversed(processes):
+        process.stop()
+    sources = Counter(json.loads(record.value())["source"]["id"] for record in pipeline.read_to_end("entities"))
+    assert (len(sources), set(sources.values())) == (pipeline.sent, {1})

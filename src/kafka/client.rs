@@ -8,6 +8,8 @@ use super::backend::{Backend, Connection, ConsumerBackend, ConsumerKind, Creatio
 use super::librdkafka::Librdkafka;
 use super::{NewTopic, Properties};
 
+const LONGEST_POLL_INTERVAL_MS: u64 = 60_000;
+
 #[derive(Clone)]
 pub struct ClientConfig {
     pub brokers: String,
@@ -32,6 +34,15 @@ impl Client {
 
     pub fn with_group(&self, group: String) -> Self {
         Self { backend: self.backend.clone(), config: ClientConfig { group, ..self.config.clone() } }
+    }
+
+    /// For a member that is never long away from its poll. A rebalance waits this long for one that is stuck in it.
+    pub fn polling_often(&self) -> Self {
+        let mut client = self.clone();
+        let session = self.config.properties.iter().find(|(name, _)| *name == "session.timeout.ms");
+        let session_ms = session.and_then(|(_, ms)| ms.parse().ok()).unwrap_or_default();
+        client.config.properties.set_default("max.poll.interval.ms", LONGEST_POLL_INTERVAL_MS.max(session_ms));
+        client
     }
 
     pub fn connection(&self) -> Result<Box<dyn Connection>> {

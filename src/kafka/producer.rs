@@ -36,6 +36,17 @@ pub struct Aborted {
     pub refused: Vec<DeliveryFailure>,
 }
 
+impl Aborted {
+    /// Whether the records arrived, and the group did not take their offsets, as during a rebalance.
+    pub fn is_by_the_group(&self) -> bool {
+        self.cause.is::<OffsetsRefused>()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot add the offsets to the transaction")]
+struct OffsetsRefused;
+
 pub struct Producer {
     backend: Box<dyn ProducerBackend>,
     transactional: bool,
@@ -120,7 +131,7 @@ impl Producer {
         if !self.transactional {
             return consumer.commit(offsets, CommitMode::Sync);
         }
-        retry_step(stop, || self.backend.send_offsets(offsets, &membership))?;
+        retry_step(stop, || self.backend.send_offsets(offsets, &membership)).context(OffsetsRefused)?;
         Ok(retry_step(stop, || self.backend.commit_transaction())?)
     }
 

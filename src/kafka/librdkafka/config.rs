@@ -45,7 +45,7 @@ pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
     ];
     let mut config = base(client, &defaults);
     // Under the newer protocol these are the broker's to set, and librdkafka refuses them.
-    if config.get("group.protocol") != Some("consumer") {
+    if is_classic(&config) {
         let max_poll = config.get("max.poll.interval.ms").and_then(|ms| ms.parse().ok());
         let session = FAILURE_DETECTION_MS.min(max_poll.unwrap_or(u64::MAX));
         set_default(&mut config, "session.timeout.ms", &session.to_string());
@@ -70,6 +70,10 @@ pub fn for_consumer(client: &ClientConfig, kind: ConsumerKind) -> NativeConfig {
         config.set(*name, *value);
     }
     config
+}
+
+pub fn is_classic(config: &NativeConfig) -> bool {
+    config.get("group.protocol") != Some("consumer")
 }
 
 pub fn for_producer(client: &ClientConfig, transactional_id: Option<&str>) -> NativeConfig {

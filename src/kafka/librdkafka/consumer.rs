@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{self, BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::consumer::{self, BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::types::RDKafkaRespErr;
@@ -26,11 +26,22 @@ use crate::kafka::{
     REQUEST_TIMEOUT, Record, StartAt, WRITE_TIMEOUT,
 };
 
+/// Long enough to get past the log lines in the queue, as a poll that does not wait may not.
+const DRAINING_POLL: Duration = Duration::from_millis(20);
+
 pub struct NativeConsumer {
     inner: Bounded<BaseConsumer<RebalanceContext>>,
     subscribed: bool,
     /// The group waits for an answer to [`Event::Assigned`].
     owes_assignment: bool,
+    /// Under the classic protocol, the latest generation whose rebalances have all been served. When partitions are
+    /// added, librdkafka rejoins even before it has reported a revocation, and a commit with its own generation would
+    /// then pass for partitions that another member has.
+    served_generation: Option<Arc<ConsumerGroupMetadata>>,
+    /// As of the last rebalance, until a poll has shown that no other is queued behind it.
+    next_generation: Option<ConsumerGroupMetadata>,
+    /// Under the newer one, the epoch also changes without a rebalance.
+    is_classic: bool,
 }
 
 impl NativeConsumer {
@@ -41,8 +52,15 @@ impl NativeConsumer {
             event: Mutex::default(),
             closing: AtomicBool::new(false),
         };
-        let inner = config::create(&config::for_consumer(client, kind), context)?;
-        Ok(Self { inner: Bounded::new(inner), subscribed: false, owes_assignment: false })
+        let config = config::for_consumer(client, kind);
+        Ok(Self {
+            inner: Bounded::new(config::create(&config, context)?),
+            subscribed: false,
+            owes_assignment: false,
+            served_generation: None,
+            next_generation: None,
+            is_classic: config::is_classic(&config),
+        })
     }
 
     pub fn inner(&self) -> &BaseConsumer<RebalanceContext> {
@@ -68,7 +86,10 @@ impl ConsumerBackend for NativeConsumer {
 
     fn poll(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let inner = self.inner();
-        let event = match inner.poll(timeout) {
+        let timeout = if self.next_generation.is_some() { timeout.max(DRAINING_POLL) } else { timeout };
+        let polled = inner.poll(timeout);
+        let has_failed = matches!(polled, Some(Err(_)));
+        let event = match polled {
             Some(Ok(message)) => Some(Event::Record(record_of(&message))),
             Some(Err(KafkaError::PartitionEOF(number))) => Some(Event::End(number)),
             // A member waits for the right, since it may have other topics to read.
@@ -83,6 +104,13 @@ impl ConsumerBackend for NativeConsumer {
             // A poll that serves a rebalance returns nothing else.
             None => inner.context().event.lock().take(),
         };
+        match event {
+            Some(Event::Assigned(_) | Event::Revoked { .. }) if self.is_classic => {
+                self.next_generation = self.inner().group_metadata();
+            }
+            _ if has_failed || self.next_generation.is_none() => {}
+            _ => self.served_generation = self.next_generation.take().map(Arc::new),
+        }
         self.owes_assignment |= matches!(event, Some(Event::Assigned(_)));
         self.inner().context().topic_ids.check()?;
         Ok(event)
@@ -177,8 +205,8 @@ impl ConsumerBackend for NativeConsumer {
 
     fn membership(&self) -> Option<Membership> {
         // In this order: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
-        let metadata = self.inner().group_metadata()?;
-        if self.inner().assignment_lost() { None } else { Some(Box::new(Arc::new(metadata))) }
+        let metadata = self.served_generation.clone().or_else(|| self.inner().group_metadata().map(Arc::new))?;
+        if self.inner().assignment_lost() { None } else { Some(Box::new(metadata)) }
     }
 }
 

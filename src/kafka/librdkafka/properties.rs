@@ -28,6 +28,10 @@ const USUAL: &str = "batch.size broker.address.family client.id client.rack comp
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
+    pub fn set_default(&mut self, name: &str, value: u64) {
+        self.0.entry(name.into()).or_insert_with(|| value.to_string());
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }

@@ -78,7 +78,7 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
     // The wait may have been long.
     ownership::claim_topics(context)?;
     recovery::restore_group(context, false)?;
-    let mut consumer = Consumer::member(&context.kafka)?;
+    let mut consumer = Consumer::member(&context.kafka.polling_often())?;
     let writer = Writer::open(context, Fencing::ByGroup)?;
     let workers = Workers::start(context, tagger.clone())?;
     corrections.catch_up.wait(&context.stop);

@@ -20,6 +20,7 @@ pub use outgoing::{EncodedResult, Outgoing};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// For a poll to say which partitions are lost. A role with a full queue seldom polls, and is back sooner by a restart.
+/// That also mends a consumer that has missed a rebalance.
 const EVICTION_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Writer {
@@ -79,7 +80,8 @@ impl Writer {
         self.count_partitions().ok();
         let messages = batch.iter().enumerate().flat_map(|(id, outgoing)| self.messages(id, outgoing));
         if let Err(aborted) = self.producer.write(messages, offsets, consumer, &self.context.stop)? {
-            let patience = if consumer.is_evicted() { EVICTION_WAIT } else { WRITE_TIMEOUT };
+            let patience =
+                if consumer.is_evicted() || aborted.is_by_the_group() { EVICTION_WAIT } else { WRITE_TIMEOUT };
             self.prepare_retry(batch, aborted, patience)?;
             return Ok(false);
         }
