@@ -1,5 +1,7 @@
 """A token-classification model as a further source of labels."""
 
+import json
+
 import pytest
 from encoders import write_token_classifier
 from harness import PEOPLE, PLACES, sentence
@@ -76,5 +78,7 @@ def test_a_model_takes_over_once_it_matches_it_on_texts_that_it_has_not_learned(
     settings = {f"TRAINER__{key.upper()}": str(value) for key, value in QUICK.items()}
     flags = ["--pretrained", ner, "--text", texts, "--encoder", tiny_encoder, "--epochs", 1]
     assert folder.run("train", "--out", "model", *flags, **settings).returncode == 0
-    [result] = folder.records("tag", "--model", "model", "--pretrained", ner, stdin="Ada flew to Oslo")
+    done = folder.run("tag", "--model", "model", "--pretrained", ner, stdin=b"Ada flew to Oslo")
+    result = json.loads(done.stdout)
+    assert b"has all the types of the pretrained one" in done.stderr
     assert result["model_version"].startswith("000001") and len(result["entities"]) == 2

@@ -96,7 +96,10 @@ fn a_surname_follows_its_full_name_unless_another_person_has_it_too() {
     }
     assert_eq!(links(&alone, "Okafor left"), "");
 
-    let model = with_model(table, &[("Ada Okafor", PER), ("Cy Okafor", PER), ("Kestrel", ORG), ("Marine", ORG)]);
+    let model = with_model(
+        table,
+        &[("Ada Okafor", PER), ("Cy Okafor", PER), ("Kestrel", ORG), ("Marine", ORG), ("Kestrel Marine", ORG)],
+    );
     let expected = "Ada Okafor=1 exact; Cy Okafor=? none; Okafor=? none";
     assert_eq!(links(&model, "Ada Okafor met Cy Okafor , and Okafor left"), expected);
     let expected = "Kestrel=3 short_form; Marine=? none; Kestrel Marine=3 exact";
