@@ -1,128 +1,131 @@
-// Sends answers, keeps them for undoing, and asks which type a span has.
+// One's own answers: giving them, listing them, taking them back, and making a rule of the last.
 
-import { post } from "./api.js";
-import { byId, element, hueOf, isCommand, keyButton, name, toast, typeLabel } from "./dom.js";
-import { amend, selectedSpan } from "./text.js";
+import { get, post } from "./api.js";
+import { confirm } from "./dialogs.js";
+import { changeList } from "./diff.js";
+import { byId, element, keyButton, meta, name, plural, toast } from "./dom.js";
+import { READING_MS } from "./editor.js";
+import * as marks from "./marks.js";
+import * as outbox from "./outbox.js";
+import { verdictOf } from "./rules.js";
+import { pipeline } from "./status.js";
+import { isSame } from "./text.js";
+import { currentUser } from "./user.js";
 
 const SHOWN_ANSWERS = 6;
-const USER_KEY = "spanstream.user";
-const WORDS = { none: "none of these", not_entity: "not an entity" };
-const given = [];
-let knownTypes = [];
-let onChoice;
-let sending = Promise.resolve();
+/** By then a trainer has made a rule of an answer, if one is running. */
+const RULE_DELAY_MS = 8000;
+/** Each has its `entry` in the outbox, its `words`, and `askAgain`. */
+let given = [];
+/** The ids of the questions whose answers are on their way. */
+const unsent = new Map();
+const listeners = [];
+let lastUndo = -Infinity;
 
-export function setTypes(types) {
-  knownTypes = types;
-}
+export const isOnItsWay = (questionId) => [...unsent.values()].includes(questionId);
 
-/** One at a time, so that an undo cannot overtake its answer. Resolves to whether it arrived. */
-function send(answer) {
+/** `listener` is given the id of each question whose answer the broker has. */
+export const onArrival = (listener) => listeners.push(listener);
+
+function send(resultId, record, mark, question) {
   const id = `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
-  sending = sending.then(() => post("v1/feedback", { id, ...answer })).then(
-    () => true,
-    (error) => (toast(`The answer was not sent: ${error.message}`, true), false),
+  const entry = { resultId, record: { ...record, id }, mark, question };
+  unsent.set(id, question);
+  outbox.send(entry);
+  marks.addOwn(entry);
+  return entry;
+}
+
+/** `said` has the `answer`, and any `type` and `kb_id`. Without an `entity`, it is a missed name. */
+export function give({ result, span, entity, said, question, askAgain }) {
+  const shown = entity?.ask.types.map(({ type }) => type).sort();
+  const place = entity ? { entity: entity.id } : { result: result.id, start: span.start, end: span.end, answer: "missed" };
+  const next = said.answer === "none" ? entity.candidates.find(({ type }) => !shown.includes(type))?.type : null;
+  const mark = { ...span, type: said.type ?? next, kb_id: said.kb_id, is_entity: said.answer !== "not_entity" };
+  const entry = send(result.id, { user: currentUser(), ...said, ...place }, mark, question);
+  given.push({ entry, said: { ...said, shown }, words: result.text.slice(...span.utf16), askAgain });
+  show();
+}
+
+function settle(entry, error) {
+  unsent.delete(entry.record.id);
+  marks.settleOwn(entry, !error);
+  const answer = given.find((one) => one.entry === entry);
+  if (error) {
+    toast(`The answer was refused: ${error.message}`, true);
+    given = given.filter((one) => one !== answer);
+    answer?.askAgain();
+  } else if (entry.question) listeners.forEach((listener) => listener(entry.question));
+  show();
+}
+
+export function undo() {
+  // Or a double tap would take back two.
+  const answer = performance.now() - lastUndo > READING_MS && given.pop();
+  if (!answer) return;
+  lastUndo = performance.now();
+  const { resultId, mark, record: { user, entity, result, start, end } } = answer.entry;
+  const earlier = given.findLast(({ entry }) => entry.resultId === resultId && isSame(entry.mark, mark));
+  // The retraction also takes back any rule, which an equal answer would leave standing.
+  send(resultId, { user, entity, result, start, end, answer: "retract" }, mark);
+  if (earlier) earlier.entry = send(resultId, earlier.entry.record, earlier.entry.mark);
+  toast(["Took back “", name(answer.words), "”"]);
+  show();
+  answer.askAgain();
+}
+
+export async function makeRule() {
+  const answer = given.at(-1);
+  if (!answer || answer.isRule) return;
+  const preview = element("div", {}, meta("Looking at the recent texts…"));
+  post("v1/rules/preview", { name: answer.words, ...answer.said }).then(
+    (diff) => preview.replaceChildren(...describe(diff)),
+    (error) => preview.replaceChildren(meta(`The recent texts cannot be shown: ${error.message}`)),
   );
-  return sending;
+  const users = pipeline.correction_users > 1 ? element("p", {}, `It holds once ${pipeline.correction_users} people have made it.`) : null;
+  if (!(await confirm(["In every text, “", name(answer.words), "” is ", verdictOf(answer.said)], [users, preview], "Make the rule"))) return;
+  const { resultId, record, mark } = answer.entry;
+  Object.assign(answer, { entry: send(resultId, { ...record, scope: "name" }, mark), isRule: true });
+  show();
+  setTimeout(() => checkRule(answer).catch(() => {}), RULE_DELAY_MS);
 }
 
-/** `onUndo` is called if it is taken back, or never arrives. */
-export async function give(result, span, answer, onUndo) {
-  const user = byId("user").value.trim() || undefined;
-  const unmark = amend(result, span, answer.type);
-  const entry = { answer: { user, ...answer }, text: span.text, withdraw: () => (unmark(), onUndo?.()) };
-  given.push(entry);
-  show();
-  const hasArrived = await send(entry.answer);
-  if (!hasArrived && given.includes(entry)) {
-    given.splice(given.indexOf(entry), 1);
-    entry.withdraw();
-    show();
-  }
-  return hasArrived;
+function describe({ texts, changed_texts: changed, changes }) {
+  const mentions = changes.reduce((sum, change) => sum + change.mentions, 0);
+  const summary = mentions
+    ? `It would change ${plural(mentions, "mention")} in ${changed} of the last ${plural(texts, "text")}.`
+    : `It would change nothing more in the last ${plural(texts, "text")}.`;
+  return [element("p", {}, summary), changeList(changes)];
 }
 
-async function undo() {
-  const entry = given.pop();
-  if (!entry) return;
-  entry.withdraw();
-  show();
-  if (await send({ ...entry.answer, answer: "retract", type: undefined })) toast(["Took back “", name(entry.text), "”"]);
-  else given.push(entry);
-  show();
+async function checkRule(answer) {
+  if (!given.includes(answer) || !answer.entry.hasArrived) return;
+  const { resultId, mark } = answer.entry;
+  const made = (await get("v1/rules")).rules.flatMap(({ answers }) => answers);
+  if (made.some(({ result, start }) => result === resultId && start === mark.start)) return;
+  toast(["The rule on “", name(answer.words), "” does not hold. It needs a running trainer, and a user who is not set aside."], true);
 }
 
 function show() {
-  const row = ({ answer: { answer, type }, text }) => {
-    const verdict = type ? [answer === "missed" ? "missed " : "", typeLabel(type)] : WORDS[answer];
-    return element("li", {}, name(text), element("span", { class: "meta" }, verdict));
-  };
-  byId("answer-list").replaceChildren(...given.slice(-SHOWN_ANSWERS).reverse().map(row));
-  byId("answered").hidden = given.length === 0;
+  const summary = ({ words, said, isRule, entry }) => [name(words), meta(isRule ? "always " : "", verdictOf(said), entry.hasArrived ? "" : " · sending")];
+  byId("answer-list").replaceChildren(...given.slice(-SHOWN_ANSWERS).reverse().map((answer) => element("li", {}, summary(answer))));
+  const last = given.at(-1);
+  byId("last-answer").hidden = !last;
+  if (!last) return byId("last-answer").replaceChildren();
+  const always = keyButton("A", "Always", { onclick: makeRule, title: "Make it a rule for this name in every text", disabled: last.isRule ? "" : null });
+  byId("last-answer").replaceChildren(element("p", {}, summary(last)), always, keyButton("U", "Undo", { onclick: undo }));
 }
 
 /** The answers stand, but can no longer be undone here. */
 export function clear() {
-  given.length = 0;
+  given = [];
   show();
-  byId("chooser").close();
-  byId("chooser-title").replaceChildren();
-}
-
-/** The first nine have a key each. */
-export const typeButtons = (types, choose) =>
-  types.map((type, at) =>
-    keyButton(at < 9 ? `${at + 1}` : null, name(type), { "--hue": hueOf(type), onclick: () => choose(type) }),
-  );
-
-export function chooseType(title, choose) {
-  onChoice = (type) => {
-    byId("chooser").close();
-    choose(type);
-  };
-  byId("chooser-title").replaceChildren(...title);
-  byId("chooser-types").replaceChildren(...typeButtons(knownTypes.slice(0, 9), onChoice));
-  byId("all-types").replaceChildren(...knownTypes.map((value) => element("option", { value })));
-  byId("chooser-form").reset();
-  byId("chooser").showModal();
-}
-
-const canAnswer = () => !byId("chooser").open && !(byId("page-live").hidden && byId("page-review").hidden);
-
-function reportSelection() {
-  const selected = canAnswer() && selectedSpan();
-  if (!selected) return;
-  const { result, span } = selected;
-  // Or the click that cancels would ask again.
-  getSelection().removeAllRanges();
-  chooseType(["Report “", name(span.text), "” as missed. What type is it?"], async (type) => {
-    const answer = { result: result.id, answer: "missed", start: span.start, end: span.end, type };
-    if (await give(result, span, answer)) toast(["Reported as ", name(type), ". U takes it back."]);
-  });
+  document.querySelector("dialog")?.dispatchEvent(new Event("cancel"));
 }
 
 export function start() {
-  byId("user").value = localStorage.getItem(USER_KEY) ?? "";
-  byId("user").addEventListener("input", (event) => localStorage.setItem(USER_KEY, event.target.value));
-  byId("user").addEventListener("keydown", (event) => event.key === "Enter" && event.target.blur());
-  byId("undo").addEventListener("click", undo);
-  byId("chooser-cancel").addEventListener("click", () => byId("chooser").close());
-  byId("chooser").addEventListener("keydown", (event) => {
-    // The focus stays here for a frame after it has closed, and a quick key is then meant for the page.
-    if (!byId("chooser").open) return;
-    event.stopPropagation();
-    if (isCommand(event) && /^[1-9]$/.test(event.key)) byId("chooser-types").children[event.key - 1]?.click();
-  });
-  byId("chooser-form").addEventListener("submit", (event) => {
-    event.preventDefault();
-    const type = byId("chooser-input").value.trim();
-    if (type) onChoice(type);
-  });
-  document.addEventListener("keydown", (event) => {
-    if (event.key?.toLowerCase() === "u" && isCommand(event) && canAnswer()) undo();
-  });
-  // After the click that follows, which must still see the selection.
-  document.addEventListener("mouseup", () => setTimeout(reportSelection));
-  document.addEventListener("touchend", () => setTimeout(reportSelection));
-  document.addEventListener("keyup", (event) => event.key === "Shift" && reportSelection());
+  for (const entry of outbox.start(settle)) {
+    unsent.set(entry.record.id, entry.question);
+    marks.addOwn(entry);
+  }
 }

@@ -1,10 +1,12 @@
 // The HTTP API. Paths are relative, so the console also works under a proxy's prefix.
 
+/** An error has no `status` if there was no answer. */
 async function call(path, options) {
   // A page that was opened with a password in its address would pass that on, and fetch refuses such a URL.
   const response = await fetch(new URL(path, location.origin + location.pathname), options);
-  const body = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(body.error ?? `the server answers ${response.status}`);
+  // A proxy's login page is no answer, though it comes with status 200.
+  const body = await response.json().catch((error) => (response.ok ? Promise.reject(error) : {}));
+  if (!response.ok) throw Object.assign(new Error(body.error ?? `the server answers ${response.status}`), { status: response.status });
   return body;
 }
 

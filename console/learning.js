@@ -1,7 +1,9 @@
-// Acceptance and the gate's figures, model by model.
+// Acceptance and the gate's figures, model by model, and which of them is served.
 
-import { get } from "./api.js";
-import { byId, element, empty, hasChanged, moment, table, versionLabel } from "./dom.js";
+import { get, post } from "./api.js";
+import { confirm } from "./dialogs.js";
+import * as diff from "./diff.js";
+import { button, byId, element, empty, hasChanged, moment, table, toast, versionLabel } from "./dom.js";
 import { plot } from "./plot.js";
 
 const PLOTTED_VERSIONS = 120;
@@ -10,9 +12,9 @@ const Z = 1.96;
 
 const point = (value) => (value == null ? null : { value });
 const figure = (value) => value?.toFixed(1) ?? "–";
-// Only a gold file gives an F1. A fit is to the list's or a teacher's labels, so no two of these can be compared.
+// Only a gold file or audits give an F1. A fit is to the list's or a teacher's labels, so no two of these can be compared.
 const SCORES = [
-  { evidence: "gold", field: "f1", name: "F1 on the gold file" },
+  { evidence: "gold", field: "f1", name: "F1 on gold texts" },
   { evidence: "estimate", field: "fit", name: "List fit" },
   { evidence: "teacher", field: "fit", name: "Teacher fit" },
 ];
@@ -20,14 +22,28 @@ const score = (gate, { evidence, field }) => (gate?.evidence === evidence ? gate
 const scoresOf = (models) => SCORES.filter((kind) => models.some(({ gate }) => score(gate, kind) != null));
 
 const columns = (models) => [
-  ["Version", ({ version, served }) => [version, served ? element("span", { class: "served" }, "served") : null], "whole"],
+  ["Version", ({ version, served, pinned }) => [element("span", { title: version }, versionLabel(version)), served ? element("span", { class: "served" }, pinned ? "pinned" : "served") : null], "whole"],
   ["Published", ({ created }) => moment(created), "whole detail"],
   ["Texts", ({ texts }) => texts.toLocaleString(), "number detail"],
-  ["Answers", ({ answers }) => answers.toLocaleString(), "number"],
-  ...scoresOf(models).map((kind) => [kind.name, ({ gate }) => figure(score(gate, kind)), "number"]),
+  ["Answers", ({ answers }) => answers.toLocaleString(), "number detail"],
+  ...scoresOf(models).map((kind) => [kind.name, ({ gate }) => figure(score(gate, kind)), "number detail"]),
   ["Expected acceptance", ({ gate }) => figure(gate?.acceptance?.doubly_robust.value), "number detail"],
-  ["The gate's reason", ({ gate }) => gate?.reason ?? "imported", "prose detail"],
+  ["The gate's reason", ({ gate, restores }) => (restores ? `rolled back to ${versionLabel(restores)}` : gate?.reason ?? "imported"), "prose detail"],
+  ["Serve", (model) => element("div", { class: "actions" }, model.kept ? actions(model, model === models[0]) : null)],
 ];
+
+function actions({ version, pinned }, isNewest) {
+  const label = versionLabel(version);
+  const act = (path, version, title, consequence, yes) => async () => {
+    if (!(await confirm(title, consequence, yes))) return;
+    await post(path, { version }).then(({ served }) => toast(`Taggers now serve ${versionLabel(served)}.`), (error) => toast(error.message, true));
+    await refresh();
+  };
+  const pin = act("v1/models/pin", version, `Pin ${label}?`, "Taggers serve it until it is unpinned. The trainer carries on, so you can look at its later versions before they go live.", "Pin");
+  const unpin = act("v1/models/pin", null, `Unpin ${label}?`, "Taggers serve the newest version again.", "Unpin");
+  const rollBack = act("v1/models/rollback", version, `Roll back to ${label}?`, "Taggers serve a copy of it, under a new number, and any pin ends. The trainer drops what it has learned since, and suspends the answers that came since, until `spanstream users restore`.", "Roll back");
+  return [pinned ? button("Unpin", unpin) : button("Pin", pin), isNewest ? null : button("Roll back", rollBack)];
+}
 
 /** With Wilson's interval, which stays within bounds for a few answers. */
 function share({ answers, accepted }) {
@@ -47,7 +63,7 @@ function historyPlot(models, width) {
   if (scoresOf(models).length === 0) return [empty("The gate has not scored a model yet.")];
   return plot("The gate's figures by model", width, models.map(({ version }) => versionLabel(version)), [
     ...SCORES.map((kind) => ({ name: kind.name, points: models.map(({ gate }) => point(score(gate, kind))) })),
-    { name: "Recall of names it has not met", points: models.map(({ gate }) => point(gate?.unseen_recall)) },
+    { name: "Recall of unseen names", points: models.map(({ gate }) => point(gate?.unseen_recall)) },
   ]);
 }
 
@@ -58,6 +74,9 @@ export async function refresh() {
   if (!width || !hasChanged("learning", [models, acceptance, width])) return;
   byId("acceptance-plot").replaceChildren(...acceptancePlot(acceptance.slice(-PLOTTED_VERSIONS), width));
   byId("history-plot").replaceChildren(...historyPlot(models.slice(-PLOTTED_VERSIONS), width));
+  diff.setVersions(models);
   const listed = models.slice(-LISTED_VERSIONS).reverse();
   byId("versions").replaceChildren(listed.length ? table(columns(listed), listed) : "");
 }
+
+export const { clear, start } = diff;

@@ -1,6 +1,6 @@
-// A line plot of percentages, in SVG.
+// Plots in SVG: lines of percentages, and bars of counts.
 
-import { element, fill } from "./dom.js";
+import { element, fill, hueOf } from "./dom.js";
 
 const [LEFT, TOP, BOTTOM, HEIGHT] = [42, 12, 220, 250];
 const LABEL_WIDTH = 44;
@@ -39,4 +39,15 @@ export function plot(title, width, labels, allSeries) {
   const frame = { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title };
   const legend = series.map(({ name, number }) => element("li", { class: `series-${number}` }, name));
   return [svg("svg", frame, grid, axis, series.map(draw)), element("ul", { class: "legend" }, legend)];
+}
+
+/** `when` names the time of each count, by its place. */
+export function bars(title, type, counts, when) {
+  const [most, steps] = [Math.max(...counts), Math.max(counts.length, 12)];
+  const bar = (count, at) => {
+    const height = Math.max(count / most, 0.03);
+    return svg("rect", { x: at + 0.1, y: 1 - height, width: 0.8, height }, svg("title", {}, `${when(at)}: ${count}`));
+  };
+  const frame = { class: "sparks", "--hue": hueOf(type), viewBox: `0 0 ${steps} 1`, preserveAspectRatio: "none", role: "img", "aria-label": title };
+  return svg("svg", frame, counts.map(bar));
 }

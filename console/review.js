@@ -1,107 +1,161 @@
-// The queue of texts to answer on, span by span.
+// Asks the queue's questions, span by span.
 
-import { chooseType, give, typeButtons } from "./answers.js";
-import { byId, isCommand, keyButton, name } from "./dom.js";
-import { markedText, placeOf } from "./text.js";
+import * as answers from "./answers.js";
+import { chooseEntry, chooseType } from "./dialogs.js";
+import { button, byId, element, hasChanged, name, plural, setOptions, toast } from "./dom.js";
+import { Editor } from "./editor.js";
+import * as marks from "./marks.js";
+import { Hand } from "./queue.js";
+import { pipeline, whatToSend } from "./status.js";
+import { isSame, overlap, placeOf } from "./text.js";
+import { currentUser, needUser } from "./user.js";
 
-const LONGEST_QUEUE = 200;
-const REMEMBERED_IDS = 500;
-const REVIEWED_KEY = "spanstream.reviewed";
-/** Newest first, so that answers are about the newest model. */
-let queue = [];
-/** A result, and the place among its spans. */
-let current;
-/** By key. */
-let commands = {};
-let reviewed = JSON.parse(localStorage.getItem(REVIEWED_KEY) ?? "[]");
+const FILTER_PAUSE_MS = 300;
+const hand = new Hand("v1/review/next", showQueue);
+/** A `result` with the `span` to ask about, if any, and the question's `id` if it is the queue's. */
+let current = null;
+/** One that the reviewer has chosen, and those whose answers were taken back. They go before the queue's, the last first. */
+let chosen = [];
+let editor;
 
-const spansOf = (result) => [...result.entities, ...(result.suggestions ?? [])].sort((a, b) => a.start - b.start);
+const entityAt = (result, span) => [...result.entities, ...(result.suggestions ?? [])].find((one) => isSame(one, span));
+const filter = () => Object.fromEntries(new FormData(byId("filter")));
 
-export function add(results) {
-  const known = new Set([...reviewed, current?.result.id, ...queue.map(({ result }) => result.id)]);
-  // An answer on a result without its text could not be learned from.
-  const fresh = results.filter((result) => !known.has(result.id) && result.text?.trim());
-  queue = [...fresh.reverse().map((result) => ({ result, at: 0 })), ...queue].slice(0, LONGEST_QUEUE);
-  if (current) showLength();
-  else moveTo(queue.shift());
+export const shownResults = () => [current, ...hand.questions].filter(Boolean).map(({ result }) => result);
+
+/** `span` may be null, for a text in which to look for missed names. */
+export function reviewNow(result, span, isAgain = false) {
+  chosen = [...chosen.filter((one) => one.isAgain), { result, span, isAgain }];
+  location.hash = "review";
+  showQueue();
+}
+
+function nextOfTheQueue() {
+  for (const { id, result, entity } of hand.questions) {
+    const span = [...result.entities, ...(result.suggestions ?? [])].find((one) => one.id === entity);
+    const isAnswered = marks.spansOf(result).some((mark) => mark.isOwn && (mark.is_entity ? overlap : isSame)(mark, span));
+    if (!isAnswered && !answers.isOnItsWay(id)) return { id, result, span };
+  }
+  return null;
+}
+
+function showQueue() {
+  if (byId("review").hidden || document.querySelector("dialog")) return;
+  const [before, next] = [current, currentUser() && (chosen.at(-1) ?? nextOfTheQueue())];
+  const isSameQuestion = next && before && (next === before || (next.id && next.id === before.id));
+  if (!isSameQuestion) current = next;
+  byId("review-card").hidden = !current;
+  byId("review-empty").hidden = Boolean(current);
+  showFacts();
+  if (!current || isSameQuestion) return;
+  byId("review-place").textContent = placeOf(current.result);
+  editor.open(current.result.text, current.span, { isNew: true });
+}
+
+function showFacts() {
+  const { waiting = 0, topics = [], texts, texts_left_out: isSample } = hand.facts ?? {};
+  const count = waiting + hand.questions.length;
+  byId("waiting").textContent = count ? `${plural(count, "question")} open` : "";
+  Object.assign(byId("left-out"), {
+    hidden: !isSample,
+    textContent: `The queue draws on ${plural(texts ?? 0, "recent text")}. Older ones, and any that came too fast, are left out.`,
+  });
+  const { type, topic } = byId("filter").elements;
+  const options = (values, own) => [["", "Any"], ...[...new Set([...values, own].filter(Boolean))].map((value) => [value, value])];
+  setOptions(type, options(pipeline.types, type.value), "");
+  setOptions(topic, options(topics, topic.value), "");
+  if (!current && hasChanged("review-empty", [currentUser(), hand.facts, filter(), isFetching()])) byId("review-empty").replaceChildren(...whyEmpty());
+}
+
+/** A question that is held but not shown has an answer on its way. */
+const isFetching = () => !hand.facts || hand.isBehind || hand.questions.length > 0;
+
+function whyEmpty() {
+  if (!currentUser()) return [element("p", {}, "Each answer carries its reviewer's name."), button("Give your name", show)];
+  if (isFetching()) return ["Fetching questions…"];
+  if (hand.facts.texts === 0) return whatToSend();
+  if (hand.facts.topics.length === 0) return ["Results come without their texts (tagger.include_text), so they cannot be reviewed."];
+  if (Object.values(filter()).some(Boolean)) return ["No open question fits the filter."];
+  return ["Nothing to review: all is settled, or with a colleague. New texts join the queue as they are tagged."];
+}
+
+/** For the span in question, which the reviewer may have moved. */
+function offer() {
+  const [question, span] = [current, editor.span];
+  const { result } = question;
+  const close = () => (chosen = chosen.filter((one) => one !== question));
+  const leave = () => {
+    close();
+    if (question.id) hand.finish(question.id, "skipped");
+    showQueue();
+  };
+  const skip = ["S", question.id ? "Skip" : "To the queue", leave];
+  if (!span) return editor.offer(["Was a name missed? Click its words."], [], null, [["M", "Type its words", () => editor.find()], skip]);
+
+  const entity = entityAt(result, span);
+  const title = () => ["What is “", name(result.text.slice(...span.utf16)), "”?"];
+  // An answer elsewhere in the text leaves the question open.
+  const settles = question.span && overlap(span, question.span);
+  const answer = (said) => {
+    const askAgain = () => reviewNow(result, settles ? question.span : span, true);
+    const isDone = settles && (isSame(span, question.span) || said.answer !== "not_entity");
+    if (isDone) close();
+    answers.give({ result, span, entity, said, question: isDone ? question.id : undefined, askAgain });
+    if (!isDone) editor.open(result.text, question.span, { isNew: true });
+    showQueue();
+  };
+  const pick = (type, more) => type && answer({ answer: "pick", type, ...more });
+  const link = async () => {
+    const entry = await chooseEntry(["Which entry is “", name(editor.words()), "”?"], editor.words(), entity?.type);
+    pick(entry?.type, { kb_id: entry?.id });
+  };
+  // `ask`, and never `candidates`: the trainer weighs an answer by the chance that its list had.
+  const likely = marks.spansOf(result).filter((other) => other.type && overlap(other, span)).map(({ type }) => type);
+  const types = entity?.ask.types.map(({ type }) => type) ?? [...new Set([...likely, ...pipeline.types])].slice(0, 9);
+  editor.offer(title(), types, pick, [
+    entity && ["N", "None of these", () => answer({ answer: "none" })],
+    entity && ["X", "Not an entity", () => answer({ answer: "not_entity" })],
+    ["T", "Another type", async () => pick(await chooseType(title(), pipeline.types))],
+    ["I", "Set its id", link],
+    isSame(span, question.span) && skip,
+  ]);
+}
+
+export function handleKey(event) {
+  const command = { u: answers.undo, a: answers.makeRule }[event.key?.toLowerCase()];
+  command?.();
+  return Boolean(command) || (Boolean(current) && editor.handleKey(event));
+}
+
+export const refresh = () => hand.refresh();
+
+export async function show() {
+  current = null;
+  showQueue();
+  if (currentUser() || !(await needUser())) return;
+  showQueue();
+  hand.refresh().catch(() => {});
 }
 
 export function clear() {
-  queue = [];
+  hand.clear();
+  [current, chosen] = [null, []];
   ["review-text", "question"].forEach((id) => byId(id).replaceChildren());
-  moveTo(undefined);
-}
-
-export function reviewNow(result, entity) {
-  const at = spansOf(result).findIndex(({ id }) => id === entity.id);
-  if (at < 0) return;
-  returnTo({ result, at });
-  location.hash = "review";
-}
-
-function returnTo(place) {
-  queue = [current, ...queue].filter((other) => other && other.result.id !== place.result.id);
-  moveTo(place);
-}
-
-function advance() {
-  const { result, at } = current;
-  if (at + 1 < spansOf(result).length) return moveTo({ result, at: at + 1 });
-  reviewed = [...reviewed, result.id].slice(-REMEMBERED_IDS);
-  localStorage.setItem(REVIEWED_KEY, JSON.stringify(reviewed));
-  moveTo(queue.shift());
-}
-
-function showLength() {
-  const length = queue.length + (current ? 1 : 0);
-  Object.assign(byId("queue-length"), { textContent: length, hidden: length === 0 });
-}
-
-function moveTo(place) {
-  [current, commands] = [place, {}];
-  byId("review-empty").hidden = Boolean(place);
-  byId("review-card").hidden = !place;
-  showLength();
-  if (place) ask(place);
-}
-
-function ask(place) {
-  const { result, at } = place;
-  const spans = spansOf(result);
-  const span = spans[at];
-  const answer = (answer, type) => {
-    give(result, span, { entity: span.id, answer, type }, () => returnTo(place));
-    advance();
-  };
-  const pick = (type) => answer("pick", type);
-  const question = () => ["What is “", name(span.text), "”?"];
-  // `ask`, and never `candidates`: the trainer weighs an answer by the chance that its list had.
-  const types = span?.ask.types.map(({ type }) => type) ?? [];
-  const others = !span
-    ? [["S", "Next text", advance]]
-    : [
-        ["N", "None of these", () => answer("none")],
-        ["X", "Not an entity", () => answer("not_entity")],
-        ["T", "Another type", () => chooseType(question(), pick)],
-        ["S", "Skip", advance],
-      ];
-  types.slice(0, 9).forEach((type, index) => (commands[index + 1] = () => pick(type)));
-  others.forEach(([key, , command]) => (commands[key.toLowerCase()] = command));
-  commands.arrowright = advance;
-
-  byId("review-place").textContent = placeOf(result) + (span ? `  ·  span ${at + 1} of ${spans.length}` : "");
-  byId("review-text").replaceChildren(markedText(result, { asked: span }));
-  byId("review-text").querySelector(".asked")?.scrollIntoView({ block: "nearest" });
-  byId("question").replaceChildren(...(span ? question() : ["Nothing was found here. Was anything missed?"]));
-  byId("choices").replaceChildren(...typeButtons(types, pick));
-  byId("other-choices").replaceChildren(...others.map(([key, label, onclick]) => keyButton(key, label, { onclick })));
+  hasChanged(byId("review-text"), null);
+  showQueue();
 }
 
 export function start() {
-  document.addEventListener("keydown", (event) => {
-    const command = commands[event.key?.toLowerCase()];
-    if (!command || !isCommand(event) || byId("page-review").hidden || byId("chooser").open) return;
-    event.preventDefault();
-    command();
+  const parts = { text: byId("review-text"), question: byId("question"), choices: byId("choices"), others: byId("other-choices") };
+  editor = new Editor(parts, () => (current ? marks.spansOf(current.result) : []), offer);
+  marks.onChange(() => current && editor.redraw());
+  answers.onArrival((id) => hand.finish(id, "answered"));
+  let timer;
+  byId("filter").addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => hand.setFilter(filter()).catch((error) => toast(error.message, true)), FILTER_PAUSE_MS);
   });
+  // Or the keys that answer would go on changing the filter.
+  byId("filter").addEventListener("change", ({ target }) => target.matches("select:not(:focus-visible)") && target.blur());
+  byId("filter").addEventListener("submit", (event) => (event.preventDefault(), document.activeElement.blur()));
 }

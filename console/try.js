@@ -1,8 +1,8 @@
 // Tags what is typed, as it is typed.
 
 import { post } from "./api.js";
-import { byId, element, empty, name, table, typeLabel } from "./dom.js";
-import { markedText, ORIGINS } from "./text.js";
+import { byId, element, empty, hasChanged, name, table, typeLabel } from "./dom.js";
+import { drawText, ORIGINS } from "./text.js";
 
 const PAUSE_MS = 250;
 const percent = (score) => element("span", { class: "meta" }, `${Math.round(100 * score)}%`);
@@ -11,19 +11,23 @@ const COLUMNS = [
   ["Entity", (entity) => name(entity.text)],
   ["Candidates", (entity) => entity.candidates.map(candidate), "prose"],
   ["Found by", (entity) => ORIGINS[entity.origin] ?? entity.origin, "whole detail"],
-  ["Ids", (entity) => entity.kb_ids.join(", "), "ids detail"],
+  ["Id", (entity) => entity.kb_id ?? entity.kb_ids.join(" or "), "ids detail"],
 ];
 
 function describe(result) {
   const entities = result.entities.length ? table(COLUMNS, result.entities) : empty("No entities were found.");
-  return [element("div", { class: "card" }, markedText(result)), entities];
+  return [element("div", { class: "card" }, drawText(element("p", { class: "text", dir: "auto" }), result.text, result.entities)), entities];
 }
 
-async function tag() {
+/** Also without an edit, since the list, the model and the rules change. */
+export async function refresh() {
   const text = byId("try-text").value;
-  const parts = text.trim() ? await post("v1/tag", { text }).then(describe, (error) => [empty(error.message)]) : [];
+  const outcome = text.trim() ? await post("v1/tag", { text }).catch((error) => error) : null;
   // A slow answer must not replace that for a later text.
-  if (text === byId("try-text").value) byId("try-result").replaceChildren(...parts);
+  if (text !== byId("try-text").value) return;
+  const entities = outcome?.entities?.map(({ id, ask, ...shown }) => shown);
+  if (!hasChanged("try", [text, entities, outcome?.message])) return;
+  byId("try-result").replaceChildren(...(entities ? describe({ text, entities }) : outcome ? [empty(outcome.message)] : []));
 }
 
 export const show = () => byId("try-text").focus();
@@ -32,6 +36,6 @@ export function start() {
   let timer;
   byId("try-text").addEventListener("input", () => {
     clearTimeout(timer);
-    timer = setTimeout(tag, PAUSE_MS);
+    timer = setTimeout(refresh, PAUSE_MS);
   });
 }

@@ -134,16 +134,18 @@ def debians_chromium() -> Path:
     # Debian's own launcher and font settings name absolute paths.
     fonts = f"<dir>/usr/share/fonts</dir><dir>{folder}/usr/share/fonts</dir><cachedir>{folder}/font-cache</cachedir>"
     (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>\n")
-    libraries = [*folder.glob("lib/*-linux-*"), *folder.glob("usr/lib/*-linux-*")]
-    libraries += folder.glob("usr/lib/*-linux-*/pulseaudio")
-    lines = [
-        "#!/bin/sh",
-        export("LD_LIBRARY_PATH", ":".join(map(str, libraries))),
-        export("FONTCONFIG_FILE", folder / "fonts.conf"),
-        f'exec {quote(str(folder))}/usr/lib/chromium/chromium "$@"\n',
-    ]
-    launcher = folder / "chromium"
-    launcher.write_text("\n".join(lines))
+    return write_launcher(folder / "chromium", folder / "usr/lib/chromium/chromium")
+
+
+def write_launcher(launcher: Path, browser: Path) -> Path:
+    """It starts the browser with the libraries and fonts that came with Debian's Chromium, if that was fetched."""
+    folder, lines = TOOLS / "chromium", ["#!/bin/sh"]
+    if (folder / "fonts.conf").exists():
+        libraries = [*folder.glob("lib/*-linux-*"), *folder.glob("usr/lib/*-linux-*")]
+        libraries += folder.glob("usr/lib/*-linux-*/pulseaudio")
+        lines.append(export("LD_LIBRARY_PATH", ":".join(map(str, libraries))))
+        lines.append(export("FONTCONFIG_FILE", folder / "fonts.conf"))
+    launcher.write_text("\n".join([*lines, f'exec {quote(str(browser))} "$@"\n']))
     launcher.chmod(0o755)
     return launcher
 
@@ -171,6 +173,13 @@ def chromium(python: Path) -> Path:
         say(f"{fetched} does not start. Install Chromium or Chrome, or name one in SPANSTREAM_TEST_CHROMIUM.")
         sys.exit(1)
     return fetched
+
+
+def firefox() -> Iterator[str]:
+    """Debian has no geckodriver. The browser needs GTK and ALSA, as Chromium does."""
+    folder = from_conda_forge("firefox", ["firefox=157", "geckodriver"])
+    yield export("SPANSTREAM_TEST_FIREFOX", write_launcher(folder / "firefox", folder / "bin/FirefoxApp/firefox"))
+    yield export("SPANSTREAM_TEST_GECKODRIVER", folder / "bin/geckodriver")
 
 
 def openssl() -> Iterator[str]:
@@ -218,8 +227,9 @@ def for_tests() -> Iterator[str]:
         if not shutil.which(program):
             yield add_to_path(from_conda_forge(program, packages) / "bin")
 
-    # conda-forge has neither of these.
+    # conda-forge has neither Chromium nor promtool.
     yield export("SPANSTREAM_TEST_CHROMIUM", chromium(python))
+    yield from firefox()
     if not shutil.which("promtool"):
         try:
             yield add_to_path(from_apt("promtool", ["promtool", "prometheus"]) / "usr/bin")

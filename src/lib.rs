@@ -16,6 +16,7 @@ mod link;
 mod model;
 mod pipeline;
 mod records;
+mod review;
 mod runtime;
 mod settings;
 mod simulate;

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 from encoders import write_encoder
 from folders import Folder
-from harness import TIMEOUT, Pipeline, command, environment, sentence, write_names
+from harness import TIMEOUT, Pipeline, command, environment, required, sentence, write_names
+from playwright.sync_api import sync_playwright
 from servers import S3, Broker
 
 
@@ -48,6 +49,12 @@ def student(tmp_path_factory, trained_model):
         command("train", *arguments, "--epochs", 15), cwd=folder, env=environment(), check=True, timeout=TIMEOUT
     )
     return folder / "model"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=required("SPANSTREAM_TEST_CHROMIUM"))
 
 
 @pytest.fixture

@@ -130,3 +130,16 @@ def test_safety_gives_the_worst_fall_for_users_and_lists(tmp_path):
     hostile, listed = benchmark("safety.py", tmp_path, *arguments)
     assert (hostile["first_f1"], hostile["fall"]) == (100, 0)
     assert (listed["list_f1"], listed["fall"]) == (100, 0) and listed["versions"] > 0
+
+
+def test_review_queue_gives_the_gain_of_each_order(tmp_path):
+    (tmp_path / "bc5cdr").mkdir()
+    write_names(tmp_path)
+    (tmp_path / "names.tsv").rename(tmp_path / "bc5cdr/kb.tsv")
+    for name in ["train.gold.conll", "test.conll"]:
+        (tmp_path / "bc5cdr" / name).write_text(conll(range(108)), encoding="utf-8")
+    arguments = ["--rows", "bc5cdr", "--answers", 20, "--seeds", 1, "--work", tmp_path]
+    rows = benchmark("review_queue.py", tmp_path, *arguments)
+    assert [(row["order"], row["first_f1"], row["gain"]) for row in rows] == [
+        (order, 100, 0) for order in ["none", "newest", "queue"]
+    ]

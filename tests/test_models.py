@@ -97,3 +97,25 @@ def test_a_damaged_pin_is_reported_and_can_be_lifted(tmp_path, trained_model):
     done = run(tmp_path, "model", "show")
     assert done.returncode == 1 and "model unpin" in done.stderr and "pin.json" in done.stderr
     assert model(tmp_path, "unpin") == version
+
+
+def test_a_diff_names_what_two_lists_or_versions_tag_differently(folder, trained_model):
+    folder.write("old.tsv", "name\ttype\tid\nOslo\tLOC\t1\nParis\tLOC\t2\nRiga\tLOC\t3\n")
+    folder.write("new.csv", "name,type,id\nOslo,LOC,9\nParis,PER,2\nLima,LOC,4\n")
+    folder.write("texts.txt", "Oslo and Paris\nRiga \x1b[2J\nLima, or Lima\nAda flew to Quito today\n")
+    [diff] = folder.records("model", "diff", "old.tsv", "new.csv", "texts.txt", "--json")
+    assert [diff["texts"], diff["changed_texts"]] == [4, 3]
+    assert [[change[key] for key in ["kind", "name", "from", "to", "mentions"]] for change in diff["changes"]] == [
+        ["gained", "Lima", None, "LOC", 2],
+        ["lost", "Riga", "LOC", None, 1],
+        ["retyped", "Paris", "LOC", "PER", 1],
+        ["relinked", "Oslo", "1", "9", 1],
+    ]
+    printed = folder.run("model", "diff", "old.tsv", "new.csv", "texts.txt").stdout.decode()
+    assert "Paris  (LOC -> PER)" in printed and "Oslo and [Paris]" in printed and "\x1b" not in printed
+
+    for version in [["1", "--store", trained_model], [trained_model]]:
+        [diff] = folder.records("model", "diff", "--kb", "old.tsv", "--json", "list", *version, "texts.txt")
+        assert {"Ada", "Quito"} <= {change["name"] for change in diff["changes"] if change["kind"] == "gained"}
+    missing = folder.run("model", "diff", "list", "7", "texts.txt", "--kb", "old.tsv", "--store", trained_model)
+    assert missing.returncode == 1 and b'no version "7"' in missing.stderr

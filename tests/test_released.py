@@ -160,7 +160,9 @@ def test_a_model_is_trained_from_every_message_and_answer_of_the_archive(upgrade
     upgraded.run("train", "--archive", "data/archive", "--kb", "data/names.tsv", "--out", "rebuilt", "--epochs", 1)
     card = json.loads(upgraded.run("model", "show", "--json", "--store", "rebuilt").stdout)
     # Nine rows, less a retraction and the answer that it took back.
-    assert (card["new_texts"], card["answers"]) == (EXPECTED["rows"]["messages"], EXPECTED["rows"]["feedback"] - 2)
+    assert card["answers"] == EXPECTED["rows"]["feedback"] - 2
+    # Ten have hashes that keep them for audits.
+    assert card["new_texts"] + 10 == EXPECTED["rows"]["messages"]
 
 
 def test_an_archiver_reads_its_journal_and_the_request_to_forget(upgraded: Pipeline) -> None:

@@ -71,3 +71,15 @@ def test_a_list_that_has_most_names_is_learned_as_it_is(folder, encoder):
 def test_a_long_run_writes_a_first_model_early(folder, encoder):
     assert "a first model is in" in train(folder, encoder, write_list(folder, 10), "--epochs", 5)
     assert len(list(folder.path.glob("model/versions/0*"))) == 2
+
+
+def test_nothing_is_bootstrapped_where_that_would_miscut_most_listed_names(folder, encoder):
+    # To the encoder, each ends in a word like any other.
+    names = [f"{person} {word}" for person, word in zip(PEOPLE[:10], OTHERS, strict=False)]
+    texts = [labelled(seed)["text"] for seed in range(800)]
+    texts[::4] = [f"{text} {names[at % 10]} {OTHERS[at]}" for at, text in enumerate(texts[::4])]
+    folder.write("names.tsv", "\n".join(["surface\ttype", *(f"{name}\tPER" for name in names + PEOPLE[10:13])]))
+    folder.write("texts.txt", "\n".join(texts))
+    flags = ["--out", "model", "--kb", "names.tsv", "--text", "texts.txt", "--encoder", encoder, "--epochs", 1]
+    log = folder.run("train", *flags).stderr.decode()
+    assert "bootstrapping cannot tell its names" in log and "bootstrapping finds" not in log

@@ -34,7 +34,8 @@ def check_against_openapi(method, path, reply):
             assert "default" in operation["responses"] and f"{reply.status}: " in described["description"], reply
         kind = reply.headers.get_content_type()
         body = reply.json if kind == "application/json" else reply.text
-        jsonschema.Draft202012Validator(described["content"][kind]["schema"], registry=SCHEMAS).validate(body)
+        schema = described["content"][kind]["schema"] | {"components": OPENAPI["components"]}
+        jsonschema.Draft202012Validator(schema, registry=SCHEMAS).validate(body)
 
 
 class Server:

@@ -82,3 +82,22 @@ tests:
     promql_expr_test:
       - {expr: 'count(ALERTS{alertstate="firing", alertname="SpanstreamUserDistrusted"})', eval_time: 10m, exp_samples: [{value: 1}]}
       - {expr: 'ALERTS{alertname="SpanstreamUserDistrusted"}', eval_time: 21m, exp_samples: []}
+  - name: a common type that vanishes is raised, also across a restart, but not a rare one or a quiet topic
+    interval: 1m
+    input_series:
+      - {series: 'spanstream_pipeline_info{job="a", instance="1", pipeline="news", tags="true"}', values: 1x180}
+      - {series: 'spanstream_results_total{job="a", instance="1"}', values: 0+10x180}
+      - {series: 'spanstream_entities_by_type_total{job="a", instance="1", type="PER"}', values: 0+5x180}
+      - {series: 'spanstream_entities_by_type_total{job="a", instance="1", type="LOC"}', values: 0+5x180}
+      - {series: 'spanstream_entities_by_type_total{job="a", instance="1", type="SHIP"}', values: 1x90 9x89}
+      - {series: 'spanstream_pipeline_info{job="a", instance="2", pipeline="news", tags="true"}', values: _x180 1x120}
+      - {series: 'spanstream_results_total{job="a", instance="2"}', values: _x180 0+10x120}
+      - {series: 'spanstream_entities_by_type_total{job="a", instance="2", type="PER"}', values: _x180 0+5x120}
+      - {series: 'spanstream_pipeline_info{job="a", instance="3", pipeline="hr", tags="true"}', values: 1x300}
+      - {series: 'spanstream_results_total{job="a", instance="3"}', values: 0+10x180 1800x120}
+      - {series: 'spanstream_entities_by_type_total{job="a", instance="3", type="PER"}', values: 0+5x180 900x120}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SpanstreamTypeVanished"}', eval_time: 220m, exp_samples: []}
+      - expr: 'count by (pipeline, type) (ALERTS{alertstate="firing", alertname="SpanstreamTypeVanished"})'
+        eval_time: 270m
+        exp_samples: [{labels: '{pipeline="news", type="LOC"}', value: 1}]

@@ -104,6 +104,27 @@ groups:
         annotations:
           summary: No trainer is at work.
           description: Answers become neither corrections nor better models until one is.
+      # At the day's share of results, the last hour's should have had 50 of the type.
+      - alert: SpanstreamTypeVanished
+        expr: |
+          sum by (job, namespace, pipeline, type) (
+            increase(spanstream_entities_by_type_total[1d] offset 1h)
+            * on (job, instance) group_left (pipeline) max_over_time(spanstream_pipeline_info[25h]))
+          * on (job, namespace, pipeline) group_left () (
+            sum by (job, namespace, pipeline) (
+              increase(spanstream_results_total[1h])
+              * on (job, instance) group_left (pipeline) max_over_time(spanstream_pipeline_info[1h]))
+            / (sum by (job, namespace, pipeline) (
+              increase(spanstream_results_total[1d] offset 1h)
+              * on (job, instance) group_left (pipeline) max_over_time(spanstream_pipeline_info[25h])) > 0)) > 50
+          unless sum by (job, namespace, pipeline, type) (
+            increase(spanstream_entities_by_type_total[1h])
+            * on (job, instance) group_left (pipeline) max_over_time(spanstream_pipeline_info[1h])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Texts keep coming, but for an hour none has had an entity of the type {{ $labels.type }}."
+          description: Look at the latest edit of the list, at the rules, and at `spanstream model diff` for the latest version.
       - alert: SpanstreamJoinsMissed
         expr: |
           sum by (job, namespace, pipeline) (

@@ -58,9 +58,14 @@ impl Erasures {
         !self.messages.is_empty() && self.messages.contains(&IdHash::of(result_id))
     }
 
+    /// Whether what `user` did at `time` is to be forgotten.
+    pub fn cover_user(&self, user: &str, time: DateTime<Utc>) -> bool {
+        self.users.get(&IdHash::of(user)).is_some_and(|&until| time <= until)
+    }
+
     pub fn cover_answer(&self, answer: &AnswerRow) -> bool {
-        let until = self.users.get(&IdHash::of(answer.feedback.user.as_deref().unwrap_or_default()));
-        self.cover_message(&answer.target.result_id) || until.is_some_and(|&until| answer.sent <= until)
+        let user = answer.feedback.user.as_deref().unwrap_or_default();
+        self.cover_message(&answer.target.result_id) || self.cover_user(user, answer.sent)
     }
 
     pub(super) fn apply(&self, rows: &mut Rows) {

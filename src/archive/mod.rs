@@ -25,7 +25,7 @@ pub use commit::{
 };
 pub use erasures::Erasures;
 pub use maintenance::{CompactOptions, ForgetOutcome, MaintenanceRecovery};
-pub use query::{ArchiveStats, ArchivedMessage, ArchivedSpan, NameSuggestion, PickedIds};
+pub use query::{ArchiveStats, ArchivedMessage, ArchivedSpan, NameSuggestion, PickedIds, Trends};
 pub use scan::Days;
 pub use tables::{ALL as TABLES, AnswerRow, Retag, Rows, TrainingRow};
 pub use views::AnswerRules;

@@ -119,9 +119,9 @@ pub fn owned_string(batch: &RecordBatch, name: &str, row: usize) -> Result<Optio
     Ok(string(batch, name, row)?.map(Into::into))
 }
 
-/// Older files have no such column.
-pub fn kb_id(batch: &RecordBatch, row: usize) -> Result<Option<&str>> {
-    if batch.column_by_name("kb_id").is_some() { string(batch, "kb_id", row) } else { Ok(None) }
+/// Of a column that older files lack.
+pub fn newer_string<'a>(batch: &'a RecordBatch, name: &str, row: usize) -> Result<Option<&'a str>> {
+    if batch.column_by_name(name).is_some() { string(batch, name, row) } else { Ok(None) }
 }
 
 pub fn integer(batch: &RecordBatch, name: &str, row: usize) -> Result<i64> {

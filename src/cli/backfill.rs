@@ -1,11 +1,12 @@
 //! `spanstream backfill`: an archive's texts, tagged again. The old rows stay, since they are what people were shown.
 //!
 //! Corrections are left to those who read the archive, so that one which is taken back later leaves no trace.
+//! Rules are applied, since a reader cannot find the names that only they mark.
 
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use chrono::{DateTime, Utc};
 use tracing::{info, warn};
 
@@ -15,9 +16,8 @@ use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
 use crate::archive::{Archive, ArchivedMessage, Erasures, PartitionWriter, RecordId, Retag};
 use crate::feedback::{Dataset, Overrides};
 use crate::kb::List;
-use crate::pipeline::{ArchiveOptions, dry_run};
+use crate::pipeline::ArchiveOptions;
 use crate::records::Source;
-use crate::settings::Settings;
 use crate::tag::{Input, Tagger};
 
 /// No Kafka topic can have this name.
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     let archive = Archive::open(args.archive.as_ref().unwrap_or(&settings.store.archive))?;
     let days = args.days.days()?;
     archive.expect_tables()?;
-    let topic_rows = if args.flags.has_config() { topic_rows(&settings)? } else { List::default() };
+    let topic_rows = if args.flags.has_config() { tagging::topic_rows(&settings)? } else { List::default() };
     let tagger = args.flags.tagger_with(&settings, &topic_rows, false)?;
     let overrides = Overrides::of_the_pipeline(&settings.store.models)?;
     let mut dataset = Dataset::read(archive.clone(), days, overrides, || (*tagger.kb()).clone())?;
@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<()> {
             .all_corrections(settings.feedback.correction_users)
             .for_each(|text| tagger.corrections.learn_links(&text));
     }
+    tagger.corrections.set_rules(dataset.answers.rules_on_names(settings.feedback.correction_users));
     let mut backfill = Backfill {
         tagger: &tagger,
         options: &settings.archive,
@@ -80,15 +81,6 @@ pub fn run(args: Args) -> Result<()> {
     bar.finish_and_clear();
     info!("tagged {} texts again; {current} had today's lists and model already", backfill.tagged);
     Ok(())
-}
-
-fn topic_rows(settings: &Settings) -> Result<List> {
-    if settings.topics.kb.is_empty() {
-        return Ok(List::default());
-    }
-    let config = settings.pipeline();
-    let rows = dry_run::connect(&config).and_then(|_| dry_run::read_kb_topic(&config));
-    Ok(rows.context("cannot read the names on topics.kb; set it to \"\" to go without them")?.0)
 }
 
 struct Backfill<'a> {

@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Each starts with the words that name its command.
-const EXAMPLES: [&str; 43] = [
+const EXAMPLES: [&str; 47] = [
     "demo --kb names.csv --text posts.jsonl",
     "demo --seconds 600",
     "run --brokers localhost:9092 --input articles --kb names.xlsx",
@@ -21,11 +21,15 @@ const EXAMPLES: [&str; 43] = [
     "train --out student --encoder light --teacher models --text posts.jsonl",
     "eval --kb names.csv --model models test.conll",
     "eval --kb diseases.tsv --only-type Disease --mistakes gold.jsonl",
+    "audit --config spanstream.toml",
+    "audit list 7 9 --config spanstream.toml --json",
     "simulate --train train.conll --test dev.conll --encoder light --top-k 2",
     "simulate --train train.conll --test dev.conll --kb names.csv --model models --user hostile --user honest",
     "bench --model models --limit 200 --json posts.jsonl",
     "model list --config spanstream.toml",
     "model show 7 --store data/models",
+    "model diff 7 9 posts.jsonl --config spanstream.toml",
+    "model diff names.csv names-new.csv posts.jsonl",
     "model pin 7 --config spanstream.toml",
     "model unpin --config spanstream.toml",
     "model rollback --config spanstream.toml",

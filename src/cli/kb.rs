@@ -10,14 +10,15 @@ use super::archive::DayArgs;
 use super::config::ConfigFlags;
 use super::inert;
 use super::lists::ListFlags;
-use super::tagging::print;
+use super::tagging::{print, topic_rows};
 use super::texts::TextFlags;
 use crate::archive::{Archive, ArchiveStats, NameSuggestion};
 use crate::kb::lint::{self, Lint, LintKind};
 use crate::kb::{KnowledgeBase, List, ListFile};
-use crate::pipeline::{KbOptions, dry_run};
+use crate::model::ModelStore;
+use crate::pipeline::KbOptions;
+use crate::review::DismissedNames;
 use crate::runtime::UsageError;
-use crate::settings::Settings;
 use crate::text::{corpus, table};
 
 #[derive(clap::Args)]
@@ -138,13 +139,16 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
     archive.expect_tables()?;
     let KbOptions { files, ignore_case, .. } = shared.lists.over(settings.kb.clone())?;
     let lists = ListFile::read_all(&files)?;
-    let topic = if shared.config.are_given() && !settings.topics.kb.is_empty() {
-        topic_rows(settings)
-    } else {
-        List::default()
-    };
+    let topic = if shared.config.are_given() { topic_rows(&settings) } else { Ok(List::default()) };
+    let topic = topic.inspect_err(|error| warn!("those names may be suggested again: {error:#}")).unwrap_or_default();
+    let dismissed = DismissedNames::read(&ModelStore::open(&settings.store.models)?)?;
     let kb = KnowledgeBase::join(&lists, &topic, ignore_case)?;
-    let names = ArchiveStats::read(&archive, days.days()?.into())?.suggestions(&kb, min_mentions, limit);
+    let names = ArchiveStats::read(&archive, days.days()?.into())?.suggestions(
+        &kb,
+        |name| dismissed.contains(name),
+        min_mentions,
+        limit,
+    );
     if names.is_empty() {
         info!("the archive has no such names");
     }
@@ -171,10 +175,4 @@ fn suggest(SuggestArgs { shared, archive, days, min_mentions, limit }: SuggestAr
 fn aliases_cell(aliases: &[String]) -> String {
     let is_plain = aliases.iter().all(|alias| !alias.contains(['|', ';', ',', '[', '"']));
     if is_plain { aliases.join("|") } else { serde_json::json!(aliases).to_string() }
-}
-
-fn topic_rows(settings: Settings) -> List {
-    let config = settings.pipeline();
-    let read = dry_run::connect(&config).and_then(|_| dry_run::read_kb_topic(&config));
-    read.inspect_err(|error| warn!("names on the kb topic may be suggested again: {error:#}")).unwrap_or_default().0
 }

@@ -8,7 +8,7 @@ use crate::kb::{ChosenColumns, ListFile, UnknownColumns};
 use crate::pipeline::KbOptions;
 use crate::runtime::UsageError;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct ListFlags {
     /// A list of names: CSV, TSV, xlsx, Parquet, JSON, or with --type one name a line. May be repeated

@@ -1,12 +1,14 @@
 //! The command line: one file for each command.
 
 mod archive;
+mod audit;
 mod backfill;
 mod bench;
 mod check;
 mod config;
 mod dead_letters;
 mod demo;
+mod diff;
 mod eval;
 mod examples;
 mod gpu_check;
@@ -23,6 +25,7 @@ mod tagging;
 mod texts;
 mod train;
 mod users;
+mod versions;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -57,6 +60,8 @@ enum Command {
     Train(train::Args),
     /// Score a list, a model or both against gold labels
     Eval(eval::Args),
+    /// Measure precision and recall, with intervals, on the texts that people have checked in full
+    Audit(audit::Args),
     /// Learn from a simulated user, and draw the curve
     Simulate(simulate::Args),
     /// Measure tagging speed, from raw text to results
@@ -103,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Tag(args) => tag::run(args),
         Command::Train(args) => train::run(args),
         Command::Eval(args) => eval::run(args),
+        Command::Audit(args) => audit::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Model(args) => model::run(args),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::config::ConfigFlags;
+use super::diff;
 use super::tagging::print;
 use crate::model::{CardFile, LIGHT, ModelFolder, ModelStore, TEACHER};
 
@@ -21,16 +22,16 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct StoreFlags {
     #[command(flatten)]
-    config: ConfigFlags,
+    pub config: ConfigFlags,
     /// A model store, as a folder or a URL, instead of the one in the settings
     #[arg(long, value_name = "DIR", global = true)]
     store: Option<PathBuf>,
 }
 
 impl StoreFlags {
-    pub fn open(self) -> Result<ModelStore> {
-        match self.store {
-            Some(location) => ModelStore::open(&location),
+    pub fn open(&self) -> Result<ModelStore> {
+        match &self.store {
+            Some(location) => ModelStore::open(location),
             None => ModelStore::open(&self.config.load()?.store.models),
         }
     }
@@ -52,6 +53,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show which entities two versions, or two lists, tag differently in a file's texts
+    Diff(Box<diff::Args>),
     /// Serve one version until `unpin`, while the trainer carries on
     Pin {
         /// Its name or number [default: the one that is served]
@@ -77,13 +80,17 @@ pub fn run(args: Args) -> Result<()> {
     match &args.command {
         // Before the lock, which creates the store.
         Command::Import { source } => drop(ModelFolder::locate(source)?),
+        Command::Diff(_) => {}
         _ => store.expect_existing()?,
     }
-    let changes_the_store = !matches!(args.command, Command::List { .. } | Command::Show { .. });
+    let changes_the_store = !matches!(args.command, Command::List { .. } | Command::Show { .. } | Command::Diff(_));
     let _lock = changes_the_store.then(|| store.lock()).transpose()?;
     let version = match args.command {
         Command::List { json } => return list(&store, json),
         Command::Show { version, json } => return show(&store, version.as_deref(), json),
+        Command::Diff(diff) => {
+            return diff::run(*diff, &args.store.config.load()?, &store, args.store.config.are_given());
+        }
         Command::Pin { version } => {
             let version = named_or_served(&store, version.as_deref())?;
             store.pin(&version)?;

@@ -16,7 +16,7 @@ use super::tagging::{at_least_one, lists, print};
 use crate::learn::{FeedbackMethod, Setup};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::simulate::{self, AskedSpans, IntervalCoverage, Mode, Plan, Point, Simulation, Summary, UserKind};
+use crate::simulate::{self, AskedSpans, IntervalCoverage, Mode, Order, Plan, Point, Simulation, Summary, UserKind};
 use crate::text::corpus::{self, Labelled};
 
 #[derive(clap::Args)]
@@ -54,9 +54,12 @@ pub struct Args {
     /// The share of questions that get no answer
     #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = rate)]
     silent: f64,
-    /// Ask only this many questions, spread over the stream, on the spans nearest to even odds
+    /// Ask only this many questions, spread over the stream
     #[arg(long, value_name = "N")]
     questions: Option<u32>,
+    /// Which spans those are
+    #[arg(long, default_value = "queue", requires = "questions")]
+    order: Order,
     /// Start from this model, instead of one that has learned 1% of --train
     #[arg(long, value_name = "DIR", conflicts_with_all = ["encoder", "unseen"])]
     model: Option<PathBuf>,
@@ -105,6 +108,7 @@ pub fn run(args: Args) -> Result<()> {
         wrong: args.wrong,
         silent: args.silent,
         questions: args.questions.map(|questions| questions as usize),
+        order: args.order,
         first_model: args.model,
         points: args.points.into(),
         trials: args.trials,

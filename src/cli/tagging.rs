@@ -13,7 +13,7 @@ use super::config::ConfigFlags;
 use super::lists::ListFlags;
 use crate::kb::{KnowledgeBase, List, ListFile};
 use crate::model::{ModelFolder, ModelStore};
-use crate::pipeline::{InputOptions, KbOptions};
+use crate::pipeline::{InputOptions, KbOptions, dry_run};
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
@@ -90,6 +90,16 @@ impl TaggerFlags {
 /// Those of the settings count only with `--config`: one left in the environment must not slip into a score.
 pub fn lists(flags: &ListFlags, has_config: bool, settings: KbOptions) -> Result<KbOptions> {
     if has_config { flags.over(settings) } else { flags.over_rules_of(settings) }
+}
+
+/// The names on the pipeline's kb topic.
+pub fn topic_rows(settings: &Settings) -> Result<List> {
+    if settings.topics.kb.is_empty() {
+        return Ok(List::default());
+    }
+    let config = settings.pipeline();
+    let rows = dry_run::connect(&config).and_then(|_| dry_run::read_kb_topic(&config));
+    Ok(rows.context("cannot read the names on topics.kb; set it to \"\" to go without them")?.0)
 }
 
 /// What the pipeline would serve. Before its first run that is nothing, and the default store does not exist.

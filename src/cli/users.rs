@@ -8,9 +8,8 @@ use serde::Serialize;
 
 use super::model::StoreFlags;
 use super::tagging::print;
-use crate::feedback::{AdmissionRules, Overrides, UserStatus, UserTrust};
-use crate::learn;
-use crate::model::ModelStore;
+use crate::feedback::{Overrides, UserStatus, UserTrust};
+use crate::learn::saved_users;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,25 +47,18 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!store.store().list("")?.is_empty(), "{store} is empty or missing, so it is no pipeline's model store");
     store.expect_existing()?;
     let (Names { users }, status) = match args.command {
-        Command::List { json } => return list(&assess(&store)?, json),
+        Command::List { json } => return list(&saved_users(&store)?, json),
         Command::SetAside(names) => (names, UserStatus::SetAside),
         Command::Restore(names) => (names, UserStatus::Estimated),
         Command::Trust(names) => (names, UserStatus::Trusted),
     };
     Overrides::write(&store, &users, status)?;
-    let mut known = assess(&store)?;
+    let mut known = saved_users(&store)?;
     for user in users.iter().filter(|user| !known.contains_key(*user)) {
         tracing::warn!("the trainer has saved no answer of user {user:?}, so this holds for those to come");
     }
     known.retain(|name, _| users.contains(name));
     if known.is_empty() { Ok(()) } else { list(&known, false) }
-}
-
-fn assess(store: &ModelStore) -> Result<BTreeMap<String, UserTrust>> {
-    let mut answers = learn::saved_answers(store)?;
-    answers.set_rules(AdmissionRules { overrides: Overrides::read(store)?, ..answers.rules().clone() });
-    answers.assess();
-    Ok(answers.users().clone())
 }
 
 fn list(users: &BTreeMap<String, UserTrust>, json: bool) -> Result<()> {

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::http::{self, Server};
 use crate::model::{self, LIGHT, ModelStore};
-use crate::pipeline::{KbOptions, Pipeline, Role, StoreOptions};
+use crate::pipeline::{Config, KbOptions, Pipeline, Role, StoreOptions};
 use crate::settings::{Http, Settings};
 use crate::text::corpus::ReadOptions;
 use broker::Broker;
@@ -133,7 +133,7 @@ impl Demo {
         if let Some(earlier) = &folder.earlier {
             terminal.print(format!("The earlier run has moved to {}\n", earlier.display()))?;
         }
-        let pipeline = Pipeline::new(settings.pipeline(), &Role::ALL)?;
+        let pipeline = Pipeline::new(Config { has_mock_broker: true, ..settings.pipeline() }, &Role::ALL)?;
         let listener = free_address()?;
         let console = listener.local_addr()?;
         let _server = Server::start(listener, &settings.http, &pipeline)?;

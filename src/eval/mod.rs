@@ -1,11 +1,14 @@
-//! Exact-match scores against gold labels, through the serving path.
+//! Exact-match scores against gold labels and audits, through the serving path, and differences between taggers.
 
+pub mod audit;
 mod calibration;
+mod diff;
 mod evaluator;
 mod links;
 mod mistakes;
 mod scores;
 
+pub use diff::{Change, ChangeKind, Diff, DiffReport, Found};
 pub use evaluator::Evaluator;
 pub use links::{LinkCounter, LinkReport};
 pub use mistakes::{Mention, Mistake, mistakes};

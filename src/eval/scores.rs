@@ -16,6 +16,13 @@ pub struct Counts {
     pub correct: usize,
 }
 
+impl Counts {
+    pub fn plus(self, other: Self) -> Self {
+        let (gold, predicted) = (self.gold + other.gold, self.predicted + other.predicted);
+        Self { gold, predicted, correct: self.correct + other.correct }
+    }
+}
+
 /// From 0 to 100.
 #[derive(Serialize)]
 pub struct Scores {
@@ -70,12 +77,7 @@ impl ScoreCounter {
     }
 
     pub fn report(self) -> Report {
-        let mut total = Counts::default();
-        for counts in self.types.values() {
-            total.gold += counts.gold;
-            total.predicted += counts.predicted;
-            total.correct += counts.correct;
-        }
+        let total = self.types.values().copied().fold(Counts::default(), Counts::plus);
         let bins = self.histogram.bins();
         Report {
             overall: Scores::of(total),

@@ -34,6 +34,9 @@ pub struct Answer {
     /// The list has other ids for the name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub contradicts_listed_ids: bool,
+    /// It holds for its name in every text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_the_name: bool,
     #[serde(default, rename = "receipt")]
     pub state: AnswerState,
 }
@@ -86,6 +89,7 @@ impl Answer {
             guess: None,
             kb_id: None,
             contradicts_listed_ids: false,
+            is_for_the_name: false,
             state: AnswerState { sent: Utc::now(), ..AnswerState::default() },
         }
     }

@@ -6,12 +6,13 @@ use anyhow::{Result, ensure};
 use rand::prelude::*;
 use tracing::warn;
 
+use super::rules::Rules;
 use super::{Action, AdmissionRules, AnswerSet, Example, JoinedAnswer, Overrides};
 use crate::archive::{AnswerRow, Archive, ArchivedMessage, ArchivedSpan, Days, PickedIds};
 use crate::kb::KnowledgeBase;
 use crate::records::{Correction, CorrectionKind, Shown, TextKey};
 use crate::text::corpus::Labelled;
-use crate::text::{ByteSpan, CodePointSpan, Offsets};
+use crate::text::{Boundaries, ByteSpan, CodePointSpan, Offsets, words};
 
 const ANSWERS_PER_SEARCH: usize = 50_000;
 
@@ -79,10 +80,10 @@ impl Dataset {
 
     /// Each message as a tagger would give it now, with the corrections on which `users` agree.
     pub fn corrected(&self, users: usize, mut visit: impl FnMut(CorrectedMessage) -> Result<()>) -> Result<()> {
-        let mut withdrawn = 0;
+        let (rules, mut withdrawn) = (self.answers.rules_on_names(users), 0);
         self.texts(|message, text| {
             let (key, offsets) = (TextKey::of(&text), Offsets::new(&text));
-            let corrections = self.answers.corrections(key, users);
+            let corrections = with_rules(self.answers.corrections(key, users), &rules, &message, &text);
             if has_lost_a_correction(&message, &offsets, &corrections) {
                 withdrawn += 1;
                 return Ok(());
@@ -121,13 +122,24 @@ impl Dataset {
     }
 
     /// Every answered text and a sample of `most` others, each once. `kb` labels them, or else what was emitted does.
-    pub fn examples(&self, kb: &KnowledgeBase, most: usize, seed: u64) -> Result<Vec<Example>> {
+    /// Those that are kept for audits are left out, unless they are answered and not `audited`.
+    pub fn examples(
+        &self,
+        kb: &KnowledgeBase,
+        audited: &BTreeSet<TextKey>,
+        most: usize,
+        seed: u64,
+    ) -> Result<Vec<Example>> {
         let (mut answered, mut sample, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut rng = StdRng::seed_from_u64(seed);
+        let (mut rng, rules) = (StdRng::seed_from_u64(seed), self.answers.rules_on_names(1));
         self.texts(|message, text| {
             let key = TextKey::of(&text);
-            let is_spoilt = || has_lost_a_correction(&message, &Offsets::new(&text), &self.answers.corrections(key, 1));
-            if (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
+            let is_spoilt = || {
+                let standing = with_rules(self.answers.corrections(key, 1), &rules, &message, &text);
+                has_lost_a_correction(&message, &Offsets::new(&text), &standing)
+            };
+            let is_kept_out = key.is_kept_for_audits() && (audited.contains(&key) || !self.answers.are_about(key));
+            if is_kept_out || (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
                 return Ok(());
             }
             let example = || match kb.version() {
@@ -164,13 +176,31 @@ fn add_row(
     let joined = JoinedAnswer::join(&row.feedback, &row.target, shown.ok_or("unknown_result")?);
     let JoinedAnswer { result_id: id, time_ms, text, action, .. } = joined.map_err(|unusable| unusable.code)?;
     match action {
-        Action::Retract { span, user } => answers.retract(&text, span, &user),
+        Action::Retract { span, user, is_for_the_name } => {
+            answers.retract(&text, span, &user);
+            if is_for_the_name {
+                answers.retract_rule(span.of(&text), &user);
+            }
+        }
         Action::Answer(mut answer) => {
             answer.state.sent = row.time;
             answers.add(Example { id, time_ms, text, ..Example::default() }, answer);
         }
     }
     Ok(())
+}
+
+/// A text's own corrections come last, since they outrank the rules.
+fn with_rules(own: Vec<Correction>, rules: &Rules, message: &ArchivedMessage, text: &str) -> Vec<Correction> {
+    if rules.is_empty() {
+        return own;
+    }
+    let offsets = Offsets::new(text);
+    let found = Vec::from_iter(message.entities.keys().filter_map(|&span| offsets.bytes(span)));
+    let mut all = rules.corrections(Boundaries { text, words: &words(text) }, &found);
+    all.retain(|ruled| !Correction::decide(&own, ruled.span()));
+    all.extend(own);
+    all
 }
 
 /// Without what corrections put there: those that still stand are among the answers.

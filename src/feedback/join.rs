@@ -19,7 +19,12 @@ pub struct JoinedAnswer {
 #[expect(clippy::large_enum_variant, reason = "nearly every reply is an answer")]
 pub enum Action {
     Answer(Answer),
-    Retract { span: ByteSpan, user: String },
+    Retract {
+        span: ByteSpan,
+        user: String,
+        /// It also takes back the user's rules on that name that were made in other texts.
+        is_for_the_name: bool,
+    },
 }
 
 /// Why an answer cannot be used.
@@ -71,13 +76,15 @@ impl Action {
     fn of(feedback: &Feedback, span: ByteSpan, question: Option<&Question>) -> Self {
         let (ask, guess) = (question.map(|one| &one.ask), question.and_then(|one| one.guess.clone()));
         let user = feedback.user.clone().unwrap_or_default();
+        let is_for_the_name = feedback.is_for_the_name();
         let choice = match (&feedback.answer, &feedback.r#type) {
-            (AnswerKind::Retract, _) => return Self::Retract { span, user },
+            (AnswerKind::Retract, _) => return Self::Retract { span, user, is_for_the_name },
             (AnswerKind::NotEntity, _) => Choice::NotEntity,
             (_, Some(name)) => Choice::Pick(name.clone()),
             (_, None) => Choice::NoneShown,
         };
-        let mut answer = Answer { guess, kb_id: feedback.kb_id.clone(), ..Answer::of(span, &user, choice, &[]) };
+        let mut answer =
+            Answer { guess, kb_id: feedback.kb_id.clone(), is_for_the_name, ..Answer::of(span, &user, choice, &[]) };
         let Some(ask) = ask else { return Self::Answer(answer) };
         let asked: Vec<_> = ask.types.iter().map(|asked| asked.r#type.clone()).collect();
         match &feedback.shown {

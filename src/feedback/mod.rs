@@ -1,11 +1,12 @@
-//! People's answers: the durable set of them, each user's trust, and the corrections on which users agree.
-//! Knows nothing of training or tagging.
+//! People's answers: the durable set of them, each user's trust, and the corrections and rules on which users
+//! agree. Knows nothing of training or tagging.
 
 mod answer;
 mod answers;
 mod dataset;
 mod example;
 mod join;
+pub mod rules;
 mod trust;
 
 pub use answer::{Answer, AnswerState, Choice, count_refusals};

@@ -34,9 +34,15 @@ pub struct Guard {
     /// Empty for none.
     token: String,
     pub is_shut: bool,
+    /// Empty for none.
+    user_header: String,
     max_body_bytes: usize,
     limiter: Limiter,
 }
+
+/// Who a trusted proxy says has sent the request.
+#[derive(Clone)]
+pub struct ProxyUser(pub Option<String>);
 
 /// Whether no request but those for health and metrics can pass.
 pub fn is_shut(settings: &settings::Http, address: SocketAddr) -> bool {
@@ -48,17 +54,22 @@ impl Guard {
         Self {
             token: settings.token.reveal().into(),
             is_shut: is_shut(settings, address),
+            user_header: settings.user_header.clone(),
             max_body_bytes: settings.max_body_bytes,
             limiter: Limiter::new(settings.requests_per_second, MonotonicClock),
         }
     }
 
     async fn check(&self, client: IpAddr, request: Request) -> Result<Request, ApiError> {
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
         if !self.limiter.admits(client) {
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests (http.requests_per_second)"));
         }
         self.check_access(&parts.headers)?;
+        // The last, since a proxy may add its own to one that the client has sent.
+        let user = parts.headers.get_all(&self.user_header).iter().next_back();
+        let user = user.map(|name| String::from_utf8_lossy(name.as_bytes()).trim().to_owned());
+        parts.extensions.insert(ProxyUser(user.filter(|name| !name.is_empty())));
         if [Method::GET, Method::HEAD].contains(&parts.method) {
             return Ok(Request::from_parts(parts, Body::empty()));
         }

@@ -1,32 +1,50 @@
 //! Probes, metrics, the API and the console. `schemas/openapi.json` describes every route.
 
+mod activity;
 mod api;
 mod assets;
+mod audit;
 mod connections;
 mod guard;
 mod limiter;
-mod stores;
+mod memo;
+mod models;
+mod names;
+mod problems;
+mod review;
+mod rules;
+mod state;
+mod versions;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::extract::State;
-use axum::http::{Method, StatusCode, header};
+use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
 use crate::pipeline::{Handle, Pipeline};
 use crate::runtime::UsageError;
 use crate::runtime::metrics::METRICS;
 use crate::settings::Http;
+use crate::text::json::Record;
 use guard::Guard;
 pub use guard::is_shut;
+use state::App;
+
+type Routes = Router<Arc<App>>;
+type AppState = State<Arc<App>>;
+/// What most routes give.
+type Reply = Result<Json<serde_json::Value>, ApiError>;
 
 /// Serves until it is dropped.
 pub struct Server(Option<Runtime>);
@@ -35,11 +53,18 @@ impl Server {
     pub fn start(listener: TcpListener, settings: &Http, pipeline: &Pipeline) -> Result<Self> {
         pipeline.measure_lag()?;
         let (address, pipeline) = (listener.local_addr()?, Arc::new(pipeline.handle()));
+        let stuck_after = Duration::from_secs_f64(settings.stuck_seconds);
         let guard = Guard::new(settings, address);
         if guard.is_shut {
             warn!("only health and metrics are served: beyond loopback, the console and the API need http.token");
         }
-        let guarded = (api::routes(pipeline.clone()).merge(stores::routes(pipeline.clone())).merge(assets::routes()))
+        let parts = [activity::routes, api::routes, audit::routes, models::routes, names::routes, problems::routes];
+        let guarded = (parts.into_iter().chain([review::routes, rules::routes]))
+            .fold(Router::new(), |all, routes: fn() -> Routes| all.merge(routes()))
+            // The guard has applied ours.
+            .layer(DefaultBodyLimit::disable())
+            .with_state(Arc::new(App::new(pipeline.clone(), stuck_after)?))
+            .merge(assets::routes())
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
             .method_not_allowed_fallback(async |method: Method| {
                 ApiError::new(
@@ -48,7 +73,6 @@ impl Server {
                 )
             })
             .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
-        let stuck_after = Duration::from_secs_f64(settings.stuck_seconds);
         let alive = move |pipeline| alive(pipeline, stuck_after);
         let ready = move |pipeline| ready(pipeline, stuck_after);
         let open =
@@ -133,6 +157,30 @@ impl IntoResponse for ApiError {
 }
 
 /// Keeps slow work off the thread that answers probes.
-async fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    /// Each request that waits holds a thread.
+    static WAITING: Semaphore = Semaphore::const_new(64);
+    let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests are waiting");
+    let permit = WAITING.try_acquire().map_err(busy)?;
+    let work = move || {
+        let _held_even_if_the_client_leaves = permit;
+        work()
+    };
     tokio::task::spawn_blocking(work).await.context("the request has crashed")?
+}
+
+/// A request's body, which is an object.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    let invalid = |error: &dyn std::error::Error| ApiError::bad_request(format!("not valid JSON: {error}"));
+    let source = str::from_utf8(body).map_err(|error| invalid(&error))?;
+    match Record::parse(source).map_err(|error| invalid(&error))?.value {
+        json if json.is_object() => serde_path_to_error::deserialize(json).map_err(ApiError::bad_request),
+        _ => Err(ApiError::bad_request("expected a JSON object")),
+    }
+}
+
+fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
+    Ok(Query::try_from_uri(uri).map_err(ApiError::bad_request)?.0)
 }

@@ -12,7 +12,7 @@ use quick_cache::sync::Cache;
 use rand::prelude::*;
 use tracing::{info, warn};
 
-use super::bootstrap::{Bootstrap, parts};
+use super::bootstrap::{Bootstrap, Fitted, parts};
 use super::{Learner, Setup, TrainingItem};
 use crate::feedback::{AnswerSet, Example, Label, LabelSource};
 use crate::kb::KnowledgeBase;
@@ -152,14 +152,19 @@ impl Labeller {
         // A type that answers name has a class once the learner has taken it up.
         let types = learner.types().iter().chain(setup.kb.types());
         let types = Vec::from_iter(types.filter(|name| !learner.retired_types().contains(*name)));
-        let Some((bootstrap, found)) = Bootstrap::fit(encoder, sample, &types, keep_going)? else { return Ok(false) };
+        let Some(Fitted { bootstrap, found, is_reliable }) = Bootstrap::fit(encoder, sample, &types, keep_going)?
+        else {
+            return Ok(false);
+        };
         self.bootstrapped_names.clear();
         let listed: usize = sample.iter().map(|item| item.example.labels.len()).sum();
         let mut by_type = BTreeMap::<_, usize>::new();
         found.iter().flatten().for_each(|(_, r#type)| *by_type.entry(r#type.clone()).or_default() += 1);
         let is_needed = (listed as f32) < WELL_COVERED * by_type.values().sum::<usize>() as f32;
-        self.bootstrap = is_needed.then_some(bootstrap);
-        if is_needed {
+        self.bootstrap = (is_needed && is_reliable).then_some(bootstrap);
+        if is_needed && !is_reliable {
+            info!("the list is short, but bootstrapping cannot tell its names in these texts, and is left out");
+        } else if is_needed {
             info!(
                 "the list is short: from its {listed} matches in {} texts, bootstrapping finds {by_type:?}",
                 sample.len()

@@ -22,7 +22,7 @@ mod tests;
 pub use data::{TrainingItem, UsedSpan};
 pub use driver::{
     OfflineTraining, PendingCheckpoint, STATE_FOLDER, Standby, StateFolder, Trainer, TrainerLoader, TrainingData,
-    saved_answers,
+    saved_users,
 };
 pub use gate::acceptance;
 pub use learner::{Learner, RoundReport};

@@ -8,7 +8,7 @@ use super::words::{Word, Words};
 const TRIALS: usize = 300;
 const MOST_WORDS: usize = 3;
 /// Of the trials, one in this many hides the whole entry, as for a mention of something that the list lacks.
-const ABSENT_ONE_IN: usize = 5;
+const ABSENT_ONE_IN: usize = 10;
 /// What a trial is taken to show that the list has too few names for: a search's chances, and how often each is right.
 const ASSUMED_CHANCES: [(f32, f32); 4] = [(0.35, 0.3), (0.75, 0.55), (0.95, 0.78), (0.997, 0.96)];
 /// So many are assumed in any case.
@@ -46,7 +46,7 @@ impl Calibration {
             let words = index.words(name).iter().map(word).collect();
             let mention = Words { words, legal_form: name.legal_form, is_acronym: name.is_acronym };
             let found = nearest_name(index, &mention, is_personal, Hidden { bag: Some(name.bag), entry });
-            trials.extend(found.map(|Guess { entries, chance }| Trial {
+            trials.extend(found.map(|Guess { entries, chance, .. }| Trial {
                 log_odds: log_odds(chance),
                 is_right: f32::from(entries.contains(&name.entry)),
                 weight: 1.0,

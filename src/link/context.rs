@@ -75,6 +75,11 @@ impl<'a> Context<'a> {
         Self { boundaries, occurring: OnceCell::new(), named, shared }
     }
 
+    /// Whether the text has the entry under a name that leaves no doubt.
+    pub fn names(&self, r#type: &'a str, entry: u32) -> bool {
+        self.named.contains(&(r#type, entry))
+    }
+
     /// Of the runs that start at these words.
     fn keys(&self, starts: Range<usize>) -> HashSet<ContextKey> {
         let Boundaries { text, words } = self.boundaries;
@@ -88,7 +93,7 @@ impl<'a> Context<'a> {
     }
 
     /// For each of `entries`, how much likelier the text makes it that the name at `span` stands for it.
-    pub fn factors(&self, span: ByteSpan, r#type: &str, catalogue: &Catalogue, entries: &[u32]) -> Vec<f32> {
+    pub fn factors(&self, span: ByteSpan, r#type: &'a str, catalogue: &Catalogue, entries: &[u32]) -> Vec<f32> {
         let Boundaries { text, words } = self.boundaries;
         let (own_key, own_words) = (ContextKey::of(span.of(text)), Words::of(span.of(text)));
         let next = words.partition_point(|word| word.start < span.end);
@@ -110,7 +115,7 @@ impl<'a> Context<'a> {
             let mut shared =
                 Vec::from_iter(columns.iter().filter(|key| self.shared.contains(key)).map(|key| of(IS_SHARED, key)));
             shared.sort_by(|a, b| b.total_cmp(a));
-            stated * if self.named.contains(&(r#type, entry)) { IS_NAMED } else { shared.iter().take(2).product() }
+            stated * if self.names(r#type, entry) { IS_NAMED } else { shared.iter().take(2).product() }
         };
         entries.iter().map(factor).collect()
     }

@@ -17,6 +17,8 @@ const LEAST_SCORE: f32 = 0.51;
 const SURE: f32 = 0.8;
 /// That a short form stands for the long one in its text.
 const SHORT_FORM_CHANCE: f32 = 0.97;
+/// A factor on a guess's odds. See [`Document::guess_in_context`].
+const TERM_IS_NAMED: f32 = 10.0;
 /// How many answers weigh as much as a name's one listed id, and as anything less certain.
 const ANSWERS_PER_LISTING: f32 = 1.5;
 const ANSWERS_PER_GUESS: f32 = 0.4;
@@ -107,7 +109,7 @@ impl<'a> Document<'a> {
         let (mut chances, method) = match listed[..] {
             // The list has it, but as no entry.
             [] if mention.listed.is_some() => (Vec::new(), Method::Learned),
-            [] => (guess(catalogue, &self.spelled_out(index, catalogue)), Method::Similar),
+            [] => (self.guess_in_context(index, catalogue), Method::Similar),
             [entry] => (vec![(entry, 1.0)], Method::Exact),
             _ => (shares_by_weight(catalogue, &listed), Method::Chosen),
         };
@@ -127,16 +129,39 @@ impl<'a> Document<'a> {
         Some(Choice { entry, score, method: if place < unvoted { method } else { Method::Learned } })
     }
 
-    fn weigh_by_context(&self, mention: &Mention, catalogue: &Catalogue, chances: &mut [(u32, f32)]) {
-        let context = self.context.get_or_init(|| {
+    /// A text varies its terms, so one may stand for an entry that it has under a listed name. It keeps to one spelling
+    /// of a proper name, and "Niger" says nothing for "Nigeria".
+    fn guess_in_context(&self, index: usize, catalogue: &Catalogue) -> Vec<(u32, f32)> {
+        let name = self.spelled_out(index, catalogue);
+        let Some(Guess { entries, chance, rivals }) = catalogue.guess(&name) else { return Vec::new() };
+        let alone = chances_of(catalogue, &entries, chance);
+        let is_a_term = !catalogue.is_personal && name.starts_with(char::is_lowercase);
+        if !is_a_term || chance >= SURE {
+            return alone;
+        }
+        let near = alone.iter().copied().chain(rivals.into_iter().map(|(entry, share)| (entry, share * chance)));
+        let named = Vec::from_iter(near.filter(|&(entry, _)| self.context().names(self.mentions[index].r#type, entry)));
+        let total = 1.0 + (TERM_IS_NAMED - 1.0) * named.iter().map(|(_, chance)| chance).sum::<f32>();
+        let raised = named.into_iter().map(|(entry, chance)| (entry, (TERM_IS_NAMED * chance / total).min(SURE)));
+        raised
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+            .filter(|best| best.1 > chance / total)
+            .map_or(alone, |best| vec![best])
+    }
+
+    fn context(&self) -> &Context<'a> {
+        self.context.get_or_init(|| {
             let certain = self.mentions.iter().zip(&self.catalogues).filter_map(|(mention, &catalogue)| {
                 let only = mention.listed.as_deref().filter(|ids| ids.len() == 1).map(|ids| ids[0]);
                 Some((mention.r#type, catalogue?, catalogue?.find(mention.picked.or(only)?)?))
             });
             Context::new(self.boundaries, certain)
-        });
+        })
+    }
+
+    fn weigh_by_context(&self, mention: &Mention<'a>, catalogue: &Catalogue, chances: &mut [(u32, f32)]) {
         let entries = Vec::from_iter(chances.iter().map(|&(entry, _)| entry));
-        let factors = context.factors(mention.span, mention.r#type, catalogue, &entries);
+        let factors = self.context().factors(mention.span, mention.r#type, catalogue, &entries);
         let mut total = (1.0 - chances.iter().map(|&(_, chance)| chance).sum::<f32>()).max(0.0);
         for ((_, chance), factor) in chances.iter_mut().zip(factors) {
             *chance *= factor;
@@ -275,8 +300,12 @@ fn may_be(catalogue: &Catalogue, entry: u32, long: &str) -> bool {
 
 /// The entries with the nearest name, and the chance of each.
 fn guess(catalogue: &Catalogue, name: &str) -> Vec<(u32, f32)> {
-    let Some(Guess { entries, chance }) = catalogue.guess(name) else { return Vec::new() };
-    shares_by_weight(catalogue, &entries).into_iter().map(|(entry, share)| (entry, share * chance)).collect()
+    catalogue.guess(name).map_or_else(Vec::new, |guess| chances_of(catalogue, &guess.entries, guess.chance))
+}
+
+/// Namesakes share their name's `chance`.
+fn chances_of(catalogue: &Catalogue, namesakes: &[u32], chance: f32) -> Vec<(u32, f32)> {
+    shares_by_weight(catalogue, namesakes).into_iter().map(|(entry, share)| (entry, share * chance)).collect()
 }
 
 /// An entry with no weight counts as the lightest of the others.

@@ -15,7 +15,7 @@ mod tests;
 mod votes;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -95,6 +95,14 @@ impl Method {
     }
 }
 
+#[derive(Debug, serde::Serialize)]
+pub struct FoundEntry<'a> {
+    pub id: &'a str,
+    pub name: Option<&'a str>,
+    /// 0 for none.
+    pub weight: f32,
+}
+
 /// A catalogue for each type that has ids.
 #[derive(Default)]
 pub struct Linker(BTreeMap<String, Arc<Catalogue>>);
@@ -137,6 +145,26 @@ impl Linker {
             return vec![None; mentions.len()];
         }
         Document::new(self, boundaries, mentions, votes).links()
+    }
+
+    /// For a person who looks for an entry: the one with the id `query`, those with names near it, and those with a name
+    /// that has its words, of which the last may be unfinished.
+    pub fn search(&self, query: &str, r#type: &str, most: usize) -> Vec<FoundEntry<'_>> {
+        let Some(catalogue) = self.catalogue(r#type) else { return Vec::new() };
+        let (index, words) = (&catalogue.index, Words::of(query));
+        let mut near = search::near_names(index, &words, catalogue.is_personal, Hidden::default());
+        near.sort_by(|a, b| {
+            b.1.total_cmp(&a.1).then(catalogue.weight(b.0.entry).total_cmp(&catalogue.weight(a.0.entry)))
+        });
+        let named = near.into_iter().map(|(name, _)| name).chain(search::completions(index, &words));
+        let mut seen = BTreeSet::new();
+        let entries = catalogue.find(query.trim()).into_iter().chain(named.map(|name| name.entry));
+        let describe = |entry| FoundEntry {
+            id: catalogue.id(entry),
+            name: catalogue.name(entry),
+            weight: catalogue.weight(entry),
+        };
+        entries.filter(|&entry| seen.insert(entry)).take(most).map(describe).collect()
     }
 
     /// For a name that is not listed, and has no text around it.

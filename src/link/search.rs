@@ -16,6 +16,8 @@ const SYNONYM_CHANCE: f32 = 0.8;
 const ODDS_OF_NO_ENTRY: f32 = 0.3;
 /// Near names err together, so each of the runners-up counts for less.
 const RIVALS_WEIGHT: f32 = 0.5;
+const KEPT_RIVALS: usize = 8;
+const COMPLETED_WORDS: usize = 64;
 
 /// Some of the mention's words, and what a name may have for them.
 struct Edit {
@@ -41,6 +43,8 @@ pub struct Guess {
     pub entries: Vec<u32>,
     /// That one of them is right.
     pub chance: f32,
+    /// The next entries, each with its chance as a share of that one.
+    pub rivals: Vec<(u32, f32)>,
 }
 
 /// The likeliest name for `mention`, with its chance against the others and against none.
@@ -56,8 +60,11 @@ pub fn nearest_name(index: &Index, mention: &Words, is_personal: bool, hidden: H
         found.iter().partition(|one| (one.0.bag, one.1) == (best.0.bag, best.1));
     // One that is just as near counts in full.
     let weight = |rival| odds(rival) * (odds(rival) / odds(best)).max(RIVALS_WEIGHT);
-    let chance = odds(best) / (ODDS_OF_NO_ENTRY + odds(best) + rivals.into_iter().map(weight).sum::<f32>());
-    Some(Guess { entries: namesakes.iter().map(|(name, _)| name.entry).collect(), chance })
+    let chance = odds(best) / (ODDS_OF_NO_ENTRY + odds(best) + rivals.iter().copied().map(weight).sum::<f32>());
+    let mut rivals = Vec::from_iter(rivals.into_iter().map(|rival| (rival.0.entry, odds(rival) / odds(best))));
+    rivals.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let rivals = rivals.into_iter().take(KEPT_RIVALS).collect();
+    Some(Guess { entries: namesakes.iter().map(|(name, _)| name.entry).collect(), chance, rivals })
 }
 
 /// The nearest of each entry, with the chance that it means the same as `mention`.
@@ -74,6 +81,24 @@ pub fn near_names<'a>(index: &'a Index, mention: &'a Words, is_personal: bool, h
     found.retain(|&(_, chance)| chance >= LEAST_CHANCE);
     found.sort_by(|a, b| a.0.entry.cmp(&b.0.entry).then(b.1.total_cmp(&a.1)));
     found.dedup_by_key(|(name, _)| name.entry);
+    found
+}
+
+/// The names that have all of `words`, of which the last may be the start of a longer one.
+pub fn completions<'a>(index: &'a Index, words: &Words) -> Vec<&'a Name> {
+    let Some((last, others)) = words.words.split_last() else { return Vec::new() };
+    let vocabulary = &index.vocabulary;
+    let Some(whole) = others.iter().map(|word| vocabulary.find(&word.text)).collect::<Option<Vec<_>>>() else {
+        return Vec::new();
+    };
+    let completes = |word: &WordId| vocabulary.text(*word).starts_with(&last.text);
+    let ends = Vec::from_iter(vocabulary.around(&last.text, COMPLETED_WORDS).iter().copied().filter(completes));
+    let fits = |name: &&Name| {
+        whole.iter().all(|word| index.words(name).contains(word)) && index.words(name).iter().any(completes)
+    };
+    let names = whole.iter().chain(&ends).flat_map(|&word| index.with_word(word).take(NAMES_PER_WORD));
+    let mut found = Vec::from_iter(names.filter(fits));
+    found.sort_by_key(|name| index.words(name).len());
     found
 }
 

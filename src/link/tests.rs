@@ -124,6 +124,33 @@ fn a_name_that_is_as_near_to_two_entries_gets_neither() {
 }
 
 #[test]
+fn a_term_that_is_near_to_two_entries_gets_the_one_that_its_text_names_but_a_proper_name_does_not() {
+    let last_link = |entries: &[&str], text: &str| {
+        let (listed, other) = text.split_once("; ").unwrap();
+        let mention = |start, end, listed| Mention { span: ByteSpan { start, end }, r#type: "T", listed, picked: None };
+        let mentions =
+            [mention(0, listed.len(), Some(vec![listed])), mention(text.len() - other.len(), text.len(), None)];
+        let boundaries = Boundaries { text, words: &crate::text::words(text) };
+        linker("T", entries).link(boundaries, &mentions, &Votes::default()).remove(1).map(|link| link.id)
+    };
+    let terms = ["pulmonary embolism", "pulmonary embolus", "gout"];
+    assert_eq!(last_link(&terms, "gout; pulmonary emboli"), None);
+    assert_eq!(last_link(&terms, "pulmonary embolism; pulmonary emboli").unwrap(), "pulmonary embolism");
+    assert_eq!(last_link(&["Virginia"], "Virginia; West Virginia"), None);
+}
+
+#[test]
+fn a_person_finds_an_entry_by_a_near_name_or_the_start_of_one() {
+    let linker = linker("ORG", &["Kestrel Bank", "Kestrel Labs|KL Group", "Tarn"]);
+    let ids = |query| Vec::from_iter(linker.search(query, "ORG", 9).into_iter().map(|entry| entry.id));
+    assert_eq!(
+        [ids("kestrel la")[0], ids("Kestrell Bank")[0], ids("kl")[0]],
+        ["Kestrel Labs", "Kestrel Bank", "Kestrel Labs"]
+    );
+    assert_eq!([ids("kes").len(), ids("").len(), ids("zeta").len()], [2, 0, 0]);
+}
+
+#[test]
 fn spellings_are_grouped_under_the_first() {
     let names = ["Kestrel Labs", "Tarn 1", "Kestrel Labs Inc.", "Tarn 2", "KESTREL LABS", "Kestrell Labs"];
     assert_eq!(group_spellings(&names, "ORG"), [0, 1, 0, 3, 0, 0]);

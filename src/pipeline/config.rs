@@ -17,6 +17,8 @@ use crate::{learn, model, tag};
 pub struct Config {
     /// Whether to take the group, the topics and the stores from any other pipeline that has them.
     pub takes_over: bool,
+    /// The demo's broker forgets the offsets that transactions commit, so it cannot tell a lag.
+    pub has_mock_broker: bool,
     pub pipeline: PipelineOptions,
     pub kafka: KafkaOptions,
     pub topics: Topics,

@@ -61,6 +61,7 @@ impl RoleContext {
             let Err(error) = serve() else { break };
             self.is_recovering.store(true, Relaxed);
             self.set_ready(false);
+            self.health.explain(&self.name, &format!("{error:#}"));
             if error.is::<UsageError>() {
                 return Err(error);
             }

@@ -30,6 +30,7 @@ use tracing::{info, warn};
 
 use crate::kafka::AsyncProducer;
 use crate::kb::SharedKb;
+use crate::model::Scorer;
 use crate::runtime::clock::{self, Timer};
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
@@ -42,7 +43,7 @@ pub use config::{Config, Guarantee, KafkaOptions, PipelineOptions, StoreOptions}
 use context::RoleContext;
 pub use lists::KbOptions;
 use lists::Lists;
-use monitor::Tail;
+use monitor::Monitor;
 use ownership::Ownership;
 pub use parse::LARGEST_ANSWER;
 pub use tagger::{InputOptions, OutputOptions};
@@ -83,7 +84,8 @@ pub struct Handle {
     pub kb: SharedKb,
     /// Only with that role.
     pub tagger: Option<Arc<Tagger>>,
-    pub tail: Tail,
+    pub pretrained: Option<Arc<dyn Scorer>>,
+    pub monitor: Monitor,
     pub producer: AsyncProducer,
 }
 
@@ -116,7 +118,8 @@ impl Pipeline {
             health: context.health.clone(),
             kb: context.lists.kb.clone(),
             tagger: self.roles.contains(&Role::Tagger).then(|| self.tagger.clone()),
-            tail: Tail::new(context.clone()),
+            pretrained: context.lists.pretrained.clone(),
+            monitor: Monitor::new(context),
             producer: AsyncProducer::new(context.config.kafka.client_config(&context.name)),
         }
     }

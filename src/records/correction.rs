@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -24,6 +25,11 @@ impl TextKey {
     /// True of about one text in `count`, and always of the same ones.
     pub fn is_one_in(self, count: u64) -> bool {
         self.0.is_multiple_of(count)
+    }
+
+    /// True of one text in twenty. A pipeline learns these only if people answer on them, so they can measure it.
+    pub fn is_kept_for_audits(self) -> bool {
+        self.0 % 20 == 13
     }
 }
 
@@ -60,7 +66,7 @@ pub struct PickedLink {
     pub name: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 pub enum CorrectionKind {
     Pick {
@@ -81,6 +87,29 @@ impl Correction {
     pub fn is_entity(&self) -> bool {
         self.kind != CorrectionKind::NotEntity
     }
+
+    /// Whether they leave nothing to predict for `span`.
+    pub fn decide(corrections: &[Self], span: ByteSpan) -> bool {
+        corrections.iter().any(|one| one.span() == span || (one.is_entity() && one.span().overlaps(span)))
+    }
+}
+
+/// One user's answer that holds for a name in every text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NameAnswer {
+    pub name: String,
+    #[serde(flatten)]
+    pub kind: CorrectionKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kb_id: Option<String>,
+    pub user: String,
+    pub time: DateTime<Utc>,
+    /// How many users must agree for it to be a rule.
+    pub least_users: usize,
+    /// Where it was given, as a retraction names that.
+    pub result: String,
+    pub start: usize,
+    pub end: usize,
 }
 
 /// A record's value. Those of its corrections that are entities do not overlap.
@@ -88,11 +117,17 @@ impl Correction {
 pub struct Corrections {
     schema: u32,
     pub corrections: Vec<Correction>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub name_answers: Vec<NameAnswer>,
 }
 
 impl Corrections {
-    pub fn new(corrections: Vec<Correction>) -> Self {
-        Self { schema: SCHEMA, corrections }
+    pub fn new(corrections: Vec<Correction>, name_answers: Vec<NameAnswer>) -> Self {
+        Self { schema: SCHEMA, corrections, name_answers }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.corrections.is_empty() && self.name_answers.is_empty()
     }
 
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {

@@ -35,6 +35,17 @@ pub struct Feedback {
     /// The types really displayed, if they differ from the entity's `ask`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shown: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
+}
+
+/// Where an answer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Text,
+    /// For its name in every text.
+    Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +94,10 @@ fn invalid<T>(reason: impl Into<String>) -> Result<T, InvalidFeedback> {
 }
 
 impl Feedback {
+    pub fn is_for_the_name(&self) -> bool {
+        self.scope == Some(Scope::Name)
+    }
+
     /// Reads and validates one record.
     pub fn parse(bytes: &[u8]) -> Result<(Self, Target), InvalidFeedback> {
         let value = match serde_json::from_slice(bytes) {
@@ -182,7 +197,7 @@ mod tests {
             json!({"entity": ENTITY, "answer": "none", "user": 17, "id": "a1", "time": "2026-01-02T03:04:05+01:00"}),
             json!({"entity": ENTITY, "result": RESULT, "answer": "not_entity", "type": null}),
             json!({"result": RESULT, "answer": "missed", "start": 4, "end": 9, "type": "EVENT"}),
-            json!({"entity": ENTITY, "answer": "retract"}),
+            json!({"entity": ENTITY, "answer": "retract", "scope": "name"}),
             json!({"result": RESULT, "answer": "retract", "start": 4, "end": 9}),
         ];
         let expected = Target {
@@ -210,6 +225,7 @@ mod tests {
             (json!({"entity": ENTITY, "answer": "none", "type": "PER"}), "takes no `type`"),
             (json!({"entity": ENTITY, "answer": "none", "kb_id": 7}), "takes no `kb_id`"),
             (json!({"entity": ENTITY, "answer": "none", "shown": [""]}), "a type in `shown`"),
+            (json!({"entity": ENTITY, "answer": "none", "scope": "all"}), "expected `text` or `name`"),
             (json!({"entity": ENTITY, "answer": "none", "time": "noon"}), "time: "),
             (json!({"entity": ENTITY, "answer": "none", "user": {}}), "user: expected a string"),
             (json!({"entity": ENTITY, "answer": "none", "result": "other"}), "does not belong"),

@@ -10,9 +10,9 @@ mod ids;
 mod result;
 mod shown;
 
-pub use correction::{Correction, CorrectionKind, Corrections, PickedLink, TextKey};
+pub use correction::{Correction, CorrectionKind, Corrections, NameAnswer, PickedLink, TextKey};
 pub use erasure::{Erasure, IdHash};
-pub use feedback::{AnswerKind, Feedback, Target, check_type};
+pub use feedback::{AnswerKind, Feedback, Scope, Target, check_type};
 pub use ids::{entity_id, entity_place, event_time, result_id};
 pub use result::{Ask, Asked, Candidate, Entity, Fields, Mention, Origin, Policy, SCHEMA, Source, TagResult};
 pub use shown::{Question, Shown};

@@ -1,7 +1,7 @@
 //! Whether the process is alive, and whether it is ready.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ thread_local! {
 
 #[derive(Default)]
 pub struct Health {
-    /// The names of whatever keeps the process from being ready.
-    waiting: Mutex<BTreeSet<String>>,
+    /// The names of whatever keeps the process from being ready, each with the reason if that is known.
+    waiting: Mutex<BTreeMap<String, Option<String>>>,
     heartbeats: Mutex<Vec<Weak<Heartbeat>>>,
 }
 
@@ -54,8 +54,17 @@ impl Health {
         if ready {
             self.waiting.lock().remove(name);
         } else {
-            self.waiting.lock().insert(name.into());
+            self.waiting.lock().entry(name.into()).or_default();
         }
+    }
+
+    /// Why `name` is not ready, until it is.
+    pub fn explain(&self, name: &str, reason: &str) {
+        self.waiting.lock().get_mut(name).into_iter().for_each(|known| *known = Some(reason.into()));
+    }
+
+    pub fn reasons(&self) -> BTreeMap<String, Option<String>> {
+        self.waiting.lock().clone()
     }
 
     /// For a store that a role goes on without, or waits for.
@@ -65,7 +74,7 @@ impl Health {
     }
 
     pub fn waiting(&self) -> Vec<String> {
-        self.waiting.lock().iter().cloned().collect()
+        self.waiting.lock().keys().cloned().collect()
     }
 
     /// Until the heartbeat is dropped, this thread must [`beat`] now and then.

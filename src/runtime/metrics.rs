@@ -1,9 +1,11 @@
 //! Every Prometheus metric. `docs/metrics.md` lists them.
 //!
-//! A label's values are few and our own: never a text, a name or a type.
+//! A label's values are few and our own: never a text or a name. Types are the exception, and are limited.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -12,6 +14,7 @@ use prometheus::{
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the names are valid and distinct"));
 
+const MOST_TYPES: usize = 256;
 const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 1800.0];
 
 pub struct Metrics {
@@ -22,6 +25,8 @@ pub struct Metrics {
     pub lag: IntGaugeVec,
     pub results: IntCounter,
     pub entities: IntCounterVec,
+    entities_by_type: IntCounterVec,
+    counted_types: Mutex<HashSet<String>>,
     pub delay: Histogram,
     pub batch_time: Histogram,
     pub dead_letters: IntCounterVec,
@@ -75,6 +80,8 @@ impl Metrics {
             lag: gauges("lag_records", &["role", "topic"], "Offsets that the role's whole group has yet to commit.")?,
             results: counter("results_total", "Results committed.")?,
             entities: counters("entities_total", &["origin"], "Entities in those results.")?,
+            entities_by_type: counters("entities_by_type_total", &["type"], "The same, by their types.")?,
+            counted_types: Mutex::default(),
             delay: seconds("result_delay_seconds", "From an input's timestamp to its result's commit.")?,
             batch_time: seconds("batch_seconds", "Time to tag one batch.")?,
             dead_letters: counters("dead_letters_total", &["role", "reason"], "Dead letters committed.")?,
@@ -109,6 +116,24 @@ impl Metrics {
             requests: counters("http_requests_total", &["status"], "Requests to the API and the console.")?,
             registry: registry.clone(),
         })
+    }
+
+    pub fn count_type(&self, name: &str, entities: u64) {
+        let mut counted = self.counted_types.lock();
+        if !counted.contains(name) && counted.len() < MOST_TYPES {
+            counted.insert(name.into());
+        }
+        self.entities_by_type
+            .with_label_values(&[if counted.contains(name) { name } else { "(others)" }])
+            .inc_by(entities);
+    }
+
+    pub fn has_a_broken_list(&self) -> bool {
+        self.kb_broken
+            .collect()
+            .iter()
+            .flat_map(|family| family.get_metric())
+            .any(|one| one.get_gauge().get_value() > 0.0)
     }
 
     pub fn render(&self) -> prometheus::Result<String> {

@@ -14,6 +14,8 @@ pub struct Http {
     pub listen: String,
     pub token: Secret,
     pub token_file: Option<PathBuf>,
+    /// The header in which a proxy names who has logged in. Empty for none.
+    pub user_header: String,
     pub max_body_bytes: usize,
     /// For each client's address.
     pub requests_per_second: f64,
@@ -27,6 +29,7 @@ impl Default for Http {
             listen: "127.0.0.1:8080".into(),
             token: Secret::default(),
             token_file: None,
+            user_header: String::new(),
             max_body_bytes: 1 << 20,
             requests_per_second: 50.0,
             stuck_seconds: 90.0,
@@ -45,6 +48,11 @@ impl Http {
         );
         let fits_a_header = self.token.reveal().bytes().all(|byte| byte.is_ascii_graphic());
         ensure!(fits_a_header, "http.token must be printable ASCII, with no spaces");
+        ensure!(
+            self.user_header.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)),
+            "http.user_header: {:?} is not a header's name, such as \"X-Forwarded-User\"",
+            self.user_header
+        );
         ensure!(self.max_body_bytes > 0, "http.max_body_bytes must be above 0");
         ensure!(self.requests_per_second >= 1.0, "http.requests_per_second must be at least 1");
         check_seconds("http.stuck_seconds", self.stuck_seconds)

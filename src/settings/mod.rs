@@ -92,6 +92,7 @@ impl Settings {
     pub fn pipeline(&self) -> pipeline::Config {
         pipeline::Config {
             takes_over: false,
+            has_mock_broker: false,
             pipeline: self.pipeline.clone(),
             kafka: self.kafka.clone(),
             topics: self.topics.clone(),

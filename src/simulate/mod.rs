@@ -47,6 +47,17 @@ pub enum AskedSpans {
     Given,
     /// The tagger's entities and suggestions, as in real use
     Emitted,
+    /// Its entities alone, as in the console, where users also mend boundaries and name types that are not shown
+    Entities,
+}
+
+/// Which questions a limited number goes to.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Order {
+    /// Those that the console's queue puts first
+    Queue,
+    /// Every span of the newest texts
+    Newest,
 }
 
 pub struct Plan {
@@ -61,6 +72,7 @@ pub struct Plan {
     pub silent: f64,
     /// The most questions, over the whole run.
     pub questions: Option<usize>,
+    pub order: Order,
     /// In place of one that is trained on the first sentences.
     pub first_model: Option<PathBuf>,
     /// Of the curve, after the first model's.
@@ -117,7 +129,7 @@ impl Plan {
             Mode::Feedback(FeedbackMethod::Imputation) => 1.0,
             Mode::Feedback(_) => tagger.explore,
         };
-        tagger.suggestions = SUGGESTIONS;
+        tagger.suggestions = if self.asked == AskedSpans::Entities { 0 } else { SUGGESTIONS };
         tagger.suggestion_share = 1.0;
         tagger.include_text = true;
         let types = train.iter().flat_map(|sentence| &sentence.entities).map(|(_, name)| name.clone());
@@ -145,7 +157,9 @@ impl Simulation<'_> {
         let (used, unseen_types) = first_model::publish(plan, &setup, &train, &store, &mut rng)?;
         plan.adapt(&mut setup, &train);
         let mut stream: Vec<_> = train[used..].iter().collect();
-        let behaviour = UserBehaviour { silent: plan.silent, wrong: plan.wrong, corrects: plan.method == Mode::Truth };
+        let mends = plan.asked == AskedSpans::Entities;
+        let corrects = mends || plan.method == Mode::Truth;
+        let behaviour = UserBehaviour { silent: plan.silent, wrong: plan.wrong, corrects, mends };
         let mut run = Run::new(&setup, store, Crowd::new(plan.asked, behaviour, &plan.users, rng.random()), test)?;
 
         let mut last = run.point()?;
@@ -158,7 +172,7 @@ impl Simulation<'_> {
             stream.shuffle(&mut rng);
             for sentences in stream.chunks(stream.len().div_ceil(rounds)) {
                 let (before, after) = (run.texts, run.texts + sentences.len());
-                asked += run.round(sentences, plan.questions.map(|all| all * after / total - asked))?;
+                asked += run.round(sentences, plan.questions.map(|all| (all * after / total - asked, plan.order)))?;
                 if after == total {
                     run.finish(if plan.questions.is_some() { CLOSING_ROUNDS } else { 0 })?;
                 }
@@ -173,7 +187,7 @@ impl Simulation<'_> {
                 progress(after as f64 / total as f64);
             }
         }
-        if asked == 0 {
+        if asked == 0 && plan.questions != Some(0) {
             tracing::warn!("the user was never asked anything, so no answer was learned");
         }
         let trials = || trials::run(plan, &setup, [halfway, run.model.clone()], &run.test_set.sentences, &mut rng);
@@ -230,7 +244,7 @@ impl<'a> Run<'a> {
     }
 
     /// Tags `sentences`, asks up to `budget` questions, and learns a round. Returns how many were asked.
-    fn round(&mut self, sentences: &[&Labelled], budget: Option<usize>) -> Result<usize> {
+    fn round(&mut self, sentences: &[&Labelled], budget: Option<(usize, Order)>) -> Result<usize> {
         let (answers_by_text, asked) = self.crowd.ask(&self.tagger, sentences, budget)?;
         let data = &self.trainer.data;
         for joined in answers_by_text.into_iter().flatten().filter(|joined| data.check(joined).is_ok()) {

@@ -3,8 +3,8 @@
 use rand::prelude::*;
 
 use crate::records::{AnswerKind, Entity, Feedback, TagResult};
-use crate::text::Offsets;
 use crate::text::corpus::Labelled;
+use crate::text::{ByteSpan, Offsets};
 
 const NAME: &str = "simulated";
 
@@ -31,6 +31,8 @@ pub struct UserBehaviour {
     pub wrong: f64,
     /// Names the true type even if it is not shown.
     pub corrects: bool,
+    /// Gives the true span of a name that was found with a wrong boundary.
+    pub mends: bool,
 }
 
 pub struct SimulatedUser {
@@ -48,17 +50,8 @@ impl SimulatedUser {
         if self.rng.random_bool(self.behaviour.silent) {
             return Vec::new();
         }
-        let offsets = Offsets::new(&truth.text);
         let is_found = |span| result.entities.iter().any(|entity| entity.span() == span);
-        let missed = truth.entities.iter().filter(|(span, _)| !is_found(*span)).map(|(span, r#type)| {
-            let span = offsets.code_points(*span);
-            Feedback {
-                result: Some(result.id.clone()),
-                start: Some(span.start),
-                end: Some(span.end),
-                ..answer(AnswerKind::Missed, Some(r#type))
-            }
-        });
+        let missed = truth.entities.iter().filter(|(span, _)| !is_found(*span)).map(|one| missed(result, truth, one));
         result.entities.iter().map(|entity| self.honest_answer(entity, truth)).chain(missed).collect()
     }
 
@@ -81,6 +74,12 @@ impl SimulatedUser {
         Some(Feedback { entity: Some(entity.id.clone()), ..answer(said, name) })
     }
 
+    /// What takes the place of an honest `not_entity`, if the span overlaps a name.
+    pub fn mend(&self, result: &TagResult, entity: &Entity, truth: &Labelled) -> Option<Feedback> {
+        let overlapped = truth.entities.iter().find(|(span, _)| *span != entity.span() && span.overlaps(entity.span()));
+        overlapped.filter(|_| self.behaviour.mends).map(|one| missed(result, truth, one))
+    }
+
     fn honest_answer(&mut self, entity: &Entity, truth: &Labelled) -> Feedback {
         let shown = || entity.ask.types.iter().map(|asked| asked.r#type.as_str());
         let mut said = match truth.type_at(entity.span()) {
@@ -95,6 +94,12 @@ impl SimulatedUser {
         }
         Feedback { entity: Some(entity.id.clone()), ..answer(said.0, said.1) }
     }
+}
+
+fn missed(result: &TagResult, truth: &Labelled, (span, r#type): &(ByteSpan, String)) -> Feedback {
+    let span = Offsets::new(&truth.text).code_points(*span);
+    let (result, start, end) = (Some(result.id.clone()), Some(span.start), Some(span.end));
+    Feedback { result, start, end, ..answer(AnswerKind::Missed, Some(r#type)) }
 }
 
 fn on_offer(entity: &Entity) -> impl Iterator<Item = (AnswerKind, Option<&str>)> {
@@ -115,6 +120,7 @@ fn answer(answer: AnswerKind, r#type: Option<&str>) -> Feedback {
         id: None,
         time: None,
         shown: None,
+        scope: None,
     }
 }
 
@@ -167,7 +173,7 @@ mod tests {
     #[test]
     fn answers_are_wrong_and_missing_at_the_given_rates() {
         let (result, truth) = tagged();
-        let mut user = SimulatedUser::new(UserBehaviour { silent: 0.5, wrong: 0.2, corrects: false }, 0);
+        let mut user = SimulatedUser::new(UserBehaviour { silent: 0.5, wrong: 0.2, ..UserBehaviour::default() }, 0);
         let answers: Vec<_> =
             (0..4000).filter_map(|_| user.answer(&result.entities[0], &truth, UserKind::Honest)).collect();
         let wrong = answers.iter().filter(|answer| answer.r#type.as_deref() != Some("PER")).count();

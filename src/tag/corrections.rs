@@ -1,23 +1,66 @@
-//! People's corrections, which outrank the list and the model on the very text that they were made on.
+//! People's corrections, which outrank the list and the model: on the very text that they were made on, or as rules.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use anyhow::{Context, Result};
+use parking_lot::{Mutex, RwLock};
 
 use super::prediction::{Prediction, TypeScore};
+use crate::feedback::rules::Rules;
 use crate::link::Votes;
-use crate::records::{Correction, CorrectionKind, Origin, TextKey};
-use crate::text::ByteSpan;
+use crate::records::{Correction, CorrectionKind, Corrections, NameAnswer, Origin, TextKey};
 
 #[derive(Default)]
 pub struct CorrectedTexts {
     texts: RwLock<HashMap<TextKey, Arc<[Correction]>>>,
     /// What they say of names in any text.
     pub(super) votes: RwLock<Votes>,
+    names: Mutex<NameAnswers>,
+}
+
+#[derive(Default)]
+struct NameAnswers {
+    by_text: HashMap<TextKey, Vec<NameAnswer>>,
+    /// None after a change.
+    rules: Option<Arc<Rules>>,
 }
 
 impl CorrectedTexts {
+    /// Takes a record of the corrections topic.
+    pub fn apply(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        let text = str::from_utf8(key.unwrap_or_default())?.parse().context("its key is no text's")?;
+        let record = value.map(Corrections::parse).transpose()?;
+        let (corrections, answers) = record.map(|one| (one.corrections, one.name_answers)).unwrap_or_default();
+        self.set(text, corrections);
+        let mut names = self.names.lock();
+        if names.by_text.remove(&text).unwrap_or_default() != answers {
+            names.rules = None;
+        }
+        names.by_text.extend((!answers.is_empty()).then_some((text, answers)));
+        Ok(())
+    }
+
+    /// Until the next record.
+    pub fn set_rules(&self, rules: Rules) {
+        self.names.lock().rules = Some(rules.into());
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        let NameAnswers { by_text, rules } = &mut *self.names.lock();
+        rules.get_or_insert_with(|| Rules::of(by_text.values().flatten()).into()).clone()
+    }
+
+    /// Also those that too few users agree on.
+    pub fn name_answers(&self) -> Vec<NameAnswer> {
+        self.names.lock().by_text.values().flatten().cloned().collect()
+    }
+
+    /// They may not fit the text.
+    pub fn on(&self, text: TextKey) -> Arc<[Correction]> {
+        self.texts.read().get(&text).cloned().unwrap_or_default()
+    }
+
     /// Replaces all those of one text.
     pub fn set(&self, text: TextKey, mut corrections: Vec<Correction>) {
         corrections.sort_by_key(Correction::span);
@@ -37,6 +80,7 @@ impl CorrectedTexts {
     pub fn replace(&self, all: Self) {
         *self.texts.write() = all.texts.into_inner();
         *self.votes.write() = all.votes.into_inner();
+        *self.names.lock() = all.names.into_inner();
     }
 
     /// For each text, sorted by span.
@@ -58,15 +102,10 @@ fn votes_of(corrections: &[Correction]) -> impl Iterator<Item = (&str, &str)> {
     BTreeSet::from_iter(links.filter_map(|link| Some((link.name.as_deref()?, link.kb_id.as_str())))).into_iter()
 }
 
-/// Whether they leave nothing to predict for `span`.
-pub fn decide(corrections: &[Correction], span: ByteSpan) -> bool {
-    corrections.iter().any(|one| one.span() == span || (one.is_entity() && one.span().overlaps(span)))
-}
-
 /// `uncorrected` is what the list and the model make of the span. None if it is no entity, or has no type to give.
-pub fn apply<'a>(correction: &'a Correction, uncorrected: Prediction<'a>) -> Option<Prediction<'a>> {
+pub fn apply<'a>(kind: &'a CorrectionKind, uncorrected: Prediction<'a>) -> Option<Prediction<'a>> {
     let mut ranking = uncorrected.ranking;
-    match &correction.kind {
+    match kind {
         CorrectionKind::NotEntity => return None,
         CorrectionKind::Pick { r#type } => {
             ranking.retain(|ranked| ranked.name != r#type);

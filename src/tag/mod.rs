@@ -39,6 +39,8 @@ use signals::Signals;
 use supplemented::Supplemented;
 pub use weight::Weight;
 
+/// Stands for no model, where a version is asked for.
+pub const LIST_ALONE: &str = "list";
 /// With fewer texts than this, handing them to another core costs more than it saves.
 const TEXTS_PER_TASK: usize = 32;
 
@@ -154,13 +156,14 @@ impl Tagger {
     fn tag_from_list(&self, inputs: &[Input]) -> Tagged {
         let kb = self.kb.current();
         let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
+        let rules = &*self.corrections.rules();
         let no_casing = Casing::default();
         let tag = |(input, corrections): (&Input, &Vec<Correction>)| {
             let words = words(&input.text);
             let listed = kb.search(&input.text, &words, &no_casing);
             let boundaries = Boundaries { text: &input.text, words: &words };
-            let signals = Signals { boundaries, listed: &listed, scored: &[], corrections };
-            let entities = signals.with_listed_short_forms(signals.list_predictions());
+            let signals = Signals { boundaries, listed: &listed, scored: &[], corrections, rules };
+            let entities = signals.list_predictions();
             let suggestions = self.suggests().then(Vec::new);
             let builder = ResultBuilder::new(input, &self.options, None);
             (builder.finish(&kb, &self.corrections.votes.read(), &signals, entities, suggestions), words.len())
@@ -179,6 +182,7 @@ impl Tagger {
     ) -> Result<Tagged> {
         let kb = self.kb.current();
         let corrections = self.corrections.of(inputs.iter().map(|input| input.text.as_str()));
+        let rules = &*self.corrections.rules();
         let search = |input: &Input| {
             let words = words(&input.text);
             (kb.search(&input.text, &words, model.casing()), words)
@@ -201,6 +205,7 @@ impl Tagger {
                 listed: &listed[index],
                 scored: &scored.spans,
                 corrections: &corrections[index],
+                rules,
             };
             self.resolve(&inputs[index], &resolvers[*model_index], &signals, given_in(index), &kb)
         };

@@ -1,13 +1,12 @@
 //! Weighs the list's matches against the model's scores, and resolves overlaps.
 
 use super::cache::CachedModel;
-use super::corrections;
 use super::document::{self, Mention};
 use super::prediction::{Prediction, TypeScore};
 use super::signals::Signals;
 use crate::kb::Match;
 use crate::model::{Authority, Level, ScoredSpan, keep_best};
-use crate::records::Origin;
+use crate::records::{Correction, Origin};
 use crate::text::ByteSpan;
 
 /// A suggestion has at least this chance of being an entity.
@@ -61,7 +60,8 @@ impl<'a> Resolver<'a> {
         let listed = signals.listed.matches.iter().filter_map(|found| self.listed(signals, found));
         let added = signals.scored.iter().filter_map(|scored| self.added(signals, scored));
         let found = signals.resolve_overlaps(listed.chain(added), |span| self.predict(signals, span));
-        signals.with_listed_short_forms(self.with_further_mentions(signals, found))
+        let found = signals.with_listed_short_forms(self.with_further_mentions(signals, found));
+        signals.with_rules(found, |span| self.predict(signals, span))
     }
 
     fn with_further_mentions(&self, signals: &Signals<'a>, found: Vec<Prediction<'a>>) -> Vec<Prediction<'a>> {
@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
             };
             let later = found[found.partition_point(|other| other.span.end <= span.start)..].iter();
             let has_room = later.take_while(|other| other.span.start < span.end).all(gives_way);
-            if has_room && self.may_add(signals, span, &source[0]) && !corrections::decide(signals.corrections, span) {
+            if has_room && self.may_add(signals, span, &source[0]) && !Correction::decide(signals.corrections, span) {
                 let prediction = Prediction { span, ranking: source.clone(), origin: Origin::Model, listed: None };
                 further.push(signals.without_blocked_types(prediction));
             }
@@ -166,7 +166,8 @@ impl<'a> Resolver<'a> {
             if chance < LEAST_TO_SUGGEST || is_found(span) {
                 continue;
             }
-            if !corrections::decide(signals.corrections, span) && signals.is_open(span) {
+            let is_ruled = signals.rules.on(span.of(signals.boundaries.text)).is_some();
+            if !is_ruled && !Correction::decide(signals.corrections, span) && signals.is_open(span) {
                 open.push((span, chance));
             }
         }

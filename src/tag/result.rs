@@ -5,7 +5,7 @@ use super::signals::Signals;
 use super::{Input, Options, ask};
 use crate::kb::KnowledgeBase;
 use crate::link::{Link, Mention, Votes};
-use crate::records::{self, Candidate, Correction, Entity, SCHEMA, TagResult};
+use crate::records::{self, Candidate, Entity, SCHEMA, TagResult};
 use crate::text::Offsets;
 
 pub struct ResultBuilder<'a> {
@@ -86,9 +86,8 @@ impl<'a> ResultBuilder<'a> {
     }
 }
 
-fn mention<'a>(signals: &Signals<'a>, &Prediction { span, ref ranking, listed, .. }: &Prediction<'a>) -> Mention<'a> {
-    let correction = signals.corrections.binary_search_by_key(&span, Correction::span).ok();
-    let picked = correction.and_then(|place| signals.corrections[place].link.as_ref()).map(|link| link.kb_id.as_str());
+fn mention<'a>(signals: &Signals<'a>, prediction: &Prediction<'a>) -> Mention<'a> {
+    let (&Prediction { span, ref ranking, listed, .. }, picked) = (prediction, signals.picked_id(prediction));
     // The model may have dropped the match that a person has then confirmed.
     let (r#type, found) = (ranking[0].name, listed.or_else(|| signals.match_at(span)));
     Mention { span, r#type, listed: found.and_then(|found| found.listed_as(r#type)), picked }

@@ -2,6 +2,7 @@
 
 use super::prediction::Prediction;
 use super::{corrections, document};
+use crate::feedback::rules::Rules;
 use crate::kb::{Match, SearchResult};
 use crate::model::{ScoredSpan, keep_best};
 use crate::records::{Correction, Origin};
@@ -13,6 +14,7 @@ pub struct Signals<'a> {
     pub listed: &'a SearchResult<'a>,
     pub scored: &'a [ScoredSpan],
     pub corrections: &'a [Correction],
+    pub rules: &'a Rules,
 }
 
 impl<'a> Signals<'a> {
@@ -39,11 +41,39 @@ impl<'a> Signals<'a> {
     /// The entities where there is no model.
     pub fn list_predictions(&self) -> Vec<Prediction<'a>> {
         let listed = self.listed.matches.iter().map(Prediction::from_list);
-        if self.corrections.is_empty() {
-            return listed.collect();
-        }
         let unknown = |span| Prediction { span, ranking: Vec::new(), origin: Origin::Feedback, listed: None };
-        self.resolve_overlaps(listed, |span| self.match_at(span).map_or_else(|| unknown(span), Prediction::from_list))
+        let predict = |span| self.match_at(span).map_or_else(|| unknown(span), Prediction::from_list);
+        let found = if self.corrections.is_empty() { listed.collect() } else { self.resolve_overlaps(listed, predict) };
+        self.with_rules(self.with_listed_short_forms(found), predict)
+    }
+
+    /// Rules outrank all but the text's own corrections. `found` is in text order, as is the result.
+    pub fn with_rules(
+        &self,
+        mut found: Vec<Prediction<'a>>,
+        predict: impl Fn(ByteSpan) -> Prediction<'a>,
+    ) -> Vec<Prediction<'a>> {
+        if self.rules.is_empty() {
+            return found;
+        }
+        let mut ruled = self.rules.places(self.boundaries, &Vec::from_iter(found.iter().map(|one| one.span)));
+        ruled.retain(|&(span, _)| !Correction::decide(self.corrections, span));
+        found.retain(|one| {
+            let next = ruled.get(ruled.partition_point(|(span, _)| span.end <= one.span.start));
+            next.is_none_or(|(span, _)| !span.overlaps(one.span))
+        });
+        found.extend(ruled.into_iter().filter_map(|(span, rule)| corrections::apply(&rule.kind, predict(span))));
+        found.sort_by_key(|prediction| prediction.span);
+        found
+    }
+
+    /// The id that people have given `prediction`, in this text or by a rule.
+    pub fn picked_id(&self, prediction: &Prediction) -> Option<&'a str> {
+        match self.corrections.binary_search_by_key(&prediction.span, Correction::span) {
+            Ok(place) if self.corrections[place].link.is_some() => Some(&self.corrections[place].link.as_ref()?.kb_id),
+            _ if prediction.origin != Origin::Feedback => None,
+            _ => self.rules.on(prediction.span.of(self.boundaries.text))?.id_as(prediction.ranking[0].name),
+        }
     }
 
     /// Adds the surnames and abbreviations of the list's entries, which need no model.
@@ -52,7 +82,7 @@ impl<'a> Signals<'a> {
         for document::Mention { span, follows, .. } in document::short_forms_of_entries(self.boundaries, &found) {
             let ranking = found[follows].ranking.clone();
             let is_blocked = self.listed.blocked_types(span).contains(&ranking[0].name);
-            if self.is_open(span) && !is_blocked && !corrections::decide(self.corrections, span) {
+            if self.is_open(span) && !is_blocked && !Correction::decide(self.corrections, span) {
                 added.push(self.without_blocked_types(Prediction { span, ranking, origin: Origin::Kb, listed: None }));
             }
         }
@@ -69,8 +99,8 @@ impl<'a> Signals<'a> {
         candidates: impl Iterator<Item = Prediction<'a>>,
         predict: impl Fn(ByteSpan) -> Prediction<'a>,
     ) -> Vec<Prediction<'a>> {
-        let corrected = self.corrections.iter().filter_map(|one| corrections::apply(one, predict(one.span())));
-        let open = candidates.filter(|candidate| !corrections::decide(self.corrections, candidate.span));
+        let corrected = self.corrections.iter().filter_map(|one| corrections::apply(&one.kind, predict(one.span())));
+        let open = candidates.filter(|candidate| !Correction::decide(self.corrections, candidate.span));
         keep_best(corrected.chain(open).collect(), |prediction| (prediction.span, prediction.priority()))
     }
 }

@@ -10,7 +10,7 @@ use arrow_array::types::Int32Type;
 use super::mentions::Period;
 use crate::archive::scan::{self, Scan};
 use crate::archive::{AnswerRow, Archive, Days, tables};
-use crate::records::{self, Feedback, Target};
+use crate::records::{self, Feedback, Scope, Target};
 
 impl Archive {
     /// Those on the period's messages, in the order in which they count: by offset on one result, and else by time.
@@ -29,6 +29,7 @@ impl Archive {
             "source_partition",
             "source_offset",
             "kb_id",
+            "scope",
         ];
         let (mut answers, mut seen) = (Vec::new(), BTreeSet::new());
         for date in self.days(tables::FEEDBACK, Days { to: None, ..period.days })? {
@@ -80,13 +81,14 @@ fn answer(batch: &RecordBatch, row: usize) -> Result<AnswerRow> {
         result: Some(result_id.clone()),
         answer: serde_json::from_value(string("answer")?.into())?,
         r#type: string("type")?,
-        kb_id: scan::kb_id(batch, row)?.map(Into::into),
+        kb_id: scan::newer_string(batch, "kb_id", row)?.map(Into::into),
         start: Some(span.start),
         end: Some(span.end),
         id: string("id")?,
         user: string("user_id")?,
         time: Some(time),
         shown: shown.map(|shown| shown.iter().flatten().map(Into::into).collect()),
+        scope: scan::newer_string(batch, "scope", row)?.map(|_| Scope::Name),
     };
     let event_time = records::event_time(&result_id).context("`message_id` is not the id of a result")?;
     let partitions = scan::column(batch, "source_partition")?.as_primitive_opt::<Int32Type>();

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 
 use crate::archive::files::TimeRange;
 use crate::archive::scan::{self, Scan, string};
@@ -14,6 +14,7 @@ use crate::text::CodePointSpan;
 
 pub struct MentionRow<'a> {
     pub message_id: &'a str,
+    pub time: DateTime<Utc>,
     pub span: CodePointSpan,
     pub text: &'a str,
     pub r#type: &'a str,
@@ -21,6 +22,7 @@ pub struct MentionRow<'a> {
     pub origin: &'a str,
     pub model_version: Option<&'a str>,
     pub kb_id: Option<&'a str>,
+    pub kb_name: Option<&'a str>,
     pub is_suggestion: bool,
     /// Its list to show was drawn, and may lack its own type.
     pub is_explored: bool,
@@ -41,7 +43,7 @@ impl From<Days> for Period {
 }
 
 impl Period {
-    pub fn holds(&self, time: DateTime<chrono::Utc>) -> bool {
+    pub fn holds(&self, time: DateTime<Utc>) -> bool {
         self.since <= time.timestamp_millis() && self.days.contains(time.date_naive())
     }
 }
@@ -79,6 +81,7 @@ impl Archive {
             "ask",
             "model_version",
             "kb_id",
+            "kb_name",
         ];
         let wanted = &|times: &TimeRange| *times.end() >= period.since;
         for table in [tables::ENTITIES, tables::SUGGESTIONS] {
@@ -102,13 +105,15 @@ fn mention(batch: &RecordBatch, row: usize, is_suggestion: bool) -> Result<Menti
     let scores = scan::column(batch, "score")?.as_primitive_opt::<Float32Type>();
     Ok(MentionRow {
         message_id: text("message_id")?,
+        time: scan::event_time(batch, row)?,
         span: scan::span(batch, row)?,
         text: text("text")?,
         r#type: text("type")?,
         score: scores.context("`score` is not a column of floats")?.value(row),
         origin: text("origin")?,
         model_version: string(batch, "model_version", row)?,
-        kb_id: scan::kb_id(batch, row)?,
+        kb_id: scan::newer_string(batch, "kb_id", row)?,
+        kb_name: scan::newer_string(batch, "kb_name", row)?,
         is_suggestion,
         is_explored: scan::policy(batch, row)? != Policy::Top.as_str(),
     })

@@ -7,8 +7,10 @@ mod messages;
 mod names;
 mod picked_ids;
 mod stats;
+mod trends;
 
 pub use messages::{ArchivedMessage, ArchivedSpan};
 pub use names::NameSuggestion;
 pub use picked_ids::PickedIds;
 pub use stats::ArchiveStats;
+pub use trends::Trends;

@@ -137,12 +137,14 @@ impl NameSuggestion {
 pub fn suggestions(
     counts: &HashMap<String, NameCounts>,
     kb: &KnowledgeBase,
+    is_dismissed: &dyn Fn(&str) -> bool,
     least_mentions: usize,
     most: usize,
 ) -> Vec<NameSuggestion> {
     let best_first =
         |a: &NameSuggestion, b: &NameSuggestion| b.weight.total_cmp(&a.weight).then_with(|| a.surface.cmp(&b.surface));
     let mut all = Vec::from_iter(counts.iter().filter_map(|(surface, name)| name.best_type(surface)));
+    all.retain(|one| !is_dismissed(&one.surface));
     all.sort_by(best_first);
     let unlisted = all.into_iter().filter(|one| !one.surface.is_empty() && !kb.knows(&one.surface));
 

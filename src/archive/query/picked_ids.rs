@@ -36,7 +36,7 @@ impl Archive {
         for date in self.days(table, Days::default())? {
             self.scan_all(Scan { table, date, columns: &["type", "kb_id"], wanted: &|_| true }, |batch| {
                 for row in 0..batch.num_rows() {
-                    let id = scan::kb_id(batch, row)?.filter(|id| !id.is_empty());
+                    let id = scan::newer_string(batch, "kb_id", row)?.filter(|id| !id.is_empty());
                     string(batch, "type", row)?.zip(id).into_iter().for_each(|(r#type, id)| visit(r#type, id));
                 }
                 Ok(())

@@ -84,7 +84,13 @@ impl ArchiveStats {
     }
 
     /// The names that `kb` lacks, best first. Without an answer one needs `least_mentions`, in any of its spellings.
-    pub fn suggestions(&self, kb: &KnowledgeBase, least_mentions: usize, most: usize) -> Vec<NameSuggestion> {
-        names::suggestions(&self.names, kb, least_mentions, most)
+    pub fn suggestions(
+        &self,
+        kb: &KnowledgeBase,
+        is_dismissed: impl Fn(&str) -> bool,
+        least_mentions: usize,
+        most: usize,
+    ) -> Vec<NameSuggestion> {
+        names::suggestions(&self.names, kb, &is_dismissed, least_mentions, most)
     }
 }

@@ -86,6 +86,7 @@ pub fn feedback(rows: &[&AnswerRow]) -> NamedArrays {
         ("source_partition", int32s(rows, |row| row.partition)),
         ("source_offset", int64s(rows, |row| row.offset)),
         ("kb_id", strings(rows, |row| row.feedback.kb_id.as_deref())),
+        ("scope", strings(rows, |row| row.feedback.is_for_the_name().then_some("name"))),
     ]
 }
 

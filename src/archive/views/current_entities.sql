@@ -1,4 +1,4 @@
--- Each message's latest entities, with people's answers on its text applied.
+-- Each message's latest entities, with people's answers on its text and their rules on its names applied.
 CREATE OR REPLACE VIEW current_entities AS
 WITH last_retags AS (
   FROM retags QUALIFY row_number() OVER (PARTITION BY message_id ORDER BY retagged_at DESC) = 1
@@ -39,9 +39,30 @@ WITH last_retags AS (
   FROM last_answers WHERE answer IN ('pick', 'missed') AND kb_id IS NOT NULL
   GROUP BY subject, span_start, span_end, picked, kb_id HAVING count(*) >= $least_users
   QUALIFY row_number() OVER (PARTITION BY subject, span_start, span_end, picked ORDER BY count(*) DESC, max(place) DESC) = 1
+), name_answers AS (
+  -- A rule goes when its user says something else of that span.
+  SELECT coalesce(substr(whole_text, span_start + 1, span_end - span_start), asked_text) AS text,
+    coalesce(user_id, '') AS user_id, replace(answer, 'missed', 'pick') AS verdict, type AS picked, kb_id, place,
+    if(answer = 'none', list_sort(refused), []) AS all_refused
+  FROM (FROM answers WHERE scope = 'name') a ANTI JOIN answers later
+    ON later.subject = a.subject AND later.span_start = a.span_start AND later.span_end = a.span_end
+    AND coalesce(later.user_id, '') = coalesce(a.user_id, '') AND later.place > a.place AND a.answer <> 'retract'
+    AND (replace(later.answer, 'missed', 'pick') <> replace(a.answer, 'missed', 'pick')
+      OR later.type IS DISTINCT FROM a.type OR later.kb_id IS DISTINCT FROM a.kb_id)
+), last_name_answers AS (
+  FROM name_answers QUALIFY row_number() OVER (PARTITION BY text, user_id ORDER BY place DESC) = 1
+), rules AS (
+  SELECT text, verdict, picked, all_refused
+  FROM last_name_answers WHERE verdict <> 'retract' GROUP BY text, verdict, picked, all_refused HAVING count(*) >= $least_users
+  QUALIFY row_number() OVER (PARTITION BY text ORDER BY count(*) DESC, max(place) DESC) = 1
+), rule_links AS (
+  SELECT text, picked, kb_id
+  FROM last_name_answers WHERE verdict = 'pick' AND kb_id IS NOT NULL
+  GROUP BY text, picked, kb_id HAVING count(*) >= $least_users
+  QUALIFY row_number() OVER (PARTITION BY text, picked ORDER BY count(*) DESC, max(place) DESC) = 1
 ), names AS (
   SELECT type, kb_id, arg_max(kb_name, event_time) AS kb_name
-  FROM tagged WHERE kb_id IN (SELECT kb_id FROM links) GROUP BY type, kb_id
+  FROM tagged WHERE kb_id IN (SELECT kb_id FROM links UNION SELECT kb_id FROM rule_links) GROUP BY type, kb_id
 ), standing AS (
   -- Of entities that overlap, the one that was answered last stays.
   SELECT c.*, coalesce(c.picked, [t.type FOR t IN c.candidates IF NOT list_contains(c.all_refused, t.type)][1]) AS type
@@ -49,9 +70,17 @@ WITH last_retags AS (
     ON later.subject = c.subject AND later.last_place > c.last_place
     AND later.span_start < c.span_end AND c.span_start < later.span_end
     AND 'not_entity' NOT IN (c.verdict, later.verdict)
-), corrections AS (
-  SELECT m.message_id, c.*, l.kb_id
+), text_corrections AS (
+  SELECT m.message_id, c.span_start, c.span_end, c.text, c.verdict, c.type, l.kb_id
   FROM standing c JOIN texts m USING (subject) LEFT JOIN links l USING (subject, span_start, span_end, picked)
+), corrections AS (
+  FROM text_corrections
+  UNION ALL
+  SELECT e.message_id, e.span_start, e.span_end, e.text, r.verdict,
+    coalesce(r.picked, [t.type FOR t IN e.candidates IF NOT list_contains(r.all_refused, t.type)][1]), l.kb_id
+  FROM tagged e JOIN rules r USING (text) LEFT JOIN rule_links l USING (text, picked) ANTI JOIN text_corrections c
+    ON c.message_id = e.message_id AND c.span_start < e.span_end AND e.span_start < c.span_end
+    AND (c.verdict <> 'not_entity' OR (c.span_start = e.span_start AND c.span_end = e.span_end))
 ), linked AS NOT MATERIALIZED (
   -- A row from before there were links has one if its name had a single id.
   SELECT * EXCLUDE (is_exact) REPLACE (

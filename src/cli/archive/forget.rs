@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::{print, report_unreadable};
 use crate::archive::{Archive, Erasures, ForgetOutcome};
+use crate::eval::audit::{Audit, Audits};
 use crate::learn::{STATE_FOLDER, Standby};
 use crate::model::ModelStore;
 use crate::records::{self, Erasure};
@@ -54,29 +55,44 @@ pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
     if args.store.is_some() {
         models.expect_existing()?;
     }
-    let (results, users) = (result_ids(&args, archive)?, BTreeSet::from_iter(args.user));
+    let audits = Audits::read(&models)?;
+    let (results, users) = (result_ids(&args, archive, &audits)?, BTreeSet::from_iter(args.user));
     ensure!(
         !results.is_empty() || !users.is_empty(),
         "there is nothing to forget: no message was found in {}",
         archive.store()
     );
+    let request = Erasure::new(&results, &users);
     if args.dry_run {
         print(|out| results.iter().try_for_each(|id| writeln!(out, "message {id}")))?;
-        return report(&archive.count_forgettable(&results, &users)?, "would be removed");
+        return report(
+            &archive.count_forgettable(&results, &users)?,
+            audits.named_by(&request).len(),
+            "would be removed",
+        );
     }
-    let (mut erasures, request) = (Erasures::read(archive)?, Erasure::new(&results, &users));
+    let mut erasures = Erasures::read(archive)?;
     erasures.add(&request)?;
     // The trainer goes first, or its next round could archive these messages' spans again.
     let cleared = clear_trainer(&models, settings, &erasures, &request, Duration::from_secs(args.wait));
-    report(&archive.forget(&results, &users)?, "removed").and(cleared)
+    let outcome = archive.forget(&results, &users)?;
+    // Read again and last, when no console offers those texts any more.
+    let audits = Audits::read(&models)?;
+    report(&outcome, audits.erase(&request)?, "removed").and(cleared)?;
+    let unreadable = audits.unreadable();
+    ensure!(unreadable.is_empty(), "these audits cannot be read, and may hold such a text: {}", unreadable.join(", "));
+    Ok(())
 }
 
-fn report(outcome: &ForgetOutcome, fate: &str) -> Result<()> {
+fn report(outcome: &ForgetOutcome, audits: usize, fate: &str) -> Result<()> {
     print(|out| outcome.rows.iter().try_for_each(|(table, rows)| writeln!(out, "{table}: {rows} rows {fate}")))?;
+    if audits > 0 {
+        print(|out| writeln!(out, "audits: {audits} texts {fate}"))?;
+    }
     report_unreadable(&outcome.unreadable, "may still hold such rows")
 }
 
-fn result_ids(args: &Args, archive: &Archive) -> Result<BTreeSet<String>> {
+fn result_ids(args: &Args, archive: &Archive, audits: &Audits) -> Result<BTreeSet<String>> {
     let not_an_id = |id: &str| format!("{id:?} is not the id of a result; for an id of your own, use --source-id");
     if let Some(wrong) = args.message.iter().find(|id| records::event_time(id).is_none()) {
         bail!(UsageError(not_an_id(wrong)));
@@ -92,6 +108,12 @@ fn result_ids(args: &Args, archive: &Archive) -> Result<BTreeSet<String>> {
         }
     }
     let mut found = archive.results_of(&args.source_id.iter().cloned().collect())?;
+    // An audit outlasts its message in the archive.
+    for Audit { result, source, .. } in audits.all() {
+        if let Some(id) = source.id.clone() {
+            found.entry(id).or_default().entry(source.topic.clone()).or_default().insert(result.clone());
+        }
+    }
     for source_id in BTreeSet::from_iter(&args.source_id) {
         let mut by_topic = found.remove(source_id).unwrap_or_default();
         if args.topic.is_empty() && by_topic.len() > 1 {

@@ -64,6 +64,10 @@ pub fn check_console(probe: &Probe, config: &Config, role: Role, report: &mut Re
     let topics = &config.topics;
     let mut permissions = vec![
         Permission::Read(role, &topics.entities),
+        Permission::Read(role, &topics.feedback),
+        Permission::Read(role, &topics.corrections),
+        Permission::Read(role, &topics.kb),
+        Permission::Read(role, &topics.dead_letters),
         Permission::Write(&topics.feedback),
         Permission::Write(&topics.kb),
     ];

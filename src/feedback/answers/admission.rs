@@ -18,6 +18,9 @@ pub type LoggedRefusals = BTreeMap<String, (&'static str, bool)>;
 pub struct AdmissionRules {
     #[serde(skip)]
     pub overrides: Overrides,
+    /// Texts that people have checked in full. They measure models, so no answer on them is learned.
+    #[serde(skip)]
+    pub audited: BTreeSet<TextKey>,
     pub listed_types: Vec<String>,
     pub retired_types: BTreeSet<String>,
 }
@@ -141,6 +144,7 @@ impl AnswerSet {
         self.users = assessment.users;
         for ((key, index), is_admitted) in assessment.admitted {
             let Some(answered) = self.by_text.get_mut(&key) else { continue };
+            let is_admitted = is_admitted && !self.rules.audited.contains(&key);
             let Answer { kb_id, state, .. } = &mut answered.answers[index].1;
             if kb_id.is_some() && std::mem::replace(&mut state.teaches_a_link, is_admitted) != is_admitted {
                 self.unsent.insert(key, answered.sequence);

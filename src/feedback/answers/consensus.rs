@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{AnswerSet, AnsweredText};
 use crate::feedback::{Answer, Choice};
 use crate::link::name_key;
-use crate::records::{Correction, CorrectionKind, PickedLink, TextKey};
+use crate::records::{Correction, CorrectionKind, Corrections, PickedLink, TextKey};
 
 /// A text's corrections are one record, which a broker must accept.
 const MOST_RECORD_BYTES: usize = 512 << 10;
@@ -27,10 +27,11 @@ impl AnswerSet {
     }
 
     /// For up to `most` texts, latest first, the corrections on which `users` agree. Texts with none are included.
-    pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
+    pub fn unsent(&self, users: usize, most: usize) -> Vec<(TextKey, Corrections)> {
         let mut keys: Vec<_> = self.unsent.iter().map(|(&key, &sequence)| (Reverse(sequence), key)).collect();
         keys.sort_unstable();
-        keys.into_iter().take(most).map(|(_, key)| (key, self.corrections(key, users))).collect()
+        let record = |key| Corrections::new(self.corrections(key, users), self.name_answers(key, users));
+        keys.into_iter().take(most).map(|(_, key)| (key, record(key))).collect()
     }
 
     /// Those on which `users` agree, sorted by span.

@@ -30,6 +30,10 @@ impl AnsweredText {
         self.answers().filter(|answer| !answer.state.is_refused)
     }
 
+    pub fn has_a_rule(&self) -> bool {
+        self.answers().any(|answer| answer.is_for_the_name)
+    }
+
     pub fn last_user(&self) -> Option<&str> {
         self.answers().next_back().map(|answer| answer.user.as_str())
     }
@@ -43,6 +47,11 @@ impl AnsweredText {
     /// Gives a new `answer` on the result `result_id` what only the earlier ones know.
     pub fn fill_in(&self, answer: &mut Answer, result_id: &str) {
         answer.refused_before = self.refused_before(answer, result_id);
+        // Saying the same again takes no rule back.
+        answer.is_for_the_name |= self.answers().any(|one| {
+            (one.span, &one.user, &one.choice, &one.kb_id) == (answer.span, &answer.user, &answer.choice, &answer.kb_id)
+                && one.is_for_the_name
+        });
         if answer.guess.is_none() {
             // A corrected repeat hides what the tagger thinks of the span.
             let on_the_span = self.answers().filter(|one| one.span == answer.span);

@@ -3,6 +3,7 @@
 mod admission;
 mod consensus;
 mod entry;
+mod names;
 mod order;
 mod selection;
 #[cfg(test)]
@@ -78,10 +79,15 @@ impl AnswerSet {
 
     /// Adds or retracts an answer from the stream, with labels from `kb`. False if a later one has overtaken it.
     pub fn receive(&mut self, joined: JoinedAnswer, kb: &KnowledgeBase) -> bool {
-        let JoinedAnswer { result_id, time_ms, sent_ms, text, action } = joined;
-        let (Action::Answer(Answer { span, user, .. }) | Action::Retract { span, user }) = &action;
-        if sent_ms.is_some_and(|sent_ms| !self.latest.admit((&text, *span, user), &result_id, sent_ms)) {
-            return false;
+        let JoinedAnswer { result_id, time_ms, sent_ms, text, mut action } = joined;
+        let (Action::Answer(Answer { span, user, is_for_the_name, .. })
+        | Action::Retract { span, user, is_for_the_name }) = &mut action;
+        if let Some(sent_ms) = sent_ms {
+            if !self.latest.admit((&text, *span, user), &result_id, sent_ms) {
+                return false;
+            }
+            // Once overtaken, it speaks for its own text alone.
+            *is_for_the_name = *is_for_the_name && self.latest.admit_rule((span.of(&text), user), &result_id, sent_ms);
         }
         match action {
             Action::Answer(mut answer) => {
@@ -92,7 +98,12 @@ impl AnswerSet {
                 answer.check_against(kb, &text);
                 self.add(Example::from_list(result_id, time_ms, text, kb), answer);
             }
-            Action::Retract { span, user } => self.retract(&text, span, &user),
+            Action::Retract { span, user, is_for_the_name } => {
+                self.retract(&text, span, &user);
+                if is_for_the_name {
+                    self.retract_rule(span.of(&text), &user);
+                }
+            }
         }
         true
     }
@@ -138,11 +149,16 @@ impl AnswerSet {
         if self.by_text.get(&key).is_some_and(|answered| answered.answers().any(is_it))
             && let Some(AnsweredText { example, mut answers, .. }) = self.remove(key)
         {
+            let was_learned = answers.iter().any(|(_, answer)| answer.state.learned.is_some());
             for (_, retracted) in answers.extract_if(.., |(_, answer)| is_it(answer)) {
                 Revoked::add(&mut self.revoked, &retracted.state);
             }
             // It stays even with no answer left, so that the list's labels are learned again.
-            self.insert(key, example, answers);
+            if answers.is_empty() && key.is_kept_for_audits() && !was_learned {
+                self.held_out.remove(&key);
+            } else {
+                self.insert(key, example, answers);
+            }
         }
     }
 
@@ -183,7 +199,7 @@ impl AnswerSet {
     }
 
     /// Frees a tenth. A text goes by how much its user has added since, so that one user's flood removes only their
-    /// own.
+    /// own. Those with a rule go last.
     fn evict_oldest(&mut self) {
         let mut newest_first = Vec::from_iter(&self.by_text);
         newest_first.sort_unstable_by_key(|(_, answered)| Reverse(answered.sequence));
@@ -192,12 +208,12 @@ impl AnswerSet {
         for (&key, answered) in newest_first {
             let added_since = added_by_user.entry(answered.last_user()).or_default();
             *added_since += answered.bytes();
-            by_age.push((Reverse(*added_since), answered.bytes(), answered.sequence, key));
+            by_age.push((answered.has_a_rule(), Reverse(*added_since), answered.bytes(), answered.sequence, key));
         }
         by_age.sort_unstable();
 
         let (mut freed, mut evicted) = (0, 0);
-        for (_, bytes, sequence, key) in by_age {
+        for (.., bytes, sequence, key) in by_age {
             if freed >= MAX_BYTES / 10 {
                 break;
             }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::feedback::rules::name_key;
 use crate::records::TextKey;
 use crate::text::ByteSpan;
 
@@ -18,6 +19,15 @@ impl LatestAnswers {
     /// Takes note of an answer, unless a later one has overtaken it. Whether it did.
     pub fn admit(&mut self, (text, span, user): (&str, ByteSpan, &str), result_id: &str, sent_ms: i64) -> bool {
         let key = xxh3_64(format!("{} {} {} {user}", TextKey::of(text), span.start, span.end).as_bytes());
+        self.admit_under(key, result_id, sent_ms)
+    }
+
+    /// The same among a user's rules on one name and their retractions.
+    pub fn admit_rule(&mut self, (name, user): (&str, &str), result_id: &str, sent_ms: i64) -> bool {
+        self.admit_under(xxh3_64(format!("rule {} {user}", name_key(name)).as_bytes()), result_id, sent_ms)
+    }
+
+    fn admit_under(&mut self, key: u64, result_id: &str, sent_ms: i64) -> bool {
         let result = xxh3_64(result_id.as_bytes());
         if self.0.get(&key).is_some_and(|&(last_ms, last_result)| last_result != result && last_ms > sent_ms) {
             return false;

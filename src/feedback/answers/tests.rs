@@ -20,7 +20,7 @@ fn answer(user: &str, said: &str) -> Answer {
 }
 
 fn kinds(answers: &AnswerSet, users: usize) -> Vec<CorrectionKind> {
-    answers.unsent(users, 1).remove(0).1.into_iter().map(|correction| correction.kind).collect()
+    answers.unsent(users, 1).remove(0).1.corrections.into_iter().map(|correction| correction.kind).collect()
 }
 
 #[test]
@@ -35,6 +35,24 @@ fn a_later_answer_replaces_the_users_own_and_retracting_removes_it() {
     assert_eq!(on_a_repeat(&answers), [Choice::NoneShown, Choice::Pick("LOC".into())]);
     answers.retract("text 1", SPAN, "ann");
     assert_eq!(on_a_repeat(&answers), [Choice::NoneShown]);
+}
+
+#[test]
+fn the_later_of_a_rule_and_its_retraction_holds_in_whichever_order_they_are_read() {
+    let joined = |n: usize, sent_ms, action| {
+        let Example { id, text, .. } = example(n);
+        JoinedAnswer { result_id: id, time_ms: 0, sent_ms: Some(sent_ms), text, action }
+    };
+    for (retracted_ms, is_reversed) in [(10, false), (10, true), (30, false), (30, true)] {
+        let mut both = [
+            joined(1, 20, Action::Answer(Answer { is_for_the_name: true, ..answer("ann", "LOC") })),
+            joined(2, retracted_ms, Action::Retract { span: SPAN, user: "ann".into(), is_for_the_name: true }),
+        ];
+        both.rotate_left(is_reversed.into());
+        let mut answers = AnswerSet::default();
+        both.into_iter().for_each(|one| _ = answers.receive(one, &KnowledgeBase::default()));
+        assert_eq!(answers.rules_on_names(1).on("text").is_some(), retracted_ms < 20);
+    }
 }
 
 #[test]
@@ -128,7 +146,7 @@ fn held_answers_correct_at_once_and_are_learned_once_released() {
     let held_out = Vec::from_iter(answers.held_out().map(|(example, _)| example.text.clone()));
     assert!((70..130).contains(&held_out.len()) && answers.due(1) == 1000 - held_out.len());
     assert!(answers.learnable_on(&held_out[0]).is_empty());
-    assert!(answers.unsent(1, 1000).iter().all(|(_, corrections)| corrections.len() == 1));
+    assert!(answers.unsent(1, 1000).iter().all(|(_, record)| record.corrections.len() == 1));
     held_out.iter().for_each(|text| answers.release(text));
     assert_eq!(answers.due(1), 1000);
 }
@@ -141,7 +159,8 @@ fn memory_is_bounded_and_a_flood_loses_only_its_own_corrections() {
     (0..1000).for_each(|n| answers.add(example(4999), answer(&n.to_string(), "LOC")));
     assert!(answers.by_text.len() * user.len() <= MAX_BYTES);
     assert_eq!(answers.by_text[&TextKey::of("text 4999")].answers.len(), MOST_USERS_OF_A_SPAN);
-    let corrections = BTreeMap::from_iter(answers.unsent(1, usize::MAX));
+    let corrections =
+        BTreeMap::from_iter(answers.unsent(1, usize::MAX).into_iter().map(|(key, one)| (key, one.corrections)));
     assert_eq!(["text 0", "text 5000"].map(|text| corrections[&TextKey::of(text)].len()), [0, 1]);
 }
 

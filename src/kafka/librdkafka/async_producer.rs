@@ -23,9 +23,9 @@ impl AsyncProducer {
         Self { client, producer: OnceLock::new() }
     }
 
-    /// Ends when the broker has it. After an error it may still have arrived.
-    pub async fn send(&self, topic: &str, key: &str, value: &[u8]) -> Result<()> {
-        let record = FutureRecord::to(topic).key(key).payload(value);
+    /// Ends when the broker has it. After an error it may still have arrived. No value is a tombstone.
+    pub async fn send(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {
+        let record = FutureRecord { payload: value, ..FutureRecord::to(topic).key(key) };
         let delivery = self.producer()?.send(record, Duration::ZERO).await;
         delivery.map(drop).map_err(|(error, _)| anyhow!("cannot write to {topic}: {error}"))
     }

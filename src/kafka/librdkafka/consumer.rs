@@ -204,7 +204,7 @@ impl ConsumerBackend for NativeConsumer {
     }
 
     fn membership(&self) -> Option<Membership> {
-        // In this order: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
+        // Eviction is checked last: an evicted member's proof is blank, and the broker accepts a blank one from anybody.
         let metadata = self.served_generation.clone().or_else(|| self.inner().group_metadata().map(Arc::new))?;
         if self.inner().assignment_lost() { None } else { Some(Box::new(metadata)) }
     }

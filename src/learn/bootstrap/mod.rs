@@ -9,7 +9,7 @@ mod names;
 mod seeds;
 mod usage;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem::replace;
 
 use anyhow::Result;
@@ -42,6 +42,8 @@ const ONE_SENSE: f32 = 0.4;
 const NEIGHBOURS_PULL: f32 = 1.5;
 /// The margin of a class that a word cannot have.
 const RULED_OUT: f32 = -30.0;
+/// Of the labels, less a standard error. Where bootstrapping works, it finds over four fifths.
+const LEAST_RECALL: f32 = 0.55;
 
 /// One text's, in order, each with its type.
 pub type Names = Vec<(ByteSpan, String)>;
@@ -52,6 +54,13 @@ pub struct Bootstrap {
     classifier: Logistic,
     types: Vec<TypeShape>,
     senses: Senses,
+}
+
+pub struct Fitted {
+    pub bootstrap: Bootstrap,
+    /// What [`Bootstrap::find`] would give for the sample.
+    pub found: Vec<Names>,
+    pub is_reliable: bool,
 }
 
 /// A text as the encoder has read it.
@@ -137,13 +146,13 @@ impl Bootstrap {
         Usage::of(&Vec::from_iter(sample.iter().map(TrainingItem::text))).distinct_words() >= LEAST_DISTINCT_WORDS
     }
 
-    /// Also gives what [`Self::find`] would for the sample. None if `keep_going` has ended it.
+    /// None if `keep_going` has ended it.
     pub fn fit(
         encoder: &FrozenEncoder,
         sample: &[TrainingItem],
         types: &[&String],
         keep_going: &mut dyn FnMut() -> bool,
-    ) -> Result<Option<(Self, Vec<Names>)>> {
+    ) -> Result<Option<Fitted>> {
         let usage = Usage::of(&Vec::from_iter(sample.iter().map(TrainingItem::text)));
         let mut texts = Vec::new();
         for part in parts(sample) {
@@ -162,7 +171,24 @@ impl Bootstrap {
             senses: Senses::new(),
         };
         let found = bootstrap.train(&texts);
-        Ok(Some((bootstrap, found)))
+        let is_reliable = bootstrap.finds_the_listed_names(&mut texts, sample);
+        Ok(Some(Fitted { bootstrap, found, is_reliable }))
+    }
+
+    /// The labels are the only truth at hand. Where it misses or miscuts most of them once they are hidden, as when the
+    /// encoder cannot read the script, what it adds is no better.
+    fn finds_the_listed_names(&self, texts: &mut [Encoded], sample: &[TrainingItem]) -> bool {
+        let (mut labels, mut found) = (0, 0);
+        for (text, item) in texts.iter_mut().zip(sample) {
+            text.known.fill(None);
+            let unaided = self.names(text, &self.logits(text));
+            let is_learned = |(_, name): &(ByteSpan, &str)| self.types.iter().any(|shape| shape.name == *name);
+            for span in BTreeSet::from_iter(item.entities().filter(is_learned).map(|(span, _)| span)) {
+                labels += 1;
+                found += usize::from(unaided.binary_search_by_key(&span, |(span, _)| *span).is_ok());
+            }
+        }
+        found as f32 + (labels as f32).sqrt() / 2.0 >= LEAST_RECALL * labels as f32
     }
 
     fn train(&mut self, texts: &[Encoded]) -> Vec<Names> {

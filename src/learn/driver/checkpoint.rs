@@ -3,7 +3,7 @@
 //! Weights and answers are written first, each under a name that has never been used. Replacing `state.json`, which
 //! names them and holds the replay buffer and the position, commits it all. What it does not name is removed later.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::data::DataSnapshot;
-use crate::feedback::AnswerSet;
+use crate::feedback::{AdmissionRules, AnswerSet, Overrides, UserTrust};
 use crate::learn::distil::{Distiller, Student};
 use crate::learn::learner::{LearnerCheckpoint, LearnerState};
 use crate::learn::replay::ReplayBuffer;
@@ -151,7 +151,7 @@ fn missing_answers(store: &Store) -> String {
 }
 
 /// Those of the trainer's last checkpoint. It needs no lease.
-pub fn saved_answers(models: &ModelStore) -> Result<AnswerSet> {
+fn saved_answers(models: &ModelStore) -> Result<AnswerSet> {
     for _ in 0..READ_ATTEMPTS {
         let Some(json) = StateJson::read(models.store())? else { return Ok(AnswerSet::default()) };
         if let Some(answers) = json.answers(&json.parse()?)? {
@@ -159,6 +159,14 @@ pub fn saved_answers(models: &ModelStore) -> Result<AnswerSet> {
         }
     }
     bail!(missing_answers(models.store()))
+}
+
+/// Each user's trust by the last checkpoint, and by what the operator has decided since.
+pub fn saved_users(models: &ModelStore) -> Result<BTreeMap<String, UserTrust>> {
+    let mut answers = saved_answers(models)?;
+    answers.set_rules(AdmissionRules { overrides: Overrides::read(models)?, ..answers.rules().clone() });
+    answers.assess();
+    Ok(answers.users().clone())
 }
 
 /// Waits for the folder, which one process holds at a time.

@@ -3,7 +3,7 @@
 //! The replay buffer and the answers each have a lock, and nobody holds both. Whoever reads either at length takes a
 //! snapshot, which is one `Arc`, and lets go of the lock. A change meanwhile works on a copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -19,8 +19,9 @@ use crate::kb::KnowledgeBase;
 use crate::learn::replay::ReplayBuffer;
 use crate::learn::{Options, Setup, TrainingItem};
 use crate::model::{CardFile, Definition};
-use crate::records::{Correction, TextKey};
+use crate::records::{Corrections, TextKey};
 use crate::text;
+use crate::text::corpus::Labelled;
 
 /// Held-out answers are learned after all once none has come for this many times `publish_seconds`.
 const QUIET_PERIODS: f64 = 10.0;
@@ -61,6 +62,8 @@ struct AnswerSide {
     definition: Option<Definition>,
     last_answer: Instant,
     logged_refusals: LoggedRefusals,
+    /// Texts that people have checked in full, for the gate.
+    audits: Arc<[Labelled]>,
 }
 
 impl AnswerSide {
@@ -134,7 +137,7 @@ impl TrainingData {
     }
 
     /// For up to `most` texts whose answers have changed, the corrections on which `users` agree.
-    pub fn take_corrections(&self, users: usize, most: usize) -> Vec<(TextKey, Vec<Correction>)> {
+    pub fn take_corrections(&self, users: usize, most: usize) -> Vec<(TextKey, Corrections)> {
         let mut side = self.answers.lock();
         let unsent = side.set.unsent(users, most);
         for (key, _) in &unsent {
@@ -193,6 +196,25 @@ impl TrainingData {
         self.assessed_answers();
     }
 
+    /// `audited` has all such texts, and `trusted` those that count, the latest first.
+    pub fn set_audits(&self, audited: BTreeSet<TextKey>, trusted: Vec<Labelled>) {
+        let mut side = self.answers.lock();
+        side.audits = trusted.into();
+        if audited != side.set.rules().audited {
+            let rules = AdmissionRules { audited, ..side.set.rules().clone() };
+            side.set_mut().set_rules(rules);
+        }
+    }
+
+    pub fn text_of_a_rule(&self, result_id: &str) -> Option<String> {
+        self.answers().text_of_a_rule(result_id).map(Into::into)
+    }
+
+    /// So that a checkpoint follows, as it must when the input has moved on.
+    pub fn mark_unsaved(&self) {
+        self.is_unsaved.store(true, Ordering::SeqCst);
+    }
+
     /// Whether any text or answer has yet to be in a round.
     pub fn has_news(&self) -> bool {
         self.replay().has_fresh() || self.answers().has_new()
@@ -215,6 +237,7 @@ impl TrainingData {
             definition: None,
             last_answer: Instant::now(),
             logged_refusals: LoggedRefusals::new(),
+            audits: Arc::default(),
         };
         Self {
             options: Arc::new(setup.options.clone()),
@@ -264,8 +287,8 @@ impl TrainingData {
         self.is_unsaved.load(Ordering::SeqCst)
     }
 
-    pub(super) fn mark_unsaved(&self) {
-        self.is_unsaved.store(true, Ordering::SeqCst);
+    pub(super) fn audits(&self) -> Arc<[Labelled]> {
+        self.answers.lock().audits.clone()
     }
 
     pub(super) fn snapshot_for_saving(&self) -> DataSnapshot {
@@ -360,13 +383,13 @@ impl TrainingData {
         drop(side);
 
         let TextSide { replay, rng, .. } = &mut *self.texts.lock();
-        Arc::make_mut(replay).take_round(answered, &answers, &self.options, rng)
+        without_audited(Arc::make_mut(replay).take_round(answered, &answers, &self.options, rng), &answers)
     }
 
     pub(super) fn sample(&self) -> Vec<TrainingItem> {
         let answers = self.assessed_answers();
         let TextSide { replay, rng, .. } = &mut *self.texts.lock();
-        replay.sample(&answers, &self.options, rng)
+        without_audited(replay.sample(&answers, &self.options, rng), &answers)
     }
 
     /// Makes every text and answer due, since what was learned from them has been lost.
@@ -419,11 +442,28 @@ impl TrainingData {
     }
 }
 
+/// Such a text may have been kept before its audit, or for the sake of an answer that is gone.
+fn without_audited(mut items: Vec<TrainingItem>, answers: &AnswerSet) -> Vec<TrainingItem> {
+    let audited = &answers.rules().audited;
+    items.retain(|item| audited.is_empty() || !audited.contains(&TextKey::of(item.text())));
+    items
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::feedback::{Answer, Choice};
     use crate::text::ByteSpan;
+
+    #[test]
+    fn a_text_that_was_kept_before_its_audit_is_in_no_later_round() {
+        let data = TrainingData::new(&Setup::default(), DataSnapshot::default());
+        let texts = Vec::from_iter((0..20).map(|number| format!("text {number}")));
+        texts.iter().for_each(|text| data.add_text(text.clone(), 0, text.clone()));
+        data.set_audits(texts[1..].iter().map(|text| TextKey::of(text)).collect(), Vec::new());
+        let learned = [data.take_round(), data.sample()];
+        assert_eq!(BTreeSet::from_iter(learned.iter().flatten().map(TrainingItem::text)), ["text 0"].into());
+    }
 
     #[test]
     fn an_answer_becomes_a_correction_while_the_replay_buffer_is_locked_and_a_snapshot_is_out() {
@@ -435,7 +475,7 @@ mod tests {
         let joined = JoinedAnswer { result_id: "1".into(), time_ms: 0, sent_ms: None, text: "Ada".into(), action };
         data.check(&joined).unwrap();
         data.add_answer(joined);
-        assert_eq!(data.take_corrections(1, 9)[0].1.len(), 1);
+        assert_eq!(data.take_corrections(1, 9)[0].1.corrections.len(), 1);
         assert!(data.is_unsaved() && !snapshot.answers.are_about(TextKey::of("Ada")));
     }
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::checkpoint::{Damaged, SavedState, StateFolder};
 use super::stored::StoredVersions;
 use super::{Driver, Models, Trainer, TrainingData};
+use crate::eval::audit::Audits;
 use crate::feedback::Overrides;
 use crate::learn::Setup;
 use crate::learn::distil::Distiller;
@@ -29,7 +30,9 @@ impl TrainerLoader {
     pub fn new(setup: &Setup, store: ModelStore, folder: StateFolder, erasures: &[Erasure]) -> Result<Self> {
         let (state, saved) = folder.read(erasures)?;
         let data = TrainingData::resume(setup, saved);
-        data.set_overrides(Overrides::read(&store)?);
+        let (audits, overrides) = (Audits::read(&store)?, Overrides::read(&store)?);
+        data.set_audits(audits.texts(), audits.gold(&overrides));
+        data.set_overrides(overrides);
         let versions =
             StoredVersions::new(store, folder.lease.handle.term.clone(), data.clone(), state.adopted.clone())?;
         data.set_wants_repeats(!versions.has_published);

@@ -27,7 +27,7 @@ use crate::feedback::{Example, MOST_TYPES};
 use crate::model::Snapshot;
 #[cfg(test)]
 pub use checkpoint::StoreBusy;
-pub use checkpoint::{STATE_FOLDER, Standby, StateFolder, saved_answers};
+pub use checkpoint::{STATE_FOLDER, Standby, StateFolder, saved_users};
 pub use data::TrainingData;
 pub use loader::TrainerLoader;
 pub use offline::OfflineTraining;

@@ -247,6 +247,7 @@ impl Driver<StoredVersions> {
 
     fn publish(&mut self) -> Result<Option<String>> {
         self.adopt_import()?;
+        self.gate.set_audits(&self.data.audits());
         let mut version = self.undo_revoked_answers()?;
         if version.is_none() {
             version = self.publish_new_weights()?;

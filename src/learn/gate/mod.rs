@@ -26,7 +26,7 @@ use crate::eval::Evaluator;
 use crate::kb::{Casing, KnowledgeBase};
 use crate::model::{self, Authority, Definition, Level, Model, Scorer, Snapshot};
 use crate::tag;
-use crate::text::corpus::{Gold, ReadOptions};
+use crate::text::corpus::{Gold, Labelled, ReadOptions};
 pub use answers::are_enough;
 use authority::LevelFacts;
 use calibration::CachedScores;
@@ -38,11 +38,21 @@ pub use validation::{Incumbent, Incumbents, ValidationSet, held_out_answers};
 
 /// With this many answers admitted, a light model no longer has only the list to go by.
 const ENOUGH_ANSWERS: usize = 100;
+/// On fewer, one entity is worth so much F1 that chance would decide.
+const LEAST_AUDITED_ENTITIES: usize = 200;
+/// Mistakes cluster within a text, the reviewer's too, so a few articles are not enough.
+const LEAST_AUDITED_TEXTS: usize = 30;
+/// Each candidate and each incumbent is run on them.
+const MOST_AUDITED_BYTES: usize = 200 << 10;
 
 pub struct Gate {
     options: Options,
     kb: Arc<KnowledgeBase>,
+    tagger: tag::Options,
+    /// The gold file, and the audited texts.
     gold: Option<Evaluator>,
+    /// How many of them are the file's.
+    file_texts: usize,
     gold_is_tokenised: bool,
 }
 
@@ -112,11 +122,34 @@ impl Gate {
     pub fn new(setup: &Setup) -> Result<Self> {
         let gold = setup.options.gold.as_deref().map(read_gold).transpose().context("cannot use trainer.gold")?;
         let gold_is_tokenised = gold.as_ref().is_some_and(|gold| gold.is_tokenised);
-        let options = tag::Options { cache_bytes: 0, ..setup.tagger.clone() };
-        let gold = gold.map(|gold| Evaluator { kb: Arc::default(), options, sentences: gold.without_overlaps() });
-        let mut gate = Self { options: setup.options.clone(), kb: Arc::default(), gold, gold_is_tokenised };
+        let tagger = tag::Options { cache_bytes: 0, ..setup.tagger.clone() };
+        let gold = gold.map(|gold| Evaluator {
+            kb: Arc::default(),
+            options: tagger.clone(),
+            sentences: gold.without_overlaps(),
+        });
+        let (options, file_texts) = (setup.options.clone(), gold.as_ref().map_or(0, |gold| gold.sentences.len()));
+        let mut gate = Self { options, kb: Arc::default(), tagger, gold, file_texts, gold_is_tokenised };
         gate.set_list(&setup.kb);
         Ok(gate)
+    }
+
+    /// The latest first. They join the gold file, or stand for one once they are enough.
+    pub fn set_audits(&mut self, audits: &[Labelled]) {
+        let mut sentences = self.gold.take().map(|gold| gold.sentences).unwrap_or_default();
+        sentences.truncate(self.file_texts);
+        let (mut bytes, mut entities) = (0, 0);
+        for audit in audits {
+            if bytes >= MOST_AUDITED_BYTES && entities >= LEAST_AUDITED_ENTITIES {
+                break;
+            }
+            bytes += audit.text.len();
+            entities += audit.entities.len();
+            sentences.push(audit.clone());
+        }
+        if self.file_texts > 0 || (entities >= LEAST_AUDITED_ENTITIES && audits.len() >= LEAST_AUDITED_TEXTS) {
+            self.gold = Some(Evaluator { kb: self.kb.clone(), options: self.tagger.clone(), sentences });
+        }
     }
 
     pub fn set_list(&mut self, kb: &Arc<KnowledgeBase>) {

@@ -126,7 +126,7 @@ fn missing_answers_are_an_error_and_not_an_empty_set() -> Result<()> {
     world.open()?.checkpoint(json!(1))?;
     let (answers, _) = world.saved_files()?.pop_first().unwrap();
     fs::remove_file(world.store().trainer_folder().join(answers))?;
-    for error in [world.open().err(), saved_answers(&world.store()).err()] {
+    for error in [world.open().err(), saved_users(&world.store()).err()] {
         assert!(error.unwrap().to_string().ends_with("names is missing"));
     }
     Ok(())
@@ -149,11 +149,7 @@ fn the_released_state_is_split_into_two_files_and_loses_nothing() -> Result<()> 
     let released = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(RELEASED_STATE))?;
     let folder = StateFolder::lock(&world.store(), &world.setup.options)?;
     world.restore(&[("state.json".into(), released.clone())].into())?;
-    let users = || {
-        let mut answers = saved_answers(&world.store())?;
-        answers.assess();
-        anyhow::Ok(serde_json::to_value(answers.users())?)
-    };
+    let users = || anyhow::Ok(serde_json::to_value(saved_users(&world.store())?)?);
     let users_before = users()?;
     let (mut state, data) = folder.read(&[])?;
     folder.commit(&mut state, data)?;

@@ -129,7 +129,9 @@ fn answers_that_were_saved_without_propensities_are_learned_and_become_correctio
     std::fs::write(&path, state.to_string())?;
 
     let mut trainer = world.open()?;
-    let [(key, corrections)] = &trainer.data.take_corrections(1, 9)[..] else { panic!("one text was answered") };
+    let [(key, crate::records::Corrections { corrections, .. })] = &trainer.data.take_corrections(1, 9)[..] else {
+        panic!("one text was answered")
+    };
     assert_eq!((*key, corrections.len()), (crate::records::TextKey::of("Bo"), 1));
     assert!(trainer.train_round(&mut |_| true)?.spans.iter().any(|span| span.source == "feedback"));
     Ok(())

@@ -83,7 +83,7 @@ fn setting_a_user_aside_takes_their_model_and_corrections_out_of_service_and_era
     let (taught, text) = (world.newest()?.version, world.examples().into_iter().find(|one| one.text.contains("Rome")));
     let key = TextKey::of(&text.unwrap().text);
     let corrections = |trainer: &Trainer| {
-        trainer.data.take_corrections(1, 999).into_iter().find(|one| one.0 == key).map(|one| one.1.len())
+        trainer.data.take_corrections(1, 999).into_iter().find(|one| one.0 == key).map(|one| one.1.corrections.len())
     };
     assert_eq!(corrections(&trainer), Some(1));
 

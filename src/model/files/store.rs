@@ -63,7 +63,8 @@ impl ModelStore {
 
     /// Fails if nothing has ever been stored here, as is the case when the location is misspelt.
     pub fn expect_existing(&self) -> Result<()> {
-        let is_ours = |name: &String| [VERSIONS, LOCK, "trainer", "lists", OWNERS].contains(&name.as_str());
+        let is_ours =
+            |name: &String| [VERSIONS, LOCK, "trainer", "lists", "review", "audits", OWNERS].contains(&name.as_str());
         let is_empty_folder = self.store.path("").is_some_and(|path| path.is_dir()) && self.store.list("")?.is_empty();
         let exists = is_empty_folder || self.store.folders("")?.iter().any(is_ours);
         anyhow::ensure!(exists, "{self} holds no model: there is no model store there");

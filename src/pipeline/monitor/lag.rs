@@ -37,7 +37,10 @@ fn keep_measuring(context: &RoleContext, roles: &[Role], shown: &mut Lags) -> Re
         let mut lags = Lags::new();
         if is_reached {
             for (&role, consumer) in roles.iter().zip(&consumers) {
-                measure(&context.config.topics, role, consumer, &mut lags).unwrap_or_else(report);
+                measure(&context.config.topics, role, consumer, |topic, _, lag| {
+                    *lags.entry([role.name().into(), topic.into()]).or_default() += lag;
+                })
+                .unwrap_or_else(report);
             }
         }
         show(lags, shown);
@@ -67,7 +70,8 @@ fn show(lags: Lags, shown: &mut Lags) {
     *shown = lags;
 }
 
-fn measure(topics: &Topics, role: Role, consumer: &Consumer, lags: &mut Lags) -> Result<()> {
+/// `visit` is given each partition's topic, the group's offset and its lag.
+pub fn measure(topics: &Topics, role: Role, consumer: &Consumer, mut visit: impl FnMut(&str, i64, i64)) -> Result<()> {
     let metadata = consumer.metadata();
     let partitions = match role {
         Role::Tagger => topics.input_partitions(metadata)?,
@@ -80,7 +84,7 @@ fn measure(topics: &Topics, role: Role, consumer: &Consumer, lags: &mut Lags) ->
     let ends = consumer.ends(&partitions)?;
     for partition in &partitions {
         let next = committed.get(partition).map_or(0, |offset| offset.next).max(beginnings[partition]);
-        *lags.entry([role.name().into(), partition.topic.clone()]).or_default() += (ends[partition] - next).max(0);
+        visit(&partition.topic, next, (ends[partition] - next).max(0));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::feedback::{Action, JoinedAnswer, UnusableAnswer};
 use crate::kb::KnowledgeBase;
 use crate::pipeline::RoleContext;
 use crate::pipeline::trainer::learning::{Learning, Restored, Sink, Training};
-use crate::records::{Correction, Erasure, TextKey};
+use crate::records::{Corrections, Erasure, TextKey};
 use crate::runtime::clock::{self, Timer};
 use crate::runtime::simulation::{Node, draw, fault};
 
@@ -132,8 +132,12 @@ impl Sink for Counter {
         }
     }
 
-    fn take_corrections(&self, _: usize) -> Vec<(TextKey, Vec<Correction>)> {
+    fn take_corrections(&self, _: usize) -> Vec<(TextKey, Corrections)> {
         Vec::new()
+    }
+
+    fn text_of_a_rule(&self, _: &str) -> Option<String> {
+        None
     }
 
     fn withdraw_unless_answered(&self, _: BTreeSet<TextKey>) {}

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::kafka::Record;
 use crate::pipeline::follower::MaterializedView;
-use crate::records::Corrections;
 use crate::tag::{CorrectedTexts, Tagger};
 
 pub struct CorrectionsView {
@@ -23,13 +22,8 @@ impl CorrectionsView {
 
 impl MaterializedView for CorrectionsView {
     fn apply(&mut self, record: &Record) -> Result<()> {
-        let key = str::from_utf8(record.key.as_deref().unwrap_or_default())?.parse().context("its key is no text's")?;
-        let corrections = match &record.value {
-            Some(value) => Corrections::parse(value)?.corrections,
-            None => Vec::new(),
-        };
-        self.unpublished.as_ref().unwrap_or(&self.tagger.corrections).set(key, corrections);
-        Ok(())
+        let texts = self.unpublished.as_ref().unwrap_or(&self.tagger.corrections);
+        texts.apply(record.key.as_deref(), record.value.as_deref())
     }
 
     fn publish(&mut self, _is_idle: bool) {

@@ -86,6 +86,7 @@ impl ModelWatcher {
             && self.warning.due()
         {
             warn!("{error:#}; {consequence}");
+            self.context.health.explain("models", &format!("{error:#}"));
         }
         outcome.is_ok()
     }

@@ -69,8 +69,8 @@ impl ResultSerializer {
                 mentions.push((mention.entity.kb_id.clone(), value));
             }
         }
-        let origins = result.entities.iter().map(|entity| entity.origin.clone()).collect();
-        Ok(EncodedResult { value, mentions, origins })
+        let entities = result.entities.into_iter().map(|entity| (entity.origin, entity.r#type)).collect();
+        Ok(EncodedResult { value, mentions, entities })
     }
 }
 

@@ -62,10 +62,12 @@ fn wait<T>(context: &RoleContext, needed: &[&str], find: impl Fn(&dyn Metadata) 
         };
         connection.wait(CHECK_INTERVAL);
         if timer.elapsed() > WARN_AFTER && warning.due() {
-            match connection.diagnose(&error) {
-                Some(why) => warn!("waiting: no answer from kafka.brokers: {why}; to mend it, {}", why.advice()),
-                None => warn!("waiting: {error:#}"),
-            }
+            let reason = match connection.diagnose(&error) {
+                Some(why) => format!("no answer from kafka.brokers: {why}; to mend it, {}", why.advice()),
+                None => format!("{error:#}"),
+            };
+            warn!("waiting: {reason}");
+            context.health.explain(&context.name, &reason);
         }
     }
     Ok(None)

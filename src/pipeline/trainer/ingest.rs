@@ -16,7 +16,7 @@ use crate::kafka::{CompactedReader, CompactedWriter, Record};
 use crate::pipeline::RoleContext;
 use crate::pipeline::parse::{parse_answer, parse_result};
 use crate::pipeline::writer::{Outgoing, Writer};
-use crate::records::{Corrections, TextKey};
+use crate::records::{AnswerKind, TextKey};
 use crate::runtime::clock::{Throttle, Timer};
 use crate::runtime::metrics::METRICS;
 
@@ -186,6 +186,9 @@ impl<'a> Ingest<'a> {
         for record in records {
             match parse_answer(&record) {
                 Ok(answer) if self.erasures.cover_answer(&answer) => {}
+                Ok(answer) if answer.feedback.answer == AnswerKind::Retract => {
+                    self.joiner.push_retraction(record, answer, |id| self.sink.text_of_a_rule(id));
+                }
                 Ok(answer) => self.joiner.push(record, answer),
                 Err(rejection) => self.dead_letters.push(Outgoing::dead_letter(record, rejection)),
             }
@@ -236,8 +239,7 @@ impl<'a> Ingest<'a> {
         self.corrections.write(|| {
             let mut rows = Vec::new();
             for (text, corrections) in self.sink.take_corrections(CORRECTED_TEXTS_PER_WRITE) {
-                let is_tombstone = corrections.is_empty();
-                let value = if is_tombstone { None } else { Some(serde_json::to_vec(&Corrections::new(corrections))?) };
+                let value = if corrections.is_empty() { None } else { Some(serde_json::to_vec(&corrections)?) };
                 rows.push((text.to_string(), value));
             }
             Ok(rows)

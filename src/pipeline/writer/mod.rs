@@ -2,6 +2,7 @@
 
 mod outgoing;
 
+use std::collections::BTreeMap;
 use std::iter;
 use std::time::Duration;
 
@@ -12,7 +13,6 @@ use tracing::{info, warn};
 use super::dead_letters::{ErrorHeaders, Rejection};
 use super::{Role, RoleContext};
 use crate::kafka::{Aborted, Consumer, Fencing, GroupOffsets, Headers, Message, Producer, Record, WRITE_TIMEOUT};
-use crate::records::Origin;
 use crate::runtime::clock::{self, Throttle, Timer};
 use crate::runtime::metrics::METRICS;
 use outgoing::Output;
@@ -182,22 +182,20 @@ fn count_results(batch: &[Outgoing]) {
     let now = Utc::now().timestamp_millis();
     let delay = METRICS.delay.local();
     let mut results = 0;
-    let mut entities: Vec<(&Origin, u64)> = Vec::new();
+    let mut entities = BTreeMap::<_, u64>::new();
     for Outgoing { record, output } in batch {
         let Output::Result(result) = output else { continue };
         results += 1;
         if let Some(sent) = record.timestamp {
             delay.observe(now.saturating_sub(sent).max(0) as f64 / 1000.0);
         }
-        for origin in &result.origins {
-            match entities.iter_mut().find(|(known, _)| *known == origin) {
-                Some((_, count)) => *count += 1,
-                None => entities.push((origin, 1)),
-            }
+        for (origin, r#type) in &result.entities {
+            *entities.entry((origin.as_str(), r#type)).or_default() += 1;
         }
     }
     METRICS.results.inc_by(results);
-    for (origin, count) in entities {
-        METRICS.entities.with_label_values(&[origin.as_str()]).inc_by(count);
+    for ((origin, r#type), count) in entities {
+        METRICS.entities.with_label_values(&[origin]).inc_by(count);
+        METRICS.count_type(r#type, count);
     }
 }

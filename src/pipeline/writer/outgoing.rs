@@ -27,8 +27,8 @@ pub struct EncodedResult {
     pub value: Vec<u8>,
     /// The key and the value of each entity's own record, if there is a topic for those.
     pub mentions: Vec<(Option<String>, Vec<u8>)>,
-    /// Of its entities.
-    pub origins: Vec<Origin>,
+    /// Each entity's origin and type.
+    pub entities: Vec<(Origin, String)>,
 }
 
 impl Outgoing {

@@ -54,6 +54,19 @@ impl InputOptions {
         ReadOptions { text, id, carry: self.carry.0.clone(), max_bytes: self.max_bytes, ..ReadOptions::default() }
     }
 
+    /// What a record's value should be, in words for whoever is to send one.
+    pub fn describe(&self) -> String {
+        let steps = Vec::from_iter(pointer_steps(&self.text));
+        let nest = |inner, step| serde_json::Value::Object([(step, inner)].into_iter().collect());
+        match self.format {
+            InputFormat::Json => {
+                format!("JSON such as {}", steps.into_iter().rev().fold("Ada flew to Oslo.".into(), nest))
+            }
+            InputFormat::Text => "plain text in UTF-8".into(),
+            InputFormat::Avro => format!("Avro from the schema registry, with the text at {}", self.text),
+        }
+    }
+
     pub fn check_length(&self, text: &str) -> Result<()> {
         ensure!(
             text.len() <= self.max_bytes,

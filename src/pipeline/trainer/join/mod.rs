@@ -72,6 +72,8 @@ struct PendingAnswer {
     record: Record,
     answer: AnswerRow,
     since: Timer,
+    /// Where its result need not be looked for.
+    shown: Option<Shown>,
 }
 
 /// Answers that name a type which only the model may know, and later ones on their results, which must not overtake.
@@ -113,7 +115,23 @@ impl<'a> Joiner<'a> {
     }
 
     pub fn push(&mut self, record: Record, answer: AnswerRow) {
-        self.waiting.push_back(PendingAnswer { record, answer, since: Timer::start() });
+        self.waiting.push_back(PendingAnswer { record, answer, since: Timer::start(), shown: None });
+    }
+
+    /// A rule must be open to retraction for good, also once its result has left the archive.
+    pub fn push_retraction(
+        &mut self,
+        record: Record,
+        mut answer: AnswerRow,
+        text_of_a_rule: impl FnOnce(&str) -> Option<String>,
+    ) {
+        let id = &answer.target.result_id;
+        let waits_for_it = |earlier: &PendingAnswer| earlier.shown.is_none() && earlier.answer.target.result_id == *id;
+        let can_wait = self.knows(id) || self.waiting.iter().any(waits_for_it);
+        let text = if can_wait { None } else { text_of_a_rule(id) };
+        answer.feedback.entity.take_if(|_| text.is_some());
+        let shown = text.map(|text| Shown { text: Some(text), questions: Vec::new() });
+        self.waiting.push_back(PendingAnswer { record, answer, since: Timer::start(), shown });
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &Record> {
@@ -156,7 +174,8 @@ impl<'a> Joiner<'a> {
         let mut refused = Vec::new();
         for waiting in std::mem::take(&mut self.waiting) {
             let AnswerRow { feedback, target, .. } = &waiting.answer;
-            let shown = self.recent.get(&target.result_id).or(archived.get(&target.result_id));
+            let shown =
+                waiting.shown.as_ref().or(self.recent.get(&target.result_id)).or(archived.get(&target.result_id));
             let joined = shown.map(|shown| {
                 let joined = JoinedAnswer::join(feedback, target, shown)?;
                 check(&joined).map(|()| joined)
@@ -189,7 +208,8 @@ impl<'a> Joiner<'a> {
     }
 
     fn search(&mut self) -> Result<HashMap<String, Shown>> {
-        let ids = self.waiting.iter().map(|waiting| waiting.answer.target.result_id.as_str());
+        let unjoined = self.waiting.iter().filter(|waiting| waiting.shown.is_none());
+        let ids = unjoined.map(|waiting| waiting.answer.target.result_id.as_str());
         let missing: BTreeSet<_> = ids.filter(|id| !self.knows(id)).collect();
         if missing.is_empty() {
             return Ok(HashMap::new());

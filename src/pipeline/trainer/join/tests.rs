@@ -37,7 +37,7 @@ fn settle(joiner: &mut Joiner, give_up: bool) -> Vec<String> {
                 if uniform { " drawn" } else { "" }
             )
         }
-        Action::Retract { span, user } => format!("{user}: retract {}..{}", span.start, span.end),
+        Action::Retract { span, user, .. } => format!("{user}: retract {}..{}", span.start, span.end),
     };
     let mut accepted = Vec::new();
     let refused = joiner.settle(give_up, |_| Ok(()), |joined| accepted.push(describe(joined))).unwrap();

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::feedback::{JoinedAnswer, UnusableAnswer};
 use crate::kb::KnowledgeBase;
 use crate::pipeline::RoleContext;
-use crate::records::{Correction, Erasure, TextKey};
+use crate::records::{Corrections, Erasure, TextKey};
 use crate::runtime::Stop;
 pub use online::OnlineLearning;
 
@@ -47,7 +47,9 @@ pub trait Sink {
     fn check_answer(&self, answer: &JoinedAnswer) -> Result<(), UnusableAnswer>;
     fn add_answer(&self, answer: JoinedAnswer);
     /// For up to `limit` texts whose answers have changed.
-    fn take_corrections(&self, limit: usize) -> Vec<(TextKey, Vec<Correction>)>;
+    fn take_corrections(&self, limit: usize) -> Vec<(TextKey, Corrections)>;
+    /// That of a result on which a rule was made.
+    fn text_of_a_rule(&self, result_id: &str) -> Option<String>;
     fn withdraw_unless_answered(&self, texts: BTreeSet<TextKey>);
     /// Before each poll.
     fn refresh_users(&mut self);

@@ -17,7 +17,7 @@ use crate::kb::{KnowledgeBase, SharedKb};
 use crate::learn::{PendingCheckpoint, RoundReport, Setup, Standby, StateFolder, Trainer, TrainerLoader, TrainingData};
 use crate::model::{Interval, ModelStore};
 use crate::pipeline::RoleContext;
-use crate::records::{Correction, Erasure, TextKey};
+use crate::records::{Corrections, Erasure, TextKey};
 use crate::runtime::Stop;
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
@@ -121,7 +121,10 @@ impl Sink for OnlineSink {
     }
 
     fn add_text(&self, result_id: &str, time_ms: i64, text: &str) {
-        self.data.add_text(result_id.into(), time_ms, text.into());
+        match TextKey::of(text).is_kept_for_audits() {
+            true => self.data.mark_unsaved(),
+            false => self.data.add_text(result_id.into(), time_ms, text.into()),
+        }
     }
 
     fn check_answer(&self, answer: &JoinedAnswer) -> Result<(), UnusableAnswer> {
@@ -133,8 +136,12 @@ impl Sink for OnlineSink {
         self.data.add_answer(answer);
     }
 
-    fn take_corrections(&self, limit: usize) -> Vec<(TextKey, Vec<Correction>)> {
+    fn take_corrections(&self, limit: usize) -> Vec<(TextKey, Corrections)> {
         self.data.take_corrections(self.correction_users, limit)
+    }
+
+    fn text_of_a_rule(&self, result_id: &str) -> Option<String> {
+        self.data.text_of_a_rule(result_id)
     }
 
     fn withdraw_unless_answered(&self, texts: BTreeSet<TextKey>) {

@@ -1,9 +1,11 @@
-//! Follows what the operator decides about users, and shows their trust in the metrics.
+//! Follows what the operator decides about users and what they have audited, and shows their trust in the metrics.
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use tracing::warn;
 
+use crate::eval::audit::Audits;
 use crate::feedback::{Overrides, UserStatus, UserTrust};
 use crate::learn::TrainingData;
 use crate::model::ModelStore;
@@ -14,26 +16,35 @@ const LEVELS: [&str; 4] = ["full", "reduced", "none", "set_aside"];
 
 pub struct UserWatch {
     models: ModelStore,
+    audits: Audits,
     check: Throttle,
     warning: Throttle,
 }
 
 impl UserWatch {
     pub fn new(models: ModelStore) -> Self {
-        Self { models, check: Throttle::seconds(3), warning: Throttle::seconds(60) }
+        Self { audits: Audits::new(&models), models, check: Throttle::seconds(3), warning: Throttle::seconds(60) }
     }
 
     pub fn refresh(&mut self, data: &TrainingData) {
         if !self.check.due() {
             return;
         }
-        match Overrides::read(&self.models) {
-            Ok(overrides) => data.set_overrides(overrides),
-            Err(error) if self.warning.due() => warn!("{error:#}; users keep the standing that they had"),
-            Err(_) => {}
+        if let Err(error) = self.follow_the_store(data)
+            && self.warning.due()
+        {
+            warn!("{error:#}; users keep the standing that they had, and the gate its audits");
         }
         data.assess_links();
         data.with_users(show);
+    }
+
+    fn follow_the_store(&mut self, data: &TrainingData) -> Result<()> {
+        let overrides = Overrides::read(&self.models)?;
+        data.set_overrides(overrides.clone());
+        self.audits.refresh()?;
+        data.set_audits(self.audits.texts(), self.audits.gold(&overrides));
+        Ok(())
     }
 }
 
