@@ -1,5 +1,6 @@
-"""The peers: a bare encoder in PyTorch or ONNX Runtime, given token ids."""
+"""The peers: a bare encoder in PyTorch, ONNX Runtime or OpenVINO, given token ids."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,18 +11,24 @@ from transformers import AutoModel
 Batch = dict[str, torch.Tensor]
 Engine = Callable[[Batch], object]
 INPUTS = ["input_ids", "attention_mask"]
+# With padding in it, a traced graph keeps its mask.
+EXAMPLE = torch.full((2, 4), 7), torch.tensor([[1, 1, 1, 1], [1, 1, 0, 0]])
+CALIBRATION_BATCHES = 4
 
 
 def device_of(name: str) -> str:
-    """ONNX Runtime's dynamic quantisation is for the CPU."""
-    return "cuda" if torch.cuda.is_available() and not name.startswith("onnx") else "cpu"
+    """Only PyTorch is run on a GPU."""
+    return "cuda" if torch.cuda.is_available() and name.startswith(("torch", "train")) else "cpu"
 
 
-def start(name: str, encoder: str, exports: Path, threads: int) -> Engine:
+def start(name: str, encoder: str, exports: Path, threads: int, batches: list[Batch]) -> Engine:
+    """`batches` are those that it will be given, on which a static quantisation is calibrated."""
     torch.set_num_threads(threads)
     kind, precision = name.split("-")
     if kind == "onnx":
         return onnx_engine(encoder, exports, threads)
+    if kind == "openvino":
+        return openvino_engine(encoder, precision == "int8", threads, batches)
     network = Encoder(encoder).to(device_of(name))
     if kind == "train":
         return training_engine(network, device_of(name), precision == "bf16")
@@ -61,6 +68,10 @@ def training_engine(network: Encoder, device: str, bf16: bool) -> Engine:
     return learn
 
 
+def arrays(batch: Batch) -> dict[str, object]:
+    return {name: batch[name].numpy() for name in INPUTS}
+
+
 def onnx_engine(encoder: str, exports: Path, threads: int) -> Engine:
     import onnxruntime
 
@@ -70,7 +81,7 @@ def onnx_engine(encoder: str, exports: Path, threads: int) -> Engine:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda batch: session.run(None, {name: tensor.numpy() for name, tensor in batch.items()})
+    return lambda batch: session.run(None, arrays(batch))
 
 
 def export(encoder: str, model: Path) -> None:
@@ -78,12 +89,34 @@ def export(encoder: str, model: Path) -> None:
 
     model.parent.mkdir(parents=True, exist_ok=True)
     plain, partial = model.with_suffix(".f32"), model.with_suffix(".partial")
-    # With padding in the example, the traced graph keeps its mask.
-    example = torch.full((2, 4), 7), torch.tensor([[1, 1, 1, 1], [1, 1, 0, 0]])
     axes = dict.fromkeys(INPUTS, {0: "texts", 1: "tokens"})
     torch.onnx.export(
-        Encoder(encoder).eval(), example, plain, input_names=INPUTS, dynamic_axes=axes, opset_version=17, dynamo=False
+        Encoder(encoder).eval(), EXAMPLE, plain, input_names=INPUTS, dynamic_axes=axes, opset_version=17, dynamo=False
     )
     quantize_dynamic(plain, partial)
     plain.unlink()
     partial.rename(model)
+
+
+def openvino_engine(encoder: str, int8: bool, threads: int, batches: list[Batch]) -> Engine:
+    # With these set, neither package sends usage statistics.
+    os.environ |= {"CI": "true", "NNCF_CI": "1"}
+    import nncf
+    import openvino
+
+    core = openvino.Core()
+    axes = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
+    program = torch.export.export(Encoder(encoder).eval(), EXAMPLE, dynamic_shapes=dict.fromkeys(INPUTS, axes))
+    model = openvino.convert_model(program)
+    settings: dict[str, object] = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+    if int8:
+        sample = nncf.Dataset([arrays(batch) for batch in batches[:: max(1, len(batches) // CALIBRATION_BATCHES)]])
+        # Correcting the biases takes long, and changes no speed.
+        advanced = nncf.AdvancedQuantizationParameters(disable_bias_correction=True)
+        model = nncf.quantize(model, sample, model_type=nncf.ModelType.TRANSFORMER, advanced_parameters=advanced)
+    elif "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        settings["INFERENCE_PRECISION_HINT"] = "bf16"
+    else:
+        raise SystemExit("this CPU has no bf16")
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda batch: request.infer(arrays(batch), share_inputs=True, share_outputs=True)

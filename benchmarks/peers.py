@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How fast PyTorch and ONNX Runtime run a bare encoder, alone or in turns with `spanstream bench`.
+"""How fast PyTorch, ONNX Runtime and OpenVINO run a bare encoder, alone or in turns with `spanstream bench`.
 
 The peers get their best case: texts are tokenised and sorted by length beforehand, and there is no span head.
 Prints one JSON object for each engine, with the medians of the runs. Padding does not count as tokens.
@@ -20,7 +20,7 @@ import engines
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-ENGINES = ["onnx-int8", "torch-f32", "torch-bf16", "train-f32", "train-bf16"]
+ENGINES = ["onnx-int8", "openvino-int8", "openvino-bf16", "torch-f32", "torch-bf16", "train-f32", "train-bf16"]
 TRAINING_TEXTS = 32
 WARM_UP_BATCHES = 2
 
@@ -81,9 +81,10 @@ def measure(name: str, args: argparse.Namespace, tokenizer: PreTrainedTokenizerB
         sys.exit(f"a text has {longest} tokens, and a bare encoder takes {tokenizer.model_max_length}")
     groups = grouped(rows, name.startswith("train"), args.budget)
     batches = [dict(tokenizer.pad({"input_ids": group}, return_tensors="pt").to(device)) for group in groups]
-    engine = engines.start(name, args.encoder, args.exports, args.threads)
-    # A GPU picks its kernels anew for each shape.
-    seconds_for(engine, batches if device == "cuda" else batches[-WARM_UP_BATCHES:], device)
+    engine = engines.start(name, args.encoder, args.exports, args.threads, batches)
+    # These pick their kernels anew for each shape.
+    warms_up_on_all = device == "cuda" or name.startswith("openvino") or name.endswith("bf16")
+    seconds_for(engine, batches if warms_up_on_all else batches[-WARM_UP_BATCHES:], device)
 
     theirs, ours = [], []
     with tempfile.TemporaryDirectory() as folder:
