@@ -66,10 +66,5 @@ def bench(binary: Path, texts: Path, *flags: str, **variables: str) -> dict[str,
     return figures
 
 
-def teacher_of(binary: Path, store: Path) -> Path:
-    card = json.loads(run(binary, "model", "show", "--json", "--store", store))
-    return Path(store, "versions", card["teacher"]) if "teacher" in card else sys.exit(f"{store} holds no student")
-
-
 def report(**figures: object) -> None:
     print(json.dumps(figures), flush=True)

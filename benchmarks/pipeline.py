@@ -3,7 +3,6 @@
 
 throughput  works off a backlog with the cache off, and sets the rate beside `spanstream bench` on the same texts
 latency     sends at even intervals with the cache off, and times each input until its result can be read
-burst       sends --times what the teacher of --model can tag, to a cascade, and times each input likewise
 correction  answers not_entity, and times that until the text comes back without the name; the trainer learns meanwhile
 memory      watches resident memory under a backlog of texts that all differ, so that the cache fills
 
@@ -13,7 +12,6 @@ SPANSTREAM__SECTION__KEY variables reach the process. Prints one JSON object.
 import argparse
 import itertools
 import json
-import re
 import statistics
 import sys
 import time
@@ -26,17 +24,12 @@ from deployment import TIMEOUT, Deployment, deployed, message
 WARM_UP_SECONDS = 3
 # Enough for a steady figure, with a model or without.
 BENCH_SECONDS = 10
-TEACHERS_TEXTS = 1000
-# Before a burst and after it.
-CALM_SECONDS = 8
-# Parsing each result would take the cores that are being measured.
-BY_A_TEACHER = re.compile(rb'"model_version":"[^"]*/teacher"')
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("measure", choices=["throughput", "latency", "burst", "correction", "memory"])
+    add("measure", choices=["throughput", "latency", "correction", "memory"])
     common.add_shared_arguments(parser)
     add("--kb", type=common.existing)
     add("--model", type=common.existing)
@@ -46,13 +39,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--compression", default="none", help="of the input")
     add("--text-bytes", type=common.positive, help="cut the file into texts of this size")
     add("--messages", type=common.positive, default=100_000, help="the backlog, for throughput and memory")
-    add("--rate", type=common.positive, default=50, help="messages a second, for latency and around a burst")
+    add("--rate", type=common.positive, default=50, help="messages a second, for latency")
     add("--seconds", type=common.positive, default=30, help="for all but throughput")
-    add("--times", type=float, default=10, help="for burst")
     add("--swap-seconds", type=common.positive, help="for memory: publish the model again this often")
     args = parser.parse_args()
-    if not args.model and (args.swap_seconds or args.measure == "burst" or not args.kb):
-        parser.error("burst and --swap-seconds need --model" if args.kb else "give --kb, --model or both")
+    if not args.model and (args.swap_seconds or not args.kb):
+        parser.error("--swap-seconds needs --model" if args.kb else "give --kb, --model or both")
     if args.measure == "correction":
         args.roles = "tagger,trainer"
     return args
@@ -91,11 +83,11 @@ def throughput(deployment: Deployment, texts: list[str], args: argparse.Namespac
     )
 
 
-def time_each(deployment: Deployment, texts: list[str], due: list[float]) -> list[tuple[float, bool]]:
-    """Sends a text at each of these seconds. For each, the milliseconds to its result, and if a teacher gave it."""
+def time_each(deployment: Deployment, texts: list[str], due: list[float]) -> list[float]:
+    """Sends a text at each of these seconds. For each, the milliseconds to its result."""
     deployment.start(cache=False)
     reader, values = deployment.result_reader(), [message(text) for text in texts]
-    outcomes, began, sent, received = [(0.0, False)] * len(due), time.monotonic(), 0, 0
+    delays, began, sent, received = [0.0] * len(due), time.monotonic(), 0, 0
     while received < len(due):
         now = time.monotonic() - began
         if now > due[-1] + TIMEOUT:
@@ -110,43 +102,15 @@ def time_each(deployment: Deployment, texts: list[str], due: list[float]) -> lis
             if not record.error():
                 # From when an input was due, so that a sender that falls behind hides nothing.
                 number = int(record.key() or b"")
-                outcomes[number] = 1000 * (now - due[number]), bool(BY_A_TEACHER.search(record.value() or b""))
+                delays[number] = 1000 * (now - due[number])
                 received += 1
     reader.close()
-    return outcomes
-
-
-def burst(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
-    file = common.write_texts(deployment.folder / "texts.txt", texts[:TEACHERS_TEXTS])
-    flags = common.tagger_flags(common.teacher_of(args.spanstream, args.model), args.kb)
-    capacity = common.bench(args.spanstream, file, *flags)["messages_per_s"]
-    calm, rate = round(min(capacity, args.rate)), round(args.times * capacity)
-    due: list[float] = []
-    phases = {}
-    plan = {"before": (CALM_SECONDS, calm), "during": (args.seconds, rate), "after": (CALM_SECONDS, calm)}
-    for name, (seconds, each_second) in plan.items():
-        first, began = len(due), round(due[-1]) if due else 0
-        due += [began + number / each_second for number in range(seconds * each_second)]
-        phases[name] = slice(first, len(due))
-    deployment.settings["SPANSTREAM__TAGGER__CASCADE"] = "true"
-    outcomes = time_each(deployment, texts, due)
-    delays = sorted(delay for delay, _ in outcomes[phases["during"].start :])
-    shares = {
-        name: round(statistics.mean(is_teachers for _, is_teachers in outcomes[at]), 3) for name, at in phases.items()
-    }
-    common.report(
-        teacher_messages_per_s=round(capacity, 1),
-        rate=rate,
-        p50_ms=round(delays[len(delays) // 2]),
-        max_ms=round(delays[-1]),
-        share_of_teacher=shares,
-        peak_mb=deployment.megabytes("VmHWM"),
-    )
+    return delays
 
 
 def latency(deployment: Deployment, texts: list[str], args: argparse.Namespace) -> None:
     due = [number / args.rate for number in range(args.rate * (WARM_UP_SECONDS + args.seconds))]
-    delays = [delay for delay, _ in time_each(deployment, texts, due)[args.rate * WARM_UP_SECONDS :]]
+    delays = time_each(deployment, texts, due)[args.rate * WARM_UP_SECONDS :]
     ranked, quarter = sorted(delays), max(len(delays) // 4, 1)
     common.report(
         rate=args.rate,
@@ -226,7 +190,7 @@ def main() -> None:
     if args.text_bytes:
         texts = list(cut(texts, args.text_bytes))
     with deployed(args) as deployment:
-        measures = {measure.__name__: measure for measure in [throughput, latency, burst, correction, memory]}
+        measures = {measure.__name__: measure for measure in [throughput, latency, correction, memory]}
         measures[args.measure](deployment, texts, args)
 
 

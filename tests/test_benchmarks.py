@@ -62,10 +62,12 @@ def test_latency_is_timed_with_a_model(trained_model):
     assert report["p50_ms"] > 0 and report["models_loaded"] == 1
 
 
-def test_a_burst_is_timed_through_a_cascade(student):
-    all_are_doubtful = {"SPANSTREAM__TAGGER__CASCADE_DOUBT": "0"}
-    report = through_kafka("burst", "--model", student, "--seconds", 1, "--times", 0.1, **all_are_doubtful)
-    assert report["max_ms"] > 0 and report["share_of_teacher"]["before"] > 0
+def test_a_burst_is_timed(trained_model):
+    shared = [ROOT / "sample/stream.txt", "--kb", ROOT / "kb/places.tsv", "--model", trained_model]
+    flags = ["--brokers", required("SPANSTREAM_TEST_BROKERS"), "--roles", "tagger", "--phases", "1x0.01", "1x0.1"]
+    calm, burst, whole = benchmark("overload.py", *shared, *flags)
+    assert burst["rate"] > calm["rate"] and burst["longest_delay_s"] < 60
+    assert (burst["shares"], whole["versions_live"]) == ({"model": 1}, 1)
 
 
 def test_a_correction_is_timed():

@@ -351,7 +351,8 @@ def test_the_manifests_are_valid_and_fit_together():
             kubernetes_validate.validate(manifest, "1.37", strict=True)
     named = {(one["kind"], one["metadata"]["name"]): one["spec"] for one in manifests()}
     scaler = named["ScaledObject", "spanstream-tagger"]
-    [trigger] = scaler["triggers"]
+    trigger, on_cores = scaler["triggers"]
+    assert set(re.findall(r"spanstream_(\w+)", on_cores["metadata"]["query"])) <= documented().keys()
     assert ("TriggerAuthentication", trigger["authenticationRef"]["name"]) in named
     kafka = tomllib.loads((KUBERNETES / "spanstream.toml").read_text())["kafka"]
     assert trigger["metadata"]["bootstrapServers"] == kafka["brokers"]
@@ -359,6 +360,7 @@ def test_the_manifests_are_valid_and_fit_together():
     assert trigger["metadata"]["consumerGroup"] == f"{kafka.get('group', 'spanstream')}.tagger"
     taggers = named["Deployment", scaler["scaleTargetRef"]["name"]]["template"]
     assert named["Service", "spanstream"]["selector"] == taggers["metadata"]["labels"]
+    assert on_cores["metadata"]["threshold"] == taggers["spec"]["containers"][0]["resources"]["limits"]["cpu"]
 
 
 @pytest.mark.parametrize("role", ["tagger", "trainer", "archiver"])

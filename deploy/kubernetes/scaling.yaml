@@ -1,4 +1,4 @@
-# Needs KEDA. It reads the lag of the taggers' group from the brokers, and starts no more taggers than there are partitions.
+# Needs KEDA. It adds taggers for the group's lag, and for the lag that they avoid by lowering their quality.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -7,6 +7,7 @@ spec:
   scaleTargetRef:
     name: spanstream-tagger
   minReplicaCount: 1
+  # No more than the input has partitions.
   maxReplicaCount: 12
   triggers:
     # With no topic named, it takes all that the group reads.
@@ -22,6 +23,13 @@ spec:
         tls: enable
       authenticationRef:
         name: spanstream-kafka
+    # Without Prometheus, remove this and set tagger.lowest_quality = "transformer", so that all overload shows as lag.
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring.svc.cluster.local:9090
+        query: sum(spanstream_cores_needed * on (job, instance) spanstream_pipeline_info{pipeline="spanstream"})
+        # A tagger's limit on CPUs.
+        threshold: "2"
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication

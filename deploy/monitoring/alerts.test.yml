@@ -101,3 +101,24 @@ tests:
       - expr: 'count by (pipeline, type) (ALERTS{alertstate="firing", alertname="SpanstreamTypeVanished"})'
         eval_time: 270m
         exp_samples: [{labels: '{pipeline="news", type="LOC"}', value: 1}]
+  - name: a lasting overload is raised with the cores of all taggers, and a burst is not
+    interval: 1m
+    input_series:
+      - {series: 'spanstream_pipeline_info{job="a", instance="1", pipeline="news", tags="true"}', values: 1x60}
+      - {series: 'spanstream_pipeline_info{job="a", instance="2", pipeline="news", tags="true"}', values: 1x60}
+      - {series: 'spanstream_overloaded{job="a", instance="1"}', values: 0x9 1x2 0x17 1x30}
+      - {series: 'spanstream_overloaded{job="a", instance="2"}', values: 0x60}
+      - {series: 'spanstream_cores_needed{job="a", instance="1"}', values: 9x60}
+      - {series: 'spanstream_cores_needed{job="a", instance="2"}', values: 1x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SpanstreamOverloaded"}', eval_time: 14m, exp_samples: []}
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: SpanstreamOverloaded
+        exp_alerts:
+          - exp_labels: {job: a, pipeline: news, severity: warning}
+            exp_annotations:
+              summary: The input is too fast for the best model, which needs 10 cores in all.
+              description: >-
+                Taggers lag, or use a cheaper one, or the list alone, as spanstream_quality_info says. Add cores or processes,
+                and then `spanstream backfill` tags those texts again.

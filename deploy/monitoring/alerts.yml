@@ -31,7 +31,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.role }} is falling behind on {{ $labels.topic }}."
-          description: Add processes, up to one for each partition, or serve the light model.
+          description: Add processes, up to one for each partition.
+      - alert: SpanstreamOverloaded
+        expr: |
+          sum by (job, namespace, pipeline) (
+            spanstream_cores_needed * on (job, instance) group_left (pipeline) spanstream_pipeline_info)
+          and max by (job, namespace, pipeline) (
+            avg_over_time(spanstream_overloaded[10m])
+            * on (job, instance) group_left (pipeline) spanstream_pipeline_info) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The input is too fast for the best model, which needs {{ printf "%.0f" $value }} cores in all.'
+          description: >-
+            Taggers lag, or use a cheaper one, or the list alone, as spanstream_quality_info says. Add cores or processes, and
+            then `spanstream backfill` tags those texts again.
       - alert: SpanstreamStalled
         expr: |
           max by (job, namespace, pipeline) (

@@ -16,9 +16,10 @@ use super::tagging::{self, BATCH_TEXTS, TaggerFlags};
 use crate::archive::{Archive, ArchivedMessage, Erasures, PartitionWriter, RecordId, Retag};
 use crate::feedback::{Dataset, Overrides};
 use crate::kb::List;
+use crate::model::STUDENT;
 use crate::pipeline::ArchiveOptions;
 use crate::records::Source;
-use crate::tag::{Input, Tagger};
+use crate::tag::{Input, ServedModel, Tagger};
 
 /// No Kafka topic can have this name.
 const JOURNAL: &str = "@backfill";
@@ -95,12 +96,15 @@ struct Backfill<'a> {
 }
 
 impl Backfill<'_> {
-    /// So a run that was killed carries on, and one that is repeated does nothing.
+    /// So a run that was killed carries on, and one that is repeated does nothing. A teacher's result will do for its
+    /// student's, but not a fallback student's for its transformer's.
     fn is_current(&self, message: &ArchivedMessage) -> bool {
-        // In a cascade some results name the student's teacher, after a slash.
-        let its_model = message.model_version.as_deref().and_then(|version| version.split('/').next());
-        its_model == self.tagger.model().as_ref().and_then(|model| model.version().split('/').next())
-            && message.kb_version.as_deref() == self.tagger.kb().version()
+        let model = self.tagger.model();
+        let is_todays_model = match (message.model_version.as_deref(), model.as_deref().map(ServedModel::version)) {
+            (Some(its), Some(todays)) if !its.ends_with(STUDENT) => its.split('/').next() == todays.split('/').next(),
+            (its, todays) => its == todays,
+        };
+        is_todays_model && message.kb_version.as_deref() == self.tagger.kb().version()
     }
 
     fn add(&mut self, message: ArchivedMessage, text: String) -> Result<()> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::config::ConfigFlags;
 use super::diff;
 use super::tagging::print;
-use crate::model::{CardFile, LIGHT, ModelFolder, ModelStore, TEACHER};
+use crate::model::{CardFile, LIGHT, ModelFolder, ModelStore, STUDENT, TEACHER};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -124,7 +124,7 @@ fn named_or_served(store: &ModelStore, name: Option<&str>) -> Result<String> {
 
 fn show(store: &ModelStore, name: Option<&str>, json: bool) -> Result<()> {
     let version = match name.and_then(|name| name.split_once('/')) {
-        Some((student, TEACHER)) => format!("{}/{TEACHER}", store.find(student)?),
+        Some((version, part @ (TEACHER | STUDENT))) => format!("{}/{part}", store.find(version)?),
         _ => named_or_served(store, name)?,
     };
     let card = ServedVersion::read(store).describe(&store.card_file(&version)?)?;

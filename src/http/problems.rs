@@ -56,6 +56,10 @@ fn of_this_process(app: &App, missing_topics: &[String]) -> Vec<String> {
         }
     }
     problems.extend(health.stuck(app.stuck_after).iter().map(|part| format!("This process is stuck in: {part}.")));
+    if METRICS.overloaded.get() > 0 {
+        let cores = METRICS.cores_needed.get().ceil();
+        problems.push(format!("The input is too fast for this tagger's best model, which would need {cores} cores."));
+    }
     if METRICS.has_a_broken_list() {
         problems
             .push("The last edit of a list is refused, and its last good rows stay in use. The log says why.".into());

@@ -5,7 +5,7 @@ use candle_core::{Device, Tensor};
 use rand::Rng;
 use serde_json::json;
 
-use super::{Card, Definition, Shape, Snapshot, Weights};
+use super::{Definition, Shape, Snapshot, Weights};
 
 const SPECIAL_TOKENS: [&str; 3] = ["[CLS]", "[SEP]", "[UNK]"];
 
@@ -32,5 +32,5 @@ pub fn random_model(shape: Shape, types: Vec<String>, rng: &mut impl Rng) -> Res
         weights.insert(name, Tensor::from_vec(values, dimensions, &Device::Cpu)?);
     }
     let definition = Definition::new("random".into(), shape, types, Some(tokenizer.to_string().into()))?;
-    Ok((Snapshot { definition, weights, card: Card::default(), teacher: None }, words))
+    Ok((Snapshot::untrained(definition, weights), words))
 }

@@ -35,7 +35,7 @@ pub(super) fn snapshot() -> Result<Snapshot> {
     let profile = Network { shape: &definition.shape, weights: &weights, backend: &ComputeBackend::cpu(Products::F32) }
         .profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
-    Ok(Snapshot { definition, weights, card: Card::default(), teacher: None })
+    Ok(Snapshot::untrained(definition, weights))
 }
 
 pub(super) fn serve(snapshot: &Snapshot, precision: Precision) -> Result<Model> {

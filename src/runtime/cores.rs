@@ -1,7 +1,7 @@
-//! Who gets the cores when tagging and training share a process: tagging does.
+//! Who gets the cores when tagging and training share a process: tagging does, for up to four fifths of the time.
 //!
 //! A low priority is not enough. Under a container's CPU quota, training runs beside tagging on the host's spare
-//! cores and uses up the time of both. So training also waits, between its operations, while tagging is at work.
+//! cores and uses up the time of both. So each waits, between its operations, while it is the other's turn.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// How long a report of a backlog holds. It lapses, so a tagger that hangs on the broker holds nobody up.
 const BACKLOG_LASTS: Duration = Duration::from_millis(250);
-/// Tagging that never rests still leaves background work a [`SLICE`] this often, so that its round ends.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const SLICE: Duration = Duration::from_millis(40);
+/// Of the time, for background work that has something to do.
+const BACKGROUND_SHARE: f64 = 0.2;
+/// It gets that in turns of this length. Shorter ones would be mostly over before tagging has come to rest.
+const TURN: Duration = Duration::from_millis(400);
 
-static CORES: LazyLock<Cores> = LazyLock::new(|| Cores::new(LONGEST_WAIT));
+static CORES: LazyLock<Cores> = LazyLock::new(|| Cores::new(TURN));
 
 thread_local! {
     static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
@@ -36,8 +37,8 @@ pub fn work_in_background() {
     }
 }
 
-/// On a background thread, waits while tagging is at work, for two seconds at most. On any other it does nothing, so
-/// code that tagging shares with training may call it.
+/// On a background thread, waits while tagging is at work, for two seconds at most. On any other it waits out the
+/// turn that the background then gets. Code that tagging shares with training may call it.
 pub fn give_way() {
     CORES.give_way();
 }
@@ -59,24 +60,32 @@ pub fn report_backlog() {
 
 struct Cores {
     began: Instant,
-    longest_wait: Duration,
+    turn: Duration,
     tagging: AtomicUsize,
     /// In milliseconds since `began`.
     backlog_until: AtomicU64,
-    /// The end of the latest slice, which all background threads share.
-    slice_until: Mutex<Instant>,
+    /// The same for the latest turn, which all background threads share.
+    turn_until: AtomicU64,
+    shortfall: Mutex<Shortfall>,
     background_activity: AtomicU64,
 }
 
+/// How much less than its share the background has had. Gaps in tagging count towards that share.
+struct Shortfall {
+    time: Duration,
+    as_of: Instant,
+}
+
 impl Cores {
-    fn new(longest_wait: Duration) -> Self {
+    fn new(turn: Duration) -> Self {
         let began = Instant::now();
         Self {
             began,
-            longest_wait,
+            turn,
             tagging: 0.into(),
             backlog_until: 0.into(),
-            slice_until: began.into(),
+            turn_until: 0.into(),
+            shortfall: Shortfall { time: Duration::ZERO, as_of: began }.into(),
             background_activity: 0.into(),
         }
     }
@@ -98,30 +107,49 @@ impl Cores {
     }
 
     fn report_backlog(&self) {
-        self.backlog_until.store((self.began.elapsed() + BACKLOG_LASTS).as_millis() as u64, Relaxed);
+        self.set_deadline(&self.backlog_until, BACKLOG_LASTS);
+    }
+
+    fn set_deadline(&self, deadline: &AtomicU64, from_now: Duration) {
+        deadline.store((self.began.elapsed() + from_now).as_millis() as u64, Relaxed);
+    }
+
+    fn time_until(&self, deadline: &AtomicU64) -> Duration {
+        Duration::from_millis(deadline.load(Relaxed)).saturating_sub(self.began.elapsed())
     }
 
     fn are_wanted(&self) -> bool {
-        self.tagging.load(Relaxed) > 0 || self.began.elapsed() < Duration::from_millis(self.backlog_until.load(Relaxed))
+        self.tagging.load(Relaxed) > 0 || !self.time_until(&self.backlog_until).is_zero()
     }
 
     fn give_way(&self) {
         if !IN_BACKGROUND.get() {
-            return;
+            // Returns at once if the time is zero.
+            return thread::sleep(self.time_until(&self.turn_until));
         }
         self.background_activity.fetch_add(1, Relaxed);
         let since = Instant::now();
-        while self.are_wanted() && !self.has_slice(since) {
+        while self.are_wanted() && self.time_until(&self.turn_until).is_zero() {
             thread::sleep(LOOK_EVERY);
+            self.count_wait(since);
         }
     }
 
-    fn has_slice(&self, waiting_since: Instant) -> bool {
-        let mut until = self.slice_until.lock();
-        if waiting_since.elapsed() >= self.longest_wait {
-            *until = Instant::now() + SLICE;
+    /// Begins a turn once one is owed.
+    fn count_wait(&self, waiting_since: Instant) {
+        let mut shortfall = self.shortfall.lock();
+        if !self.time_until(&self.turn_until).is_zero() {
+            return;
         }
-        Instant::now() < *until
+        let now = Instant::now();
+        let worked = waiting_since.saturating_duration_since(shortfall.as_of);
+        let waited = now - waiting_since.max(shortfall.as_of);
+        let left = shortfall.time.saturating_sub(worked.mul_f64(1.0 - BACKGROUND_SHARE));
+        *shortfall = Shortfall { time: left + waited.mul_f64(BACKGROUND_SHARE), as_of: now };
+        if shortfall.time >= self.turn.mul_f64(1.0 - BACKGROUND_SHARE) {
+            *shortfall = Shortfall { time: Duration::ZERO, as_of: now };
+            self.set_deadline(&self.turn_until, self.turn);
+        }
     }
 }
 
@@ -174,15 +202,15 @@ mod tests {
     }
 
     #[test]
-    fn tagging_that_never_rests_leaves_a_slice_after_each_wait() {
+    fn tagging_that_never_rests_must_wait_out_a_turn_after_each_four() {
         let cores = Cores::new(Duration::from_millis(50));
         cores.tagging(|| {
-            in_background(|| {
+            for _ in 0..2 {
+                in_background(|| cores.give_way());
                 cores.give_way();
-                thread::sleep(SLICE);
-                cores.give_way();
-            })
+                assert!(cores.time_until(&cores.turn_until).is_zero());
+            }
         });
-        assert!(cores.began.elapsed() >= 2 * cores.longest_wait + SLICE);
+        assert!(cores.began.elapsed() >= 9 * cores.turn);
     }
 }

@@ -7,6 +7,7 @@ mod corrections;
 mod document;
 mod options;
 mod prediction;
+mod quality;
 mod resolver;
 mod result;
 mod signals;
@@ -19,13 +20,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use arc_swap::ArcSwapOption;
+use arc_swap::ArcSwap;
 use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 
 use crate::kb::{Casing, KnowledgeBase, SearchResult, SharedKb};
 use crate::link::{Link, Mention};
-use crate::model::{self, Query, Scorer};
+use crate::model::{self, LoadedVersion, Query, Scorer};
 use crate::records::{Correction, Source, TagResult};
 use crate::runtime::cores;
 use crate::text::{Boundaries, ByteSpan, words};
@@ -33,6 +34,7 @@ pub use cascade::ServedModel;
 use cascade::{CascadeScores, TextScores};
 pub use corrections::CorrectedTexts;
 pub use options::Options;
+pub use quality::Quality;
 use resolver::Resolver;
 use result::ResultBuilder;
 use signals::Signals;
@@ -62,7 +64,8 @@ pub struct Tagged {
 pub struct Tagger {
     kb: SharedKb,
     options: Options,
-    model: ArcSwapOption<ServedModel>,
+    /// The ways to serve the current version, the best first.
+    ladder: ArcSwap<Vec<Arc<ServedModel>>>,
     pretrained: Option<Arc<dyn Scorer>>,
     pub corrections: CorrectedTexts,
 }
@@ -72,7 +75,7 @@ impl Tagger {
         Self {
             kb: kb.into(),
             options,
-            model: ArcSwapOption::empty(),
+            ladder: ArcSwap::default(),
             pretrained: None,
             corrections: CorrectedTexts::default(),
         }
@@ -86,29 +89,49 @@ impl Tagger {
 
     /// Serves the model in `folder`, in a cascade with its teacher if the settings ask for one.
     pub fn load_model(&self, folder: &model::ModelFolder, options: &model::Options) -> Result<()> {
-        let (model, teacher) = match self.options.cascade {
-            true => folder.load_with_teacher(options)?,
-            false => (folder.load(options)?, None),
-        };
-        if self.options.cascade && teacher.is_none() {
+        let LoadedVersion { transformer, light } = folder.load_version(options, self.options.cascade)?;
+        let is_whole = transformer.is_some() && light.is_some();
+        self.set_models(transformer.map(|model| model as _), light.map(|model| model as _));
+        if let Some(model) = self.model().filter(|_| self.options.cascade && !is_whole) {
             tracing::warn!("model {} has no teacher to use, so it answers every text itself", model.version());
         }
-        self.set_models(model, teacher.map(|teacher| teacher as Arc<dyn Scorer>));
         Ok(())
     }
 
     pub fn set_model(&self, model: Arc<dyn Scorer>) {
-        self.set_models(model, None);
+        self.set_models(Some(model), None);
     }
 
     /// Takes effect with the next batch. One in progress finishes on the models it began with.
-    fn set_models(&self, first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>) {
+    fn set_models(&self, transformer: Option<Arc<dyn Scorer>>, light: Option<Arc<dyn Scorer>>) {
         let whole = |model| Supplemented::if_needed(model, self.pretrained.as_ref());
-        self.model.store(Some(Arc::new(ServedModel::new(whole(first), teacher.map(whole), &self.options))));
+        self.ladder.store(Arc::new(ServedModel::ladder(transformer.map(whole), light.map(whole), &self.options)));
     }
 
+    /// At its best.
     pub fn model(&self) -> Option<Arc<ServedModel>> {
-        self.model.load_full()
+        self.ladder.load().first().cloned()
+    }
+
+    /// Those that it has and the settings allow, the best first. Never empty.
+    pub fn qualities(&self) -> Vec<Quality> {
+        let mut qualities = Vec::from_iter(self.ladder.load().iter().map(|model| model.quality));
+        // An empty list would find nothing at all.
+        if qualities.is_empty() || self.kb.current().names() > 0 {
+            qualities.push(Quality::List);
+        }
+        let best = qualities[0];
+        qualities.retain(|&quality| quality >= self.options.lowest_quality.min(best));
+        qualities
+    }
+
+    /// The best that is no better than `ceiling`, or else the cheapest. None stands for the list alone.
+    pub fn model_within(&self, ceiling: Quality) -> Option<Arc<ServedModel>> {
+        let quality = ceiling.among(&self.qualities());
+        let ladder = self.ladder.load();
+        // The version may have changed just now.
+        let found = ladder.iter().find(|model| model.quality <= quality);
+        found.or(ladder.last().filter(|_| quality != Quality::List)).cloned()
     }
 
     pub fn kb(&self) -> Arc<KnowledgeBase> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Quality;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
@@ -22,6 +24,8 @@ pub struct Options {
     pub include_text: bool,
     /// Memory for the model's scores of recent texts; 0 for none.
     pub cache_bytes: usize,
+    /// The least that a tagger may fall back to when it cannot keep up.
+    pub lowest_quality: Quality,
     /// Whether a student passes the texts that it is unsure of to its teacher.
     pub cascade: bool,
     /// The mistakes that it must expect in a text to do so.
@@ -42,6 +46,7 @@ impl Default for Options {
             list_weight: 0.4,
             include_text: true,
             cache_bytes: 16 << 20,
+            lowest_quality: Quality::List,
             cascade: false,
             cascade_doubt: 0.1,
             cascade_share: 0.25,

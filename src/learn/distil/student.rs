@@ -10,7 +10,7 @@ use super::cache::ScoreCache;
 use crate::kb::KnowledgeBase;
 use crate::learn::learner::LearnerCheckpoint;
 use crate::learn::{Learner, Method, Options, Parts, Setup, TrainingItem};
-use crate::model::{self, Card, Model, Scorer, Snapshot};
+use crate::model::{self, Model, Scorer, Snapshot};
 
 pub struct Student {
     learner: Learner,
@@ -32,7 +32,7 @@ impl Student {
         let Options { max_span_words, seed, .. } = setup.options;
         let (definition, weights) =
             model::light_encoder(Some(&teacher.snapshot), max_span_words, &mut StdRng::seed_from_u64(seed))?;
-        let snapshot = Snapshot { definition, weights, card: Card::default(), teacher: None };
+        let snapshot = Snapshot::untrained(definition, weights);
         Self::with_teacher(setup, snapshot.into(), teacher)
     }
 

@@ -35,6 +35,7 @@ pub struct TrainingData {
     texts: Arc<Mutex<TextSide>>,
     answers: Arc<Mutex<AnswerSide>>,
     is_unsaved: Arc<AtomicBool>,
+    wants_a_student: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Default)]
@@ -215,6 +216,11 @@ impl TrainingData {
         self.is_unsaved.store(true, Ordering::SeqCst);
     }
 
+    /// For a tagger that cannot keep up with the transformer.
+    pub fn ask_for_a_student(&self) {
+        self.wants_a_student.store(true, Ordering::SeqCst);
+    }
+
     /// Whether any text or answer has yet to be in a round.
     pub fn has_news(&self) -> bool {
         self.replay().has_fresh() || self.answers().has_new()
@@ -244,6 +250,7 @@ impl TrainingData {
             texts: Arc::new(texts.into()),
             answers: Arc::new(answers.into()),
             is_unsaved: Arc::default(),
+            wants_a_student: Arc::default(),
         }
     }
 
@@ -285,6 +292,14 @@ impl TrainingData {
 
     pub(super) fn is_unsaved(&self) -> bool {
         self.is_unsaved.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn wants_a_student(&self) -> bool {
+        self.wants_a_student.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn clear_wish_for_a_student(&self) {
+        self.wants_a_student.store(false, Ordering::SeqCst);
     }
 
     pub(super) fn audits(&self) -> Arc<[Labelled]> {

@@ -51,7 +51,10 @@ impl TrainerLoader {
         let models = match unless_lost("weights", self.folder.read_learner(&self.state, &self.setup))? {
             Some(learner) => {
                 tracing::info!("the trainer resumes after {} steps", learner.steps());
-                Models { learner, distiller: self.load_distiller()? }
+                let distiller = self.load_distiller()?;
+                let fallback =
+                    if distiller.is_none() { self.versions.newest_fallback(&self.setup, false)? } else { None };
+                Models { learner, distiller, fallback }
             }
             None => self.load_without_saved_weights()?,
         };

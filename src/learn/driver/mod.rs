@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod data;
+mod fallback;
 mod loader;
 mod offline;
 mod rollback;
@@ -20,7 +21,7 @@ use anyhow::{Result, anyhow};
 
 use super::data::NamePrior;
 use super::distil::{Distiller, Teacher};
-use super::gate::{CandidateModel, Evaluation, Gate, ValidationSet, VersionComparison};
+use super::gate::{CandidateModel, Evaluation, Gate, Incumbents, ValidationSet, VersionComparison};
 use super::labeller::Labeller;
 use super::{Learner, RoundReport, Setup, TrainingItem};
 use crate::feedback::{Example, MOST_TYPES};
@@ -29,6 +30,7 @@ use crate::model::Snapshot;
 pub use checkpoint::StoreBusy;
 pub use checkpoint::{STATE_FOLDER, Standby, StateFolder, saved_users};
 pub use data::TrainingData;
+use fallback::FallbackStudent;
 pub use loader::TrainerLoader;
 pub use offline::OfflineTraining;
 pub use stream::{PendingCheckpoint, Trainer};
@@ -43,6 +45,7 @@ type KeepGoing<'a> = &'a mut (dyn FnMut(usize) -> bool + Send);
 struct Models {
     learner: Learner,
     distiller: Option<Distiller>,
+    fallback: Option<FallbackStudent>,
 }
 
 struct Driver<V> {
@@ -54,6 +57,8 @@ struct Driver<V> {
     learner: Learner,
     /// If it distils, from when the learner has first passed the gate.
     distiller: Option<Distiller>,
+    /// Never beside `distiller`.
+    fallback: Option<FallbackStudent>,
     has_unsaved_weights: bool,
     has_unevaluated_weights: bool,
     /// Since a candidate last passed.
@@ -78,6 +83,7 @@ impl<V: Versions> Driver<V> {
             versions,
             learner: models.learner,
             distiller: models.distiller,
+            fallback: models.fallback,
             has_unsaved_weights: false,
             has_unevaluated_weights: false,
             has_collapsed: false,
@@ -133,25 +139,36 @@ impl<V: Versions> Driver<V> {
             self.recover_from_collapse(DIVERGED)?;
         }
         let has_new_answers = items.iter().any(|item| item.is_new && !item.answers.is_empty());
-        if self.distiller.is_some() && (has_new_answers || self.student_is_due()) && keep_going(items.len()) {
+        if self.students_distiller().is_some() && (has_new_answers || self.student_is_due()) && keep_going(items.len())
+        {
             self.train_student(items, keep_going)?;
         }
         Ok(report)
     }
 
+    /// That of either kind of student.
+    fn students_distiller(&self) -> Option<&Distiller> {
+        self.distiller.as_ref().or(self.fallback.as_ref().map(|fallback| &fallback.distiller))
+    }
+
+    fn students_distiller_mut(&mut self) -> Option<&mut Distiller> {
+        self.distiller.as_mut().or(self.fallback.as_mut().map(|fallback| &mut fallback.distiller))
+    }
+
     fn student_is_due(&self) -> bool {
-        self.distiller.as_ref().is_some_and(|distiller| distiller.is_due(self.data.kept_texts()))
+        self.students_distiller().is_some_and(|distiller| distiller.is_due(self.data.kept_texts()))
     }
 
     /// One round of the student's, which starts with `items`, or with a sample if there are none.
     fn train_student(&mut self, items: &[TrainingItem], keep_going: KeepGoing) -> Result<()> {
-        let Some(distiller) = &mut self.distiller else { return Ok(()) };
-        let items = if items.is_empty() { &self.data.sample() } else { items };
+        let (setup, data) = (self.setup.clone(), self.data.clone());
+        let Some(distiller) = self.students_distiller_mut() else { return Ok(()) };
+        let items = if items.is_empty() { &data.sample() } else { items };
         let began = Instant::now();
-        let texts = distiller.train_round(items, &self.setup, keep_going)?;
+        let texts = distiller.train_round(items, &setup, keep_going)?;
         tracing::info!("the student has trained on {texts} texts in {:.1} s", began.elapsed().as_secs_f32());
         if distiller.student.learner().has_diverged() {
-            distiller.restart(&self.setup, DIVERGED)?;
+            distiller.restart(&setup, DIVERGED)?;
         }
         Ok(())
     }
@@ -191,7 +208,7 @@ impl<V: Versions> Driver<V> {
         }
         let mut submission = Submission { version: None, incumbents: evaluated.incumbents };
         if !self.distils() {
-            submission.version = self.submit(evaluated.snapshot)?;
+            submission.version = self.submit_with_fallback(evaluated.snapshot)?;
         } else if evaluated.snapshot.card.has_passed() {
             self.change_teacher(&evaluated.snapshot)?;
         }
@@ -214,20 +231,24 @@ impl<V: Versions> Driver<V> {
         if is_first && !self.versions.is_empty() && distiller.is_young(kept_texts) && is_training {
             return Ok(None);
         }
+        let Some(evaluated) = self.evaluate_student(&incumbents)? else { return Ok(None) };
+        if !evaluated.card.has_passed() && is_first && !is_training {
+            tracing::warn!("no student has passed the gate, and the next try needs more text or answers");
+        }
+        self.submit(evaluated)
+    }
+
+    /// With the gate's decision in its card. None if it has collapsed.
+    fn evaluate_student(&mut self, incumbents: &Incumbents) -> Result<Option<Snapshot>> {
+        let Some(Distiller { student, .. }) = self.students_distiller() else { return Ok(None) };
         let candidate = CandidateModel::of_student(student)?;
         let answers = self.data.assessed_answers();
         let validation = ValidationSet::gather(self.data.held_out_texts(), &answers, student.learner().recent());
-        match self.gate.evaluate(candidate, &validation, &incumbents)? {
-            Evaluation::Evaluated(evaluated) => {
-                if !evaluated.snapshot.card.has_passed() && is_first && !is_training {
-                    tracing::warn!("no student has passed the gate, and the next try needs more text or answers");
-                }
-                self.submit(evaluated.snapshot)
-            }
+        match self.gate.evaluate(candidate, &validation, incumbents)? {
+            Evaluation::Evaluated(evaluated) => Ok(Some(evaluated.snapshot)),
             Evaluation::Collapsed(reason) => {
-                if let Some(distiller) = &mut self.distiller {
-                    distiller.restart(&self.setup, &reason)?;
-                }
+                let setup = self.setup.clone();
+                self.students_distiller_mut().map(|distiller| distiller.restart(&setup, &reason)).transpose()?;
                 Ok(None)
             }
         }

@@ -150,7 +150,13 @@ impl OfflineTraining<'_> {
 
         let replay = Arc::new(ReplayBuffer::with_held_out(held_out));
         let data = TrainingData::new(&setup, DataSnapshot { replay, answers: self.answers.clone() });
-        let mut driver = Driver::new(setup, data, gate, MemoryVersions::default(), Models { learner, distiller: None });
+        let mut driver = Driver::new(
+            setup,
+            data,
+            gate,
+            MemoryVersions::default(),
+            Models { learner, distiller: None, fallback: None },
+        );
         driver.add_new_types(&[])?;
         driver.refresh_name_prior();
         driver.refresh_labeller(&Vec::from_iter(items.iter().map(|item| &item.example)), &mut |_| true)?;

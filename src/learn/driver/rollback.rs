@@ -28,6 +28,7 @@ impl Driver<StoredVersions> {
     fn restart_from(&mut self, models: Models) {
         self.learner = models.learner;
         self.distiller = models.distiller;
+        self.fallback = models.fallback;
         self.labeller.forget_answers();
         self.has_unsaved_weights = true;
         self.has_unevaluated_weights = false;
@@ -77,8 +78,9 @@ impl Driver<StoredVersions> {
             self.restart_from(self.versions.newest_models(&self.setup)?);
             self.data.relearn_since(files.first().map(CardFile::learned_until).unwrap_or_default());
             self.versions.has_restarted = true;
+            self.replace_fallback()?;
         }
-        if let Some(distiller) = &mut self.distiller {
+        if let Some(distiller) = self.students_distiller_mut() {
             distiller.student.forget_answers();
         }
         self.data.clear_revoked();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::fallback::FallbackStudent;
 use super::versions::{Part, Versions};
 use super::{Models, TrainingData};
 use crate::learn::distil::Distiller;
@@ -115,12 +116,27 @@ impl StoredVersions {
     /// Publishes the newest version again if it has other types retired, so that a type goes even while the trainer
     /// rests, or no candidate passes.
     pub fn retire_types(&mut self, retired: &BTreeSet<String>, setup: &Setup) -> Result<Option<String>> {
+        let differs = |newest: &CardFile| {
+            newest.types.iter().any(|name| retired.contains(name) != newest.authority.retired_types.contains(name))
+        };
+        self.republish(differs, |_| {}, retired, setup)
+    }
+
+    /// Publishes the newest version again after a `change`, if that `is_needed`.
+    pub fn republish(
+        &mut self,
+        is_needed: impl FnOnce(&CardFile) -> bool,
+        change: impl FnOnce(&mut Snapshot),
+        retired: &BTreeSet<String>,
+        setup: &Setup,
+    ) -> Result<Option<String>> {
         let Some(newest) = self.store.newest()? else { return Ok(None) };
-        let Some(file) = self.unless_damaged(&newest, self.store.card_file(&newest))? else { return Ok(None) };
-        if file.types.iter().all(|name| retired.contains(name) == file.authority.retired_types.contains(name)) {
+        let Some(file) = self.unless_damaged(&newest, self.store.card_file(&newest))?.filter(|file| is_needed(file))
+        else {
             return Ok(None);
-        }
+        };
         let Some(mut snapshot) = self.unless_damaged(&newest, self.store.read(&newest))? else { return Ok(None) };
+        change(&mut snapshot);
         let best = snapshot.card.best().map(String::from);
         if let Some(gate) = &mut snapshot.card.gate {
             gate.best = best;
@@ -153,7 +169,7 @@ impl StoredVersions {
     pub(super) fn newest_models(&self, setup: &Setup) -> Result<Models> {
         let versions = self.store.newest_first()?;
         if versions.is_empty() {
-            return Ok(Models { learner: Learner::new(setup)?, distiller: None });
+            return Ok(Models { learner: Learner::new(setup)?, distiller: None, fallback: None });
         }
         for version in &versions {
             if let Some(models) = self.models_of(version, setup)? {
@@ -179,11 +195,31 @@ impl StoredVersions {
         let loaded = self.store.read(&version).and_then(|snapshot| distiller_from(snapshot, setup));
         Ok(self.unless_damaged(&version, loaded)?.flatten())
     }
+
+    /// The newest version's, or else a new one if that `is_needed`.
+    pub fn newest_fallback(&self, setup: &Setup, is_needed: bool) -> Result<Option<FallbackStudent>> {
+        let Some(version) = self.store.newest()?.filter(|_| FallbackStudent::is_allowed(setup)) else {
+            return Ok(None);
+        };
+        let load = || {
+            if !is_needed && self.store.card_file(&version)?.student.is_none() {
+                return Ok(None);
+            }
+            FallbackStudent::starting_from(setup, self.store.read(&version)?).map(Some)
+        };
+        Ok(self.unless_damaged(&version, load())?.flatten())
+    }
 }
 
 fn models_from(snapshot: Snapshot, setup: &Setup) -> Result<Models> {
     let learners = snapshot.teacher.as_deref().unwrap_or(&snapshot).clone();
-    Ok(Models { learner: Learner::starting_from(setup, learners)?, distiller: distiller_from(snapshot, setup)? })
+    let has_a_fallback = snapshot.student.is_some() && FallbackStudent::is_allowed(setup);
+    let fallback = has_a_fallback.then(|| FallbackStudent::starting_from(setup, snapshot.clone())).transpose()?;
+    Ok(Models {
+        learner: Learner::starting_from(setup, learners)?,
+        distiller: distiller_from(snapshot, setup)?,
+        fallback,
+    })
 }
 
 fn distiller_from(snapshot: Snapshot, setup: &Setup) -> Result<Option<Distiller>> {

@@ -87,7 +87,7 @@ impl Trainer {
         let kb = driver.data.kb();
         driver.gate.set_list(&kb);
         driver.learner.set_list(&kb);
-        if let Some(distiller) = &mut driver.distiller {
+        if let Some(distiller) = driver.students_distiller_mut() {
             distiller.student.set_list(&kb);
         }
         driver.setup.kb = kb;
@@ -96,7 +96,7 @@ impl Trainer {
 
     /// Whether the learner or its student has a round to train.
     pub fn round_due(&self) -> bool {
-        self.learner_is_due() || self.student_is_due()
+        self.learner_is_due() || self.student_is_due() || self.driver.needs_a_fallback()
     }
 
     /// A round's worth of texts waits, or any do and `window_seconds` have passed.
@@ -112,7 +112,10 @@ impl Trainer {
 
     /// Does what [`Self::round_due`] has found.
     pub fn work(&mut self, keep_going: KeepGoing) -> Result<RoundReport> {
-        if self.learner_is_due() {
+        if self.driver.needs_a_fallback() {
+            run_on(&self.threads, || self.driver.start_fallback())?;
+        }
+        if self.learner_is_due() && !self.driver.fallback_goes_first() {
             return self.train_round(keep_going);
         }
         self.train_student(keep_going)?;
@@ -150,11 +153,13 @@ impl Trainer {
         run_on(&self.threads, || self.driver.train_student(&[], keep_going))
     }
 
-    /// The first model is offered to the gate after every round, and later ones only with a checkpoint.
+    /// The first model, or fallback student, is offered to the gate after every round, and later ones only with a checkpoint.
     pub fn first_model_due(&self) -> bool {
         let driver = &self.driver;
         let student_is_new = driver.distiller.as_ref().is_some_and(|distiller| distiller.is_unevaluated);
-        (driver.has_unevaluated_weights || student_is_new) && !driver.versions.has_published
+        let fallback_is_new =
+            driver.fallback.as_ref().is_some_and(|one| one.is_urgent(&driver.setup) && one.distiller.is_unevaluated);
+        fallback_is_new || ((driver.has_unevaluated_weights || student_is_new) && !driver.versions.has_published)
     }
 
     /// Publishes what has been learned since the last call, if it passes the gate. The new version may also be an
@@ -194,7 +199,8 @@ impl Trainer {
         let driver = &self.driver;
         let is_time = self.last_checkpoint.elapsed().as_secs_f64() >= driver.setup.options.publish_seconds;
         let student_is_unsaved = driver.distiller.as_ref().is_some_and(|distiller| distiller.is_unsaved);
-        is_time && (self.data.is_unsaved() || driver.has_unsaved_weights || student_is_unsaved)
+        let fallback_is_new = driver.fallback.as_ref().is_some_and(|fallback| fallback.distiller.is_unevaluated);
+        is_time && (self.data.is_unsaved() || driver.has_unsaved_weights || student_is_unsaved || fallback_is_new)
     }
 
     /// All three steps of a checkpoint, for a caller who adds no data meanwhile. Returns any new version.
@@ -252,6 +258,9 @@ impl Driver<StoredVersions> {
         if version.is_none() {
             version = self.publish_new_weights()?;
         }
+        if version.is_none() {
+            version = self.publish_fallback()?;
+        }
         let with_types_retired = self.versions.retire_types(self.learner.retired_types(), &self.setup)?;
         self.share_learner_facts();
         Ok(with_types_retired.or(version))
@@ -261,6 +270,7 @@ impl Driver<StoredVersions> {
         let held_answers = gate::held_out_answers(&self.data.answers());
         // The student goes first, so that it is published with the teacher that it has learned from.
         let students = self.submit_student()?;
+        self.evaluate_fallback()?;
         let has_learned = take(&mut self.has_unevaluated_weights);
         let learners =
             if has_learned && self.learner.has_candidate() { self.submit_learner()? } else { Submission::default() };

@@ -97,7 +97,7 @@ impl Learner {
         let Options { max_span_words, seed, .. } = &setup.options;
         let (definition, weights) =
             model::load_encoder(setup.options.encoder(), *max_span_words, &mut StdRng::seed_from_u64(*seed))?;
-        Self::starting_from(setup, Snapshot { definition, weights, card: Card::default(), teacher: None })
+        Self::starting_from(setup, Snapshot::untrained(definition, weights))
     }
 
     pub fn starting_from(setup: &Setup, snapshot: Snapshot) -> Result<Self> {
@@ -154,7 +154,7 @@ impl Learner {
     }
 
     fn snapshot_of(&self, weights: Weights) -> Snapshot {
-        Snapshot { definition: self.definition.clone(), weights, card: self.card.clone(), teacher: None }
+        Snapshot { card: self.card.clone(), ..Snapshot::untrained(self.definition.clone(), weights) }
     }
 
     pub fn set_list(&mut self, kb: &KnowledgeBase) {

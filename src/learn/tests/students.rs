@@ -78,8 +78,8 @@ fn only_students_are_published_and_answers_reach_both_models_across_a_restart() 
     }
     let file = world.settle_both(&mut trainer)?;
     assert!(file.encoder == LIGHT && file.card.steps > steps && file.card.answers > 0);
-    let (student, teacher) = ModelFolder::locate(world.folder.path())?.load_with_teacher(&world.setup.model)?;
-    for model in [student, teacher.unwrap()] {
+    let loaded = ModelFolder::locate(world.folder.path())?.load_version(&world.setup.model, true)?;
+    for model in [loaded.light.unwrap(), loaded.transformer.unwrap()] {
         assert_eq!(found_by(&model, SENTENCE)?, ["Di/PER", "Lima/LOC", "bus/VEHICLE"], "{}", model.version());
     }
     Ok(())
@@ -124,5 +124,57 @@ fn a_student_that_collapses_is_not_published_and_lets_the_trainer_rest() -> Resu
     let mut trainer = world.open()?;
     world.examples().into_iter().for_each(|example| trainer.data.add_example(example));
     assert_eq!([settle(&mut trainer)?, settle(&mut trainer)?], [None, None]);
+    Ok(())
+}
+
+#[test]
+fn once_a_tagger_needs_a_student_every_version_has_one_inside_also_after_a_restart() -> Result<()> {
+    let world = World::new();
+    let mut trainer = world.trained()?;
+    let alone = world.newest_file()?;
+    assert!(alone.student.is_none() && !trainer.round_due());
+    trainer.data.ask_for_a_student();
+    settle(&mut trainer)?;
+    let file = world.newest_file()?;
+    assert_eq!((file.student, file.teacher), (Some(format!("{}/student", file.version)), None));
+    assert_eq!((file.encoder, file.card.steps), (alone.encoder, alone.card.steps));
+    drop(trainer);
+
+    let mut trainer = world.open()?;
+    assert!(!trainer.round_due());
+    for example in world.examples().into_iter().filter(|example| example.text.contains("bus")) {
+        tell(&trainer, example.clone(), answer_on(&example.text, "bus", Choice::Pick("VEHICLE".into()), &[]))?;
+    }
+    world.settle_both(&mut trainer)?;
+    let loaded = ModelFolder::locate(world.folder.path())?.load_version(&world.setup.model, false)?;
+    for model in [loaded.transformer.unwrap(), loaded.light.unwrap()] {
+        assert_eq!(found_by(&model, SENTENCE)?, ["Di/PER", "Lima/LOC", "bus/VEHICLE"], "{}", model.version());
+    }
+    drop(trainer);
+
+    let setup =
+        Setup { options: Options { distil: Some(false), ..world.setup.options.clone() }, ..world.setup.clone() };
+    let trainer = Trainer::open(&setup, world.store())?;
+    trainer.data.ask_for_a_student();
+    assert!(!trainer.round_due());
+    Ok(())
+}
+
+#[test]
+fn a_fallback_student_makes_no_version_to_roll_back_to_and_its_damage_spares_the_transformer() -> Result<()> {
+    let world = World::new();
+    let mut trainer = world.trained()?;
+    let first = world.newest_file()?.card.steps;
+    trainer.data.add_example(world.example("Ada saw Oslo today"));
+    settle(&mut trainer)?;
+    assert!(world.newest_file()?.card.steps > first);
+    trainer.data.ask_for_a_student();
+    let version = settle(&mut trainer)?.unwrap();
+    let store = world.store();
+    assert!(store.read(&version)?.student.is_some() && store.copy_of(&version, version.clone())?.student.is_none());
+
+    std::fs::write(store.folder(&version).join("student/card.json"), "{")?;
+    assert!(store.read(&version)?.student.is_none());
+    assert_eq!(store.card(&store.roll_back(None)?)?.steps, first);
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::shards::Checksums;
 use crate::model::{Authority, Decoding, Shape};
 use crate::store::durable;
 
-/// Format 3 added the light encoder and `teacher`, and format 4 the shards.
+/// Format 3 added the light encoder and `teacher`, and format 4 the shards and `student`.
 const FORMAT: u32 = 4;
 const OLDEST_FORMAT: u32 = 2;
 
@@ -27,14 +27,14 @@ pub struct CardFile {
     /// The version of the transformer that taught it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub teacher: Option<String>,
+    /// The version of its fallback student.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub student: Option<String>,
     pub(super) shape: StoredShape,
     /// Of `weights.safetensors`, which has every tensor that is in no shard.
     pub(super) weights_checksum: String,
     #[serde(default, skip_serializing_if = "Checksums::is_empty")]
     pub(super) shards: Checksums,
-    /// In a checkpoint, those of the weights' moving average.
-    #[serde(default, skip_serializing_if = "Checksums::is_empty")]
-    pub(super) average_shards: Checksums,
 }
 
 #[derive(Serialize, Deserialize)]

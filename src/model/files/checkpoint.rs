@@ -1,16 +1,20 @@
 //! The weights of a checkpoint: a model's folder that also holds the optimiser's state.
+//!
+//! An encoder's four buffers would be most of what a trainer writes, so they are stored more cheaply. Its shards hold
+//! the moving average, which the version just published has too. The weights' small offsets from that, and Adam's
+//! second moment, are in `bf16`. The first moment is left out: ten steps rebuild it.
 
 use anyhow::{Context, Result};
+use candle_core::{DType, Tensor};
+use half::bf16;
 
 use super::writer::{ModelWriter, version_name};
 use super::{CARD, ModelFolder, ModelStore, Snapshot, shards};
-use crate::model::{WeightSource, Weights};
+use crate::model::{WeightSource, Weights, read_values};
+use crate::runtime::cores;
 use crate::store::{AtomicFolders, Term};
 
 const OPTIMISER: &str = "optimiser.safetensors";
-const AVERAGE_FOLDER: &str = "average/";
-/// Among the optimiser's tensors, a weight's moving average has its name with this added.
-const AVERAGE_SUFFIX: &str = "/average";
 
 impl ModelStore {
     /// Replaces the folder `key`, unless `term` is over. Returns the checksum that [`Self::read_checkpoint`] needs.
@@ -24,20 +28,15 @@ impl ModelStore {
     ) -> Result<String> {
         let (parent, name) = key.rsplit_once('/').context("a checkpoint needs a parent folder")?;
         let version = version_name(number, snapshot)?;
-
-        // The average is stored as a version is, so that the two can share shards.
-        let (average, mut rest) = separate_average(optimiser);
-        let average = shards::split(&average, &snapshot.definition.shape);
-        insert_average(&mut rest, average.rest);
+        let (mut snapshot, mut optimiser) = (snapshot.clone(), optimiser.clone());
+        compact(&mut snapshot.weights, &mut optimiser)?;
 
         self.store().remove_folder(key)?;
         let (mut checksum, mut written) = Default::default();
         AtomicFolders { store: self.store(), parent, marker: CARD }.add(name, Some(term), |draft| {
             let mut writer = ModelWriter::new(draft, self.recent_shards().for_checkpoint());
-            let mut file = writer.write_model(snapshot, &version)?;
-            checksum = writer.write_weights(OPTIMISER, &rest)?;
-            writer.shareable.extend(self.recent_shards().for_average());
-            file.average_shards = writer.write_shards(AVERAGE_FOLDER, &average.shards)?;
+            let file = writer.write_model(&snapshot, &version)?;
+            checksum = writer.write_weights(OPTIMISER, &optimiser)?;
             written = writer.written;
             file.to_json()
         })?;
@@ -45,33 +44,40 @@ impl ModelStore {
         Ok(checksum)
     }
 
-    /// The model and the optimiser's tensors, as [`Self::write_checkpoint`] was given them.
+    /// The model and the optimiser's tensors.
     pub fn read_checkpoint(&self, key: &str, checksum: &str) -> Result<(Snapshot, Weights)> {
         let folder = ModelFolder::new(self.store(), key);
         let mut optimiser = folder.open_weights(OPTIMISER, checksum)?.whole()?;
-        let model = folder.open()?;
-        for (shard, checksum) in &model.file.average_shards {
-            let name = format!("{AVERAGE_FOLDER}{}", shards::file_name(shard)?);
-            insert_average(&mut optimiser, folder.open_weights(&name, checksum)?.whole()?);
+        let mut snapshot = folder.open()?.read()?.0;
+        for (name, weight) in &mut snapshot.weights.0 {
+            if let Some(offset) = optimiser.0.remove(&format!("{name}/offset")) {
+                optimiser.insert(format!("{name}/average"), weight.clone());
+                *weight = (&*weight + offset)?;
+            }
         }
-        Ok((model.read()?.0, optimiser))
+        Ok((snapshot, optimiser))
     }
 }
 
-/// The moving average, under the weights' own names, and the other tensors.
-fn separate_average(optimiser: &Weights) -> (Weights, Weights) {
-    let (mut average, mut others) = (Weights::default(), Weights::default());
-    for (name, tensor) in &optimiser.0 {
-        match name.strip_suffix(AVERAGE_SUFFIX) {
-            Some(weight) => average.insert(weight, tensor.clone()),
-            None => others.insert(name, tensor.clone()),
+fn compact(weights: &mut Weights, optimiser: &mut Weights) -> Result<()> {
+    for (name, weight) in weights.0.iter_mut().filter(|(name, _)| shards::shard_of(name).is_some()) {
+        let Some(average) = optimiser.0.remove(&format!("{name}/average")) else { continue };
+        cores::give_way();
+        optimiser.insert(format!("{name}/offset"), offset_in_bf16(weight, &average)?);
+        *weight = average;
+        optimiser.0.remove(&format!("{name}/mean"));
+        if let Some(square) = optimiser.0.get_mut(&format!("{name}/square")) {
+            *square = square.to_dtype(DType::BF16)?;
         }
     }
-    (average, others)
+    Ok(())
 }
 
-fn insert_average(optimiser: &mut Weights, average: Weights) {
-    for (name, tensor) in average.0 {
-        optimiser.insert(format!("{name}{AVERAGE_SUFFIX}"), tensor);
-    }
+fn offset_in_bf16(weight: &Tensor, average: &Tensor) -> candle_core::Result<Tensor> {
+    let offsets = read_values(weight, |weights| {
+        read_values(average, |averages| {
+            Ok(Vec::from_iter(weights.iter().zip(averages).map(|(weight, average)| bf16::from_f32(weight - average))))
+        })
+    })?;
+    Tensor::from_vec(offsets, weight.shape(), weight.device())
 }

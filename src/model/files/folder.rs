@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::shards::{self, ShardedWeights};
 use super::weights_file::WeightsFile;
-use super::{CARD, CardFile, ModelStore, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
+use super::{CARD, CardFile, ModelStore, STUDENT, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
 use crate::model::{Definition, Model, Neighbours, Options, WeightSource};
 use crate::store::{Store, is_outage};
 
@@ -21,6 +21,13 @@ pub fn load(location: &Path, options: &Options) -> Result<Arc<Model>> {
 /// All the weights of what [`ModelFolder::locate`] finds, and its version.
 pub fn read_model(location: &Path) -> Result<(Snapshot, String)> {
     ModelFolder::locate(location)?.open_servable()?.read()
+}
+
+/// A version's model, and any teacher or student that came with it.
+#[derive(Default)]
+pub struct LoadedVersion {
+    pub transformer: Option<Arc<Model>>,
+    pub light: Option<Arc<Model>>,
 }
 
 /// Where a model is. Nothing has been read yet.
@@ -63,18 +70,24 @@ impl ModelFolder {
         self.open_servable()?.load(options)
     }
 
-    /// The model, and its teacher if it has one that can be loaded.
-    pub fn load_with_teacher(&self, options: &Options) -> Result<(Arc<Model>, Option<Arc<Model>>)> {
+    /// With its fallback student, or `with_teacher` its teacher, unless that is damaged.
+    pub fn load_version(&self, options: &Options, with_teacher: bool) -> Result<LoadedVersion> {
         let model = self.open_servable()?;
-        let teacher = match model.load_teacher(options) {
-            Ok(teacher) => teacher,
+        let is_light = model.definition.shape.is_light();
+        let companion = if is_light && !with_teacher { Ok(None) } else { model.load_companion(options) };
+        let companion = match companion {
+            Ok(companion) => companion,
             Err(error) if is_outage(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!("{error:#}");
                 None
             }
         };
-        Ok((model.load(options)?, teacher))
+        let model = Some(model.load(options)?);
+        Ok(match is_light {
+            true => LoadedVersion { transformer: companion, light: model },
+            false => LoadedVersion { transformer: model, light: companion },
+        })
     }
 
     pub(super) fn read_card(&self) -> Result<CardFile> {
@@ -108,6 +121,7 @@ impl ModelFolder {
         shape.check(&weights, file.types.len())?;
         let tokenizer = if shape.vocabulary > 0 { Some(self.read_tokenizer().context(TOKENIZER)?) } else { None };
         ensure!(file.teacher.is_none() || shape.is_light(), "only a light model can have a teacher");
+        ensure!(file.student.is_none() || !shape.is_light(), "only a transformer can have a student");
         file.decoding.check()?;
         Neighbours::read(&weights, &shape, file.types.len())?;
 
@@ -136,25 +150,43 @@ pub(super) struct StoredModel {
 }
 
 impl StoredModel {
-    pub fn open_teacher(&self) -> Result<Option<Self>> {
-        if self.file.teacher.is_none() {
-            return Ok(None);
+    /// A light model's teacher, or a transformer's student. A damaged student counts as none, since another is soon made.
+    pub fn open_companion(&self) -> Result<Option<Self>> {
+        if self.file.teacher.is_some() {
+            return self.open_inner(TEACHER, false).map(Some);
         }
-        let version = &self.file.version;
-        let teacher = ModelFolder::new(&self.folder.store, &self.folder.key(TEACHER)).open()?;
-        ensure!(!teacher.definition.shape.is_light(), "the teacher of {version} is no transformer");
-        teacher.check_profile().with_context(|| format!("the teacher of {version} cannot be served"))?;
-        Ok(Some(teacher))
+        match self.file.student.as_ref().map(|_| self.open_inner(STUDENT, true)).transpose() {
+            Err(error) if !is_outage(&error) => {
+                tracing::warn!("{error:#}; {} does without its student", self.file.version);
+                Ok(None)
+            }
+            opened => opened,
+        }
     }
 
-    /// All its weights and its teacher's, and its version.
+    fn open_inner(&self, name: &str, is_light: bool) -> Result<Self> {
+        let kind = if is_light { "light model" } else { "transformer" };
+        let version = &self.file.version;
+        let companion = ModelFolder::new(&self.folder.store, &self.folder.key(name)).open()?;
+        ensure!(companion.definition.shape.is_light() == is_light, "the {name} of {version} is no {kind}");
+        companion.check_profile().with_context(|| format!("the {name} of {version} cannot be served"))?;
+        Ok(companion)
+    }
+
+    /// All its weights and its companion's, and its version.
     pub fn read(self) -> Result<(Snapshot, String)> {
-        let teacher = match self.open_teacher()? {
-            Some(teacher) => Some(Arc::new(teacher.read()?.0)),
-            None => None,
-        };
-        let weights = self.weights.whole()?;
-        Ok((Snapshot { definition: self.definition, weights, card: self.file.card, teacher }, self.file.version))
+        let companion = self.open_companion()?.map(Self::read_alone).transpose()?.map(Arc::new);
+        let version = self.file.version.clone();
+        let mut snapshot = self.read_alone()?;
+        match snapshot.definition.shape.is_light() {
+            true => snapshot.teacher = companion,
+            false => snapshot.student = companion,
+        }
+        Ok((snapshot, version))
+    }
+
+    fn read_alone(self) -> Result<Snapshot> {
+        Ok(Snapshot { card: self.file.card, ..Snapshot::untrained(self.definition, self.weights.whole()?) })
     }
 
     fn check_profile(&self) -> Result<()> {
@@ -165,7 +197,7 @@ impl StoredModel {
         Ok(Arc::new(Model::new(self.file.version, &self.definition, &self.weights, options)?))
     }
 
-    fn load_teacher(&self, options: &Options) -> Result<Option<Arc<Model>>> {
-        self.open_teacher()?.map(|teacher| teacher.load(options)).transpose()
+    fn load_companion(&self, options: &Options) -> Result<Option<Arc<Model>>> {
+        self.open_companion()?.map(|companion| companion.load(options)).transpose()
     }
 }

@@ -22,7 +22,7 @@ pub use card::{Acceptance, Card, GOLD, GateReport, Interval, Rollback};
 pub use card_file::CardFile;
 #[cfg(test)]
 pub use folder::load;
-pub use folder::{ModelFolder, read_model};
+pub use folder::{LoadedVersion, ModelFolder, read_model};
 pub use hub::{DEFAULT_ENCODER, MULTILINGUAL_ENCODER};
 pub(super) use pretrained::{add_head, load_token_classifier};
 pub use pretrained::{fetch_encoder, load_encoder};
@@ -33,5 +33,7 @@ pub use store::{ModelStore, version_number};
 const CARD: &str = "card.json";
 /// The teacher's folder within its student's, and the end of its version.
 pub const TEACHER: &str = "teacher";
+/// The same for a fallback student within its transformer's.
+pub const STUDENT: &str = "student";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "weights.safetensors";

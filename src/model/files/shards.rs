@@ -35,7 +35,7 @@ pub fn split(weights: &Weights, shape: &Shape) -> Split {
     split
 }
 
-fn shard_of(tensor: &str) -> Option<String> {
+pub fn shard_of(tensor: &str) -> Option<String> {
     let mut parts = tensor.split('.');
     match parts.next()? {
         "layers" => Some(format!("layer-{}", parts.next()?)),

@@ -39,15 +39,13 @@ impl RecentShards {
         self.versions.before_last.clone()
     }
 
-    pub fn for_checkpoint(&self) -> ShardKeys {
-        let mut shards = self.checkpoints.before_last.clone();
-        shards.extend(self.checkpoints.last.clone());
-        shards
-    }
-
     /// A version is the moving average of the checkpoint that follows it. It is shared only if it has a fallback, or
     /// one damaged file could leave the trainer nothing to start from.
-    pub fn for_average(&self) -> ShardKeys {
-        if self.versions.before_last.is_empty() { ShardKeys::new() } else { self.versions.last.clone() }
+    pub fn for_checkpoint(&self) -> ShardKeys {
+        let has_a_fallback = !self.versions.before_last.is_empty();
+        let mut shards = if has_a_fallback { self.versions.last.clone() } else { ShardKeys::new() };
+        shards.extend(self.checkpoints.before_last.clone());
+        shards.extend(self.checkpoints.last.clone());
+        shards
     }
 }

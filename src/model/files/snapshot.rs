@@ -14,15 +14,21 @@ pub struct Snapshot {
     pub weights: Weights,
     pub card: Card,
     pub teacher: Option<Arc<Snapshot>>,
+    /// A transformer's fallback, for taggers that cannot keep up.
+    pub student: Option<Arc<Snapshot>>,
 }
 
 impl Snapshot {
-    /// Of its types, and its teacher's, just those in `types` are then retired.
+    pub fn untrained(definition: Definition, weights: Weights) -> Self {
+        Self { definition, weights, card: Card::default(), teacher: None, student: None }
+    }
+
+    /// Of its types, and its teacher's or student's, just those in `types` are then retired.
     pub fn retire(&mut self, types: &BTreeSet<String>) {
         let own = self.definition.types.iter().filter(|name| types.contains(*name));
         self.definition.authority.retired_types = own.cloned().collect();
-        if let Some(teacher) = &mut self.teacher {
-            Arc::make_mut(teacher).retire(types);
+        for companion in self.teacher.iter_mut().chain(&mut self.student) {
+            Arc::make_mut(companion).retire(types);
         }
     }
 

@@ -141,7 +141,7 @@ impl ModelStore {
     }
 
     pub fn pin(&self, version: &str) -> Result<()> {
-        self.model_folder(version).open_servable()?.open_teacher()?;
+        self.model_folder(version).open_servable()?.open_companion()?;
         self.store.write(PIN, &durable::versioned(PIN_FORMAT, &Pin { version: version.into() })?[..])
     }
 
@@ -164,6 +164,8 @@ impl ModelStore {
     /// `target`, to be published in place of `replaced`.
     pub fn copy_of(&self, target: &str, replaced: String) -> Result<Snapshot> {
         let (mut snapshot, _) = self.model_folder(target).open_servable()?.read()?;
+        // One that was added later has learned answers that the rollback undoes.
+        snapshot.student.take_if(|_| snapshot.card.original_created.is_some());
         snapshot.card = Card {
             imported_from: Some(self.original_of(target)),
             replaces: Some(replaced),
@@ -182,8 +184,15 @@ impl ModelStore {
 
     /// Counted from a copy's original, so that a second rollback goes further back and does not undo the first.
     fn version_before(&self, version: &str) -> Result<String> {
-        let number = version_number(&self.original_of(version));
-        let earlier = self.versions()?.into_iter().rev().find(|(other, _)| Some(*other) < number);
+        let original = self.original_of(version);
+        let learned_until = |version: &str| self.card_file(version).ok().map(|file| file.learned_until());
+        // A transformer that was published again for its student's sake is the same model.
+        let same =
+            self.card_file(&original).ok().filter(|file| file.student.is_some()).map(|file| file.learned_until());
+        let is_earlier = |(number, name): &(u64, String)| {
+            Some(*number) < version_number(&original) && (same.is_none() || learned_until(name) != same)
+        };
+        let earlier = self.versions()?.into_iter().rev().find(is_earlier);
         let (_, name) = earlier
             .with_context(|| format!("the store keeps no version before {version}: see trainer.keep_versions"))?;
         Ok(name)
@@ -213,7 +222,7 @@ impl ModelStore {
         self.model_folder(version).load(options)
     }
 
-    /// All of a version's weights, and its teacher's.
+    /// All of a version's weights, and its teacher's or student's.
     pub fn read(&self, version: &str) -> Result<Snapshot> {
         Ok(self.model_folder(version).open()?.read()?.0)
     }

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
+use half::bf16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, View};
 
@@ -118,7 +120,11 @@ impl WeightsFile {
 
     fn info(&self, name: &str) -> Result<&TensorInfo> {
         let info = self.header.info(name).with_context(|| format!("the tensor {name} is missing"))?;
-        ensure!(info.dtype == Dtype::F32, "the tensor {name} is {}, but should be F32", info.dtype);
+        ensure!(
+            matches!(info.dtype, Dtype::F32 | Dtype::BF16),
+            "the tensor {name} is {}, but should be F32",
+            info.dtype
+        );
         Ok(info)
     }
 }
@@ -149,14 +155,25 @@ impl WeightSource for WeightsFile {
     }
 
     fn in_pieces(&self, name: &str, take: &mut dyn FnMut(&[f32])) -> Result<()> {
-        let (start, end) = self.info(name)?.data_offsets;
-        let count = (end - start) / size_of::<f32>();
+        let info = self.info(name)?;
+        let (start, end) = info.data_offsets;
+        let width = info.dtype.bitsize() / 8;
+        let count = (end - start) / width;
         let mut buffer = vec![0.0; count.min(PIECE_VALUES)];
+        let mut halves = vec![0_u16; if info.dtype == Dtype::BF16 { buffer.len() } else { 0 }];
         for done in (0..count).step_by(PIECE_VALUES) {
             let piece = &mut buffer[..PIECE_VALUES.min(count - done)];
-            let offset = self.data_start + (start + done * size_of::<f32>()) as u64;
-            let read = self.file.read_exact_at(bytemuck::cast_slice_mut(piece), offset);
-            read.with_context(|| format!("cannot read {name} from {}", self.place))?;
+            let read = |bytes: &mut [u8]| {
+                let outcome = self.file.read_exact_at(bytes, self.data_start + (start + done * width) as u64);
+                outcome.with_context(|| format!("cannot read {name} from {}", self.place))
+            };
+            if info.dtype == Dtype::BF16 {
+                let halves = &mut halves[..piece.len()];
+                read(bytemuck::cast_slice_mut(halves))?;
+                halves.reinterpret_cast::<bf16>().convert_to_f32_slice(piece);
+            } else {
+                read(bytemuck::cast_slice_mut(piece))?;
+            }
             take(piece);
         }
         Ok(())

@@ -7,7 +7,7 @@ use chrono::Utc;
 
 use super::shards::{self, Checksums, ShardKeys};
 use super::weights_file::EncodedWeights;
-use super::{CARD, CardFile, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
+use super::{CARD, CardFile, STUDENT, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
 use crate::model::Weights;
 use crate::store::Draft;
 
@@ -20,7 +20,7 @@ pub fn version_name(number: u64, snapshot: &Snapshot) -> Result<String> {
 pub struct ModelWriter<'a> {
     draft: &'a Draft<'a>,
     /// Shards of other folders that this one may share.
-    pub shareable: ShardKeys,
+    shareable: ShardKeys,
     /// This folder's shards so far.
     pub written: ShardKeys,
 }
@@ -32,7 +32,14 @@ impl<'a> ModelWriter<'a> {
 
     /// Writes all but the card, which must come last.
     pub fn write_model(&mut self, snapshot: &Snapshot, version: &str) -> Result<CardFile> {
-        self.write_model_at("", snapshot, version)
+        let mut file = self.write_model_at("", snapshot, version)?;
+        if let Some(teacher) = &snapshot.teacher {
+            file.teacher = Some(self.write_companion(TEACHER, teacher, version)?);
+        }
+        if let Some(student) = &snapshot.student {
+            file.student = Some(self.write_companion(STUDENT, student, version)?);
+        }
+        Ok(file)
     }
 
     fn write_model_at(&mut self, prefix: &str, snapshot: &Snapshot, version: &str) -> Result<CardFile> {
@@ -44,10 +51,6 @@ impl<'a> ModelWriter<'a> {
         if let Some(json) = &definition.tokenizer_json {
             self.draft.write(&format!("{prefix}{TOKENIZER}"), json.as_bytes())?;
         }
-        let teacher = match &snapshot.teacher {
-            Some(teacher) => Some(self.write_teacher(prefix, teacher, version)?),
-            None => None,
-        };
         Ok(CardFile {
             version: version.into(),
             created: Utc::now(),
@@ -56,18 +59,18 @@ impl<'a> ModelWriter<'a> {
             card: snapshot.card.clone(),
             decoding: definition.decoding,
             authority: definition.authority.clone(),
-            teacher,
+            teacher: None,
+            student: None,
             shape: definition.shape.clone().into(),
             weights_checksum,
             shards,
-            average_shards: Checksums::new(),
         })
     }
 
-    /// Returns the teacher's version.
-    fn write_teacher(&mut self, student_prefix: &str, teacher: &Snapshot, student_version: &str) -> Result<String> {
-        let prefix = format!("{student_prefix}{TEACHER}/");
-        let file = self.write_model_at(&prefix, teacher, &format!("{student_version}/{TEACHER}"))?;
+    /// Writes a teacher or a student into the folder `name`, and returns its version.
+    fn write_companion(&mut self, name: &str, companion: &Snapshot, version: &str) -> Result<String> {
+        let prefix = format!("{name}/");
+        let file = self.write_model_at(&prefix, companion, &format!("{version}/{name}"))?;
         self.draft.write(&format!("{prefix}{CARD}"), &file.to_json()?)?;
         Ok(file.version)
     }
@@ -79,7 +82,7 @@ impl<'a> ModelWriter<'a> {
         Ok(encoded.digest.checksum)
     }
 
-    pub fn write_shards(&mut self, prefix: &str, shards: &BTreeMap<String, Weights>) -> Result<Checksums> {
+    fn write_shards(&mut self, prefix: &str, shards: &BTreeMap<String, Weights>) -> Result<Checksums> {
         let mut checksums = Checksums::new();
         for (shard, weights) in shards {
             let name = format!("{prefix}{}", shards::file_name(shard)?);

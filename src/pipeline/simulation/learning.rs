@@ -122,6 +122,8 @@ impl Sink for Counter {
 
     fn add_text(&self, _: &str, _: i64, _: &str) {}
 
+    fn note_overload(&self) {}
+
     fn check_answer(&self, _: &JoinedAnswer) -> Result<(), UnusableAnswer> {
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::tag::Quality;
+
 /// Of a full batch, which only a backlog gives. A shutdown waits about this long.
 const BATCH_TIME: Duration = Duration::from_secs(1);
 const MIN_BATCH_BYTES: usize = 4 << 10;
@@ -10,19 +12,20 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_GROWTH: usize = 8;
 
 pub struct BatchSizer {
+    quality: Quality,
     model_version: Option<String>,
     batch_bytes: usize,
 }
 
 impl BatchSizer {
     pub fn new() -> Self {
-        Self { model_version: None, batch_bytes: MIN_BATCH_BYTES }
+        Self { quality: Quality::List, model_version: None, batch_bytes: MIN_BATCH_BYTES }
     }
 
     /// Batches start small again for each model: one sized for the list alone would keep a model busy for minutes.
-    pub fn batch_bytes(&mut self, model_version: Option<&str>) -> usize {
-        if self.model_version.as_deref() != model_version {
-            *self = Self { model_version: model_version.map(Into::into), ..Self::new() };
+    pub fn batch_bytes(&mut self, quality: Quality, model_version: Option<&str>) -> usize {
+        if (self.quality, self.model_version.as_deref()) != (quality, model_version) {
+            *self = Self { quality, model_version: model_version.map(Into::into), ..Self::new() };
         }
         self.batch_bytes
     }
@@ -44,7 +47,7 @@ mod tests {
     fn settled(seconds: impl Fn(f64) -> f64) -> BatchSizer {
         let mut sizer = BatchSizer::new();
         for _ in 0..12 {
-            let bytes = sizer.batch_bytes(Some("v1"));
+            let bytes = sizer.batch_bytes(Quality::Transformer, Some("v1"));
             sizer.observe(bytes, Duration::from_secs_f64(seconds(bytes as f64)));
         }
         sizer
@@ -61,9 +64,9 @@ mod tests {
     #[test]
     fn repeats_change_nothing_and_another_model_starts_small() {
         let mut sizer = settled(|bytes| bytes / 4e4);
-        let before = sizer.batch_bytes(Some("v1"));
+        let before = sizer.batch_bytes(Quality::Transformer, Some("v1"));
         sizer.observe(0, Duration::from_micros(50));
-        assert_eq!(sizer.batch_bytes(Some("v1")), before);
-        assert_eq!(sizer.batch_bytes(Some("v2")), MIN_BATCH_BYTES);
+        assert_eq!(sizer.batch_bytes(Quality::Transformer, Some("v1")), before);
+        assert_eq!(sizer.batch_bytes(Quality::Transformer, Some("v2")), MIN_BATCH_BYTES);
     }
 }

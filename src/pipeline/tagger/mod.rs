@@ -7,6 +7,7 @@
 mod batch_size;
 mod corrections;
 mod input;
+mod load;
 mod models;
 mod output;
 mod queue;
@@ -35,6 +36,8 @@ use crate::tag::Tagger;
 use corrections::CorrectionsView;
 pub(super) use input::Decoder;
 pub use input::InputOptions;
+use load::LoadMeter;
+pub(super) use load::OVERLOADED_HEADER;
 pub use output::OutputOptions;
 use queue::MAX_INPUT_BYTES;
 use subscription::Subscription;
@@ -54,14 +57,25 @@ pub(super) fn run(context: &RoleContext, tagger: Arc<Tagger>) -> Result<()> {
     let corrections =
         Follower::start(context, &context.config.topics.corrections, move || CorrectionsView::new(corrected.clone()))?;
     models::watch(context, tagger.clone())?;
+    let meter = load::watch(context, tagger.clone())?;
     // Only once: a topic that is created again has no offsets either, and must be read from its beginning.
     let mut may_skip = context.config.kafka.start == Start::Latest;
-    context.restart_on_failure(|| serve(context, &tagger, &corrections, &mut may_skip))?;
+    context.restart_on_failure(|| {
+        let outcome = serve(context, &tagger, &meter, &corrections, &mut may_skip);
+        meter.revoke(|_| true);
+        outcome
+    })?;
     corrections.join();
     Ok(())
 }
 
-fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, may_skip: &mut bool) -> Result<()> {
+fn serve(
+    context: &RoleContext,
+    tagger: &Arc<Tagger>,
+    meter: &Arc<LoadMeter>,
+    corrections: &Follower,
+    may_skip: &mut bool,
+) -> Result<()> {
     let names = &context.config.topics;
     let mut needed = vec![names.entities.as_str(), &names.dead_letters, &names.mentions];
     needed.retain(|topic| !topic.is_empty());
@@ -80,7 +94,7 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
     recovery::restore_group(context, false)?;
     let mut consumer = Consumer::member(&context.kafka.polling_often())?;
     let writer = Writer::open(context, Fencing::ByGroup)?;
-    let workers = Workers::start(context, tagger.clone())?;
+    let workers = Workers::start(context, tagger.clone(), meter.clone())?;
     corrections.catch_up.wait(&context.stop);
     context.lists.wait_for_the_topic(&context.stop);
     let mut subscription = Subscription::new(names, &inputs, &mut consumer)?;
@@ -89,6 +103,7 @@ fn serve(context: &RoleContext, tagger: &Arc<Tagger>, corrections: &Follower, ma
         consumer,
         writer,
         workers,
+        meter,
         uncommitted: Vec::new(),
         last_poll: Timer::start(),
         caught_up: clock::now(),
@@ -122,6 +137,7 @@ struct TagLoop<'a> {
     consumer: Consumer,
     writer: Writer,
     workers: Workers,
+    meter: &'a LoadMeter,
     /// Taken from the queue's output.
     uncommitted: Vec<Outgoing>,
     last_poll: Timer,
@@ -195,6 +211,7 @@ impl TagLoop<'_> {
                 Event::Revoked { partitions, evicted } => {
                     records.retain(|record| !partitions.contains(&record.partition));
                     self.workers.queue.revoke(&partitions);
+                    self.meter.revoke(|partition| partitions.contains(partition));
                     self.uncommitted.retain(|outgoing| !partitions.contains(&outgoing.record.partition));
                     self.assigned = self.assigned.filter(|_| !evicted);
                     self.context.set_ready(!evicted);
@@ -202,6 +219,7 @@ impl TagLoop<'_> {
                 Event::End(_) => {}
             }
         }
+        self.meter.count_read(&records);
         self.workers.queue.push(records, self.caught_up);
         self.last_poll = Timer::start();
         if bytes < limit {
@@ -229,6 +247,7 @@ impl TagLoop<'_> {
             }
         }
         self.consumer.assign(starts)?;
+        self.meter.assign(partitions);
         self.assigned = Some(Timer::start());
         self.context.set_ready(true);
         Ok(())

@@ -58,6 +58,8 @@ pub struct Batch {
     pub records: Vec<Record>,
     /// Of its first record.
     pub waiting_since: Instant,
+    /// Only a backlog gives such a one.
+    pub is_full: bool,
 }
 
 pub struct BatchId(usize);
@@ -161,7 +163,8 @@ impl BatchQueue {
             return None;
         }
         let (full, purpose) = plan();
-        let limit = if state.input_bytes >= full { full } else { full.div_ceil(SHORT_BATCH_DIVISOR) };
+        let is_full = state.input_bytes >= full;
+        let limit = if is_full { full } else { full.div_ceil(SHORT_BATCH_DIVISOR) };
         state.full_batch_bytes = full;
         let waiting_since = state.input.front().map_or_else(clock::now, |(_, since)| *since);
         let mut records = Vec::new();
@@ -176,7 +179,7 @@ impl BatchQueue {
         let id = state.next_id;
         state.next_id += 1;
         state.in_flight.insert(id, InFlight { unfinished: partitions_of(&records), ..InFlight::default() });
-        Some((Batch { id: BatchId(id), records, waiting_since }, purpose))
+        Some((Batch { id: BatchId(id), records, waiting_since, is_full }, purpose))
     }
 
     /// For the batch's next records. If it has a `rest`, this waits for room, and says whether to go on with that.

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::RECORDS_PER_TASK;
 use super::batch_size::BatchSizer;
 use super::input::{Decoded, Decoder};
+use super::load::{Limit, LoadMeter, OVERLOADED_HEADER};
 use super::output::ResultSerializer;
 use super::queue::{Batch, BatchQueue};
 use crate::kafka::Record;
@@ -22,7 +23,7 @@ use crate::runtime::clock::Timer;
 use crate::runtime::health::Health;
 use crate::runtime::metrics::METRICS;
 use crate::runtime::{Task, cores, spawn};
-use crate::tag::{Input, ServedModel, Tagger, Weight};
+use crate::tag::{Input, Quality, ServedModel, Tagger, Weight};
 
 /// The second takes the cores that the first leaves idle, so a short text need not wait for a long one to finish
 /// before it starts.
@@ -36,10 +37,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(context: &RoleContext, tagger: Arc<Tagger>) -> Result<Self> {
+    pub fn start(context: &RoleContext, tagger: Arc<Tagger>, meter: Arc<LoadMeter>) -> Result<Self> {
         let processor = Arc::new(BatchProcessor {
             decoder: Decoder::new(&context.config)?,
             tagger,
+            meter,
             serializer: ResultSerializer::new(&context.config)?,
             health: context.health.clone(),
         });
@@ -69,6 +71,7 @@ impl Drop for Workers {
 struct BatchProcessor {
     decoder: Decoder,
     tagger: Arc<Tagger>,
+    meter: Arc<LoadMeter>,
     serializer: ResultSerializer,
     health: Arc<Health>,
 }
@@ -77,24 +80,34 @@ impl BatchProcessor {
     fn serve(&self, queue: &BatchQueue) -> Result<()> {
         let mut sizer = BatchSizer::new();
         loop {
+            cores::give_way();
             let plan = || {
-                let model = self.tagger.model();
-                (sizer.batch_bytes(model.as_deref().map(ServedModel::version)), model)
+                let Limit { ceiling, is_overloaded } = self.meter.limit();
+                let model = self.tagger.model_within(ceiling);
+                let quality = model.as_ref().map_or(Quality::List, |model| model.quality);
+                let bytes = sizer.batch_bytes(quality, model.as_deref().map(ServedModel::version));
+                (bytes, (model, quality, is_overloaded))
             };
-            let Some((batch, model)) = queue.take_batch(plan) else { return Ok(()) };
-            self.tag_batch(queue, batch, model.as_deref(), &mut sizer)?;
+            let Some((batch, (model, quality, is_overloaded))) = queue.take_batch(plan) else { return Ok(()) };
+            let (is_full, bytes) = (batch.is_full, batch.records.iter().map(Record::size).sum());
+            let seconds =
+                self.tag_batch(queue, batch, model.as_deref(), is_overloaded.then_some(quality), &mut sizer)?;
+            if is_full {
+                self.meter.observe_speed(quality, bytes, seconds);
+            }
         }
     }
 
-    /// In parts, since results can be far larger than their texts.
+    /// In parts, since results can be far larger than their texts. Returns for how many seconds it had the cores.
     fn tag_batch(
         &self,
         queue: &BatchQueue,
         batch: Batch,
         model: Option<&ServedModel>,
+        overloaded_at: Option<Quality>,
         sizer: &mut BatchSizer,
-    ) -> Result<()> {
-        let Batch { id, mut records, waiting_since } = batch;
+    ) -> Result<f64> {
+        let Batch { id, mut records, waiting_since, .. } = batch;
         let (count, bytes) = (records.len(), records.iter().map(Record::size).sum::<usize>());
         let longest = records.iter().map(Record::size).max().unwrap_or_default();
         let watch = || {
@@ -105,13 +118,19 @@ impl BatchProcessor {
         let (mut heartbeat, mut timer) = watch();
         let mut decoded = cores::tagging(|| self.decoder.decode(&records))?;
         let mut weights = cores::tagging(|| self.weigh(&mut decoded));
-        let (mut scored, mut took) = (0, Duration::ZERO);
+        let (mut scored, mut took, mut seconds) = (0, Duration::ZERO, 0.0);
         loop {
-            let (output, scored_now) = cores::tagging(|| {
+            let tag_a_part = || {
                 let length = Weight::part_length(&weights);
                 weights.drain(..length);
                 self.process(model, records.drain(..length).collect(), decoded.drain(..length).collect(), waiting_since)
-            })?;
+            };
+            let (outcome, seconds_now) = self.meter.time(|| cores::tagging(tag_a_part));
+            let (mut output, scored_now) = outcome?;
+            if let Some(quality) = overloaded_at {
+                output.iter_mut().for_each(|outgoing| outgoing.label_result(OVERLOADED_HEADER, quality.name()));
+            }
+            seconds += seconds_now;
             scored += scored_now;
             took += timer.elapsed();
             // Waiting for the broker is no sign of a hang.
@@ -123,7 +142,7 @@ impl BatchProcessor {
         }
         sizer.observe(bytes * scored / count, took);
         METRICS.batch_time.observe(took.as_secs_f64());
-        Ok(())
+        Ok(seconds)
     }
 
     /// Those whose results would be too large are turned away.

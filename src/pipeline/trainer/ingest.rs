@@ -15,6 +15,7 @@ use crate::feedback::{Action, JoinedAnswer};
 use crate::kafka::{CompactedReader, CompactedWriter, Record};
 use crate::pipeline::RoleContext;
 use crate::pipeline::parse::{parse_answer, parse_result};
+use crate::pipeline::tagger::OVERLOADED_HEADER;
 use crate::pipeline::writer::{Outgoing, Writer};
 use crate::records::{AnswerKind, TextKey};
 use crate::runtime::clock::{Throttle, Timer};
@@ -155,6 +156,9 @@ impl<'a> Ingest<'a> {
             }
         })?;
         any |= !records.is_empty();
+        if shows_an_overload(&records) {
+            self.sink.note_overload();
+        }
         for record in records {
             self.add_result(record);
         }
@@ -279,6 +283,12 @@ impl<'a> Ingest<'a> {
         self.offsets.checkpointed(position);
         self.commit(0)
     }
+}
+
+/// One result of each partition will do, since an overloaded tagger marks them all.
+fn shows_an_overload(results: &[Record]) -> bool {
+    let runs = results.chunk_by(|a, b| a.partition == b.partition);
+    runs.filter_map(|run| run.last()?.headers.as_ref()).any(|headers| headers.get(OVERLOADED_HEADER).is_some())
 }
 
 /// Only on a top list is the first type the tagger's own guess.

@@ -44,6 +44,14 @@ impl Outgoing {
         Self { record, output: Output::Replay }
     }
 
+    /// Adds a header, unless it is a dead letter.
+    pub fn label_result(&mut self, name: &str, value: &str) {
+        if let Output::Result(_) = self.output {
+            self.record.headers =
+                Some(self.record.headers.take().unwrap_or_default().with(name, Some(value.as_bytes())));
+        }
+    }
+
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
         let Output::Result(result) = &self.output else { return self.record.size() };

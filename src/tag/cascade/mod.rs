@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
-use super::Options;
 use super::cache::CachedModel;
+use super::{Options, Quality};
 use crate::kb::Casing;
 use crate::model::{Query, Scored, Scorer};
 use threshold::{TextDoubt, Threshold};
@@ -19,15 +19,15 @@ use threshold::{TextDoubt, Threshold};
 /// Under a deadline, the teacher looks at the clock about this often.
 const SLICE: Duration = Duration::from_millis(250);
 
-/// One model version as a tagger serves it.
+/// One model version, as a tagger serves it at one quality.
 pub struct ServedModel {
-    first: CachedModel,
-    teacher: Option<Fallback>,
+    pub quality: Quality,
+    first: Arc<CachedModel>,
+    teacher: Option<Teacher>,
 }
 
-/// The student's teacher.
-struct Fallback {
-    model: CachedModel,
+struct Teacher {
+    model: Arc<CachedModel>,
     threshold: Mutex<Threshold>,
     /// In words a second, or 0 until it has been timed. Unlike a recent speed, a stall cannot lower it for good.
     best_speed: AtomicUsize,
@@ -47,15 +47,25 @@ pub(super) struct TextScores {
 }
 
 impl ServedModel {
-    pub(super) fn new(first: Arc<dyn Scorer>, teacher: Option<Arc<dyn Scorer>>, options: &Options) -> Self {
-        let bytes = options.cache_bytes / (1 + usize::from(teacher.is_some()));
-        let teacher = teacher.map(|teacher| Fallback {
-            model: CachedModel::new(teacher, bytes),
-            threshold: Threshold::new(options.cascade_doubt, options.cascade_share).into(),
-            best_speed: 0.into(),
-            has_failed: false.into(),
-        });
-        Self { first: CachedModel::new(first, bytes), teacher }
+    /// Every way to serve these, the best first. Where the settings ask for a cascade, it is the best.
+    pub(super) fn ladder(
+        transformer: Option<Arc<dyn Scorer>>,
+        light: Option<Arc<dyn Scorer>>,
+        options: &Options,
+    ) -> Vec<Arc<Self>> {
+        let bytes = options.cache_bytes / (1 + usize::from(transformer.is_some() && light.is_some()));
+        let [transformer, light] = [transformer, light].map(|model| Some(Arc::new(CachedModel::new(model?, bytes))));
+        let mut ladder = Vec::new();
+        if let Some(first) = transformer.clone().filter(|_| !options.cascade || light.is_none()) {
+            ladder.push(Self { quality: Quality::Transformer, first, teacher: None });
+        }
+        if let (Some(model), Some(first)) = (transformer, light.clone()) {
+            let threshold = Threshold::new(options.cascade_doubt, options.cascade_share).into();
+            let teacher = Teacher { model, threshold, best_speed: 0.into(), has_failed: false.into() };
+            ladder.push(Self { quality: Quality::Cascade, first, teacher: Some(teacher) });
+        }
+        ladder.extend(light.map(|first| Self { quality: Quality::Student, first, teacher: None }));
+        ladder.into_iter().map(Arc::new).collect()
     }
 
     pub fn version(&self) -> &str {
@@ -72,7 +82,7 @@ impl ServedModel {
     }
 
     pub(super) fn models(&self) -> impl Iterator<Item = &CachedModel> {
-        [&self.first].into_iter().chain(self.teacher.as_ref().map(|teacher| &teacher.model))
+        [&*self.first].into_iter().chain(self.teacher.as_ref().map(|teacher| &*teacher.model))
     }
 
     /// The teacher gets no more than it can finish by `deadline`.
@@ -90,7 +100,7 @@ impl ServedModel {
     }
 }
 
-impl Fallback {
+impl Teacher {
     /// Its own scores for some of the texts to which the student gave `first`.
     fn rescore(&self, queries: &[Query], first: &[Arc<Scored>], deadline: Option<Instant>) -> Vec<Option<Arc<Scored>>> {
         let mut better = self.model.cached(queries);

@@ -11,9 +11,9 @@ fn teacher() -> FakeScorer {
 }
 
 fn tagger_of(first: FakeScorer, teacher: Option<Arc<dyn Scorer>>) -> Tagger {
-    let options = Options { top_k: 2, explore: 0.5, cascade_share: 1.0, ..Options::default() };
+    let options = Options { top_k: 2, explore: 0.5, cascade: true, cascade_share: 1.0, ..Options::default() };
     let tagger = Tagger::new(Arc::default(), options);
-    tagger.set_models(Arc::new(first), teacher);
+    tagger.set_models(teacher, Some(Arc::new(first)));
     tagger
 }
 
@@ -66,4 +66,21 @@ fn the_student_answers_where_its_teacher_fails() {
     for teacher in [Arc::new(broken) as Arc<dyn Scorer>, Arc::new(HookedTeacher(|| panic!("a bad text")))] {
         assert_eq!(tag(&tagger_of(student(), Some(teacher)), "Zed").model_version.as_deref(), Some("s"));
     }
+}
+
+#[test]
+fn a_tagger_falls_back_only_to_what_it_has_and_may_use() {
+    use Quality::*;
+    let served = |rows: &[(&str, &str)], lowest_quality, has_a_student: bool| {
+        let tagger = Tagger::new(Arc::new(KnowledgeBase::of(rows)), Options { lowest_quality, ..Options::default() });
+        assert_eq!((tagger.qualities(), tagger.model_within(Transformer).is_none()), (vec![List], true));
+        tagger.set_models(Some(Arc::new(teacher())), has_a_student.then(|| Arc::new(student()) as _));
+        Quality::ALL.map(|ceiling| tagger.model_within(ceiling).map_or(List, |model| model.quality))
+    };
+    let list = [("Ada", "PER")];
+    assert_eq!(served(&list, List, true), Quality::ALL);
+    assert_eq!(served(&list, List, false), [List, List, List, Transformer]);
+    assert_eq!(served(&list, Student, false), [Transformer; 4]);
+    assert_eq!(served(&list, Transformer, true), [Transformer; 4]);
+    assert_eq!(served(&[], List, true), [Student, Student, Cascade, Transformer]);
 }

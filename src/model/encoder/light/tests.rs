@@ -12,8 +12,8 @@ use crate::kernels::Products;
 use crate::kernels::testing::{assert_close, random};
 use crate::model::tests::{TEXTS, batch_of, probabilities, score_all, serve, snapshot};
 use crate::model::{
-    CLASS_LAYERS, Card, ComputeBackend, DeviceChoice, Dropout, Model, ModelFolder, ModelStore, Network, Options,
-    Precision, Scorer, Snapshot, Weights,
+    CLASS_LAYERS, ComputeBackend, DeviceChoice, Dropout, Model, ModelFolder, ModelStore, Network, Options, Precision,
+    Scorer, Snapshot, Weights,
 };
 
 /// Untrained, with two types and weights that are strong enough to give varied scores.
@@ -31,7 +31,7 @@ fn light_snapshot(teacher: Option<Snapshot>) -> Result<Snapshot> {
     let network = Network { shape: &definition.shape, weights: &weights, backend: &ComputeBackend::cpu(Products::F32) };
     let profile = network.profile(&batch_of(&definition, &TEXTS)?)?;
     weights.0.extend(profile.0);
-    Ok(Snapshot { definition, weights, card: Card::default(), teacher: teacher.map(Arc::new) })
+    Ok(Snapshot { teacher: teacher.map(Arc::new), ..Snapshot::untrained(definition, weights) })
 }
 
 #[test]
@@ -144,11 +144,11 @@ fn a_student_and_its_teacher_are_stored_imported_and_rolled_back_as_one() -> Res
     source.publish(&student)?;
     store.import(folders[0].path())?;
     store.publish(&light_snapshot(None)?)?;
-    assert!(ModelFolder::locate(folders[1].path())?.load_with_teacher(&Options::default())?.1.is_none());
+    assert!(ModelFolder::locate(folders[1].path())?.load_version(&Options::default(), true)?.transformer.is_none());
 
     let version = store.roll_back(None)?;
-    let (light, teacher) = ModelFolder::locate(folders[1].path())?.load_with_teacher(&Options::default())?;
-    let teacher = teacher.unwrap();
+    let loaded = ModelFolder::locate(folders[1].path())?.load_version(&Options::default(), true)?;
+    let (light, teacher) = (loaded.light.unwrap(), loaded.transformer.unwrap());
     assert_eq!((light.version(), teacher.version()), (&*version, &*format!("{version}/teacher")));
     for (loaded, snapshot) in [(light, &student), (teacher, student.teacher.as_deref().unwrap())] {
         let expected = score_all(&serve(snapshot, Precision::Int8)?, &TEXTS)?;
@@ -173,8 +173,8 @@ fn a_damaged_student_is_refused_with_the_cause() -> Result<()> {
         let error = format!("{:#}", store.pin(&store.newest()?.unwrap()).unwrap_err());
         assert!(error.contains(cause), "{error}");
         let served_alone = ModelFolder::locate(folder.path())?
-            .load_with_teacher(&Options::default())
-            .is_ok_and(|both| both.1.is_none());
+            .load_version(&Options::default(), true)
+            .is_ok_and(|loaded| loaded.transformer.is_none());
         assert_eq!(served_alone, cause == "teacher");
     }
     Ok(())

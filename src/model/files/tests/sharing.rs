@@ -51,6 +51,7 @@ impl FakeTrainer {
         for name in self.trained_names() {
             optimiser.insert(format!("{name}/average"), average.weights.get(&name)?.clone());
             optimiser.insert(format!("{name}/mean"), current.weights.get(&name)?.neg()?);
+            optimiser.insert(format!("{name}/square"), current.weights.get(&name)?.sqr()?);
         }
         let term = self.lease.term();
         let version = self.models.publish_during(Some(term), &average)?;
@@ -90,10 +91,9 @@ fn a_cycle_writes_no_frozen_shard_and_its_average_once() -> Result<()> {
         }
         anyhow::Ok(names)
     };
-    assert!(newly_written()?.contains("checkpoint average/layer-1"), "the first version has no fallback");
+    assert!(newly_written()?.contains("checkpoint layer-1"), "the first version has no fallback");
     assert!(newly_written()?.contains("version embeddings"), "the second shares nothing with its fallback");
-    let changing =
-        ["checkpoint layer-1", "checkpoint optimiser", "checkpoint weights", "version layer-1", "version weights"];
+    let changing = ["checkpoint optimiser", "checkpoint weights", "version layer-1", "version weights"];
     for _ in 0..3 {
         assert_eq!(newly_written()?, changing.map(String::from).into());
     }
@@ -116,8 +116,19 @@ fn each_folder_is_whole_once_all_the_others_are_gone() -> Result<()> {
 
         restarted.remove(&last.version)?;
         let (current, optimiser) = restarted.read_checkpoint(&last.checkpoint, &last.checksum)?;
-        assert!(contents(&current.weights) == contents(&last.current.weights));
-        assert!(contents(&optimiser) == contents(&last.optimiser));
+        for (name, saved) in contents(&last.current.weights) {
+            // The weights lie 0.0005 from their average.
+            assert!(current.weights.values(name)?.iter().zip(saved).all(|(a, b)| (a - b).abs() < 2e-6), "{name}");
+        }
+        for (name, saved) in contents(&last.optimiser) {
+            match name.rsplit_once('/').filter(|_| name.starts_with("layers.")) {
+                Some((_, "mean")) => assert!(optimiser.get(name).is_err()),
+                Some((_, "square")) => {
+                    assert!(optimiser.values(name)?.iter().zip(saved).all(|(a, b)| (a - b).abs() <= b / 256.0));
+                }
+                _ => assert!(optimiser.values(name)? == saved, "{name}"),
+            }
+        }
     }
     Ok(())
 }

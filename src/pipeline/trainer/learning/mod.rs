@@ -43,6 +43,8 @@ pub trait Sink {
     /// Fails once another process has the lease.
     fn check_lease(&self) -> Result<()>;
     fn add_text(&self, result_id: &str, time_ms: i64, text: &str);
+    /// A tagger cannot afford its best quality.
+    fn note_overload(&self);
     /// Whether [`Self::add_answer`] may have it.
     fn check_answer(&self, answer: &JoinedAnswer) -> Result<(), UnusableAnswer>;
     fn add_answer(&self, answer: JoinedAnswer);

@@ -127,6 +127,10 @@ impl Sink for OnlineSink {
         }
     }
 
+    fn note_overload(&self) {
+        self.data.ask_for_a_student();
+    }
+
     fn check_answer(&self, answer: &JoinedAnswer) -> Result<(), UnusableAnswer> {
         self.data.check(answer)?;
         answer.action.check_id(self.kb.current().linker())
