@@ -3,6 +3,8 @@
 //! A word's row has the forward direction's values and then the backward one's. A direction's gates are the input,
 //! forget and output gates and then the candidate, each as wide as its state.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 
 use super::rowwise::{sum_of, tanh};
@@ -46,6 +48,41 @@ impl Lstm<'_> {
                     None => cells[at(word)..][..width].fill(0.0),
                 }
                 cell_forward(gates, &mut cells[at(word)..][..width], &mut states[at(word)..][..width]);
+            }
+        }
+    }
+
+    /// The states that [`Self::forward`] gives each of `sequences`. They take each step together, so that a block of
+    /// weights is fetched once for all of them: the whole is too large for the first cache.
+    pub fn forward_together(&self, gates: &mut [f32], sequences: &[Range<usize>], states: &mut [f32]) {
+        let (width, all_gates) = (self.width, GATES * self.width);
+        let blocks = || (0..all_gates).step_by(BLOCK).map(|first| first..all_gates.min(first + BLOCK));
+        let longest = sequences.iter().map(Range::len).max().unwrap_or(0);
+        let mut packed = Vec::with_capacity(width * all_gates);
+        for direction in 0..2 {
+            packed.clear();
+            for block in blocks() {
+                self.weights(direction).chunks_exact(all_gates).for_each(|row| packed.extend(&row[block.clone()]));
+            }
+            let at = |sequence: &Range<usize>, step: usize| {
+                let word = if direction == 0 { sequence.start + step } else { sequence.end - 1 - step };
+                (2 * word + direction) * width
+            };
+            let mut cells = vec![0.0; sequences.len() * width];
+            for step in 0..longest {
+                for block in blocks().filter(|_| step > 0) {
+                    let weights = &packed[block.start * width..block.end * width];
+                    for sequence in sequences.iter().filter(|sequence| step < sequence.len()) {
+                        let sums = &mut gates[GATES * at(sequence, step)..][block.clone()];
+                        add_products(&states[at(sequence, step - 1)..][..width], weights, sums);
+                    }
+                }
+                for (sequence, cell) in sequences.iter().zip(cells.chunks_exact_mut(width)) {
+                    if step < sequence.len() {
+                        let at = at(sequence, step);
+                        cell_forward(&mut gates[GATES * at..][..all_gates], cell, &mut states[at..][..width]);
+                    }
+                }
             }
         }
     }
@@ -172,5 +209,19 @@ mod tests {
         let mut states = vec![f32::NAN; expected.len()];
         Lstm { recurrent: &recurrent, width }.forward(&mut inputs.clone(), &mut cells, &mut states);
         assert_close(&states, &expected, 1e-5, "state");
+    }
+
+    #[test]
+    fn sequences_have_the_same_states_together_as_alone() {
+        let (width, sequences) = (20, [0..3, 3..3, 3..4, 4..9]);
+        let lstm = Lstm { recurrent: &random(2 * GATES * width * width, 1), width };
+        let mut gates = random(9 * 2 * GATES * width, 2);
+        let mut together = vec![f32::NAN; 9 * 2 * width];
+        lstm.forward_together(&mut gates.clone(), &sequences, &mut together);
+        for words in sequences {
+            let (mut cells, mut alone) = (vec![0.0; words.len() * 2 * width], vec![0.0; words.len() * 2 * width]);
+            lstm.forward(&mut gates[words.start * 2 * GATES * width..], &mut cells, &mut alone);
+            assert_eq!(alone, together[words.start * 2 * width..words.end * 2 * width]);
+        }
     }
 }

@@ -109,6 +109,10 @@ impl Int8Linear {
         self.outputs
     }
 
+    pub fn tile(&self) -> Int8Tile {
+        self.tile
+    }
+
     fn pack(&self, weight: &[f32], inputs: usize) -> Aligned<u32> {
         let columns = self.tile.columns;
         let mut packed = Aligned::default();

@@ -92,7 +92,7 @@ pub trait Backward:
 }
 
 /// The same for the light encoder's blocks.
-pub trait LightBackward: Backward + LightForward {
+pub trait LightBackward: Backward + LightForward<Convolution = Layer> {
     fn embed_contexts_backward(
         &self,
         grad: Self::Gradient,

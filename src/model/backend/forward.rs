@@ -106,24 +106,21 @@ pub trait Forward: Sized {
 
 /// The light encoder's blocks. Only the back ends on the CPU have them.
 pub trait LightForward: Forward {
+    type Convolution;
     type SavedRelu;
     type SavedLstm;
 
-    /// For each word, its embedding and those of its neighbours side by side, with zeros past a sequence's ends.
-    fn embed_contexts(
+    /// `next` is the layer that reads its output.
+    fn load_convolution(loader: &impl Loader<Self>, name: &str, next: &Self::Linear) -> Result<Self::Convolution>;
+
+    /// `dropout(relu(layer(contexts)))`. A word's context is its embedding and those of its neighbours side by side,
+    /// with zeros past a sequence's ends. The masks are for the embeddings and for the output.
+    fn embed_and_convolve(
         &self,
         batch: &Batch,
         tables: &WordTables<Self>,
-        dropout: Option<Mask>,
-        next: &Self::Linear,
-    ) -> Result<Self::Operand>;
-
-    /// `dropout(relu(layer(input)))`.
-    fn linear_relu(
-        &self,
-        input: Self::Operand,
-        layer: &Self::Linear,
-        dropout: Option<Mask>,
+        layer: &Self::Convolution,
+        dropout: [Option<Mask>; 2],
         next: &Self::Linear,
     ) -> Result<(Self::Operand, Self::SavedRelu)>;
 

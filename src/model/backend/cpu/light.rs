@@ -12,7 +12,7 @@ use crate::kernels::dropout::Mask;
 use crate::kernels::lstm::{GATES, Lstm, reading_order};
 use crate::kernels::{Matrix, multiply_f32, rowwise};
 use crate::model::backend::composed::{Primitives, linear, linear_backward};
-use crate::model::backend::{Layer, LightBackward, LightForward, Parameter, WordTables};
+use crate::model::backend::{Layer, LightBackward, LightForward, Loader, Parameter, WordTables};
 use crate::model::encoder::light::{WORD_KERNEL, WordEmbedder};
 use crate::model::{Batch, read_values, write_values};
 
@@ -101,33 +101,30 @@ impl Cpu {
 }
 
 impl LightForward for Cpu {
+    type Convolution = Layer;
     type SavedRelu = SavedRelu;
     type SavedLstm = SavedLstm;
 
-    fn embed_contexts(
+    fn load_convolution(loader: &impl Loader<Self>, name: &str, _next: &Layer) -> Result<Layer> {
+        loader.linear(name)
+    }
+
+    fn embed_and_convolve(
         &self,
         batch: &Batch,
         tables: &WordTables<Self>,
-        dropout: Option<Mask>,
+        layer: &Layer,
+        [input_dropout, dropout]: [Option<Mask>; 2],
         _next: &Layer,
-    ) -> Result<Rc<Buffer>> {
-        let embedded = self.dropout(self.embed_words(batch, tables)?, dropout)?;
+    ) -> Result<(Rc<Buffer>, SavedRelu)> {
+        let embedded = self.dropout(self.embed_words(batch, tables)?, input_dropout)?;
         let width = embedded.width;
         let mut out = self.pool.zeros(batch.words(), WORD_KERNEL * width);
         for (row, context) in out.chunks_exact_mut(WORD_KERNEL * width).zip(contexts(batch)) {
             let words = embedded.rows_in(&context.words);
             row[context.offset * width..][..words.len()].copy_from_slice(words);
         }
-        Ok(Rc::new(out))
-    }
-
-    fn linear_relu(
-        &self,
-        input: Rc<Buffer>,
-        layer: &Layer,
-        dropout: Option<Mask>,
-        _next: &Layer,
-    ) -> Result<(Rc<Buffer>, SavedRelu)> {
+        let input = Rc::new(out);
         let mut output = linear(self, &input, layer)?;
         rowwise::relu(&mut output);
         let output = Rc::new(self.dropout(output, dropout)?);

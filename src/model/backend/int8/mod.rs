@@ -1,6 +1,6 @@
 //! Inference in int8 on the CPU. One batch runs on one thread, so threads never wait for each other.
 //!
-//! No block allocates: each writes to one of its thread's [`scratch`] buffers. A block whose output feeds a linear
+//! No block of a transformer allocates: each writes to one of its thread's [`scratch`] buffers. A block whose output feeds a linear
 //! layer quantises it while it is still in the cache, so the widest matrices never exist in `f32`.
 
 mod forward;

@@ -95,10 +95,6 @@ impl Rows {
         &self.buffer[rows.start * self.width..rows.end * self.width]
     }
 
-    pub fn rows_in_mut(&mut self, rows: &Range<usize>) -> &mut [f32] {
-        &mut self.buffer[rows.start * self.width..rows.end * self.width]
-    }
-
     pub fn rows_mut(&mut self) -> impl Iterator<Item = &mut [f32]> {
         let width = self.width;
         self.chunks_exact_mut(width)

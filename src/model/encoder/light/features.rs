@@ -17,7 +17,7 @@ const WORD_START: u16 = 0;
 const WORD_END: u16 = 1;
 pub const FIRST_CHARACTER: usize = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Features {
     pub hashes: [u32; HASHES],
     characters: [u16; MAX_CHARACTERS + 2],

@@ -4,16 +4,16 @@ use anyhow::Result;
 
 use super::{Sizes, names};
 use crate::kernels::dropout::Mask;
-use crate::model::backend::{Forward, LightBackward, LightForward, Loader, WordTables};
+use crate::model::backend::{LightBackward, LightForward, Loader, WordTables};
 use crate::model::encoder::{Encode, EncodeBackward};
 use crate::model::{Batch, Dropout, Shape};
 
 const INPUT_DROPOUT: f32 = 0.25;
 const CHANNEL_DROPOUT: f32 = 0.125;
 
-pub struct LightEncoder<B: Forward> {
+pub struct LightEncoder<B: LightForward> {
     tables: WordTables<B>,
-    convolution: B::Linear,
+    convolution: B::Convolution,
     gates: B::Linear,
     recurrent: B::Table,
 }
@@ -24,7 +24,7 @@ pub struct Tape<B: LightForward> {
     lstm: B::SavedLstm,
 }
 
-impl<B: Forward> LightEncoder<B> {
+impl<B: LightForward> LightEncoder<B> {
     pub fn load(shape: &Shape, sizes: Sizes, loader: &impl Loader<B>) -> Result<Self> {
         let tables = WordTables {
             sizes,
@@ -32,12 +32,9 @@ impl<B: Forward> LightEncoder<B> {
             hashed: loader.table(names::HASHED)?,
             characters: loader.table(names::CHARACTERS)?,
         };
-        Ok(Self {
-            tables,
-            convolution: loader.linear(names::CONVOLUTION)?,
-            gates: loader.linear(names::GATES)?,
-            recurrent: loader.table(names::RECURRENT)?,
-        })
+        let gates = loader.linear(names::GATES)?;
+        let convolution = B::load_convolution(loader, names::CONVOLUTION, &gates)?;
+        Ok(Self { tables, convolution, gates, recurrent: loader.table(names::RECURRENT)? })
     }
 }
 
@@ -47,8 +44,9 @@ impl<B: LightForward> Encode<B> for LightEncoder<B> {
     fn forward(&self, backend: &B, batch: &Batch, dropout: Option<&Dropout>) -> Result<(B::Rows, Tape<B>)> {
         let input_mask = dropout.map(|dropout| dropout.mask(INPUT_DROPOUT));
         let channel_mask = dropout.map(|dropout| dropout.mask(CHANNEL_DROPOUT));
-        let contexts = backend.embed_contexts(batch, &self.tables, input_mask, &self.convolution)?;
-        let (channels, convolution) = backend.linear_relu(contexts, &self.convolution, channel_mask, &self.gates)?;
+        let masks = [input_mask, channel_mask];
+        let (channels, convolution) =
+            backend.embed_and_convolve(batch, &self.tables, &self.convolution, masks, &self.gates)?;
         let (states, lstm) = backend.lstm(channels, &self.gates, &self.recurrent, batch)?;
         Ok((states, Tape { input_mask, convolution, lstm }))
     }
