@@ -21,7 +21,17 @@ impl Mask {
 
     /// Drops or scales `values`, which lie `skipped` values into the masked matrix.
     pub fn apply(self, skipped: usize, values: &mut [f32]) {
-        apply(self.rate, (self.offset + skipped) as u32, values);
+        apply(self.threshold(), self.scale(), (self.offset + skipped) as u32, values);
+    }
+
+    /// A value is dropped if its draw is below this.
+    pub fn threshold(self) -> u32 {
+        (f64::from(self.rate) * f64::from(u32::MAX)) as u32
+    }
+
+    /// What the others are multiplied by.
+    pub fn scale(self) -> f32 {
+        1.0 / (1.0 - self.rate)
     }
 
     /// What each of the first `count` values is multiplied by.
@@ -33,9 +43,7 @@ impl Mask {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
-fn apply(rate: f32, offset: u32, values: &mut [f32]) {
-    let threshold = (f64::from(rate) * f64::from(u32::MAX)) as u32;
-    let scale = 1.0 / (1.0 - rate);
+fn apply(threshold: u32, scale: f32, offset: u32, values: &mut [f32]) {
     for (index, value) in values.iter_mut().enumerate() {
         let mut draw = offset.wrapping_add(index as u32).wrapping_mul(0x9e37_79b1);
         draw = (draw ^ draw >> 16).wrapping_mul(0x85eb_ca6b);

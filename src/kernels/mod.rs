@@ -8,6 +8,9 @@ pub mod attention;
 mod block;
 pub mod dropout;
 pub mod environment;
+// It works on candle's tensors, which `scripts/test-arm` does without.
+#[cfg(not(feature = "kernels-alone"))]
+pub mod gpu;
 mod int8;
 pub mod lstm;
 mod matmul;

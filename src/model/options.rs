@@ -27,6 +27,10 @@ pub enum DeviceChoice {
     #[cfg(test)]
     #[serde(skip)]
     StandIn(usize),
+    /// The same with the fused kernels, in their emulator.
+    #[cfg(test)]
+    #[serde(skip)]
+    Emulated,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -68,16 +72,21 @@ impl Options {
     /// The back end on the GPU, or none if the model is to run on the CPU.
     fn gpu(&self) -> Result<Option<ComputeBackend>> {
         let wants_half = self.precision != Precision::F32;
+        let wants_fused = self.kernels != Kernels::Portable;
         match self.device {
             DeviceChoice::Cuda => {
-                gpu::open(wants_half).map(Some).context("model.device is \"cuda\", but no GPU can be used")
+                gpu::open(wants_half, wants_fused).map(Some).context("model.device is \"cuda\", but no GPU can be used")
             }
-            DeviceChoice::Auto if cfg!(feature = "cuda") => Ok(gpu::open(wants_half)
+            DeviceChoice::Auto if cfg!(feature = "cuda") => Ok(gpu::open(wants_half, wants_fused)
                 .inspect_err(|error| tracing::warn!("no GPU can be used, so the model runs on the CPU: {error:#}"))
                 .ok()),
             DeviceChoice::Auto | DeviceChoice::Cpu => Ok(None),
             #[cfg(test)]
             DeviceChoice::StandIn(tokens) => Ok(Some(super::testing::stand_in(wants_half, tokens))),
+            #[cfg(test)]
+            DeviceChoice::Emulated if wants_fused => Ok(Some(super::testing::emulated(wants_half))),
+            #[cfg(test)]
+            DeviceChoice::Emulated => Ok(Some(super::testing::stand_in(wants_half, usize::MAX))),
         }
     }
 

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::backend::gpu::Gpu;
 use super::{ComputeBackend, Weights};
+use crate::kernels::gpu::emulator;
 use crate::kernels::testing::random;
 
 const WIDTH: usize = 32;
@@ -15,11 +16,17 @@ const INNER: usize = 48;
 const POSITIONS: usize = 66;
 const LAYERS: usize = 2;
 
-/// The GPU's back end on the CPU, with memory for a batch of `tokens`.
+/// The GPU's back end on the CPU, with candle's operations and memory for a batch of `tokens`.
 pub fn stand_in(is_half: bool, tokens: usize) -> ComputeBackend {
-    let mut gpu = Gpu::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 });
+    let mut gpu = Gpu::new(Device::Cpu, if is_half { DType::BF16 } else { DType::F32 }, None);
     gpu.memory_tokens = tokens;
     ComputeBackend::new(gpu)
+}
+
+/// The same with the fused kernels, in their emulator.
+pub fn emulated(is_half: bool) -> ComputeBackend {
+    let dtype = if is_half { DType::BF16 } else { DType::F32 };
+    ComputeBackend::new(Gpu::new(Device::Cpu, dtype, Some(emulator::kernels(dtype))))
 }
 
 /// As candle passes on cudarc's `DriverError`.

@@ -1,4 +1,5 @@
-//! Compares the GPU with the CPU on a random model, and measures its speed. Both go through the product's own code.
+//! Reports on each fused kernel, compares the GPU with the CPU on a random model, and measures its speed. All go
+//! through the product's own code.
 
 pub mod command;
 mod outcome;
@@ -12,6 +13,8 @@ use rand::prelude::*;
 
 use self::outcome::Outcome;
 use crate::feedback::{Example, Label};
+use crate::kernels::Kernels;
+use crate::kernels::gpu::{FusedKernels, Operation};
 use crate::learn::{self, Learner, TrainingItem};
 use crate::model::{
     self, DeviceChoice, Encoder, Model, Precision, Query, Scorer, Shape, Snapshot, Transformer, random_model,
@@ -48,26 +51,60 @@ impl Check {
         Self { device, shape, timed_texts: 4096, timed_for: Duration::from_secs(3) }
     }
 
-    /// Fails if the devices disagree.
+    /// Fails if a fused kernel is not in use, or the devices disagree.
     pub fn run(&self, out: &mut impl Write) -> Result<()> {
+        let began = Instant::now();
         let [exact, fast] = [Precision::F32, Precision::Int8].map(|precision| self.options(precision));
+        let unfused = model::Options { kernels: Kernels::Portable, ..fast.clone() };
         // Before the slow part, in case there is no GPU.
-        let names = [exact.training_backend()?.name(), fast.training_backend()?.name()];
+        let backends = [exact.training_backend()?, fast.training_backend()?];
+        let [exact_name, fast_name] = backends.each_ref().map(|backend| backend.name());
         let fixture = self.fixture()?;
         let mut disagreements = 0;
         let expected = Outcome::on_cpu(&fixture)?;
-        for (name, options) in names.iter().zip([&exact, &fast]) {
-            writeln!(out, "{name}, against the CPU in f32")?;
+        for (name, kind, options) in [
+            (exact_name, "fused", &exact),
+            (fast_name, "fused", &fast),
+            (fast_name, "by candle's operations", &unfused),
+        ] {
+            writeln!(out, "{name}, {kind}, against the CPU in f32")?;
             disagreements += Outcome::on_gpu(&fixture, options)?.compare(&expected, out)?;
         }
-        writeln!(out, "{}, {} layers of width {}", names[1], self.shape.layers(), self.shape.width)?;
-        writeln!(out, "  {:<32}{:>10.0} tokens/s", "inference", self.inference_speed(&fixture, &fast)?)?;
-        for batch_texts in [learn::Options::default().batch_texts, 256] {
-            let speed = self.training_speed(&fixture, &fast, batch_texts)?;
-            writeln!(out, "  {:<32}{speed:>10.0} tokens/s", format!("training, {batch_texts} texts a step"))?;
+        self.write_speeds(&fixture, fast_name, [&fast, &unfused], out)?;
+        // Last, since a kernel may have failed in any of the above.
+        let mut unused = 0;
+        for backend in &backends {
+            writeln!(out, "{}, each fused operation against candle's", backend.name())?;
+            unused += write_kernels(backend.as_gpu().and_then(|gpu| gpu.kernels()), out)?;
         }
+        writeln!(out, "The check took {} s.", began.elapsed().as_secs())?;
         ensure!(disagreements == 0, "the GPU disagrees with the CPU in {disagreements} comparisons");
+        ensure!(unused == 0, "the GPU agrees with the CPU, but candle stands in for {unused} fused operations");
         Ok(writeln!(out, "The GPU agrees with the CPU.")?)
+    }
+
+    fn write_speeds(
+        &self,
+        fixture: &Fixture,
+        name: &str,
+        paths: [&model::Options; 2],
+        out: &mut impl Write,
+    ) -> Result<()> {
+        writeln!(out, "{name}, {} layers of width {}, in tokens/s", self.shape.layers(), self.shape.width)?;
+        writeln!(out, "  {:<32}{:>10}{:>10}", "", "fused", "candle's")?;
+        let [fused, unfused] = paths.map(|options| self.inference_speed(fixture, options));
+        writeln!(out, "  {:<32}{:>10.0}{:>10.0}", "inference", fused?, unfused?)?;
+        for batch_texts in [learn::Options::default().batch_texts, 256] {
+            let [fused, unfused] = paths.map(|options| self.training_speed(fixture, options, batch_texts));
+            writeln!(
+                out,
+                "  {:<32}{:>10.0}{:>10.0}",
+                format!("training, {batch_texts} texts a step"),
+                fused?,
+                unfused?
+            )?;
+        }
+        Ok(())
     }
 
     fn options(&self, precision: Precision) -> model::Options {
@@ -119,6 +156,21 @@ impl Check {
     }
 }
 
+/// Writes how each operation fared, and returns how many are not in use.
+fn write_kernels(kernels: Option<&FusedKernels>, out: &mut impl Write) -> Result<usize> {
+    let mut unused = 0;
+    for (operation, name) in Operation::NAMED {
+        match kernels.map_or(Err("the kernels could not be loaded"), |kernels| kernels.status(operation)) {
+            Ok(distance) => writeln!(out, "  {name:<24}differs by {distance:.6}  in use")?,
+            Err(fault) => {
+                writeln!(out, "  {name:<24}NOT USED: {fault}")?;
+                unused += 1;
+            }
+        }
+    }
+    Ok(unused)
+}
+
 /// A text of `known` words, with a label on every tenth.
 fn random_item(known: &[String], lengths: RangeInclusive<usize>, rng: &mut StdRng) -> TrainingItem {
     let count = rng.random_range(lengths);
@@ -143,14 +195,25 @@ mod tests {
     }
 
     #[test]
-    fn the_check_passes_with_the_cpu_standing_in_for_the_gpu() -> Result<()> {
+    fn the_check_passes_with_the_emulator_standing_in_for_the_gpu() -> Result<()> {
+        let mut check = Check { device: DeviceChoice::Emulated, timed_texts: 2, ..small() };
+        check.shape.max_span_words = 3;
         let mut report = Vec::new();
-        let verdict = small().run(&mut report);
+        let verdict = check.run(&mut report);
         let report = String::from_utf8(report)?;
         assert!(verdict.is_ok(), "{report}");
-        assert_eq!((report.matches(" ok\n").count(), report.matches("tokens/s").count()), (6, 3), "{report}");
+        let counts = [" ok\n", " in use\n", "  inference", "  training"].map(|line| report.matches(line).count());
+        assert_eq!(counts, [9, 2 * Operation::NAMED.len(), 1, 2], "{report}");
         assert!(report.contains("GPU f32") && report.contains("GPU bf16"), "{report}");
         Ok(())
+    }
+
+    #[test]
+    fn without_the_fused_kernels_the_check_fails_and_says_that_the_results_are_right() {
+        let mut report = Vec::new();
+        let error = Check { timed_texts: 2, ..small() }.run(&mut report).unwrap_err().to_string();
+        assert!(error.contains("agrees with the CPU, but candle stands in"), "{error}");
+        assert_eq!(String::from_utf8_lossy(&report).matches("NOT USED").count(), 2 * Operation::NAMED.len());
     }
 
     #[test]
@@ -172,7 +235,11 @@ mod tests {
     #[ignore = "takes minutes; shows how much of each limit rounding alone takes up"]
     fn the_limits_allow_for_rounding_at_base_size() -> Result<()> {
         let check = Check::base_size(DeviceChoice::StandIn(usize::MAX));
-        Check { timed_texts: 8, timed_for: Duration::ZERO, ..check }.run(&mut std::io::stdout())
+        let check = Check { timed_texts: 8, ..check };
+        let fixture = check.fixture()?;
+        let outcome = Outcome::on_gpu(&fixture, &check.options(Precision::Int8))?;
+        assert_eq!(outcome.compare(&Outcome::on_cpu(&fixture)?, &mut std::io::stdout())?, 0);
+        Ok(())
     }
 
     #[test]

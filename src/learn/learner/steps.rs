@@ -37,7 +37,7 @@ impl Learner {
         self.shuffle(&mut instances);
 
         let average_steps = refusals::average_steps(self.options.average_steps, &items);
-        let mut budget = if self.optimiser.backend.pads() { GPU_BATCH_TOKENS } else { CPU_BATCH_TOKENS };
+        let mut budget = if self.optimiser.backend.is_cpu() { CPU_BATCH_TOKENS } else { GPU_BATCH_TOKENS };
         let (mut done, mut texts, mut losses) = (0, 0, Vec::new());
         while done < instances.len() {
             let size = self.batch_size(&instances[done..], budget);

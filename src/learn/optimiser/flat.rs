@@ -8,7 +8,7 @@ use crate::model::Weights;
 /// Each tensor starts at a multiple of this many values, as wide loads want.
 const ALIGNMENT: usize = 64;
 /// The buffer is whole rows of this many values.
-pub const ROW: usize = 4096;
+const ROW: usize = 4096;
 
 pub struct Layout {
     places: Vec<(String, usize, Shape)>,

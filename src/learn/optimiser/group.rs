@@ -1,27 +1,20 @@
 //! Weights that take the same step, in flat buffers: a step costs a few kernels, however many tensors there are.
 
 use anyhow::Result;
-use candle_core::{DType, Device, Shape, Tensor};
+use candle_core::{Device, Shape, Tensor};
 
-use super::flat::{Layout, ROW};
-use crate::kernels::adam::{self, MOMENTUM, SQUARE_MOMENTUM, Step};
+use super::flat::Layout;
+use crate::kernels::adam::{self, Step};
+use crate::kernels::gpu::{AdamState, Operation};
 use crate::model::{ComputeBackend, Weights, read_values, write_values};
 
 pub struct Group {
     /// What its tensors' names start with.
     pub prefix: &'static str,
     pub layout: Layout,
-    pub state: Buffers,
+    pub state: AdamState,
     /// In the precision of the operations.
     pub gradient: Tensor,
-}
-
-/// Always in `f32`.
-pub struct Buffers {
-    pub weights: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    pub average: Tensor,
 }
 
 impl Group {
@@ -32,7 +25,7 @@ impl Group {
             saved.get(&format!("{name}/{part}")).ok().filter(|saved| saved.shape() == shape)
         };
         let place = |buffer: Result<Tensor>| anyhow::Ok(buffer?.to_device(backend.device())?);
-        let state = Buffers {
+        let state = AdamState {
             weights: place(layout.join(|name, _| weights.0.get(name)))?,
             mean: place(layout.join(|name, shape| saved("mean", name, shape)))?,
             square: place(layout.join(|name, shape| saved("square", name, shape)))?,
@@ -47,7 +40,7 @@ impl Group {
     }
 
     pub fn moments(&self) -> Result<Weights> {
-        let (Buffers { mean, square, average, .. }, mut saved) = (&self.state, Weights::default());
+        let (AdamState { mean, square, average, .. }, mut saved) = (&self.state, Weights::default());
         for (part, buffer) in [("mean", mean), ("square", square), ("average", average)] {
             self.on_host(buffer)?.into_iter().for_each(|(name, view)| saved.insert(format!("{name}/{part}"), view));
         }
@@ -55,16 +48,15 @@ impl Group {
     }
 
     /// The gradient's sum of squares, left on the device.
-    pub fn squares(&self, backend: &ComputeBackend) -> candle_core::Result<Tensor> {
-        match backend.is_cpu() {
-            true => read_values(&self.gradient, |all| Tensor::new(adam::sum_of_squares(all), &Device::Cpu)),
-            // Row by row first, since a GPU gives each sum to one block of threads.
-            false => self.gradient.to_dtype(DType::F32)?.sqr()?.reshape(((), ROW))?.sum(1)?.sum_all(),
+    pub fn squares(&self, backend: &ComputeBackend) -> Result<Tensor> {
+        match backend.as_gpu() {
+            Some(gpu) => gpu.run(Operation::SumOfSquares, |on| on.sum_of_squares(&self.gradient)),
+            None => Ok(read_values(&self.gradient, |all| Tensor::new(adam::sum_of_squares(all), &Device::Cpu))?),
         }
     }
 
     pub fn step_in_place(&self, step: Step) -> candle_core::Result<()> {
-        let Buffers { weights, mean, square, average } = &self.state;
+        let AdamState { weights, mean, square, average } = &self.state;
         read_values(&self.gradient, |gradient| {
             write_values(weights, |weights| {
                 write_values(mean, |mean| {
@@ -77,19 +69,5 @@ impl Group {
                 })
             })
         })
-    }
-
-    /// The state after `step`, by candle's operations.
-    pub fn stepped(&self, step: Step) -> candle_core::Result<Buffers> {
-        let mix = |old: &Tensor, kept: f32, new: &Tensor, share: f32| (old * f64::from(kept))? + new * f64::from(share);
-        let (old, gradient) = (&self.state, self.gradient.to_dtype(DType::F32)?);
-        let mean = mix(&old.mean, MOMENTUM, &gradient, (1.0 - MOMENTUM) * step.clip)?;
-        let square = mix(&old.square, SQUARE_MOMENTUM, &gradient.sqr()?, (1.0 - SQUARE_MOMENTUM) * step.clip.powi(2))?;
-        drop(gradient);
-        let direction = (&mean / (square.sqrt()? + f64::from(step.epsilon))?)?;
-        let weights = mix(&old.weights, step.retained, &direction, -step.rate)?;
-        drop(direction);
-        let average = (&old.average + ((&weights - &old.average)? * f64::from(step.blend))?)?;
-        Ok(Buffers { weights, mean, square, average })
     }
 }

@@ -8,6 +8,7 @@ use candle_core::Tensor;
 
 use super::Options;
 use crate::kernels::adam::{MOMENTUM, SQUARE_MOMENTUM, Step};
+use crate::kernels::gpu::Operation;
 use crate::model::{CLASS_LAYERS, ComputeBackend, NO_ENTITY, Weights};
 use group::Group;
 
@@ -119,15 +120,18 @@ impl Optimiser {
             let rate = if group.prefix.is_empty() { options.learning_rate } else { options.head_learning_rate };
             schedule((self.steps + 1) as f32, rate, norm, average_steps)
         };
-        if self.backend.is_cpu() {
-            groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?;
-        } else {
-            // All are computed before any is replaced, since the device may run out of memory.
-            let new: Vec<_> = groups.iter().map(|group| group.stepped(step_of(group))).collect::<Result<_, _>>()?;
+        if let Some(gpu) = self.backend.as_gpu() {
+            // The fused step needs no memory. candle's may run out of it, so all are computed before any is replaced.
+            let stepped = |group: &Group| {
+                gpu.run(Operation::AdamStep, |on| on.adam_step(&group.gradient, &group.state, step_of(group)))
+            };
+            let new: Vec<_> = groups.iter().map(|group| stepped(group)).collect::<Result<_>>()?;
             self.backend.device().synchronize()?;
             for (group, state) in groups.iter_mut().zip(new) {
                 group.state = state;
             }
+        } else {
+            groups.iter().try_for_each(|group| group.step_in_place(step_of(group)))?;
         }
         self.steps += 1;
         Ok(true)
@@ -167,21 +171,22 @@ fn schedule(step: f32, rate: f32, gradient_norm: f32, average_steps: usize) -> S
 
 #[cfg(test)]
 mod tests {
-    use candle_core::{DType, Device, Var};
+    use candle_core::{Device, Var};
     use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 
     use super::*;
     use crate::kernels::Products;
     use crate::kernels::testing::{assert_close, random};
+    use crate::model::testing::{emulated, stand_in};
 
     const IMPUTATION: &str = "head.imputation.bias";
 
     /// One of each kind, over the weights `w` and [`IMPUTATION`].
-    fn optimisers(values: &[f32]) -> Result<[Optimiser; 2]> {
+    fn optimisers(values: &[f32]) -> Result<[Optimiser; 3]> {
         let values = Tensor::new(values, &Device::Cpu)?;
         let weights = Weights([("w".into(), values.clone()), (IMPUTATION.into(), values)].into());
         let of = |backend| Optimiser::new(backend, weights.clone(), |_| true, &Weights::default(), 0);
-        Ok([of(ComputeBackend::cpu(Products::F32))?, of(ComputeBackend::gpu(Device::Cpu, DType::F32))?])
+        Ok([of(ComputeBackend::cpu(Products::F32))?, of(stand_in(false, usize::MAX))?, of(emulated(false))?])
     }
 
     fn step(optimiser: &mut Optimiser, gradient: &[f32]) -> Result<bool> {
@@ -192,24 +197,24 @@ mod tests {
     }
 
     #[test]
-    fn both_updates_agree_with_candles_adamw_on_the_clipped_gradient() -> Result<()> {
+    fn all_updates_agree_with_candles_adamw_on_the_clipped_gradient() -> Result<()> {
         let start = random(50, 1);
-        let (mut both, reference) = (optimisers(&start)?, Var::new(&start[..], &Device::Cpu)?);
+        let (mut all, reference) = (optimisers(&start)?, Var::new(&start[..], &Device::Cpu)?);
         let mut adamw = AdamW::new(vec![reference.clone()], ParamsAdamW::default())?;
         for number in 1..30_u8 {
             let gradient: Vec<_> = random(50, number.into()).iter().map(|x| x * f32::from(number % 4) * 0.2).collect();
-            both.iter_mut().try_for_each(|optimiser| step(optimiser, &gradient).map(drop))?;
+            all.iter_mut().try_for_each(|optimiser| step(optimiser, &gradient).map(drop))?;
             let norm = gradient.iter().map(|x| x * x).sum::<f32>().sqrt();
             let clipped = (Tensor::new(gradient, &Device::Cpu)? * f64::from((MAX_GRADIENT_NORM / norm).min(1.0)))?;
             adamw.set_learning_rate(0.05 * (f64::from(number) / 20.0).min(1.0));
             adamw.backward_step(&(reference.as_tensor() * clipped)?.sum_all()?)?;
         }
-        for optimiser in &both {
+        for optimiser in &all {
             assert_close(&optimiser.current()?.values("w")?, &reference.to_vec1()?, 1e-4, optimiser.backend.name());
             assert_ne!(optimiser.average()?.values("w")?, optimiser.current()?.values("w")?);
             assert_eq!(optimiser.current()?.values(IMPUTATION)?, start, "an idle layer stays as it is");
+            assert_close(&optimiser.average()?.values("w")?, &all[0].average()?.values("w")?, 1e-4, "average");
         }
-        assert_close(&both[0].average()?.values("w")?, &both[1].average()?.values("w")?, 1e-4, "average");
         Ok(())
     }
 

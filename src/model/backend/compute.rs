@@ -6,10 +6,10 @@ use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
 use super::cpu::Cpu;
-use super::gpu::Gpu;
 use super::{Backward, TensorLoader, is_out_of_memory};
 use crate::kernels::Products;
 use crate::kernels::dropout::Mask;
+use crate::kernels::gpu::Dispatcher;
 use crate::model::network::{Loaded, Trainable};
 use crate::model::{Shape, Transformer};
 
@@ -37,6 +37,10 @@ pub trait TensorDevice: Send + Sync {
     fn release_memory(&self) {}
 
     fn as_cpu(&self) -> Option<&Cpu> {
+        None
+    }
+
+    fn as_gpu(&self) -> Option<&Dispatcher> {
         None
     }
 }
@@ -79,11 +83,6 @@ impl ComputeBackend {
 
     pub fn cpu(products: Products) -> Self {
         Self::new(Cpu::new(products))
-    }
-
-    /// Tests run it on candle's CPU device.
-    pub fn gpu(device: Device, dtype: DType) -> Self {
-        Self::new(Gpu::new(device, dtype))
     }
 
     pub(in crate::model) fn load_transformer(
@@ -143,11 +142,11 @@ mod tests {
     use anyhow::anyhow;
 
     use super::*;
-    use crate::model::testing::{out_of_memory, stand_in};
+    use crate::model::testing::{emulated, out_of_memory, stand_in};
 
     #[test]
     fn only_a_lack_of_memory_halves_a_batch_and_only_down_to_one_text() {
-        let backend = ComputeBackend::gpu(Device::Cpu, DType::BF16);
+        let backend = stand_in(true, usize::MAX);
         let halve = |error, lengths: &[usize]| {
             backend.halved_budget(error, lengths.iter().copied()).map_err(|error| format!("{error:#}"))
         };
@@ -162,6 +161,7 @@ mod tests {
     fn a_batchs_padding_counts_against_the_budget_where_there_is_any() {
         let lengths = [2, 7, 8, 9, 3];
         assert_eq!(stand_in(true, 0).count_fitting(lengths.into_iter(), 32), 3);
+        assert_eq!(emulated(true).count_fitting(lengths.into_iter(), 32), 5);
         assert_eq!(ComputeBackend::cpu(Products::F32).count_fitting(lengths.into_iter(), 32), 5);
     }
 }

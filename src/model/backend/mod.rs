@@ -3,9 +3,9 @@
 //!
 //! - [`int8`] tags on the CPU, and has no backward half.
 //! - [`cpu`] trains on the CPU with our kernels, and tags there in `f32`.
-//! - [`gpu`] trains and tags with candle's operations.
+//! - [`gpu`] trains and tags with our CUDA kernels, or candle's operations in their place.
 //!
-//! The last two get their blocks from [`composed`]. A new back end is a folder that implements [`Forward`],
+//! [`cpu`] gets its blocks from [`composed`]. A new back end is a folder that implements [`Forward`],
 //! [`Backward`] and [`TensorDevice`], and a call to [`ComputeBackend::new`] that chooses it.
 
 mod backward;
@@ -20,5 +20,6 @@ mod parameters;
 pub use backward::{Backward, LightBackward};
 pub use compute::{ComputeBackend, TensorDevice};
 pub use forward::{Embeddings, Forward, LightForward, Loader, OutputRows, WordTables};
-pub use gpu::is_out_of_memory;
 pub use parameters::{Layer, LayerNorm, Parameter, Purpose, TensorLoader};
+
+pub use crate::kernels::gpu::is_out_of_memory;

@@ -45,6 +45,10 @@ pub struct Layer {
 }
 
 impl Layer {
+    pub fn is_trained(&self) -> bool {
+        self.weight.gradient.is_some()
+    }
+
     /// A back end calls this before it applies a linear layer. `input` gives the layer's input in `f32`.
     pub fn before_forward(&self, input: impl FnOnce() -> Result<Tensor>) -> Result<()> {
         if !matches!(self.purpose, Purpose::Serving) {

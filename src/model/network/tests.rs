@@ -6,13 +6,14 @@ use candle_nn::VarBuilder;
 use candle_transformers::models::{bert, distilbert, xlm_roberta};
 
 use super::*;
+use crate::kernels::gpu::{Operation, emulator};
 use crate::kernels::testing::{assert_close, random};
 use crate::kernels::{Kernels, Products};
 use crate::model::backend::cpu::Cpu;
 use crate::model::backend::gpu::Gpu;
 use crate::model::backend::{Backward, TensorDevice};
 use crate::model::encoder::{Encode, TransformerEncoder};
-use crate::model::testing::{stand_in, tiny_encoder};
+use crate::model::testing::{emulated, stand_in, tiny_encoder};
 use crate::model::tests::{TEXTS, batch_of, load_named, snapshot};
 use crate::model::{CLASS_LAYERS, Snapshot, fetch_encoder};
 
@@ -73,10 +74,13 @@ fn assert_agrees_with_candle_transformers(name: &str, family: &str, tolerance: f
     }
     // Every token is taken for a word, so that each one's state is compared.
     batch.starts = (0..batch.tokens.len() as u32).collect();
+    let gpu = |dtype, is_fused: bool| Gpu::new(Device::Cpu, dtype, is_fused.then(|| emulator::kernels(dtype)));
     for ((backend, states), tolerance) in [
         (word_states(Cpu::new(Products::F32), &definition.shape, &weights, &batch)?, tolerance),
-        (word_states(Gpu::new(Device::Cpu, DType::F32), &definition.shape, &weights, &batch)?, tolerance),
-        (word_states(Gpu::new(Device::Cpu, DType::BF16), &definition.shape, &weights, &batch)?, 0.05),
+        (word_states(gpu(DType::F32, false), &definition.shape, &weights, &batch)?, tolerance),
+        (word_states(gpu(DType::BF16, false), &definition.shape, &weights, &batch)?, 0.05),
+        (word_states(gpu(DType::F32, true), &definition.shape, &weights, &batch)?, tolerance.max(1e-4)),
+        (word_states(gpu(DType::BF16, true), &definition.shape, &weights, &batch)?, 0.05),
     ] {
         assert_close(&states, &expected, tolerance, &format!("{name} on {backend}"));
     }
@@ -151,7 +155,14 @@ fn all_back_ends_give_the_same_gradients_however_many_layers_learn() -> Result<(
     let model = snapshot()?;
     let (_, expected) = learn(&model, &cpu(), 0)?;
     let narrow = ComputeBackend::cpu(Kernels::Auto.for_training());
-    for (backend, tolerance) in [(cpu(), 0.0), (stand_in(false, usize::MAX), 1e-4), (narrow, 0.05), (half(), 0.08)] {
+    for (backend, tolerance) in [
+        (cpu(), 0.0),
+        (stand_in(false, usize::MAX), 1e-4),
+        (narrow, 0.05),
+        (half(), 0.08),
+        (emulated(false), 1e-4),
+        (emulated(true), 0.08),
+    ] {
         for lowest in 0..=2 {
             let (_, gradients) = learn(&model, &backend, lowest)?;
             assert_eq!(gradients.len(), (2 - lowest) * 12 + 9);
@@ -159,6 +170,10 @@ fn all_back_ends_give_the_same_gradients_however_many_layers_learn() -> Result<(
                 let what = format!("{name} on {}", backend.name());
                 assert_close(&gradients.values(name)?, &expected.values(name)?, tolerance, &what);
             }
+        }
+        // Had a kernel failed, candle's operations would have given the right gradients.
+        if let Some(kernels) = backend.as_gpu().and_then(|gpu| gpu.kernels()) {
+            assert!(Operation::NAMED.iter().all(|&(operation, _)| kernels.status(operation).is_ok()));
         }
     }
     Ok(())

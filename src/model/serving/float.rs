@@ -1,5 +1,6 @@
 //! Serves a model on a GPU, or in `f32` on the CPU: large batches of like lengths, one at a time.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
@@ -11,11 +12,13 @@ use crate::model::input::{QueryWindow, Splitter};
 use crate::model::{Batch, ComputeBackend, Neighbours, Network, Query, Shape, TextLogits, Weights};
 use crate::runtime::cores;
 
-/// Tokens in a batch, with padding.
+/// Tokens in a batch, with any padding.
 const GPU_BUDGET: usize = 16_384;
 const CPU_BUDGET: usize = 768;
-/// Text is tokenised and sorted by length in groups of about this size, each while the one before is scored.
-const GROUP_BYTES: usize = 64 << 10;
+/// Text is tokenised, sorted by length and batched in groups of about this size, each while the one before is scored.
+const GROUP_BYTES: usize = 256 << 10;
+/// The device idles while the first group is made, so that one is small, and each is twice the one before.
+const FIRST_GROUP_BYTES: usize = 32 << 10;
 
 pub struct FloatEngine {
     /// First, to be dropped before the weights.
@@ -26,6 +29,12 @@ pub struct FloatEngine {
     budget: AtomicUsize,
     /// cuBLAS has one workspace, which two threads' streams must not use at once.
     gpu_lock: Mutex<()>,
+}
+
+/// A batch, and the windows that it is made of.
+struct Prepared {
+    windows: Vec<QueryWindow>,
+    batch: Batch,
 }
 
 fn full_budget(backend: &ComputeBackend) -> usize {
@@ -45,17 +54,19 @@ impl FloatEngine {
 
     pub fn logits(&self, splitter: &Splitter, neighbours: &Neighbours, queries: &[Query]) -> Result<Vec<TextLogits>> {
         let mut results = vec![TextLogits::default(); queries.len()];
-        let mut ready = Vec::new();
+        let mut ready = VecDeque::new();
         let mut first = 0;
+        let mut group_bytes = FIRST_GROUP_BYTES;
         while first < queries.len() || !ready.is_empty() {
-            let end = group_end(queries, first);
-            let mut next = Ok(Vec::new());
+            let end = group_end(queries, first, group_bytes);
+            let mut next = Ok(VecDeque::new());
             rayon::in_place_scope(|scope| {
-                scope.spawn(|_| next = split_and_sort(splitter, &queries[first..end], first));
-                self.score_group(&ready, neighbours, queries, &mut results)
+                scope.spawn(|_| next = splitter.split_all(&queries[first..end], first).map(|all| self.prepare(all)));
+                self.score_group(ready, neighbours, queries, &mut results)
             })?;
             ready = next?;
             first = end;
+            group_bytes = GROUP_BYTES.min(2 * group_bytes);
         }
         // Sorting by length has shuffled the windows of a long text.
         for text in &mut results {
@@ -64,40 +75,50 @@ impl FloatEngine {
         Ok(results)
     }
 
+    /// Batches of like lengths, within the budget.
+    fn prepare(&self, mut windows: Vec<QueryWindow>) -> VecDeque<Prepared> {
+        windows.sort_by_key(QueryWindow::tokens);
+        let budget = self.budget.load(Ordering::Relaxed);
+        let mut left = windows.into_iter();
+        let mut batches = VecDeque::new();
+        while left.len() > 0 {
+            let count = self.backend.count_fitting(left.as_slice().iter().map(QueryWindow::tokens), budget);
+            let windows: Vec<_> = left.by_ref().take(count).collect();
+            batches.push_back(Prepared { batch: Batch::of_all_spans(&windows), windows });
+        }
+        batches
+    }
+
     fn score_group(
         &self,
-        mut windows: &[QueryWindow],
+        mut batches: VecDeque<Prepared>,
         neighbours: &Neighbours,
         queries: &[Query],
         results: &mut [TextLogits],
     ) -> Result<()> {
         let network = Network { shape: &self.shape, weights: &self.weights, backend: &self.backend };
-        while !windows.is_empty() {
+        while let Some(Prepared { mut windows, batch }) = batches.pop_front() {
             cores::give_way();
-            let _guard = self.backend.device().is_cuda().then(|| self.gpu_lock.lock());
+            let mut collector = SpanCollector::new(&windows, queries, neighbours);
+            let guard = self.backend.device().is_cuda().then(|| self.gpu_lock.lock());
+            if let Err(error) = network.score(&batch, &mut collector) {
+                let halved = self.backend.halved_budget(error, windows.iter().map(QueryWindow::tokens))?;
+                self.budget.store(halved, Ordering::Relaxed);
+                windows.extend(batches.drain(..).flat_map(|later| later.windows));
+                batches = self.prepare(windows);
+                continue;
+            }
             let budget = self.budget.load(Ordering::Relaxed);
-            let count = self.backend.count_fitting(windows.iter().map(QueryWindow::tokens), budget);
-            let (batch, rest) = windows.split_at(count);
-
-            let mut collector = SpanCollector::new(batch, queries, neighbours);
-            let next_budget = match network.score(&Batch::of_all_spans(batch), &mut collector) {
-                Ok(()) => {
-                    add_results(results, batch, collector.finish());
-                    windows = rest;
-                    full_budget(&self.backend).min(budget + budget.div_ceil(64))
-                }
-                Err(error) => self.backend.halved_budget(error, batch.iter().map(QueryWindow::tokens))?,
-            };
-            self.budget.store(next_budget, Ordering::Relaxed);
+            self.budget.store(full_budget(&self.backend).min(budget + budget.div_ceil(64)), Ordering::Relaxed);
+            drop(guard);
+            add_results(results, &windows, collector.finish());
         }
         Ok(())
     }
 }
 
 /// Where the group of queries that starts at `first` ends.
-fn group_end(queries: &[Query], first: usize) -> usize {
-    // The device idles while the first group is tokenised.
-    let limit = if first == 0 { GROUP_BYTES / 2 } else { GROUP_BYTES };
+fn group_end(queries: &[Query], first: usize, limit: usize) -> usize {
     let mut end = first;
     let mut bytes = 0;
     while end < queries.len() && bytes < limit {
@@ -107,19 +128,12 @@ fn group_end(queries: &[Query], first: usize) -> usize {
     end
 }
 
-/// The windows of `queries`, which are numbered from `first`, shortest first.
-fn split_and_sort(splitter: &Splitter, queries: &[Query], first: usize) -> Result<Vec<QueryWindow>> {
-    let mut windows = splitter.split_all(queries, first)?;
-    windows.sort_by_key(QueryWindow::tokens);
-    Ok(windows)
-}
-
 #[cfg(test)]
 mod tests {
     use candle_core::Tensor;
 
     use super::*;
-    use crate::kernels::testing::assert_close;
+    use crate::kernels::testing::{assert_close, random};
     use crate::model::head::decoding::REPORTING_THRESHOLD;
     use crate::model::options::{DeviceChoice, Precision};
     use crate::model::testing::stand_in;
@@ -147,6 +161,26 @@ mod tests {
             assert_close(&probabilities(&scored), &probabilities(&alone), tolerance, "probability");
             assert!(scored.iter().zip(&alone).all(|(ours, alone)| ours.tokens == alone.tokens));
         }
+        Ok(())
+    }
+
+    #[test]
+    fn the_fused_kernels_give_the_cpus_scores_and_votes_and_report_a_nan() -> Result<()> {
+        let mut model = snapshot()?;
+        let states = Tensor::from_vec(random(256, 0), (1, 256), &candle_core::Device::Cpu)?;
+        model.weights.0.extend(Neighbours::tensors(&states, &[1])?.0);
+        let emulated = |model: &Snapshot, precision| {
+            let options = Options { precision, device: DeviceChoice::Emulated, ..Options::default() };
+            Model::new("test".into(), &model.definition, &model.weights, &options)
+        };
+        let expected = probabilities(&score_all(&serve(&model, Precision::F32)?, &TEXTS)?);
+        for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Int8, 0.03)] {
+            let scored = score_all(&emulated(&model, precision)?, &TEXTS)?;
+            assert_close(&probabilities(&scored), &expected, tolerance, "probability");
+        }
+        model.weights.insert("layers.0.up.bias", (model.weights.get("layers.0.up.bias")? * f64::NAN)?);
+        let scored = emulated(&model, Precision::Int8)?.score(&[Query { text: TEXTS[0], wanted: &[] }])?;
+        assert!(!probabilities(&scored).is_empty() && probabilities(&scored).iter().all(|score| score.is_nan()));
         Ok(())
     }
 

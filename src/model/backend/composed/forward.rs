@@ -140,7 +140,6 @@ impl<P: Primitives> Forward for P {
         Ok((states.clone(), SavedSpans { pairs, states }))
     }
 
-    /// In `f32`. Of the spans that are pruned, only a flag comes back from the device.
     fn classify(
         &self,
         states: &Self::Rows,
@@ -156,7 +155,6 @@ impl<P: Primitives> Forward for P {
 
         let is_kept = |row: usize| is_unlikely[row] == 0 || collector.is_wanted(spans[row]);
         let kept: Vec<usize> = (0..spans.len()).filter(|&row| is_kept(row)).collect();
-        // A GPU cannot launch a kernel on nothing.
         if kept.is_empty() {
             return Ok(());
         }

@@ -1,16 +1,14 @@
-//! Opens a GPU, and recognises when it is full.
+//! Opens a GPU.
 
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
 
+use super::Gpu;
+use crate::kernels::gpu::{FusedKernels, is_out_of_memory};
 use crate::model::ComputeBackend;
 
-/// How the driver, cuBLAS and cuRAND say it. Only the `cuda` feature has their types, and candle boxes them.
-const OUT_OF_MEMORY: [&str; 3] =
-    ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "CURAND_STATUS_ALLOCATION_FAILED"];
-
-/// The first GPU, in half precision if that is wanted and works.
-pub fn open(wants_half: bool) -> Result<ComputeBackend> {
+/// The first GPU, in half precision and with the fused kernels, each if it is wanted and works.
+pub fn open(wants_half: bool, wants_fused: bool) -> Result<ComputeBackend> {
     let device = Device::new_cuda(0)?;
     check_kernels(&device, DType::F32).context(
         "it cannot run this build's kernels: it may be older than the build's CUDA_COMPUTE_CAP, or its driver older \
@@ -26,17 +24,13 @@ pub fn open(wants_half: bool) -> Result<ComputeBackend> {
         }
         None => DType::F32,
     };
-    Ok(ComputeBackend::gpu(device, dtype))
+    let kernels = if wants_fused { FusedKernels::of_gpu(&device, dtype)? } else { None };
+    Ok(ComputeBackend::new(Gpu::new(device, dtype, kernels)))
 }
 
-/// Kernels are loaded on first use, so one that is missing would otherwise fail the first batch.
+/// candle's kernels are loaded on first use, so one that is missing would otherwise fail the first batch.
 fn check_kernels(device: &Device, dtype: DType) -> Result<()> {
     let ones = Tensor::ones((8, 8), dtype, device)?;
     ones.matmul(&ones)?.to_dtype(DType::F32)?.sum_all()?.to_scalar::<f32>()?;
     Ok(())
-}
-
-pub fn is_out_of_memory(error: &anyhow::Error) -> bool {
-    let message = format!("{error:#}");
-    OUT_OF_MEMORY.iter().any(|name| message.contains(name))
 }

@@ -1,54 +1,47 @@
-//! candle's operations, in `bf16` or `f32`: the GPU's back end, which tests run on the CPU.
+//! The GPU's back end, in `bf16` or `f32`: each block is a few of the operations of `kernels::gpu`. Tests run it on the
+//! CPU.
 //!
 //! candle queues each thread's work on a stream of its own. So whoever makes or changes a tensor that outlives the
-//! call waits for the device before returning. The blocks themselves never wait.
+//! call waits for the device before returning. Of the blocks, only `classify` waits.
 
-mod attention;
+mod backward;
 mod device;
-mod primitives;
+mod forward;
 
-use candle_core::{DType, Device, Result, Tensor, bail};
-use parking_lot::Mutex;
+use std::sync::Arc;
 
-pub use self::device::{is_out_of_memory, open};
-use super::TensorDevice;
-use crate::kernels::dropout::{MAX_OFFSET, Mask};
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+
+pub use self::device::open;
+use super::{Layer, LayerNorm, TensorDevice};
+use crate::kernels::dropout::Mask;
+use crate::kernels::gpu::{Affine, Dispatcher, FusedKernels, Norm, Operation, Operations, padded_length};
+use crate::model::WordSpan;
 
 pub struct Gpu {
     device: Device,
     dtype: DType,
-    /// For each dropout rate, the factors from offset 0 on. A mask is a view, and costs no kernel.
-    dropout_tables: Mutex<Vec<(f32, Tensor)>>,
+    dispatcher: Dispatcher,
     /// A batch of more tokens runs out of memory, and one of half as many midway through its backward pass.
     #[cfg(test)]
     pub memory_tokens: usize,
 }
 
 impl Gpu {
-    pub fn new(device: Device, dtype: DType) -> Self {
+    /// Without `kernels`, all is done by candle's operations.
+    pub fn new(device: Device, dtype: DType, kernels: Option<Arc<FusedKernels>>) -> Self {
         Self {
+            dispatcher: Dispatcher::new(&device, dtype, kernels),
             device,
             dtype,
-            dropout_tables: Mutex::default(),
             #[cfg(test)]
             memory_tokens: usize::MAX,
         }
     }
 
-    fn mask_factors(&self, mask: Mask, (rows, width): (usize, usize)) -> Result<Tensor> {
-        let count = rows * width;
-        let mut tables = self.dropout_tables.lock();
-        tables.retain(|(rate, table)| *rate != mask.rate || table.elem_count() >= MAX_OFFSET + count);
-        let table = match tables.iter().find(|(rate, _)| *rate == mask.rate) {
-            Some((_, table)) => table.clone(),
-            None => {
-                let factors = Mask { offset: 0, ..mask }.factors(MAX_OFFSET + 2 * count);
-                let table = Tensor::new(factors, &self.device)?.to_dtype(self.dtype)?;
-                tables.push((mask.rate, table.clone()));
-                table
-            }
-        };
-        table.narrow(0, mask.offset, count)?.reshape((rows, width))
+    fn run<T>(&self, operation: Operation, call: impl Fn(&dyn Operations) -> Result<T>) -> Result<T> {
+        self.dispatcher.run(operation, call)
     }
 }
 
@@ -65,17 +58,27 @@ impl TensorDevice for Gpu {
         self.dtype
     }
 
-    fn place(&self, weight: &Tensor) -> anyhow::Result<Tensor> {
+    fn place(&self, weight: &Tensor) -> Result<Tensor> {
         // Moving a view would move all of the buffer behind it.
         Ok(weight.force_contiguous()?.to_device(&self.device)?.to_dtype(self.dtype)?)
     }
 
-    fn dropout_factors(&self, mask: Mask, size: (usize, usize)) -> anyhow::Result<Tensor> {
-        Ok(self.mask_factors(mask, size)?.to_dtype(DType::F32)?)
+    fn dropout_factors(&self, mask: Mask, size: (usize, usize)) -> Result<Tensor> {
+        self.run(Operation::DropoutFactors, |on| on.dropout_factors(mask, size))
     }
 
     fn padded_length(&self, longest: usize) -> Option<usize> {
-        Some(attention::padded_length(longest))
+        (!self.dispatcher.is_fused(Operation::Attention)).then(|| padded_length(longest))
+    }
+
+    fn release_memory(&self) {
+        if let Err(error) = self.dispatcher.release_memory() {
+            tracing::warn!("the GPU's spare memory was not freed: {error:#}");
+        }
+    }
+
+    fn as_gpu(&self) -> Option<&Dispatcher> {
+        Some(&self.dispatcher)
     }
 }
 
@@ -88,17 +91,27 @@ impl Drop for Gpu {
     }
 }
 
-/// The CPU has no product of `bf16`, and rounds a sum after each term. Widened, it sums as a GPU does.
-fn widened(x: &Tensor) -> Result<Tensor> {
-    if x.device().is_cpu() { x.to_dtype(DType::F32) } else { Ok(x.clone()) }
+fn values_of(layer: &Layer) -> Affine<'_> {
+    Affine { weight: &layer.weight.value, bias: &layer.bias.value }
 }
 
-fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
-    for operand in [left, right] {
-        // The CPU would take any strides, and so hide from the tests what fails on a GPU.
-        if !operand.is_contiguous() && !operand.t()?.is_contiguous() {
-            bail!("a GPU cannot multiply a matrix with the layout {:?}", operand.layout());
-        }
+fn norm_of(norm: &LayerNorm, mask: Option<Mask>) -> Norm<'_> {
+    Norm { layer: values_of(&norm.layer), epsilon: norm.epsilon, mask }
+}
+
+/// For each span, its rows in the tables that the head looks up.
+struct SpanRows {
+    firsts: Vec<u32>,
+    lasts: Vec<u32>,
+}
+
+impl SpanRows {
+    fn of(spans: &[WordSpan]) -> Self {
+        let (firsts, lasts) = spans.iter().map(|span| (span.first as u32, span.last as u32)).unzip();
+        Self { firsts, lasts }
     }
-    widened(left)?.matmul(&widened(right)?)?.to_dtype(left.dtype())
+
+    fn lengths(&self) -> Vec<u32> {
+        self.firsts.iter().zip(&self.lasts).map(|(first, last)| last - first).collect()
+    }
 }

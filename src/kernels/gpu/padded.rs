@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use candle_core::{DType, Device, Result, Tensor};
 
-use super::{product, widened};
+use super::operations::get_or_make;
+use super::plain::{product, widened};
 use crate::kernels::attention::Heads;
 
 /// Added to the score of a key that is padding. It is finite in `bf16`, and so is any sum with it.
@@ -30,20 +31,9 @@ pub struct Padded {
     to_packed: [OnceCell<Tensor>; 2],
 }
 
-pub struct Attended {
-    qkv: Tensor,
-    weights: Tensor,
-}
-
 /// Gathers rows of `size` values. `make` gives the indices, unless they are `cached`.
 fn gather(x: &Tensor, size: usize, cached: &OnceCell<Tensor>, make: impl FnOnce() -> Vec<u32>) -> Result<Tensor> {
-    let indices = match cached.get() {
-        Some(indices) => indices,
-        None => {
-            let indices = Tensor::new(make(), x.device())?;
-            cached.get_or_init(|| indices)
-        }
-    };
+    let indices = get_or_make(cached, || Tensor::new(make(), x.device()))?;
     x.reshape(((), size))?.index_select(indices, 0)
 }
 
@@ -101,16 +91,22 @@ impl Padded {
         indices
     }
 
-    pub fn attend(&self, qkv: &Tensor) -> Result<(Tensor, Attended)> {
-        let qkv = self.pad(qkv, 3)?;
+    /// From the padded queries and keys.
+    fn weights(&self, qkv: &Tensor) -> Result<Tensor> {
         let scores = (product(&qkv.get(0)?, &qkv.get(1)?.t()?)? * f64::from(self.heads.scale()))?;
         let masked = scores.reshape((self.sequences.len(), (), self.length))?.broadcast_add(&self.mask)?;
         let weights = candle_nn::ops::softmax_last_dim(&widened(&masked)?)?;
-        let weights = weights.to_dtype(qkv.dtype())?.reshape(scores.shape())?;
-        Ok((self.pack(&product(&weights, &qkv.get(2)?)?, 1)?, Attended { qkv, weights }))
+        weights.to_dtype(qkv.dtype())?.reshape(scores.shape())
     }
 
-    pub fn backward(&self, grad: &Tensor, Attended { qkv, weights }: Attended) -> Result<Tensor> {
+    pub fn attend(&self, qkv: &Tensor) -> Result<Tensor> {
+        let qkv = self.pad(qkv, 3)?;
+        self.pack(&product(&self.weights(&qkv)?, &qkv.get(2)?)?, 1)
+    }
+
+    pub fn backward(&self, grad: &Tensor, qkv: &Tensor) -> Result<Tensor> {
+        let qkv = self.pad(qkv, 3)?;
+        let weights = self.weights(&qkv)?;
         let grad = self.pad(grad, 1)?.get(0)?;
         let grad_weights = product(&grad, &qkv.get(2)?.t()?)?;
         let expected = widened(&(&grad_weights * &weights)?)?.sum_keepdim(2)?.to_dtype(qkv.dtype())?;
