@@ -24,6 +24,7 @@ class Registry(ThreadingHTTPServer):
         self.subjects, self.soft_deleted, self.requests = {}, set(), []
         self.fault = self.credentials = self.tls = None
         self.read_only = False
+        self.accepts_token = None
         # Requests hang while this is clear.
         self.awake = threading.Event()
         self.awake.set()
@@ -118,6 +119,8 @@ class Request(BaseHTTPRequestHandler):
         if fault:
             answer = fault
         elif registry.credentials and self.headers["Authorization"] != f"Basic {basic(registry.credentials)}":
+            answer = 401, "Unauthorized"
+        elif registry.accepts_token and not registry.accepts_token(self.headers["Authorization"].split("Bearer ")[1]):
             answer = 401, "Unauthorized"
         elif body and self.headers.get_all("Content-Type") != [MEDIA_TYPE]:
             answer = 415, "HTTP 415 Unsupported Media Type"

@@ -20,12 +20,14 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 from harness import ROOT, TIMEOUT, wait_until
+from issuer import AUDIENCE, write_signing_key
 from servers import Broker, free_ports
 
 PASSWORD = "hunter2 #=\\é"
 # Java's settings would need the other one escaped.
 PLAIN_PASSWORD = "hunter2"
 # In the order of their ports. "astray" advertises the port after its own, where nobody listens.
+# "oidc" has clients log in again as their tokens expire, and "brief" every two seconds.
 LISTENERS = {
     "plaintext": "PLAINTEXT",
     "controller": "PLAINTEXT",
@@ -33,6 +35,8 @@ LISTENERS = {
     "mutual": "SSL",
     "sasl": "SASL_PLAINTEXT",
     "sasl_tls": "SASL_SSL",
+    "oidc": "SASL_SSL",
+    "brief": "SASL_PLAINTEXT",
     "astray": "PLAINTEXT",
 }
 KINDS = {"topic": ResourceType.TOPIC, "group": ResourceType.GROUP, "transactional id": ResourceType.TRANSACTIONAL_ID}
@@ -61,6 +65,7 @@ def write_node(folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     write_certificates(folder)
+    write_signing_key(folder)
     ports = dict(zip(LISTENERS, free_ports(len(LISTENERS) + 1), strict=False))
     advertised = {name: port + (name == "astray") for name, port in ports.items()}
     login = "org.apache.kafka.common.security.{}LoginModule required {};"
@@ -79,6 +84,19 @@ def write_node(folder):
         "listener.name.sasl_tls.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
         "listener.name.sasl_tls.scram-sha-512.sasl.jaas.config": login.format("scram.Scram", ""),
         "listener.name.sasl_tls.plain.sasl.jaas.config": login.format("plain.Plain", f'user_admin="{PLAIN_PASSWORD}"'),
+        "listener.name.oidc.ssl.client.auth": "required",
+        "listener.name.oidc.sasl.enabled.mechanisms": "OAUTHBEARER",
+        "listener.name.oidc.oauthbearer.sasl.jaas.config": login.format("oauthbearer.OAuthBearer", ""),
+        "listener.name.oidc.oauthbearer.sasl.server.callback.handler.class": (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler"
+        ),
+        "listener.name.oidc.oauthbearer.connections.max.reauth.ms": 600_000,
+        "sasl.oauthbearer.jwks.endpoint.url": (folder / "jwks.json").as_uri(),
+        "sasl.oauthbearer.expected.audience": AUDIENCE,
+        "sasl.oauthbearer.clock.skew.seconds": 0,
+        "listener.name.brief.sasl.enabled.mechanisms": "SCRAM-SHA-256",
+        "listener.name.brief.scram-sha-256.sasl.jaas.config": login.format("scram.Scram", ""),
+        "listener.name.brief.scram-sha-256.connections.max.reauth.ms": 2000,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         # The tests set up and watch without a name.
         "super.users": "User:ANONYMOUS;User:CN=client;User:admin",
@@ -95,6 +113,8 @@ class SecuredBroker(Broker):
         self.ports = range(self.port, self.port + len(LISTENERS) + 1)
         self.address = self.listener("plaintext")
         self.variables = os.environ | {"LOCAL_KAFKA_PORT": str(self.port), "LOCAL_KAFKA_DIR": str(folder)}
+        allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={(folder / 'jwks.json').as_uri()}"
+        self.variables["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} {allowed}"
         self.start()
         self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 2})
         self.add_user("admin")
@@ -102,9 +122,13 @@ class SecuredBroker(Broker):
     def listener(self, name):
         return f"127.0.0.1:{self.port + list(LISTENERS).index(name)}"
 
-    def add_user(self, name):
+    @property
+    def log(self) -> str:
+        return (self.folder / "kafka.log").read_text(errors="replace")
+
+    def add_user(self, name, password=PASSWORD):
         for mechanism in [ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512]:
-            credential = UserScramCredentialUpsertion(name, ScramCredentialInfo(mechanism, 4096), PASSWORD.encode())
+            credential = UserScramCredentialUpsertion(name, ScramCredentialInfo(mechanism, 4096), password.encode())
             self.admin.alter_user_scram_credentials([credential])[name].result(TIMEOUT)
 
         def is_known():

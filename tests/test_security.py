@@ -1,11 +1,15 @@
 """A cluster that asks for TLS, a password or rights."""
 
 import re
+import shutil
+import time
+from collections.abc import Iterator
 
 import pytest
 from findings import fault, troubles
 from harness import Pipeline, wait_until
-from secured import LISTENERS, PASSWORD, PLAIN_PASSWORD, documented_rights, shared_broker
+from issuer import AUDIENCE, Issuer
+from secured import LISTENERS, PASSWORD, PLAIN_PASSWORD, SecuredBroker, documented_rights, shared_broker
 from web import Server
 
 ROLES = ["tagger", "trainer", "archiver"]
@@ -133,6 +137,92 @@ def test_run_and_dead_letters_say_why_they_are_not_let_in(secured, node, listene
         process.wait_for_log(word)
     # librdkafka reports many times a second.
     assert process.log.count(words[0]) < 20
+
+
+@pytest.fixture
+def issuer(secured: Pipeline, node: SecuredBroker) -> Iterator[Issuer]:
+    """The pipeline logs in with its tokens, and with a certificate too."""
+    with Issuer(node.folder, PASSWORD) as issuer:
+        oidc = {"method": "oidc", "token.endpoint.url": issuer.url, "scope": AUDIENCE}
+        oidc |= {"client.id": "admin", "client.secret.file": "password"}
+        properties = {f"sasl.oauthbearer.{name}": value for name, value in oidc.items()}
+        properties |= {"sasl.mechanism": "OAUTHBEARER", "https.ca.location": "authority.pem"}
+        connect(secured, node, "oidc", ENCRYPTED | properties | {"ssl.key.password.file": "key-password"})
+        shutil.copy(secured.folder / "password", secured.folder / "key-password")
+        yield issuer
+
+
+def test_every_client_outlives_its_token_an_outage_of_the_issuer_and_a_new_secret(
+    secured: Pipeline, node: SecuredBroker, issuer: Issuer
+) -> None:
+    issuer.seconds = 10
+    secured.variables["RUST_LOG"] = "info,librdkafka=debug,rdkafka=trace,reqwest=trace"
+    secured.settings["kafka.properties"]["debug"] = "security,conf"
+    server = Server(secured, None)
+
+    def use_every_client(count: int) -> None:
+        result = server.show("Ada flew")
+        assert server.post("/v1/feedback", {"entity": result["entities"][0]["id"], "answer": "retract"}).status == 202
+        secured.wait_for_rows("feedback", count)
+        wait_until(lambda: secured.committed("trainer", "feedback") == count, "the trainer")
+
+    use_every_client(1)
+    expiry = max(issuer.tokens.values())
+    issuer.coming_outages = 1
+    server.process.wait_for_log("503 Service Unavailable")
+    issuer.secret = "new-hunter2"
+    (secured.folder / "password").write_text(issuer.secret)
+    # Some of the console's consumers are never polled.
+    wait_until(lambda: server.get("/v1/status").status == 200 and time.time() > expiry + 1, "the tokens' expiry")
+    use_every_client(2)
+    server.process.stop()
+
+    assert len(secured.read_to_end("entities")) == 2
+    assert not re.search("authentication error|starting again|going on without", server.process.log)
+    assert "no longer valid" not in node.log
+    assert not any(token.split(".")[2] in server.process.log for token in issuer.tokens)
+
+
+def test_check_creates_and_describes_topics_with_a_token(secured: Pipeline, issuer: Issuer) -> None:
+    secured.create("kb", cleanup_policy="delete")
+    [found] = troubles(secured, "--role", "tagger")
+    assert found["message"] == f"{secured.topics['kb']} loses its rows to retention"
+    assert not secured.partitions("entities") and len(issuer.tokens) == 1
+
+    secured.start("tagger")
+    assert secured.tag("Ada flew")["entities"]
+    assert secured.partitions("corrections") == 1 and troubles(secured, "--role", "tagger") == [found]
+
+
+@pytest.mark.parametrize(
+    ("properties", "message", "mend"),
+    [
+        ({"sasl.oauthbearer.client.secret.file": "wrong"}, "invalid_client", "id, secret and scope"),
+        ({"sasl.oauthbearer.scope": "other"}, "the brokers refuse the token", "audience"),
+        ({"https.ca.location": "stranger.pem"}, "certificate verify failed", "https.ca.location"),
+    ],
+)
+def test_check_says_why_a_token_fails(
+    secured: Pipeline, issuer: Issuer, properties: dict[str, str], message: str, mend: str
+) -> None:
+    secured.settings["kafka.properties"] |= properties
+    found = fault(secured, "brokers", "--role", "archiver")
+    assert message in found["message"] and mend in found["mend"], found
+    assert issuer.refusals + len(issuer.tokens) <= 1
+
+
+def test_a_password_that_changes_is_tried_seldom_until_its_file_follows(secured: Pipeline, node: SecuredBroker) -> None:
+    create_topics(secured)
+    user = log_in(secured, node, "tagger")
+    connect(secured, node, "brief", SCRAM | {"sasl.mechanism": "SCRAM-SHA-256", "sasl.username": user})
+    process = secured.start("tagger")
+    secured.tag("Ada flew")
+    node.add_user(user, "new-hunter2")
+    process.wait_for_log("logging in again in 8 s")
+    print(*re.findall(rf".*Failed.*{node.listener('brief')}.*", node.log), sep="\n")
+    (secured.folder / "password").write_text("new-hunter2")
+    secured.tag("Ada flew back")
+    assert len(secured.read_to_end("entities")) == 2
 
 
 def test_each_role_works_with_the_rights_in_the_manual(secured, node):

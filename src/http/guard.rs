@@ -17,6 +17,7 @@ use subtle::ConstantTimeEq;
 
 use super::ApiError;
 use super::limiter::Limiter;
+use crate::runtime::Secret;
 use crate::runtime::metrics::METRICS;
 use crate::settings;
 
@@ -32,7 +33,7 @@ const HEADERS: [(&str, &str); 4] = [
 
 pub struct Guard {
     /// Empty for none.
-    token: String,
+    token: Secret,
     pub is_shut: bool,
     /// Empty for none.
     user_header: String,
@@ -52,7 +53,7 @@ pub fn is_shut(settings: &settings::Http, address: SocketAddr) -> bool {
 impl Guard {
     pub fn new(settings: &settings::Http, address: SocketAddr) -> Self {
         Self {
-            token: settings.token.reveal().into(),
+            token: settings.token.clone(),
             is_shut: is_shut(settings, address),
             user_header: settings.user_header.clone(),
             max_body_bytes: settings.max_body_bytes,
@@ -88,12 +89,13 @@ impl Guard {
 
     fn check_access(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let refuse = |status, message| Err(ApiError::new(status, message));
+        let token = self.token.reveal();
         if self.is_shut {
             refuse(StatusCode::UNAUTHORIZED, "this address is not loopback, so set http.token and send it")
-        } else if self.token.is_empty() && !names_this_machine(headers) {
+        } else if token.is_empty() && !names_this_machine(headers) {
             // Another site's name can be made to point at loopback, and the browser would then trust its pages.
             refuse(StatusCode::FORBIDDEN, "without http.token, the host must be localhost or a loopback address")
-        } else if !self.token.is_empty() && !bool::from(token_in(headers).ct_eq(self.token.as_bytes())) {
+        } else if !token.is_empty() && !bool::from(token_in(headers).ct_eq(token.as_bytes())) {
             refuse(StatusCode::UNAUTHORIZED, "send http.token as `Authorization: Bearer …`, or as the password")
         } else {
             Ok(())

@@ -39,8 +39,7 @@ impl Client {
     /// For a member that is never long away from its poll. A rebalance waits this long for one that is stuck in it.
     pub fn polling_often(&self) -> Self {
         let mut client = self.clone();
-        let session = self.config.properties.iter().find(|(name, _)| *name == "session.timeout.ms");
-        let session_ms = session.and_then(|(_, ms)| ms.parse().ok()).unwrap_or_default();
+        let session_ms = self.config.properties.get("session.timeout.ms").and_then(|ms| ms.parse().ok()).unwrap_or(0);
         client.config.properties.set_default("max.poll.interval.ms", LONGEST_POLL_INTERVAL_MS.max(session_ms));
         client
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tracing::warn;
 
 use super::backend::ProducerBackend;
@@ -38,6 +38,9 @@ impl CompactedWriter {
 
     /// Sends what `next_rows` gives, unless earlier rows have yet to arrive.
     pub fn write(&mut self, next_rows: impl FnOnce() -> Result<Vec<KeyValue>>) -> Result<()> {
+        if let Some(reason) = self.producer.fatal_error() {
+            bail!("cannot write to {}: {reason}", self.topic);
+        }
         if self.producer.is_sending() {
             return Ok(());
         }

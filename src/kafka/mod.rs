@@ -3,6 +3,7 @@
 //! [`Consumer`], [`Producer`] and the rest hold the protocol: what to do on a rebalance or an abort.
 //! They reach a cluster through the traits of `backend`, which `librdkafka` implements, and for tests `memory`.
 
+mod aws;
 mod backend;
 mod client;
 mod compacted;
@@ -12,6 +13,7 @@ mod lookup;
 #[cfg(test)]
 pub mod memory;
 mod producer;
+mod protocol;
 mod record;
 
 use std::time::Duration;

@@ -1,8 +1,9 @@
-//! What every part of a running process shares: cores, threads, the clock, retries, health and metrics.
+//! What every part of a running process shares: cores, threads, the clock, retries, logins, health and metrics.
 
 pub mod clock;
 pub mod cores;
 pub mod health;
+pub mod login;
 pub mod metrics;
 pub mod retry;
 mod secret;

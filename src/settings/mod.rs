@@ -80,6 +80,7 @@ impl Settings {
     fn read_secrets(&mut self) -> Result<()> {
         self.http.token.fill_from(self.http.token_file.as_deref(), "http.token")?;
         self.registry.password.fill_from(self.registry.password_file.as_deref(), "registry.password")?;
+        self.registry.token.fill_from(self.registry.token_file.as_deref(), "registry.token")?;
         self.kafka.properties.fill_from_files()
     }
 
@@ -231,7 +232,7 @@ mod tests {
         let variables = keys.map(|key| (key, file.path().to_str().unwrap()));
         let Settings { http, registry, kafka, .. } = load("", &variables).unwrap();
         assert_eq!([http.token.reveal(), registry.password.reveal()], ["hunter2"; 2]);
-        assert!(kafka.properties.iter().eq([("sasl.password", "hunter2")]));
+        assert_eq!(kafka.properties.current(), [("sasl.password".into(), "hunter2".into())].into());
         assert!(refusal("[http]\ntoken = 'other'", &variables).contains("not both"));
     }
 

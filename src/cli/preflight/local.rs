@@ -35,7 +35,7 @@ pub fn check(config: &Config, roles: &[Role], report: &mut Report) {
     if tags && config.uses_registry() {
         let ask =
             Registry::new(&config.registry).and_then(|registry| registry.find(&config.topics.entities, RESULT_SCHEMA));
-        let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
+        let mend = "check registry.url, registry.ca_file, and the login: registry.password, a token or a certificate";
         report.outcome("registry", ask.map(|_| format!("{} answers", config.registry.url)), mend);
     }
 }

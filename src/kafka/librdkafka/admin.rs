@@ -1,25 +1,33 @@
 //! Metadata, and requests of the admin API.
 
+use std::convert::identity;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rdkafka::ClientContext;
 use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
 use rdkafka::client::Client;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::metadata::MetadataBroker;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::bounded::Bounded;
+use super::login::method::Method;
+use super::login::{LiveClient, LoggedIn};
 use super::producer::DeliveryContext;
 use super::reporter::Reporter;
 use super::{Unreachable, config};
-use crate::kafka::backend::{Connection, Creation};
-use crate::kafka::{ClientConfig, ErrorCode, Metadata, NewTopic, Partition, REQUEST_TIMEOUT};
+use crate::kafka::backend::Creation;
+use crate::kafka::{ClientConfig, ErrorCode, Metadata, NewTopic, Partition, REQUEST_TIMEOUT, protocol};
 
 /// Short, so that a shutdown is noticed while the broker is down.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 const BROKER_DEFAULT: i32 = -1;
+/// Reports are collected between these tries. The first are short, so that a refused login is seldom repeated.
+const CONNECT_MILLIS: [u64; 7] = [200, 600, 800, 1_000, 2_000, 3_000, 5_000];
+/// A failure that is no refusal ends no earlier try, so that another address has its turn.
+const PATIENT_TRIES: usize = 3;
+const REPORTS_POLL: Duration = Duration::from_millis(30);
+const CLEANUP_POLICY: &str = "cleanup.policy";
 
 #[derive(Debug, thiserror::Error)]
 #[error("no answer from kafka.brokers: {0}")]
@@ -62,14 +70,53 @@ impl<T: NativeClient> Metadata for T {
 }
 
 /// A producer, since an admin client drops librdkafka's reports, and they say why a broker cannot be reached.
-pub struct NativeConnection(Bounded<BaseProducer<DeliveryContext>>);
+pub struct NativeConnection(LoggedIn<BaseProducer<DeliveryContext>>);
 
 impl NativeConnection {
     pub fn new(client: &ClientConfig) -> Result<Self> {
-        config::create(&config::for_connection(client), DeliveryContext::new()).map(Bounded::new).map(Self)
+        LoggedIn::new(client, &config::for_connection(client), DeliveryContext::new).map(Self)
     }
 
-    pub fn reporter(&self) -> &Reporter {
+    /// One that tries the login for all others, and tries at most once a second.
+    pub fn for_trial(client: &ClientConfig) -> Result<Self> {
+        let mut config = config::for_admin(client);
+        config.set("reconnect.backoff.ms", "2000").set("reconnect.backoff.max.ms", "2000");
+        LoggedIn::create(client, &config, DeliveryContext::new, true).map(Self)
+    }
+
+    /// Waits for a broker, and returns the addresses that it advertises.
+    pub fn reach(&self, brokers: &str) -> Result<Vec<String>, Unreachable> {
+        for (tries, millis) in CONNECT_MILLIS.into_iter().enumerate() {
+            if let Ok(addresses) = self.broker_addresses(Duration::from_millis(millis)) {
+                return Ok(addresses);
+            }
+            self.wait(REPORTS_POLL);
+            if let Some(why) = self.reporter().take_failure(|why| tries >= PATIENT_TRIES || why.is_refusal()) {
+                return Err(why);
+            }
+        }
+        Err(Unreachable(format!("no answer from {brokers}")))
+    }
+
+    pub fn check_login(&self) -> Result<()> {
+        self.0.session.check()
+    }
+
+    pub fn wait(&self, duration: Duration) {
+        self.0.poll(duration);
+    }
+
+    pub fn diagnose(&self, error: &anyhow::Error) -> Option<Unreachable> {
+        self.reporter().take_failure(|_| error.is::<NoAnswer>())
+    }
+
+    pub fn has_topic_ids(&self) -> bool {
+        // Each poll serves the log for as long as it may wait.
+        self.wait(Duration::from_millis(50));
+        self.reporter().has_topic_ids()
+    }
+
+    fn reporter(&self) -> &Reporter {
         &self.0.context().reporter
     }
 }
@@ -77,22 +124,6 @@ impl NativeConnection {
 impl NativeClient for NativeConnection {
     fn native(&self) -> &Client<impl ClientContext> {
         self.0.client()
-    }
-}
-
-impl Connection for NativeConnection {
-    fn wait(&self, duration: Duration) {
-        self.0.poll(duration);
-    }
-
-    fn diagnose(&self, error: &anyhow::Error) -> Option<Unreachable> {
-        self.reporter().take_failure(|_| error.is::<NoAnswer>())
-    }
-
-    fn has_topic_ids(&self) -> bool {
-        // Each poll serves the log for as long as it may wait.
-        self.wait(Duration::from_millis(50));
-        self.reporter().has_topic_ids()
     }
 }
 
@@ -106,14 +137,21 @@ pub fn has_members(client: &ClientConfig) -> Result<bool> {
 }
 
 pub fn cleanup_policy(client: &ClientConfig, topic: &str) -> Result<String> {
-    let admin = admin_client(client)?;
-    let answers = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
-    let mut configs = answers.unwrap_or_default().into_iter().flatten();
-    let policy = configs.find_map(|config| config.get("cleanup.policy")?.value.clone());
+    let policy = if let Some(admin) = token_admin(client)? {
+        admin.topic_config(topic, CLEANUP_POLICY)?
+    } else {
+        let admin = admin_client(client)?;
+        let answers = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
+        let mut configs = answers.unwrap_or_default().into_iter().flatten();
+        configs.find_map(|config| config.get(CLEANUP_POLICY)?.value.clone())
+    };
     policy.with_context(|| format!("cannot read the cleanup.policy of {topic} (DescribeConfigs)"))
 }
 
 pub fn create_topics(client: &ClientConfig, topics: &[NewTopic], validate_only: bool) -> Result<Vec<Creation>> {
+    if let Some(admin) = token_admin(client)? {
+        return admin.create_topics(topics, validate_only);
+    }
     let mut requests = Vec::new();
     for topic in topics {
         let partitions = topic.partitions.unwrap_or(BROKER_DEFAULT);
@@ -125,8 +163,24 @@ pub fn create_topics(client: &ClientConfig, topics: &[NewTopic], validate_only: 
     Ok(block_on(admin.create_topics(&requests, &options().validate_only(validate_only)))??)
 }
 
-fn admin_client(client: &ClientConfig) -> Result<Bounded<AdminClient<Reporter>>> {
-    config::create(&config::for_admin(client), Reporter::new()).map(Bounded::new)
+/// `None` unless the login is by a token, which librdkafka's admin client cannot be given.
+fn token_admin(client: &ClientConfig) -> Result<Option<protocol::Admin<'_>>> {
+    let properties = &client.properties;
+    if !Method::of(properties).is_some_and(Method::has_token) {
+        return Ok(None);
+    }
+    let brokers = NativeConnection::new(client)?.broker_addresses(REQUEST_TIMEOUT)?;
+    Ok(Some(protocol::Admin { brokers, properties, token: properties.login().token() }))
+}
+
+fn admin_client(client: &ClientConfig) -> Result<LoggedIn<AdminClient<Reporter>>> {
+    LoggedIn::new(client, &config::for_admin(client), identity)
+}
+
+impl LiveClient for AdminClient<Reporter> {
+    fn set_password(&self, username: &str, password: &str) -> KafkaResult<()> {
+        self.inner().sasl_set_credentials(username, password)
+    }
 }
 
 fn options() -> AdminOptions {

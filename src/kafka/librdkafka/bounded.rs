@@ -20,9 +20,14 @@ impl<T: Send + Sync + 'static> Bounded<T> {
         Self { client: Some(Arc::new(client)) }
     }
 
+    /// It must be given up before this is dropped.
+    pub fn share(&self) -> Arc<T> {
+        self.client.clone().expect("present until dropped")
+    }
+
     /// After an error nobody knows what became of the call, so the client must be dropped.
     pub fn call<R: Send + 'static>(&self, limit: Duration, call: impl FnOnce(&T) -> R + Send + 'static) -> Result<R> {
-        let client = self.client.clone().expect("present until dropped");
+        let client = self.share();
         let task = spawn("request", move || call(&client))?;
         let has_returned = task.wait(limit);
         health::beat();

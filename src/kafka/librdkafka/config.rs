@@ -110,9 +110,10 @@ pub fn for_producer(client: &ClientConfig, transactional_id: Option<&str>) -> Na
 fn base(client: &ClientConfig, defaults: &[(&str, &str)]) -> NativeConfig {
     let mut config = NativeConfig::new();
     config.set("client.id", &client.group).set("topic.metadata.refresh.interval.ms", "30000");
-    for (name, value) in defaults.iter().copied().chain(client.properties.iter()) {
-        config.set(name, value);
+    for (name, value) in defaults {
+        config.set(*name, *value);
     }
+    config.extend(client.properties.for_librdkafka());
     config.set("bootstrap.servers", &client.brokers).set("allow.auto.create.topics", "false");
     config
 }
@@ -138,7 +139,9 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &Nativ
 
 fn explain(reason: String) -> String {
     if reason.contains("GSSAPI") {
-        "set sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; its default, Kerberos, is not built in".into()
+        "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM; its default, Kerberos, \
+         is not built in"
+            .into()
     } else if reason.starts_with("ssl.key.") {
         format!(
             "the key must be PEM that this user can read, and that ssl.key.password opens if it is locked ({reason})"

@@ -1,24 +1,20 @@
 //! librdkafka's consumer, with its rebalance callback turned into events.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use parking_lot::Mutex;
 use rdkafka::client::Client;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{self, BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, RebalanceProtocol};
+use rdkafka::consumer::{self, BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{BorrowedMessage, Message};
-use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 use super::admin::NativeClient;
-use super::bounded::Bounded;
-use super::reporter::Reporter;
-use super::topic_ids::TopicIds;
+use super::consumer_context::{RebalanceContext, accept_assignment, partitions_of};
+use super::login::LoggedIn;
 use super::{commit_list, config, partition_list};
 use crate::kafka::backend::{ConsumerBackend, ConsumerKind, Membership, OffsetSpec};
 use crate::kafka::{
@@ -30,7 +26,7 @@ use crate::kafka::{
 const DRAINING_POLL: Duration = Duration::from_millis(20);
 
 pub struct NativeConsumer {
-    inner: Bounded<BaseConsumer<RebalanceContext>>,
+    inner: LoggedIn<BaseConsumer<RebalanceContext>>,
     subscribed: bool,
     /// The group waits for an answer to [`Event::Assigned`].
     owes_assignment: bool,
@@ -46,15 +42,9 @@ pub struct NativeConsumer {
 
 impl NativeConsumer {
     pub fn new(client: &ClientConfig, kind: ConsumerKind) -> Result<Self> {
-        let context = RebalanceContext {
-            reporter: Reporter::new(),
-            topic_ids: TopicIds::default(),
-            event: Mutex::default(),
-            closing: AtomicBool::new(false),
-        };
         let config = config::for_consumer(client, kind);
         Ok(Self {
-            inner: Bounded::new(config::create(&config, context)?),
+            inner: LoggedIn::new(client, &config, RebalanceContext::new)?,
             subscribed: false,
             owes_assignment: false,
             served_generation: None,
@@ -81,13 +71,15 @@ impl NativeClient for NativeConsumer {
 impl ConsumerBackend for NativeConsumer {
     fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
         self.subscribed = true;
+        self.inner.context().leave_polling_to_the_owner();
         Ok(self.inner().subscribe(topics)?)
     }
 
     fn poll(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let inner = self.inner();
         let timeout = if self.next_generation.is_some() { timeout.max(DRAINING_POLL) } else { timeout };
-        let polled = inner.poll(timeout);
+        self.inner.session.check()?;
+        let polled = inner.context().in_turn(|| inner.poll(timeout))?;
         let has_failed = matches!(polled, Some(Err(_)));
         let event = match polled {
             Some(Ok(message)) => Some(Event::Record(record_of(&message))),
@@ -156,7 +148,7 @@ impl ConsumerBackend for NativeConsumer {
 
     fn positions(&self) -> Result<Offsets> {
         let mut positions = Offsets::new();
-        for entry in self.inner().position()?.elements() {
+        for entry in self.inner.context().in_turn(|| self.inner.position())??.elements() {
             if let Offset::Offset(offset @ 0..) = entry.offset() {
                 positions.insert(Partition::new(entry.topic(), entry.partition()), offset);
             }
@@ -227,67 +219,5 @@ fn record_of(message: &BorrowedMessage) -> Record {
         key: message.key().map(Vec::from),
         value: message.payload().map(Vec::from),
         headers: message.headers().map(|headers| Headers(headers.detach())),
-    }
-}
-
-fn partitions_of(list: &TopicPartitionList) -> Vec<Partition> {
-    list.elements().iter().map(|entry| Partition::new(entry.topic(), entry.partition())).collect()
-}
-
-fn accept_assignment(consumer: &BaseConsumer<RebalanceContext>, starts: &TopicPartitionList) -> KafkaResult<()> {
-    match consumer.rebalance_protocol() {
-        RebalanceProtocol::Cooperative => consumer.incremental_assign(starts),
-        _ => consumer.assign(starts),
-    }
-}
-
-pub struct RebalanceContext {
-    reporter: Reporter,
-    topic_ids: TopicIds,
-    event: Mutex<Option<Event>>,
-    /// Nobody is left to answer an assignment.
-    closing: AtomicBool,
-}
-
-impl ClientContext for RebalanceContext {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.topic_ids.read_log(message);
-        self.reporter.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.reporter.error(error, reason);
-    }
-}
-
-impl ConsumerContext for RebalanceContext {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, change: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        let assigned = change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        let closing = self.closing.load(Ordering::Relaxed);
-        let evicted = consumer.assignment_lost();
-        let outcome = match (assigned, consumer.rebalance_protocol()) {
-            (true, _) if closing => accept_assignment(consumer, list),
-            (true, _) => Ok(()),
-            (false, RebalanceProtocol::Cooperative) => consumer.incremental_unassign(list),
-            (false, _) => consumer.unassign(),
-        };
-        if closing {
-            return;
-        }
-        outcome.unwrap_or_else(|error| warn!("cannot give up partitions: {error}"));
-        let partitions = partitions_of(list);
-        let names = partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
-        match (assigned, evicted) {
-            _ if partitions.is_empty() => {}
-            (true, _) => info!("taking up {names}"),
-            (false, false) => info!("handing over {names}"),
-            (false, true) => warn!("evicted from the group; lost {names}"),
-        }
-        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked { partitions, evicted } };
-        *self.event.lock() = Some(event);
-    }
-
-    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
-        outcome.unwrap_or_else(|error| debug!("{error}"));
     }
 }

@@ -4,7 +4,10 @@ mod admin;
 mod async_producer;
 mod bounded;
 mod config;
+mod connection;
 mod consumer;
+mod consumer_context;
+mod login;
 mod probe;
 mod producer;
 mod properties;
@@ -35,7 +38,7 @@ impl Backend for Librdkafka {
     }
 
     fn connection(&self, config: &ClientConfig) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(admin::NativeConnection::new(config)?))
+        Ok(Box::new(connection::LazyConnection::new(config)?))
     }
 
     fn create_topics(&self, config: &ClientConfig, topics: &[NewTopic]) -> Result<Vec<Creation>> {

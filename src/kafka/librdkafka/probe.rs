@@ -9,15 +9,14 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::admin::{self, NativeClient, NativeConnection};
 use super::consumer::NativeConsumer;
+use super::login::LoggedIn;
 use super::producer::DeliveryContext;
-use super::{Unreachable, config, partition_list};
-use crate::kafka::backend::{Connection, ConsumerKind};
+use super::{config, partition_list};
+use crate::kafka::backend::ConsumerKind;
 use crate::kafka::{ClientConfig, ErrorCode, Fencing, Metadata, NewTopic, Partition, REQUEST_TIMEOUT};
 
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(3);
-/// A refusal ends the first try. Any other failure ends the second, so that another address has its turn.
-const CONNECT_MILLIS: [u64; 3] = [300, 2_500, 10_000];
 
 /// The kind of resource on which a right is missing.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -42,19 +41,11 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Fails with [`Unreachable`], or with a `UsageError` if the properties do not fit together.
+    /// Fails with [`super::Unreachable`], or with a `UsageError` if the properties do not fit together.
     pub fn connect(client: ClientConfig) -> Result<Self> {
         let connection = NativeConnection::new(&client)?;
-        for (attempt, millis) in CONNECT_MILLIS.into_iter().enumerate() {
-            if let Ok(brokers) = connection.broker_addresses(Duration::from_millis(millis)) {
-                return Ok(Self { client, connection, brokers });
-            }
-            connection.wait(POLL);
-            if let Some(failure) = connection.reporter().take_failure(|failure| attempt > 0 || failure.is_refusal()) {
-                return Err(failure.into());
-            }
-        }
-        Err(Unreachable(format!("no answer from {}", client.brokers)).into())
+        let brokers = connection.reach(&client.brokers)?;
+        Ok(Self { client, connection, brokers })
     }
 
     /// As [`Self::connect`], to one of [`Self::brokers`].
@@ -65,8 +56,7 @@ impl Probe {
     /// Some properties are refused only by a consumer, or only by a producer.
     pub fn try_properties(&self) -> Result<()> {
         NativeConsumer::new(&self.client, ConsumerKind::Standalone)?;
-        let producer = config::for_producer(&self.client, None);
-        config::create::<_, BaseProducer<_>>(&producer, DeliveryContext::new()).map(drop)
+        self.producer(&config::for_producer(&self.client, None)).map(drop)
     }
 
     /// 0 if the topic does not exist.
@@ -114,7 +104,7 @@ impl Probe {
         let mut config = config::for_admin(&self.client);
         config.remove("delivery.timeout.ms").remove("message.send.max.retries");
         config.set("message.timeout.ms", "10000").set("acks", "2").set("retries", "0");
-        let producer: BaseProducer<_> = config::create(&config, DeliveryContext::new())?;
+        let producer = self.producer(&config)?;
         producer.send(BaseRecord::<(), (), _>::with_opaque_to(topic, 0)).map_err(|(error, _)| error)?;
         producer.flush(2 * REQUEST_TIMEOUT)?;
         match producer.context().first_failure() {
@@ -126,11 +116,15 @@ impl Probe {
     /// With an id of its own, so that no running process is fenced.
     pub fn may_transact(&self, group: &str) -> Result<()> {
         let config = config::for_producer(&self.as_group(group), Some(&Fencing::ByGroup.transactional_id(group)));
-        let producer: BaseProducer<_> = config::create(&config, DeliveryContext::new())?;
+        let producer = self.producer(&config)?;
         producer.init_transactions(2 * REQUEST_TIMEOUT).map_err(|error| match error.rdkafka_error_code() {
             Some(ErrorCode::TransactionalIdAuthorizationFailed) => Denied::TransactionalId.into(),
             _ => error.into(),
         })
+    }
+
+    fn producer(&self, config: &rdkafka::ClientConfig) -> Result<LoggedIn<BaseProducer<DeliveryContext>>> {
+        LoggedIn::new(&self.client, config, DeliveryContext::new)
     }
 
     fn as_group(&self, group: &str) -> ClientConfig {

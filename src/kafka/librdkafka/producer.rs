@@ -1,19 +1,20 @@
 //! librdkafka's producer, and its delivery reports.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
-use rdkafka::client::Client;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::admin::NativeClient;
-use super::bounded::Bounded;
+use super::login::{LiveClient, LoggedIn};
 use super::reporter::Reporter;
 use super::{commit_list, config};
 use crate::kafka::backend::{DeliveryFailure, Membership, ProducerBackend, TransactionError};
@@ -27,13 +28,11 @@ const STEP_LIMIT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(
 
 type Inner = ThreadedProducer<DeliveryContext>;
 
-pub struct NativeProducer(Bounded<Inner>);
+pub struct NativeProducer(LoggedIn<Inner>);
 
 impl NativeProducer {
     pub fn new(client: &ClientConfig, transactional_id: Option<&str>) -> Result<Self> {
-        config::create(&config::for_producer(client, transactional_id), DeliveryContext::new())
-            .map(Bounded::new)
-            .map(Self)
+        LoggedIn::new(client, &config::for_producer(client, transactional_id), DeliveryContext::new).map(Self)
     }
 
     fn step(&self, step: impl FnOnce(&Inner) -> KafkaResult<()> + Send + 'static) -> Result<(), TransactionError> {
@@ -91,7 +90,8 @@ impl ProducerBackend for NativeProducer {
     }
 
     fn fatal_error(&self) -> Option<String> {
-        self.0.client().fatal_error().map(|(_, reason)| reason)
+        let refusal = self.0.session.check().err().map(|error| format!("{error:#}"));
+        self.0.client().fatal_error().map(|(_, reason)| reason).or(refusal)
     }
 
     fn init_transactions(&self) -> Result<(), TransactionError> {
@@ -119,6 +119,22 @@ impl ProducerBackend for NativeProducer {
     }
 }
 
+impl LiveClient for Inner {
+    fn set_password(&self, username: &str, password: &str) -> KafkaResult<()> {
+        self.client().sasl_set_credentials(username, password)
+    }
+}
+
+impl LiveClient for BaseProducer<DeliveryContext> {
+    fn set_password(&self, username: &str, password: &str) -> KafkaResult<()> {
+        self.client().sasl_set_credentials(username, password)
+    }
+
+    fn serve_token_request(&self) {
+        self.poll(Duration::ZERO);
+    }
+}
+
 fn classify(error: KafkaError) -> TransactionError {
     let (is_retriable, requires_abort) = match &error {
         KafkaError::Transaction(error) => (error.is_retriable(), error.txn_requires_abort()),
@@ -135,8 +151,8 @@ pub struct DeliveryContext {
 }
 
 impl DeliveryContext {
-    pub fn new() -> Self {
-        Self { reporter: Reporter::new(), failures: Mutex::default() }
+    pub fn new(reporter: Reporter) -> Self {
+        Self { reporter, failures: Mutex::default() }
     }
 
     pub fn first_failure(&self) -> Option<ErrorCode> {
@@ -150,12 +166,18 @@ impl DeliveryContext {
 }
 
 impl ClientContext for DeliveryContext {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.reporter.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.reporter.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.reporter.generate_oauth_token(config)
     }
 }
 

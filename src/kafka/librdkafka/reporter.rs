@@ -1,18 +1,23 @@
 //! Passes librdkafka's reports to our log, under the caller's span and without a flood while a broker is down.
 
+use std::error::Error;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use tracing::{Span, debug, error, warn};
 
+use super::login::Session;
 use super::{Unreachable, topic_ids};
 use crate::kafka::ErrorCode;
 use crate::runtime::clock::Throttle;
 
 pub struct Reporter {
+    session: Arc<Session>,
     span: Span,
     connection_warning: Mutex<Throttle>,
     failure: Mutex<Option<Unreachable>>,
@@ -20,8 +25,9 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new() -> Self {
+    pub fn new(session: Arc<Session>) -> Self {
         Self {
+            session,
             span: Span::current(),
             connection_warning: Mutex::new(Throttle::seconds(30)),
             failure: Mutex::default(),
@@ -39,23 +45,30 @@ impl Reporter {
     }
 
     fn note_failure(&self, new: Unreachable) {
+        self.session.note_failure(&new);
         let mut kept = self.failure.lock();
         if kept.as_ref().is_none_or(|kept| !kept.tells_more_than(&new)) {
             *kept = Some(new);
         }
     }
 
+    fn may_warn_of_a_connection(&self) -> bool {
+        !self.session.is_trial && self.connection_warning.lock().due()
+    }
+
     fn is_worth_a_warning(&self, facility: &str) -> bool {
         match facility {
             // FAIL is noted, and most come again as errors. CONFWARN is about another kind of client's property.
             "FAIL" | "CONFWARN" => false,
-            "SSL" => self.connection_warning.lock().due(),
+            "SSL" => self.may_warn_of_a_connection(),
             _ => true,
         }
     }
 }
 
 impl ClientContext for Reporter {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if facility == "FAIL" && level as i32 <= RDKafkaLogLevel::Info as i32 {
             self.note_failure(Unreachable::from_log(message));
@@ -78,12 +91,16 @@ impl ClientContext for Reporter {
         let is_worth_a_warning = match error.rdkafka_error_code() {
             Some(PartitionEOF) => false,
             Some(AllBrokersDown | Authentication | BrokerTransportFailure | Resolve | SSL) => {
-                self.connection_warning.lock().due()
+                self.may_warn_of_a_connection()
             }
             _ => true,
         };
         if is_worth_a_warning {
             warn!(target: "librdkafka", parent: &self.span, "{reason}");
         }
+    }
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        Ok(self.session.take_token()?)
     }
 }

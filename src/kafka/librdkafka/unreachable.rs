@@ -1,8 +1,17 @@
 //! Why no broker lets us in, and what to do about it.
 
+const LOGIN_FAILED: &str = "sasl authentication error";
 /// What librdkafka's report says, and the advice.
-const REFUSALS: [(&[&str], &str); 5] = [
-    (&["sasl authentication error"], "check sasl.username and sasl.password, and that the user has this mechanism"),
+const REFUSALS: [(&[&str], &str); 9] = [
+    (
+        &["no token from the issuer"],
+        "check sasl.oauthbearer.token.endpoint.url, the client's id, secret and scope, and for a private authority \
+         https.ca.location",
+    ),
+    (&[Unreachable::TOKEN_REFUSED], "check sasl.oauthbearer.scope, and which issuer and audience the brokers expect"),
+    (&[Unreachable::NO_IAM], "set AWS_PROFILE or AWS_ACCESS_KEY_ID, or give the pod, task or machine a role"),
+    (&[Unreachable::IAM_REFUSED], "allow kafka-cluster:Connect in the IAM policy, and check the region and the clock"),
+    (&[LOGIN_FAILED], "check sasl.username and sasl.password, and that the user has this mechanism"),
     (&["unsupported sasl mechanism"], "set sasl.mechanism to one that the broker supports"),
     (&["not valid in current sasl state"], "set security.protocol to SSL or PLAINTEXT, as this listener has no SASL"),
     (
@@ -26,11 +35,15 @@ const OTHERWISE: &str =
     "check kafka.brokers, and that security.protocol is the listener's: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
 
 /// librdkafka's report of a connection that failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unreachable(pub(super) String);
 
 impl Unreachable {
+    pub(super) const TOKEN_REFUSED: &str = "the brokers refuse the token";
+    pub(super) const NO_IAM: &str = "no AWS credentials";
+    pub(super) const IAM_REFUSED: &str = "the brokers refuse the AWS credentials";
+
     pub(super) fn from_log(line: &str) -> Self {
         let without_thread = line.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: "));
         Self(without_thread.map_or(line, |(_, report)| report).into())
@@ -54,6 +67,11 @@ impl Unreachable {
         self.advice_among(&REFUSALS).is_some()
     }
 
+    /// Whether the credentials were judged. A broker that goes away during the login is reported in the same words.
+    pub(super) fn is_refused_login(&self) -> bool {
+        self.0.to_lowercase().contains(LOGIN_FAILED) && !self.0.contains("SaslAuthenticateRequest failed")
+    }
+
     fn is_absence(&self) -> bool {
         self.advice_among(&ABSENCES).is_some()
     }
@@ -65,6 +83,9 @@ impl Unreachable {
 
     fn advice_among(&self, known: &[(&[&str], &'static str)]) -> Option<&'static str> {
         let report = self.0.to_lowercase();
-        known.iter().find(|(signs, _)| signs.iter().any(|sign| report.contains(sign))).map(|&(_, advice)| advice)
+        known
+            .iter()
+            .find(|(signs, _)| signs.iter().any(|sign| report.contains(&sign.to_lowercase())))
+            .map(|&(_, advice)| advice)
     }
 }

@@ -4,6 +4,7 @@
 
 mod datum;
 mod registry;
+mod registry_client;
 pub mod results;
 
 pub use datum::{DatumReader, WriterSchema};

@@ -1,19 +1,17 @@
 //! A client of Confluent's schema registry API.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::blocking::Client;
-use reqwest::{Certificate, Method, StatusCode, Url, header};
+use reqwest::{Method, StatusCode, Url, header};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::WriterSchema;
+use super::registry_client::{RegistryClient, RegistryLogin, validate_login};
 use crate::runtime::Secret;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// The codes for an unknown subject, version and schema. A bare 404 may come from a wrong address.
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];
@@ -27,8 +25,17 @@ pub struct RegistryOptions {
     pub username: String,
     pub password: Secret,
     pub password_file: Option<PathBuf>,
+    pub token: Secret,
+    pub token_file: Option<PathBuf>,
+    /// An OIDC issuer that gives a token for the user name and the password.
+    pub token_url: String,
+    pub scope: String,
     /// Certificates in PEM, to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    pub certificate_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub login: RegistryLogin,
 }
 
 impl RegistryOptions {
@@ -44,14 +51,13 @@ impl RegistryOptions {
             url.is_some_and(|url| url.username().is_empty() && url.password().is_none() && url.query().is_none()),
             "registry.url must hold no credentials and no query; use registry.username and registry.password"
         );
-        Ok(())
+        validate_login(self)
     }
 }
 
 pub struct Registry {
-    client: Client,
+    client: RegistryClient,
     url: Url,
-    credentials: Option<(String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -83,14 +89,7 @@ struct ErrorResponse {
 
 impl Registry {
     pub fn new(options: &RegistryOptions) -> Result<Self> {
-        let mut client = Client::builder().timeout(TIMEOUT);
-        if let Some(path) = &options.ca_file {
-            let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(path)?)?);
-            client = client.tls_certs_merge(read().with_context(|| format!("registry.ca_file: {}", path.display()))?);
-        }
-        let credentials =
-            (!options.username.is_empty()).then(|| (options.username.clone(), options.password.reveal().into()));
-        Ok(Self { client: client.build()?, url: options.url.parse()?, credentials })
+        Ok(Self { client: RegistryClient::new(options)?, url: options.url.parse()? })
     }
 
     /// The outer error may pass. The inner says why no record with this id can be read.
@@ -163,16 +162,12 @@ impl Registry {
         if let Some(schema) = schema {
             request = request.header(header::CONTENT_TYPE, MEDIA_TYPE).json(&json!({"schema": schema}));
         }
-        if let Some((username, password)) = &self.credentials {
-            request = request.basic_auth(username, Some(password));
-        }
-        let response = request.send().context("no answer from the schema registry")?;
+        let response = self.client.send(request)?;
         let status = response.status();
         if status.is_success() {
             return response.json().map(Some).with_context(|| format!("{url} does not answer as a schema registry"));
         }
         let hint = match status {
-            StatusCode::UNAUTHORIZED => "; check registry.username and registry.password",
             StatusCode::NOT_FOUND => "; check registry.url",
             _ => "",
         };
