@@ -91,12 +91,14 @@ def write_node(folder):
             "org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler"
         ),
         "listener.name.oidc.oauthbearer.connections.max.reauth.ms": 600_000,
+        # The default of this release checks neither the signature nor the claims.
+        "sasl.oauthbearer.jwt.validator.class": "org.apache.kafka.common.security.oauthbearer.BrokerJwtValidator",
         "sasl.oauthbearer.jwks.endpoint.url": (folder / "jwks.json").as_uri(),
         "sasl.oauthbearer.expected.audience": AUDIENCE,
         "sasl.oauthbearer.clock.skew.seconds": 0,
-        "listener.name.brief.sasl.enabled.mechanisms": "SCRAM-SHA-256",
-        "listener.name.brief.scram-sha-256.sasl.jaas.config": login.format("scram.Scram", ""),
-        "listener.name.brief.scram-sha-256.connections.max.reauth.ms": 2000,
+        "listener.name.brief.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.brief.plain.sasl.jaas.config": login.format("plain.Plain", f'user_admin="{PLAIN_PASSWORD}"'),
+        "listener.name.brief.plain.connections.max.reauth.ms": 2000,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         # The tests set up and watch without a name.
         "super.users": "User:ANONYMOUS;User:CN=client;User:admin",
@@ -126,9 +128,9 @@ class SecuredBroker(Broker):
     def log(self) -> str:
         return (self.folder / "kafka.log").read_text(errors="replace")
 
-    def add_user(self, name, password=PASSWORD):
+    def add_user(self, name):
         for mechanism in [ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512]:
-            credential = UserScramCredentialUpsertion(name, ScramCredentialInfo(mechanism, 4096), password.encode())
+            credential = UserScramCredentialUpsertion(name, ScramCredentialInfo(mechanism, 4096), PASSWORD.encode())
             self.admin.alter_user_scram_credentials([credential])[name].result(TIMEOUT)
 
         def is_known():

@@ -86,7 +86,7 @@ def test_all_roles_together_try_a_wrong_password_seldom_and_a_new_one_at_once(
     server.process.wait_for_log("logging in again in 8 s")
     # A slow machine may let a trial have a second try.
     assert set(refusing.logins) == {"\0ann\0first"} and len(refusing.logins) <= 4
-    wait_until(lambda: "sasl.password" in server.get("/readyz").text, "the reason")
+    server.process.wait_for_log("check sasl.username and sasl.password")
     (pipeline.folder / "password").write_text("second\n")
     server.process.wait_for_log("logging in again in 2 s", times=2)
     assert refusing.logins[-1] == "\0ann\0second" and "again in 30 s" not in server.process.log

@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 
 import pytest
+from confluent_kafka.admin import ConfigResource
 from findings import fault, troubles
-from harness import Pipeline, wait_until
+from harness import TIMEOUT, Pipeline, wait_until
 from issuer import AUDIENCE, Issuer
 from secured import LISTENERS, PASSWORD, PLAIN_PASSWORD, SecuredBroker, documented_rights, shared_broker
 from web import Server
@@ -161,10 +162,11 @@ def test_every_client_outlives_its_token_an_outage_of_the_issuer_and_a_new_secre
     server = Server(secured, None)
 
     def use_every_client(count: int) -> None:
-        result = server.show("Ada flew")
-        assert server.post("/v1/feedback", {"entity": result["entities"][0]["id"], "answer": "retract"}).status == 202
+        result = server.show(f"Ada flew {count} times")
+        answer = {"entity": result["entities"][0]["id"], "answer": "pick", "type": "LOC"}
+        assert server.post("/v1/feedback", answer).status == 202
         secured.wait_for_rows("feedback", count)
-        wait_until(lambda: secured.committed("trainer", "feedback") == count, "the trainer")
+        secured.wait_for("corrections", count)
 
     use_every_client(1)
     expiry = max(issuer.tokens.values())
@@ -173,25 +175,24 @@ def test_every_client_outlives_its_token_an_outage_of_the_issuer_and_a_new_secre
     issuer.secret = "new-hunter2"
     (secured.folder / "password").write_text(issuer.secret)
     # Some of the console's consumers are never polled.
-    wait_until(lambda: server.get("/v1/status").status == 200 and time.time() > expiry + 1, "the tokens' expiry")
+    wait_until(lambda: server.get("/v1/problems").status == 200 and time.time() > expiry + 1, "the tokens' expiry")
     use_every_client(2)
     server.process.stop()
 
     assert len(secured.read_to_end("entities")) == 2
+    [config] = secured.admin.describe_configs([ConfigResource("topic", secured.topics["kb"])]).values()
+    assert config.result(TIMEOUT)["cleanup.policy"].value == "compact"
     assert not re.search("authentication error|starting again|going on without", server.process.log)
     assert "no longer valid" not in node.log
     assert not any(token.split(".")[2] in server.process.log for token in issuer.tokens)
 
 
-def test_check_creates_and_describes_topics_with_a_token(secured: Pipeline, issuer: Issuer) -> None:
-    secured.create("kb", cleanup_policy="delete")
-    [found] = troubles(secured, "--role", "tagger")
-    assert found["message"] == f"{secured.topics['kb']} loses its rows to retention"
+def test_check_describes_topics_with_a_token_and_creates_none(secured: Pipeline, issuer: Issuer) -> None:
+    secured.create("feedback", cleanup_policy="compact")
+    [found] = troubles(secured, "--role", "archiver")
+    assert found["message"] == f"{secured.topics['feedback']} is compacted, which drops records"
     assert not secured.partitions("entities") and len(issuer.tokens) == 1
 
-    secured.start("tagger")
-    assert secured.tag("Ada flew")["entities"]
-    assert secured.partitions("corrections") == 1 and troubles(secured, "--role", "tagger") == [found]
 
 
 @pytest.mark.parametrize(
@@ -211,18 +212,28 @@ def test_check_says_why_a_token_fails(
     assert issuer.refusals + len(issuer.tokens) <= 1
 
 
-def test_a_password_that_changes_is_tried_seldom_until_its_file_follows(secured: Pipeline, node: SecuredBroker) -> None:
-    create_topics(secured)
-    user = log_in(secured, node, "tagger")
-    connect(secured, node, "brief", SCRAM | {"sasl.mechanism": "SCRAM-SHA-256", "sasl.username": user})
-    process = secured.start("tagger")
+def test_running_clients_follow_a_password_file_and_stop_trying_a_wrong_one(
+    secured: Pipeline, node: SecuredBroker
+) -> None:
+    def refusals() -> int:
+        return len(re.findall(f"channelId={node.listener('brief')}-.*Invalid username or password", node.log))
+
+    password = secured.folder / "password"
+    password.write_text(PLAIN_PASSWORD)
+    connect(secured, node, "brief", SCRAM | {"sasl.mechanism": "PLAIN"})
+    server = Server(secured, "tagger")
+    # The producer for this is kept throughout.
+    assert server.post("/v1/kb", {"surface": "Zed", "type": "SHIP"}).status == 202
+    password.write_text("not-hunter2")
+    server.process.wait_for_log("logging in again in 2 s")
+    first = refusals()
+    server.process.wait_for_log("logging in again in 8 s")
+    # The trial's, and at most a few that the broker had yet to log.
+    assert first > 0 and refusals() - first <= 4
+    password.write_text(PLAIN_PASSWORD)
     secured.tag("Ada flew")
-    node.add_user(user, "new-hunter2")
-    process.wait_for_log("logging in again in 8 s")
-    print(*re.findall(rf".*Failed.*{node.listener('brief')}.*", node.log), sep="\n")
-    (secured.folder / "password").write_text("new-hunter2")
-    secured.tag("Ada flew back")
-    assert len(secured.read_to_end("entities")) == 2
+    assert server.post("/v1/kb", {"surface": "Zoe", "type": "SHIP"}).status == 202
+    assert len(secured.read_to_end("entities")) == 1
 
 
 def test_each_role_works_with_the_rights_in_the_manual(secured, node):
