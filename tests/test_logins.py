@@ -18,7 +18,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from botocore.credentials import CredentialProvider, Credentials
-from findings import fault
+from findings import fault, troubles
 from harness import Pipeline, wait_until
 from issuer import Issuer, Responder, openssl, server_tls, write_signing_key
 from registry import Registry
@@ -222,22 +222,18 @@ def registry(pipeline: Pipeline, keys: Path) -> Iterator[Registry]:
     assert not [process for process in pipeline.processes if "hunter2" in process.log]
 
 
-def test_the_registry_gets_a_refused_token_seldom_and_a_new_one_from_its_file(
-    pipeline: Pipeline, registry: Registry
-) -> None:
+def test_the_registry_gets_a_token_and_a_new_one_from_its_file(pipeline: Pipeline, registry: Registry) -> None:
     registry.accepts_token = lambda token: token == "right-hunter2"
     (pipeline.folder / "token").write_text("wrong-hunter2\n")
     pipeline.settings["registry"]["token_file"] = "token"
     process = pipeline.start("tagger", RUST_LOG="trace")
-    # The role starts again after 1 s, which is too early for the second try.
-    process.wait_for_log("check registry.token; starting again", times=2)
-    assert len(registry.requests) <= 2
+    process.wait_for_log("check registry.token")
     (pipeline.folder / "token").write_text("right-hunter2\n")
     assert registry.read(pipeline.wait_for("entities", 1)[0])["source"]["id"] == "0"
 
 
 def test_the_registry_gets_tokens_from_an_issuer(pipeline: Pipeline, registry: Registry, keys: Path) -> None:
-    with Issuer(keys, "hunter2", seconds=4) as issuer:
+    with Issuer(keys, "hunter2", seconds=3) as issuer:
         registry.accepts_token = issuer.is_valid
         login = {"token_url": issuer.url, "username": "admin", "password": "hunter2", "scope": "schemas"}
         pipeline.settings["registry"] |= login
@@ -259,9 +255,6 @@ def test_the_registry_gets_a_certificate_and_a_new_one_from_its_files(
     registry.tls.load_verify_locations(keys / "authority.pem")
     pipeline.settings["registry"] |= {"certificate_file": "ours.pem", "key_file": "ours.key"}
     shutil.copy(keys / "stranger.pem", pipeline.folder / "ours.pem")
-    for key, reason in [("encrypted.key", "locked"), ("client.key", "is not the key of")]:
-        shutil.copy(keys / key, pipeline.folder / "ours.key")
-        assert reason in fault(pipeline, "registry", "--role", "tagger")["message"]
     shutil.copy(keys / "stranger.key", pipeline.folder / "ours.key")
     pipeline.start("tagger").wait_for_log("no answer from the schema registry")
     assert registry.requests == []
@@ -269,6 +262,17 @@ def test_the_registry_gets_a_certificate_and_a_new_one_from_its_files(
     # In the older form, which begins with "EC PRIVATE KEY".
     openssl("ec", "-in", keys / "client.key", "-out", pipeline.folder / "ours.key")
     assert registry.read(pipeline.wait_for("entities", 1)[0])["source"]["id"] == "0"
+
+
+@pytest.mark.parametrize(("key", "reason"), [("encrypted.key", "locked"), ("stranger.key", "is not the key of")])
+def test_check_says_why_a_key_for_the_registry_is_of_no_use(
+    pipeline: Pipeline, registry: Registry, keys: Path, key: str, reason: str
+) -> None:
+    pipeline.settings["registry"] |= {"certificate_file": str(keys / "client.pem"), "key_file": str(keys / key)}
+    # So that the check of the brokers ends at once.
+    pipeline.settings["kafka.properties"]["security.protocol"] = "SASL_SSL"
+    messages = {found["subject"]: found["message"] for found in troubles(pipeline, "--role", "tagger", status=1)}
+    assert reason in messages["registry"]
 
 
 def test_the_http_token_follows_its_file(pipeline: Pipeline) -> None:

@@ -194,7 +194,6 @@ def test_check_describes_topics_with_a_token_and_creates_none(secured: Pipeline,
     assert not secured.partitions("entities") and len(issuer.tokens) == 1
 
 
-
 @pytest.mark.parametrize(
     ("properties", "message", "mend"),
     [
@@ -234,6 +233,20 @@ def test_running_clients_follow_a_password_file_and_stop_trying_a_wrong_one(
     secured.tag("Ada flew")
     assert server.post("/v1/kb", {"surface": "Zoe", "type": "SHIP"}).status == 202
     assert len(secured.read_to_end("entities")) == 1
+
+
+def test_a_refused_certificate_is_read_again_when_its_files_change(secured: Pipeline, node: SecuredBroker) -> None:
+    def become(name: str) -> None:
+        both = "".join((node.folder / f"{name}.{kind}").read_text() for kind in ["key", "pem"])
+        (secured.folder / "next").write_text(both)
+        (secured.folder / "next").replace(secured.folder / "ours")
+
+    become("stranger")
+    connect(secured, node, "mutual", {"ssl.certificate.location": "ours", "ssl.key.location": "ours"})
+    process = secured.start("archiver")
+    process.wait_for_log("SSL")
+    become("client")
+    process.wait_for_log("created the topic")
 
 
 def test_each_role_works_with_the_rights_in_the_manual(secured, node):

@@ -168,7 +168,10 @@ mod tests {
         let variables = [("KAFKA__PROPERTIES__SASL_USERNAME", "007"), ("KAFKA__PROPERTIES__LINGER_MS", "9")];
         let settings = load(file, &variables).unwrap();
         let expected = [("enable.ssl.certificate.verification", "true"), ("linger.ms", "9"), ("sasl.username", "007")];
-        assert_eq!(settings.kafka.properties.iter().collect::<Vec<_>>(), expected);
+        assert_eq!(
+            settings.kafka.properties.current(),
+            expected.map(|(name, value)| (name.into(), value.into())).into()
+        );
     }
 
     #[test]

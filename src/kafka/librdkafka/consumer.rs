@@ -221,3 +221,32 @@ fn record_of(message: &BorrowedMessage) -> Record {
         headers: message.headers().map(|headers| Headers(headers.detach())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+    use crate::kafka::Properties;
+    use crate::kafka::librdkafka::login::LiveClient;
+    use crate::runtime::clock::{self, Timer};
+
+    #[test]
+    fn a_consumer_fails_rather_than_skip_what_a_poll_for_its_token_has_taken() -> Result<()> {
+        let cluster = MockCluster::new(1)?;
+        cluster.create_topic("news", 1, 1)?;
+        let (brokers, properties) = (cluster.bootstrap_servers(), Properties::default());
+        let client = ClientConfig { brokers, group: "test".into(), transactional: false, properties };
+        let mut consumer = NativeConsumer::new(&client, ConsumerKind::Standalone)?;
+        consumer.assign(&[(Partition::new("news", 0), StartAt::Beginning)])?;
+        // It never asks for a token, so one of these polls takes the end of the partition.
+        let timer = Timer::start();
+        while consumer.positions().is_ok() {
+            assert!(timer.elapsed() < WRITE_TIMEOUT);
+            consumer.inner().serve_token_request();
+            clock::sleep(Duration::from_millis(1));
+        }
+        assert!(consumer.poll(Duration::ZERO).is_err());
+        Ok(())
+    }
+}

@@ -65,3 +65,64 @@ fn identify(builder: &mut SslConnectorBuilder, properties: &Properties) -> Resul
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use openssl::asn1::Asn1Time;
+    use openssl::hash::MessageDigest;
+    use openssl::pkey::{PKey, Private};
+    use openssl::ssl::SslAcceptor;
+    use openssl::x509::X509;
+    use openssl::x509::extension::SubjectAlternativeName;
+
+    use super::*;
+
+    fn self_signed(host: &str) -> Result<(X509, PKey<Private>)> {
+        let key = PKey::ec_gen("prime256v1")?;
+        let mut builder = X509::builder()?;
+        builder.set_version(2)?;
+        builder.set_pubkey(&key)?;
+        builder.set_not_before(&*Asn1Time::from_unix(0)?)?;
+        builder.set_not_after(&*Asn1Time::days_from_now(1)?)?;
+        let mut name = openssl::x509::X509Name::builder()?;
+        name.append_entry_by_text("CN", host)?;
+        let name = name.build();
+        builder.set_subject_name(&name)?;
+        builder.set_issuer_name(&name)?;
+        builder
+            .append_extension(SubjectAlternativeName::new().dns(host).build(&builder.x509v3_context(None, None))?)?;
+        builder.sign(&key, MessageDigest::sha256())?;
+        Ok((builder.build(), key))
+    }
+
+    #[test]
+    fn the_authority_and_the_host_name_are_checked_unless_that_is_switched_off() -> Result<()> {
+        let (certificate, key) = self_signed("broker")?;
+        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+        acceptor.set_certificate(&certificate)?;
+        acceptor.set_private_key(&key)?;
+        let (acceptor, listener) = (acceptor.build(), TcpListener::bind("127.0.0.1:0")?);
+
+        let trusting = |one: &X509| anyhow::Ok(format!("'ssl.ca.pem' = '''{}'''\n", String::from_utf8(one.to_pem()?)?));
+        let (right, wrong) = (trusting(&certificate)?, trusting(&self_signed("broker")?.0)?);
+        for (host, table, connects) in [
+            ("broker", right.clone(), true),
+            ("other", right.clone(), false),
+            ("other", right + "'ssl.endpoint.identification.algorithm' = 'none'", true),
+            ("broker", String::new(), false),
+            ("broker", wrong.clone(), false),
+            ("broker", wrong + "'enable.ssl.certificate.verification' = false", true),
+        ] {
+            let (properties, socket) = (toml::from_str(&table)?, TcpStream::connect(listener.local_addr()?)?);
+            let (accepted, _) = listener.accept()?;
+            let outcome = std::thread::scope(|scope| {
+                scope.spawn(|| acceptor.accept(accepted).is_ok());
+                connect(host, socket, &properties)
+            });
+            assert_eq!(outcome.is_ok(), connects, "{host} {table}");
+        }
+        Ok(())
+    }
+}

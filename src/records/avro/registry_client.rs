@@ -172,3 +172,65 @@ fn http_client(options: &RegistryOptions) -> Result<Client> {
     }
     Ok(client.build()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::sync::mpsc::{Receiver, channel};
+
+    use super::*;
+    use crate::runtime::Secret;
+
+    /// A server that wants the token `right`, and the token of each request to it.
+    fn serve() -> Result<(Url, Receiver<String>)> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let url = format!("http://{}", listener.local_addr()?).parse()?;
+        let (sender, tokens) = channel();
+        std::thread::spawn(move || -> Result<()> {
+            loop {
+                let (mut socket, _) = listener.accept()?;
+                let head = BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let token = String::from_iter(head.filter_map(|line| Some(line.split_once("Bearer ")?.1.to_owned())));
+                let status = if token == "right" { 200 } else { 401 };
+                sender.send(token)?;
+                write!(socket, "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n")?;
+            }
+        });
+        Ok((url, tokens))
+    }
+
+    #[test]
+    fn all_clients_together_try_a_wrong_token_once_and_a_new_one_at_once() -> Result<()> {
+        let ((url, tokens), file) = (serve()?, tempfile::NamedTempFile::new()?);
+        std::fs::write(&file, "wrong")?;
+        let options = RegistryOptions { token: Secret::in_file(file.path())?, ..RegistryOptions::default() };
+        let clients = [RegistryClient::new(&options)?, RegistryClient::new(&options.clone())?];
+        let get = |client: &RegistryClient| client.send(client.request(Method::GET, url.clone()));
+        std::thread::scope(|scope| {
+            for client in clients.iter().cycle().take(8) {
+                scope.spawn(|| assert!(get(client).unwrap_err().to_string().ends_with("check registry.token")));
+            }
+        });
+        std::fs::write(&file, "right")?;
+        for client in &clients {
+            get(client)?;
+        }
+        assert_eq!(Vec::from_iter(tokens.try_iter()), ["wrong", "right", "right"]);
+        Ok(())
+    }
+
+    #[test]
+    fn settings_that_do_not_fit_together_are_refused() {
+        for (table, advice) in [
+            ("username = 'ann'\ntoken = 'x'", "not both"),
+            ("scope = 'schemas'", "needs registry.token_url"),
+            ("token_url = 'https://issuer.example'\nusername = 'ann'", "its secret"),
+            ("token_url = 'issuer.example'", "https://"),
+            ("key_file = 'ours.key'", "together"),
+        ] {
+            let refusal = validate_login(&toml::from_str(table).unwrap()).unwrap_err().to_string();
+            assert!(refusal.contains(advice), "{refusal}");
+        }
+    }
+}
