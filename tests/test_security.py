@@ -168,13 +168,14 @@ def test_every_client_outlives_its_token_an_outage_of_the_issuer_and_a_new_secre
         secured.wait_for_rows("feedback", count)
         secured.wait_for("corrections", count)
 
+    # This page has consumers of its own.
+    assert server.get("/v1/problems").status == 200
     use_every_client(1)
     expiry = max(issuer.tokens.values())
     issuer.coming_outages = 1
     server.process.wait_for_log("503 Service Unavailable")
     issuer.secret = "new-hunter2"
     (secured.folder / "password").write_text(issuer.secret)
-    # Some of the console's consumers are never polled.
     wait_until(lambda: server.get("/v1/problems").status == 200 and time.time() > expiry + 1, "the tokens' expiry")
     use_every_client(2)
     server.process.stop()
@@ -182,7 +183,7 @@ def test_every_client_outlives_its_token_an_outage_of_the_issuer_and_a_new_secre
     assert len(secured.read_to_end("entities")) == 2
     [config] = secured.admin.describe_configs([ConfigResource("topic", secured.topics["kb"])]).values()
     assert config.result(TIMEOUT)["cleanup.policy"].value == "compact"
-    assert not re.search("authentication error|starting again|going on without", server.process.log)
+    assert not re.search("invalid_token|starting again|going on without", server.process.log)
     assert "no longer valid" not in node.log
     assert not any(token.split(".")[2] in server.process.log for token in issuer.tokens)
 

@@ -165,3 +165,40 @@ impl<T: LiveClient> Drop for LoggedIn<T> {
         self.session.properties.login().clients.lock().remove(&self.session.id);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use rdkafka::consumer::{BaseConsumer, Consumer};
+
+    use super::*;
+    use crate::kafka::backend::ConsumerKind;
+    use crate::kafka::librdkafka::consumer_context::RebalanceContext;
+    use crate::runtime::clock;
+
+    #[test]
+    fn a_consumer_that_nobody_polls_gets_a_new_token_and_keeps_its_events() -> Result<()> {
+        // It hangs up on everybody, so that errors pile up in the consumer's queue.
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let brokers = listener.local_addr()?.to_string();
+        std::thread::spawn(move || listener.incoming().for_each(drop));
+        let properties = toml::from_str("'security.protocol' = 'SASL_PLAINTEXT'\n'sasl.mechanism' = 'OAUTHBEARER'")?;
+        let client = ClientConfig { brokers, group: "test".into(), transactional: false, properties };
+        let set_token = |token: &str| client.properties.login().state.lock().token = token.into();
+
+        set_token("first");
+        let config = config::for_consumer(&client, ConsumerKind::Standalone);
+        let consumer = LoggedIn::<BaseConsumer<_>>::create(&client, &config, RebalanceContext::new, false)?;
+        let has = |token: &str| consumer.session.given.lock().is_some_and(|(given, _)| given == Fingerprint::of(token));
+        set_token("second");
+        consumer.session.give_token(&**consumer, "second");
+        assert!(has("first"));
+
+        clock::sleep(TOKEN_REQUEST_IS_QUEUED + Duration::from_secs(1));
+        consumer.session.give_token(&**consumer, "second");
+        assert!(has("second"));
+        assert!(matches!(consumer.context().in_turn(|| consumer.poll(Duration::from_secs(30)))?, Some(Err(_))));
+        Ok(())
+    }
+}
