@@ -4,13 +4,16 @@ import base64
 import io
 import json
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import fastavro
+from protoc import compile_protos
 
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 NO_ROUTE = 404, "HTTP 404 Not Found"
+GUID_BITS = 0x0A1B2C3D_4E5F_4A6B_8C7D_123456789ABC
 
 
 class Registry(ThreadingHTTPServer):
@@ -21,6 +24,8 @@ class Registry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/registry"
         # Not from 1, so that an id is neither a version nor the same in both byte orders.
         self.schemas, self.next_id = {}, 0x0102
+        # Of the contexts but the default, by subject and id.
+        self.in_contexts = {}
         self.subjects, self.soft_deleted, self.requests = {}, set(), []
         self.fault = self.credentials = self.tls = None
         self.read_only = False
@@ -34,6 +39,9 @@ class Registry(ThreadingHTTPServer):
         stored = {"schema": schema if "schemaType" in more else json.dumps(schema, separators=(",", ":")), **more}
         if references:
             stored["references"] = [{"name": name, "subject": name, "version": 1} for name in references]
+        return self.store(subject, stored)
+
+    def store(self, subject, stored):
         self.next_id += 1
         self.schemas[self.next_id] = stored
         self.subjects.setdefault(subject, []).append(self.next_id)
@@ -65,7 +73,12 @@ class Registry(ThreadingHTTPServer):
         match method, path:
             # The id is a Java int, and the web framework refuses any other before the registry sees it.
             case "GET", ["registry", "schemas", "ids", number] if int(number) < 2**31:
-                return self.schemas.get(int(number), (40403, f"Schema {number} not found"))
+                for (subject, own_id), stored in self.in_contexts.items():
+                    if own_id == int(number) and [subject.split(":")[2]] == query.get("subject"):
+                        return stored | {"subject": subject}
+                return self.formatted(int(number), query)
+            case "GET", ["registry", "schemas", "guids", guid]:
+                return self.formatted(uuid.UUID(guid).int ^ GUID_BITS, query)
             case "GET", ["registry", "subjects", subject, "versions", version]:
                 if subject not in self.subjects or (subject in self.soft_deleted and query.get("deleted") != ["true"]):
                     return 40401, f"Subject '{subject}' not found."
@@ -73,18 +86,31 @@ class Registry(ThreadingHTTPServer):
             case "POST", ["registry", "subjects", subject]:
                 if subject not in self.subjects:
                     return 40401, f"Subject '{subject}' not found."
-                schema = json.loads(body["schema"])
-                same = [n for n in self.subjects[subject] if json.loads(self.schemas[n]["schema"]) == schema]
-                return self.version(subject, same[0]) if same else (40403, "Schema not found")
+                same = self.find(subject, body)
+                return self.version(subject, same) if same else (40403, "Schema not found")
             case "POST", ["registry", "subjects", subject, "versions"]:
                 if self.read_only:
                     return 40301, f"User is denied operation Write on Subject: {subject}"
-                return {"id": self.add(subject, json.loads(body["schema"]))}
+                return self.version(subject, self.find(subject, body) or self.store(subject, body))
         return NO_ROUTE
 
+    def find(self, subject, wanted):
+        def content(stored):
+            return stored["schema"] if stored.get("schemaType") == "PROTOBUF" else json.loads(stored["schema"])
+
+        return next((n for n in self.subjects.get(subject, []) if content(self.schemas[n]) == content(wanted)), None)
+
+    def formatted(self, schema_id, query):
+        if (stored := self.schemas.get(schema_id)) is None:
+            return 40403, f"Schema {schema_id} not found"
+        if query.get("format") == ["serialized"] and "message " in stored["schema"]:
+            file = compile_protos({"schema.proto": stored["schema"]}).file[-1]
+            return stored | {"schema": base64.b64encode(file.SerializeToString()).decode()}
+        return stored
+
     def version(self, subject, schema_id):
-        version = self.subjects[subject].index(schema_id) + 1
-        return self.schemas[schema_id] | {"subject": subject, "id": schema_id, "version": version}
+        version, guid = self.subjects[subject].index(schema_id) + 1, str(uuid.UUID(int=schema_id ^ GUID_BITS))
+        return self.schemas[schema_id] | {"subject": subject, "id": schema_id, "guid": guid, "version": version}
 
     def get_request(self):
         connection, client = super().get_request()

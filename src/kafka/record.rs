@@ -1,6 +1,8 @@
 //! Records as received and as sent, and their offsets.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::Once;
 use std::{fmt, panic};
 
 use rdkafka::message::{Header, Headers as _, OwnedHeaders};
@@ -95,17 +97,43 @@ impl Headers {
         Self(self.0.insert(Header { key: name, value }))
     }
 
-    /// Each name and value, or `None` where the name cannot be read. It silences the panic hook for a moment, so only
-    /// one thread of a process may call it.
+    /// Each name and value, or `None` where the name cannot be read.
     pub fn read(&self) -> Vec<Option<NameAndValue<'_>>> {
-        let hook = panic::take_hook();
-        panic::set_hook(Box::new(|_| {}));
-        let mut headers = Vec::new();
-        for index in 0..self.0.count() {
-            let header = panic::catch_unwind(panic::AssertUnwindSafe(|| self.0.try_get(index)));
-            headers.push(header.ok().flatten().map(|header| (header.key, header.value)));
+        (0..self.0.count()).map(|index| self.at(index)).collect()
+    }
+
+    /// The value of the last with this name.
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        (0..self.0.count()).rev().filter_map(|index| self.at(index)).find(|header| header.0 == name)?.1
+    }
+
+    /// If any has one of these names, those whose names cannot be read go too.
+    pub fn without(&self, names: &[&str]) -> Self {
+        let readable = || (0..self.0.count()).filter_map(|index| self.at(index));
+        if !readable().any(|(name, _)| names.contains(&name)) {
+            return self.clone();
         }
-        panic::set_hook(hook);
-        headers
+        let mut kept = Self::default();
+        for (name, value) in readable().filter(|(name, _)| !names.contains(name)) {
+            kept = kept.with(name, value);
+        }
+        kept
+    }
+
+    fn at(&self, index: usize) -> Option<NameAndValue<'_>> {
+        thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
+        static SILENCE: Once = Once::new();
+        SILENCE.call_once(|| {
+            let report = panic::take_hook();
+            panic::set_hook(Box::new(move |panic| {
+                if !IS_READING.get() {
+                    report(panic);
+                }
+            }));
+        });
+        IS_READING.set(true);
+        let header = panic::catch_unwind(panic::AssertUnwindSafe(|| self.0.try_get(index)));
+        IS_READING.set(false);
+        header.ok().flatten().map(|header| (header.key, header.value))
     }
 }

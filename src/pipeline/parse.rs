@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::dead_letters::Rejection;
 use crate::archive::AnswerRow;
 use crate::kafka::Record;
-use crate::records::avro;
-use crate::records::{Feedback, SCHEMA, TagResult};
+use crate::records::framing::unframe;
+use crate::records::{Feedback, SCHEMA, TagResult, avro, protobuf};
 
 /// Answers wait in memory, so their size needs a limit.
 pub const LARGEST_ANSWER: usize = 16 * 1024;
@@ -81,10 +81,14 @@ impl ReplayFlag {
 
 pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {
     let invalid = |message: String| Rejection::new("invalid_result", message);
-    // By the record itself, since a topic holds both formats after output.format has changed.
-    let parsed = match payload(record)? {
-        value if avro::unframe(value).is_some() => avro::results::read_result(value),
-        value => serde_json::from_slice(value).map_err(Into::into),
+    // By the record itself, since a topic holds several formats after output.format has changed.
+    let value = payload(record)?;
+    let parsed = match unframe(value).map(|(_, rest)| rest) {
+        Some(rest) if let Some(message) = rest.strip_prefix(protobuf::results::RESULT_INDEXES) => {
+            protobuf::results::read_result(message)
+        }
+        Some(datum) if !datum.starts_with(b"{") => avro::results::read_result(datum),
+        json => serde_json::from_slice(json.unwrap_or(value)).map_err(Into::into),
     };
     let result: TagResult = parsed.map_err(|error| invalid(format!("{error:#}")))?;
     if result.schema != SCHEMA {

@@ -6,7 +6,10 @@ pub mod avro;
 mod correction;
 mod erasure;
 mod feedback;
+pub mod framing;
 mod ids;
+pub mod json_schema;
+pub mod protobuf;
 mod result;
 mod shown;
 

@@ -99,6 +99,13 @@ pub struct Mention<'a> {
 }
 
 impl TagResult {
+    /// From what Avro or Protobuf holds, where `fields` is a string and nothing is absent.
+    pub(super) fn from_typed(mut json: serde_json::Value) -> anyhow::Result<Self> {
+        let fields = json["fields"].take().as_str().map(|text| RawValue::from_string(text.into())).transpose()?;
+        json.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+        Ok(Self { fields: fields.map(Fields), ..serde_json::from_value(json)? })
+    }
+
     /// Its entities' ids follow.
     pub fn set_id(&mut self, id: String) {
         for entity in self.entities.iter_mut().chain(self.suggestions.iter_mut().flatten()) {

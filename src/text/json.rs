@@ -47,7 +47,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn id_at(&self, pointer: &str) -> Option<String> {
-        match self.value.pointer(pointer)? {
+        match &*find(&self.value, pointer)? {
             Value::Null => None,
             Value::String(id) => Some(id.clone()),
             Value::Number(id) if id.is_f64() => {
@@ -65,9 +65,39 @@ impl<'a> Record<'a> {
     pub fn carry(&self, pointers: &BTreeMap<String, String>) -> Option<Box<RawValue>> {
         match &self.source {
             Some(source) => carry(pointers, |pointer| raw_at(source, pointer)),
-            None => carry(pointers, |pointer| self.value.pointer(pointer)),
+            None => carry(pointers, |pointer| find(&self.value, pointer)),
         }
     }
+
+    /// What [`find`] finds, without a copy. The record may lack it afterwards.
+    pub fn take(&mut self, pointer: &str) -> Option<Value> {
+        let mut value = &mut self.value;
+        for (step, rest) in steps(pointer) {
+            value = match value {
+                Value::Object(fields) => fields.get_mut(&*step)?,
+                other => return find(other, rest).map(Cow::into_owned),
+            };
+        }
+        Some(value.take())
+    }
+}
+
+/// What lies at a JSON Pointer, which may pass through JSON that is held in a string.
+pub fn find<'a>(mut value: &'a Value, pointer: &str) -> Option<Cow<'a, Value>> {
+    for (step, rest) in steps(pointer) {
+        value = match value {
+            Value::Object(fields) => fields.get(&*step)?,
+            Value::Array(items) => items.get(step.parse::<usize>().ok()?)?,
+            Value::String(held) => return Record::from(embedded(held)?).take(rest).map(Cow::Owned),
+            _ => return None,
+        };
+    }
+    Some(Cow::Borrowed(value))
+}
+
+/// The object or array that a string holds.
+pub fn embedded(string: &str) -> Option<Value> {
+    string.trim_start().starts_with(['{', '[']).then(|| Record::parse(string).ok()).flatten().map(|held| held.value)
 }
 
 /// Without the liberties that [`Record::parse`] allows.
@@ -96,11 +126,14 @@ pub fn carry<T: Serialize>(
 /// The part of `source` at `pointer`, as it was written but on one line.
 fn raw_at(source: &str, pointer: &str) -> Option<Box<RawValue>> {
     let mut part = source.trim();
-    for step in pointer_steps(pointer) {
-        let inner = if part.starts_with('[') {
-            *serde_json::from_str::<Vec<&RawValue>>(part).ok()?.get(step.parse::<usize>().ok()?)?
-        } else {
-            *serde_json::from_str::<HashMap<String, &RawValue>>(part).ok()?.get(&step)?
+    for (step, rest) in steps(pointer) {
+        let inner = match part.as_bytes().first()? {
+            b'[' => *serde_json::from_str::<Vec<&RawValue>>(part).ok()?.get(step.parse::<usize>().ok()?)?,
+            b'"' => {
+                let held = serde_json::from_str::<String>(part).ok()?;
+                return raw_at(&standardise(&held), rest).filter(|_| held.trim_start().starts_with(['{', '[']));
+            }
+            _ => *serde_json::from_str::<HashMap<String, &RawValue>>(part).ok()?.get(&*step)?,
         };
         part = inner.get();
     }
@@ -109,7 +142,21 @@ fn raw_at(source: &str, pointer: &str) -> Option<Box<RawValue>> {
 }
 
 pub fn pointer_steps(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+    steps(pointer).map(|(step, _)| step.into_owned())
+}
+
+/// Each step, and the pointer that starts with it.
+fn steps(mut pointer: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    std::iter::from_fn(move || {
+        let (rest, after_slash) = (pointer, pointer.strip_prefix('/')?);
+        let step;
+        (step, pointer) = after_slash.split_at(after_slash.find('/').unwrap_or(after_slash.len()));
+        Some((if step.contains('~') { step.replace("~1", "/").replace("~0", "~").into() } else { step.into() }, rest))
+    })
+}
+
+pub fn pointer_to(key: &str) -> String {
+    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// Reads an id that its sender may keep as a number.

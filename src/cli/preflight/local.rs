@@ -10,8 +10,8 @@ use crate::http;
 use crate::kb::{KnowledgeBase, List, lint};
 use crate::model::{self, LIGHT, ModelStore, Query, Scorer};
 use crate::pipeline::{Config, Role};
-use crate::records::avro::Registry;
 use crate::records::avro::results::RESULT_SCHEMA;
+use crate::records::avro::{Registry, SchemaKind};
 use crate::settings::Http;
 use crate::store::Store;
 use crate::store::durable;
@@ -33,8 +33,8 @@ pub fn check(config: &Config, roles: &[Role], report: &mut Report) {
         report.outcome("trainer.gold", read, "give CoNLL columns, with the token first and its tag last");
     }
     if tags && config.uses_registry() {
-        let ask =
-            Registry::new(&config.registry).and_then(|registry| registry.find(&config.topics.entities, RESULT_SCHEMA));
+        let ask = Registry::new(&config.registry)
+            .and_then(|registry| registry.find(&config.topics.entities, SchemaKind::Avro, RESULT_SCHEMA));
         let mend = "check registry.url, registry.username, registry.password and registry.ca_file";
         report.outcome("registry", ask.map(|_| format!("{} answers", config.registry.url)), mend);
     }

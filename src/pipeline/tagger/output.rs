@@ -5,9 +5,9 @@ use serde::Deserialize;
 
 use crate::pipeline::Config;
 use crate::pipeline::writer::EncodedResult;
-use crate::records::TagResult;
-use crate::records::avro::Registry;
-use crate::records::avro::results::{self, MENTION_SCHEMA, RESULT_SCHEMA};
+use crate::records::avro::{self, Registry, SchemaKind};
+use crate::records::framing::frame;
+use crate::records::{TagResult, json_schema, protobuf};
 
 /// The `[output]` settings.
 #[derive(Clone, Default, Deserialize)]
@@ -21,12 +21,15 @@ pub struct OutputOptions {
 enum OutputFormat {
     #[default]
     Json,
+    /// JSON in Confluent's framing.
+    JsonSchema,
     Avro,
+    Protobuf,
 }
 
 impl OutputOptions {
     pub fn uses_registry(&self) -> bool {
-        self.format == OutputFormat::Avro
+        self.format != OutputFormat::Json
     }
 }
 
@@ -36,35 +39,44 @@ pub struct ResultSerializer {
     mention: Option<Encoding>,
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Json,
-    Avro { schema_id: u32 },
-}
+/// The schema's kind and id, unless it is plain JSON.
+type Encoding = Option<(SchemaKind, u32)>;
 
 impl ResultSerializer {
     /// Registers the schemas that are needed.
     pub fn new(Config { output, registry, topics, .. }: &Config) -> Result<Self> {
-        let registry = output.uses_registry().then(|| Registry::new(registry)).transpose()?;
-        let encoding = |topic, schema| match &registry {
-            Some(registry) => registry.find_or_register(topic, schema).map(|schema_id| Encoding::Avro { schema_id }),
-            None => Ok(Encoding::Json),
+        let has_mentions = !topics.mentions.is_empty();
+        let (kind, result, mention) = match output.format {
+            OutputFormat::Json => return Ok(Self { result: None, mention: has_mentions.then_some(None) }),
+            OutputFormat::JsonSchema => (SchemaKind::Json, json_schema::RESULT_SCHEMA, json_schema::mention_schema()),
+            OutputFormat::Avro => {
+                (SchemaKind::Avro, avro::results::RESULT_SCHEMA, avro::results::MENTION_SCHEMA.into())
+            }
+            OutputFormat::Protobuf => {
+                (SchemaKind::Protobuf, protobuf::results::SCHEMA, protobuf::results::SCHEMA.into())
+            }
         };
-        let mention = if topics.mentions.is_empty() { None } else { Some(encoding(&topics.mentions, MENTION_SCHEMA)?) };
-        Ok(Self { result: encoding(&topics.entities, RESULT_SCHEMA)?, mention })
+        let registry = Registry::new(registry)?;
+        let encoding = |topic, schema| registry.find_or_register(topic, kind, schema).map(|id| Some((kind, id)));
+        let mention = has_mentions.then(|| encoding(&topics.mentions, &mention)).transpose()?;
+        Ok(Self { result: encoding(&topics.entities, result)?, mention })
     }
 
-    pub fn encode(&self, result: TagResult) -> Result<EncodedResult> {
+    pub fn encode(&self, mut result: TagResult) -> Result<EncodedResult> {
         let value = match self.result {
-            Encoding::Json => to_json(&result)?,
-            Encoding::Avro { schema_id } => results::write_result(&result, schema_id)?,
+            None => to_json(&result)?,
+            Some((SchemaKind::Json, id)) => [frame(id), to_json(&result)?].concat(),
+            Some((SchemaKind::Avro, id)) => avro::results::write_result(&result, id)?,
+            Some((SchemaKind::Protobuf, id)) => protobuf::results::write_result(&mut result, id)?,
         };
         let mut mentions = Vec::new();
         if let Some(encoding) = self.mention {
             for mention in result.mentions() {
                 let value = match encoding {
-                    Encoding::Json => serde_json::to_vec(&mention)?,
-                    Encoding::Avro { schema_id } => results::write_mention(&mention, schema_id)?,
+                    None => serde_json::to_vec(&mention)?,
+                    Some((SchemaKind::Json, id)) => [frame(id), serde_json::to_vec(&mention)?].concat(),
+                    Some((SchemaKind::Avro, id)) => avro::results::write_mention(&mention, id)?,
+                    Some((SchemaKind::Protobuf, id)) => protobuf::results::write_mention(&mention, id)?,
                 };
                 mentions.push((mention.entity.kb_id.clone(), value));
             }

@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use super::dead_letters::{ErrorHeaders, Rejection};
 use super::{Role, RoleContext};
 use crate::kafka::{Aborted, Consumer, Fencing, GroupOffsets, Headers, Message, Producer, Record, WRITE_TIMEOUT};
+use crate::records::framing::{KEY_HEADER, VALUE_HEADER};
 use crate::runtime::clock::{self, Throttle, Timer};
 use crate::runtime::metrics::METRICS;
 use outgoing::Output;
@@ -99,7 +100,7 @@ impl Writer {
             topic: &self.context.config.topics.mentions,
             key: key.as_deref().map(str::as_bytes),
             value: Some(value),
-            headers: outgoing.record.headers.clone(),
+            headers: headers_without(&outgoing.record, &[KEY_HEADER, VALUE_HEADER]),
             ..Message::default()
         });
         iter::once(Message { id, ..self.main_message(outgoing) }).chain(mentions)
@@ -109,7 +110,7 @@ impl Writer {
     fn main_message<'a>(&'a self, Outgoing { record, output }: &'a Outgoing) -> Message<'a> {
         let topics = &self.context.config.topics;
         let number = record.partition.number;
-        let copy = Message {
+        let copy = || Message {
             key: record.key.as_deref(),
             value: record.value.as_deref(),
             headers: record.headers.clone(),
@@ -125,15 +126,20 @@ impl Writer {
             Output::Result(result) => Message {
                 topic: &topics.entities,
                 partition: Some(number % self.result_partitions),
+                key: record.key.as_deref(),
                 value: Some(&result.value),
-                ..copy
+                headers: headers_without(record, &[VALUE_HEADER]),
+                ..Message::default()
             },
-            Output::DeadLetter(rejection) => dead_letter(rejection, copy),
+            Output::DeadLetter(rejection) => dead_letter(rejection, copy()),
             Output::EmptyDeadLetter(rejection) => dead_letter(rejection, Message::default()),
             // A replayed input keeps its own timestamp, which is its event time.
-            Output::Replay => {
-                Message { topic: &record.partition.topic, partition: Some(number), timestamp: record.timestamp, ..copy }
-            }
+            Output::Replay => Message {
+                topic: &record.partition.topic,
+                partition: Some(number),
+                timestamp: record.timestamp,
+                ..copy()
+            },
         }
     }
 
@@ -175,6 +181,11 @@ impl Writer {
             }
         }
     }
+}
+
+/// A consumer would decode our key or value with the schema that the input's header names.
+fn headers_without(record: &Record, schema_headers: &[&str]) -> Option<Headers> {
+    record.headers.as_ref().map(|headers| headers.without(schema_headers))
 }
 
 /// Sums them first, since a metric is slow to update.

@@ -1,4 +1,4 @@
-//! Any Avro datum as JSON, so that one set of pointers serves both formats.
+//! Any Avro datum as JSON, so that one set of pointers serves every format.
 
 use anyhow::{Result, ensure};
 use apache_avro::reader::datum::GenericDatumReader;
@@ -8,8 +8,8 @@ use apache_avro::{BigDecimal, Schema};
 use chrono::{DateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
 use serde_json::{Value, json};
 
-/// A schema, after those that it refers to.
-pub struct WriterSchema(Vec<Schema>);
+/// A schema, with all that it refers to.
+pub struct WriterSchema(Schema);
 
 /// Making one walks the whole schema, so it serves many records.
 pub struct DatumReader<'a> {
@@ -19,39 +19,19 @@ pub struct DatumReader<'a> {
 }
 
 impl WriterSchema {
-    pub fn parse(schema: &str, referred: &[String]) -> Result<Self> {
-        super::set_limits();
-        let bare = |schema: &str| {
-            let mut json = serde_json::from_str(schema)?;
-            strip(&mut json);
-            anyhow::Ok(json.to_string())
-        };
-        let referred = referred.iter().map(|schema| bare(schema)).collect::<Result<Vec<_>>>()?;
-        let (schema, mut all) = Schema::parse_str_with_list(&bare(schema)?, referred)?;
-        all.push(schema);
-        let parsed = Self(all);
+    pub fn parse<'a>(schema: &str, referred: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        super::configure();
+        let referred = referred.into_iter().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+        let parsed = Self(Schema::parse(super::references::inline(&serde_json::from_str(schema)?, &referred)?)?);
         parsed.reader()?;
         Ok(parsed)
     }
 
     pub fn reader(&self) -> Result<DatumReader<'_>> {
-        let schema = self.0.last().expect("there is at least its own");
-        let resolved = ResolvedSchema::new_with_schemata(self.0.iter().collect())?;
+        let schema = &self.0;
+        let resolved = ResolvedSchema::new_with_schemata(vec![schema])?;
         let reader = GenericDatumReader::builder(schema).resolved_writer_schemata(resolved.clone()).build()?;
         Ok(DatumReader { reader, schema, resolved })
-    }
-}
-
-/// Removes what has no bearing on the bytes, and what this library checks more strictly than producers do.
-fn strip(schema: &mut Value) {
-    match schema {
-        Value::Array(items) => items.iter_mut().for_each(strip),
-        Value::Object(attributes) => {
-            let is_string = attributes.get("type").is_some_and(|kind| kind == "string");
-            attributes.retain(|key, _| !(key == "default" || key == "aliases" || (key == "logicalType" && is_string)));
-            attributes.values_mut().for_each(strip);
-        }
-        _ => {}
     }
 }
 

@@ -2,28 +2,32 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use apache_avro::Schema;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::{DatumReader, WriterSchema, frame, unframe};
-use crate::records::{Entity, Fields, Mention, Source, TagResult};
+use super::{DatumReader, WriterSchema, configure};
+use crate::records::framing::frame;
+use crate::records::{Entity, Mention, Source, TagResult};
 
 pub const RESULT_SCHEMA: &str = include_str!("../../../schemas/result.avsc");
 pub const MENTION_SCHEMA: &str = include_str!("../../../schemas/mention.avsc");
 
-static SCHEMAS: LazyLock<[Schema; 2]> =
-    LazyLock::new(|| [RESULT_SCHEMA, MENTION_SCHEMA].map(|text| Schema::parse_str(text).expect("tested")));
+static SCHEMAS: LazyLock<[Schema; 2]> = LazyLock::new(|| [RESULT_SCHEMA, MENTION_SCHEMA].map(parse));
 static WRITERS: LazyLock<[GenericDatumWriter; 2]> =
     LazyLock::new(|| SCHEMAS.each_ref().map(|schema| GenericDatumWriter::builder(schema).build().expect("tested")));
 /// With and without the links that end each entity.
 static WRITTEN: LazyLock<[WriterSchema; 2]> =
-    LazyLock::new(|| [RESULT_SCHEMA, &without_links()].map(|text| WriterSchema::parse(text, &[]).expect("tested")));
+    LazyLock::new(|| [RESULT_SCHEMA, &without_links()].map(|text| WriterSchema::parse(text, []).expect("tested")));
 static READERS: LazyLock<[DatumReader; 2]> =
     LazyLock::new(|| WRITTEN.each_ref().map(|schema| schema.reader().expect("tested")));
+
+fn parse(schema: &str) -> Schema {
+    configure();
+    Schema::parse_str(schema).expect("tested")
+}
 
 /// The schema of the results that topics hold from before there were links.
 fn without_links() -> String {
@@ -70,13 +74,10 @@ pub fn write_mention(mention: &Mention, id: u32) -> Result<Vec<u8>> {
 
 /// With our own schema, so that neither the archive nor the trainer depends on the registry. A later version may
 /// therefore add fields only at the record's end.
-pub fn read_result(value: &[u8]) -> Result<TagResult> {
-    let (_, datum) = unframe(value).context("it is too short for Avro")?;
+pub fn read_result(datum: &[u8]) -> Result<TagResult> {
     // What follows an entity without a link is never a valid one.
     let older = |error| READERS[1].read(datum).map_err(|_| error);
-    let mut json = READERS[0].read_start(datum).map(|(json, _)| json).or_else(older)?;
-    let fields = json["fields"].take().as_str().map(|text| RawValue::from_string(text.into())).transpose()?;
-    Ok(TagResult { fields: fields.map(Fields), ..serde_json::from_value(json)? })
+    TagResult::from_typed(READERS[0].read_start(datum).map(|(json, _)| json).or_else(older)?)
 }
 
 fn write(writer: &GenericDatumWriter, id: u32, value: &Avro) -> Result<Vec<u8>> {
@@ -127,10 +128,13 @@ fn list<T>(items: &[T], item: impl Fn(&T) -> Avro) -> Avro {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
+pub(crate) mod tests {
+    use serde_json::value::RawValue;
 
-    fn result(offset: i64) -> TagResult {
+    use super::*;
+    use crate::records::Fields;
+
+    pub fn result(offset: i64) -> TagResult {
         let entity = serde_json::json!({
             "id": "entity", "start": 0, "end": 3, "utf8": [0, 4], "utf16": [0, 3], "text": "Zoë", "type": "PER",
             "score": 0.9, "origin": "model", "kb_ids": ["Q1"], "kb_id": "Q1", "kb_name": "Zoë Li", "link_score": 0.75,
@@ -153,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_result_without_links_is_read_with_any_number_of_entities_and_suggestions() {
-        let schema = Schema::parse_str(&without_links()).unwrap();
+        let schema = parse(&without_links());
         let writer = GenericDatumWriter::builder(&schema).build().unwrap();
         let linked = Entity { id: "0".repeat(57), ..result(1).entities.remove(0) };
         let unlinked = Entity { kb_id: None, kb_name: None, link_score: None, link_method: None, ..linked };
@@ -163,7 +167,7 @@ mod tests {
             let spans = |count| vec![unlinked.clone(); count];
             let result = TagResult { entities: spans(entities), suggestions: suggestions.map(spans), ..result(1) };
             let old = result_value(&result).resolve(&schema).unwrap();
-            assert_eq!(read_result(&write(&writer, 1, &old).unwrap()).unwrap(), result);
+            assert_eq!(read_result(&write(&writer, 1, &old).unwrap()[5..]).unwrap(), result);
         }
     }
 
@@ -173,8 +177,8 @@ mod tests {
         for result in [result(1), TagResult { text: None, fields, suggestions: Some(result(2).entities), ..result(3) }]
         {
             let bytes = write_result(&result, 258).unwrap();
-            assert_eq!((&bytes[..5], read_result(&bytes).unwrap()), (&[0, 0, 0, 1, 2][..], result.clone()));
-            assert!((0..bytes.len()).all(|length| read_result(&bytes[..length]).is_err()));
+            assert_eq!((&bytes[..5], read_result(&bytes[5..]).unwrap()), (&[0, 0, 0, 1, 2][..], result.clone()));
+            assert!((5..bytes.len()).all(|length| read_result(&bytes[5..length]).is_err()));
             assert!(result.mentions().all(|mention| write_mention(&mention, 1).is_ok()));
         }
     }

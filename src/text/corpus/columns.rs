@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::ReadOptions;
-use crate::text::json::{Record, pointer_steps};
+use crate::text::json::{Record, find, pointer_steps, pointer_to};
 
 pub const TEXT_FLAG: &str = "--text-column";
 pub const ID_FLAG: &str = "--source-id-column";
@@ -46,7 +46,7 @@ impl Column {
 
     /// The pointer to it, if `record` has it.
     pub(super) fn pointer_in(&self, record: &Value) -> Option<Cow<'_, str>> {
-        if record.pointer(&self.pointer).is_some() {
+        if find(record, &self.pointer).is_some() {
             return Some(self.pointer.as_str().into());
         }
         let fields = record.as_object().filter(|_| !self.is_pointer())?;
@@ -67,10 +67,6 @@ impl Column {
     pub(super) fn missing_in(&self, flag: &str, record: &Value) -> anyhow::Error {
         self.missing(flag, &Vec::from_iter(record.as_object().into_iter().flat_map(|fields| fields.keys())))
     }
-}
-
-fn pointer_to(key: &str) -> String {
-    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 fn position(name: &str, headings: &[impl AsRef<str>]) -> Option<usize> {
@@ -153,7 +149,7 @@ impl Columns {
             }
         }
         let (id, fields) = (self.id_in(&record), record.carry(&self.carry));
-        let text = match record.value.pointer_mut(&pointer).map(Value::take).unwrap_or_default() {
+        let text = match record.take(&pointer).unwrap_or_default() {
             Value::String(text) => Some(text),
             Value::Null => None,
             Value::Object(_) | Value::Array(_) => bail!(

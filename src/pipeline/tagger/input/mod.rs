@@ -1,37 +1,23 @@
-//! From an input record to its text. Each `input.format` is one file here.
-//!
-//! A new format implements [`Format`], and gets a variant of [`InputFormat`] and an arm in [`Decoder::new`]. One whose
-//! records have fields turns them into JSON and leaves the pointers to `fields`. Its wire form belongs in `records`.
+//! From an input record to its text: `formats` reads its value as JSON, and `fields` follows the pointers.
 
-mod avro;
 mod fields;
-mod json;
+mod formats;
 mod options;
-mod text;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::RECORDS_PER_TASK;
 use crate::kafka::Record;
 use crate::pipeline::Config;
 use crate::pipeline::dead_letters::Rejection;
-use crate::pipeline::parse::{event_time, payload};
+use crate::pipeline::parse::event_time;
 use crate::records::{Fields, Source};
 use crate::tag::Input;
-use options::InputFormat;
-pub use options::InputOptions;
+use formats::{Format, Read};
+pub use options::{InputFormat, InputOptions};
 
 /// With the fields that are carried through, if any are.
 pub type Decoded = Result<(Input, Option<Fields>), Rejection>;
 
-trait Format: Send + Sync {
-    /// Prepares what the batch needs, and then calls [`RawBatch::decode_each`]. It fails only for a fault that is no
-    /// record's, such as a registry that does not answer.
-    fn decode(&self, batch: &RawBatch) -> Result<Vec<Decoded>>;
-}
-
-/// What a format reads from a record's value.
 struct Content {
     text: String,
     id: Option<String>,
@@ -40,45 +26,30 @@ struct Content {
 
 pub struct Decoder {
     options: InputOptions,
-    format: Box<dyn Format>,
+    format: Format,
 }
 
 impl Decoder {
     pub fn new(config: &Config) -> Result<Self> {
-        let format: Box<dyn Format> = match config.input.format {
-            InputFormat::Text => Box::new(text::TextFormat),
-            InputFormat::Json => Box::new(json::JsonFormat),
-            InputFormat::Avro => Box::new(avro::AvroFormat::new(&config.registry)?),
-        };
-        Ok(Self { options: config.input.clone(), format })
+        Ok(Self { options: config.input.clone(), format: Format::new(&config.input, &config.registry)? })
     }
 
     /// One for each record, in order.
     pub fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
-        self.format.decode(&RawBatch { records, options: &self.options })
-    }
-}
-
-struct RawBatch<'a> {
-    records: &'a [Record],
-    options: &'a InputOptions,
-}
-
-impl RawBatch<'_> {
-    fn values(&self) -> impl Iterator<Item = &[u8]> {
-        self.records.iter().filter_map(|record| record.value.as_deref())
+        let mut decoded = Vec::with_capacity(records.len());
+        for run in records.chunk_by(|one, next| one.partition.topic == next.partition.topic) {
+            decoded.append(&mut self.format.read_each(run, |record, json| self.finish(record, json))?);
+        }
+        Ok(decoded)
     }
 
-    /// Gives each value to `read`, in parallel, and does the rest of what is the same in every format.
-    fn decode_each(&self, read: impl Fn(&[u8]) -> Result<Content, Rejection> + Sync) -> Vec<Decoded> {
-        let decode = |record: &Record| {
-            let Content { text, id, fields } = read(payload(record)?)?;
-            self.options.check_length(&text).map_err(|message| Rejection::new("text_too_long", message))?;
-            let (topic, partition) = (record.partition.topic.clone(), record.partition.number);
-            let source = Source { topic, partition, offset: record.offset, id };
-            Ok((Input { source, time: event_time(record)?, text }, fields))
-        };
-        self.records.par_iter().with_min_len(RECORDS_PER_TASK).map(decode).collect()
+    fn finish(&self, record: &Record, json: Read) -> Decoded {
+        let json = json?.ok_or_else(|| Rejection::new("tombstone", "the record has no value"))?;
+        let Content { text, id, fields } = fields::extract(&self.options, json)?;
+        self.options.check_length(&text).map_err(|message| Rejection::new("text_too_long", message))?;
+        let (topic, partition) = (record.partition.topic.clone(), record.partition.number);
+        let source = Source { topic, partition, offset: record.offset, id };
+        Ok((Input { source, time: event_time(record)?, text }, fields))
     }
 }
 
@@ -86,9 +57,9 @@ impl RawBatch<'_> {
 mod tests {
     use super::*;
 
-    fn decode(settings: &str, value: &str, timestamp: Option<i64>) -> Decoded {
+    fn decode(settings: &str, value: impl AsRef<[u8]>, timestamp: Option<i64>) -> Decoded {
         let config = Config { input: toml::from_str(settings).unwrap(), ..Config::default() };
-        let record = Record { value: Some(value.into()), timestamp, ..Record::default() };
+        let record = Record { value: Some(value.as_ref().into()), timestamp, ..Record::default() };
         Decoder::new(&config).unwrap().decode(&[record]).unwrap().remove(0)
     }
 
@@ -109,6 +80,45 @@ mod tests {
             fields.unwrap().0.get(),
             r#"{"a/b":1.10,"gone":null,"n":[98765432109876543210987,"\n"],"text":"a"}"#
         );
+    }
+
+    #[test]
+    fn json_is_read_as_producers_write_it() {
+        let guid = [&[1; 17][..], br#"{"text": "Ada"}"#].concat();
+        for (value, text) in [
+            (&b"\0\0\0\0\x07{\"text\": \"Ada\"}"[..], "Ada"),
+            (&guid, "Ada"),
+            (br#"{"text": "Ada \ud83d", "score": NaN}"#, "Ada \u{fffd}"),
+        ] {
+            assert_eq!(decode("", value, None).unwrap().0.text, text);
+        }
+    }
+
+    #[test]
+    fn pointers_pass_through_json_in_a_string() {
+        let json =
+            r#"{"doc": "{\"id\": 12345678901234567890123, \"n\": [NaN, 1.10], \"b\": \"{\\\"c\\\": \\\"Ada\\\"}\"}"}"#;
+        let settings = "text = '/doc/b/c'\nid = '/doc/id'\ncarry = { n = '/doc/n', gone = '/doc/b/c/d' }";
+        let (input, fields) = decode(settings, json, None).unwrap();
+        assert_eq!((input.text.as_str(), input.source.id.as_deref()), ("Ada", Some("12345678901234567890123")));
+        assert_eq!(fields.unwrap().0.get(), r#"{"gone":null,"n":[null, 1.10]}"#);
+        assert_eq!(decode("text = '/doc/b/c/d'", json, None).err().unwrap().code, "missing_field");
+    }
+
+    #[test]
+    fn a_reason_says_what_another_format_looks_like() {
+        for (format, value, look) in [
+            ("json", &b"\0\0\0\0\x07\x06Ada"[..], "Avro in Confluent's framing"),
+            ("json", b"\0\0\0\0\x07\0\x0a\x03Ada", "Protobuf in Confluent's framing"),
+            ("json", b"\x0a\x03Ada", "Protobuf"),
+            ("json", b"Ada flew", "plain text"),
+            ("json", b"\x1f\x8b\x08\0", "gzip"),
+            ("text", b"\0\0\0\0\x07{}", "JSON in Confluent's framing"),
+        ] {
+            let message = decode(&format!("format = '{format}'"), value, None).err().unwrap().message;
+            assert!(message.starts_with(&format!("it looks like {look}, and input.format is")), "{message}");
+        }
+        assert!(!decode("", r#"{"text": "Ad"#, None).err().unwrap().message.contains("looks like"));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The `[input]` settings.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -18,14 +19,29 @@ pub struct InputOptions {
     pub id: String,
     pub carry: Carry,
     pub max_bytes: usize,
+    /// For Protobuf without a registry: a `FileDescriptorSet`, and the full name of one of its messages.
+    pub descriptor_file: Option<PathBuf>,
+    pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InputFormat {
     Json,
     Text,
     Avro,
+    Protobuf,
+}
+
+impl InputFormat {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Text => "text",
+            Self::Avro => "avro",
+            Self::Protobuf => "protobuf",
+        }
+    }
 }
 
 impl Default for InputOptions {
@@ -36,6 +52,8 @@ impl Default for InputOptions {
             id: "/id".into(),
             carry: Carry::default(),
             max_bytes: 256 * 1024,
+            descriptor_file: None,
+            message: String::new(),
         }
     }
 }
@@ -44,6 +62,7 @@ impl InputOptions {
     pub fn uses_registry(&self) -> bool {
         match self.format {
             InputFormat::Avro => true,
+            InputFormat::Protobuf => self.descriptor_file.is_none(),
             InputFormat::Json | InputFormat::Text => false,
         }
     }
@@ -64,6 +83,7 @@ impl InputOptions {
             }
             InputFormat::Text => "plain text in UTF-8".into(),
             InputFormat::Avro => format!("Avro from the schema registry, with the text at {}", self.text),
+            InputFormat::Protobuf => format!("Protobuf, with the text at {}", self.text),
         }
     }
 
