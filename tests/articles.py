@@ -83,3 +83,10 @@ def serialiser(form: str, url: str, topic: str, settings: Event | None = None) -
     else:
         write, convert = ProtobufSerializer(article_class(), client, settings), as_message
     return lambda event, headers: write(convert(event), SerializationContext(topic, MessageField.VALUE, headers))
+
+
+def change(op: str, row: Event) -> Event:
+    """In Debezium's envelope."""
+    before, after = ({"id": row["id"]}, None) if op == "d" else (None, row)
+    source = {"connector": "postgresql", "name": "the news of the world", "table": "articles", "ts_ms": 1772357400000}
+    return {"before": before, "after": after, "source": source, "op": op, "ts_ms": 1772357400123}

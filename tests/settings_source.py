@@ -8,7 +8,7 @@ from harness import ROOT
 SOURCES = [path.read_text() for path in ROOT.glob("src/**/*.rs")]
 # What `Default::default()` gives, in TOML's terms. None is a key that is not set.
 EMPTY = {"String": "", "bool": False, "Vec": [], "Carry": [], "Properties": {}, "Parts": {}}
-EMPTY |= {"Option": None, "Secret": None}
+EMPTY |= {"Option": None, "Secret": None, "ModelFilter": {}, "PerTopic": {}}
 
 
 def keys(folder, section=None):

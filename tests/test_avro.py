@@ -162,7 +162,6 @@ def test_bad_frames_are_dead_letters_and_hold_nothing_up(pipeline, registry):
         (header(protobuf) + b"\0", "unknown_schema", "PROTOBUF"),
         (header(orphan) + b"\0", "unknown_schema", "co.Gone"),
         (registry.write(no_text, {"text": None}), "not_a_string", "/text"),
-        (None, "tombstone", ""),
     ]
     feed(pipeline, *(value for value, _, _ in cases), good)
     process = pipeline.start("tagger")

@@ -20,7 +20,7 @@ def test_letters_are_listed_and_each_is_replayed_once(pipeline):
     pipeline.settings["input"]["max_bytes"] = 5
     pipeline.create("input", 2)
     assert "does not exist" in pipeline.run("dead-letters", "list", status=1).stderr
-    for value in [{"text": "Ada flew"}, b"\xff\x1b[2J", {"text": "Chen flew"}, None, {"text": "Dara flew"}]:
+    for value in [{"text": "Ada flew"}, b"\xff\x1b[2J", {"text": "Chen flew"}, {}, {"text": "Dara flew"}]:
         pipeline.send("input", value, key="k", headers=[("trace", b"\xff")], partition=1, timestamp=NOON)
     pipeline.flush()
     tagger = pipeline.start("tagger")
@@ -29,11 +29,11 @@ def test_letters_are_listed_and_each_is_replayed_once(pipeline):
     pipeline.send("dead_letters", "somebody else's")
     pipeline.flush()
 
-    long, broken, second, tombstone, _ = listed(pipeline)
+    long, broken, second, empty, _ = listed(pipeline)
     place = {"topic": pipeline.topics["input"], "partition": 1, "offset": 0, "time": "2026-03-01T12:00:00Z"}
     assert long.items() >= (place | {"reason": "text_too_long", "key": "k", "value": '{"text": "Ada flew"}'}).items()
-    assert (broken["value_hex"], tombstone["value"]) == ("ff1b5b324a", None)
-    assert listed(pipeline, "--reason", "tombstone") == [tombstone]
+    assert (broken["value_hex"], empty["value"]) == ("ff1b5b324a", "{}")
+    assert listed(pipeline, "--reason", "missing_field") == [empty]
     table = pipeline.run("dead-letters", "list")
     assert len(table.stdout.splitlines()) == 6 and "1 records are not dead letters" in table.stderr
 
@@ -54,7 +54,7 @@ def test_letters_are_listed_and_each_is_replayed_once(pipeline):
     assert {(r.key(), r.partition(), *r.headers()) for r in records} == {(b"k", 1, ("trace", b"\xff"))}
     results = [(result["text"], result["time"]) for result in pipeline.results(4)]
     assert results == [(f"{name} flew", "2026-03-01T12:00:00.000Z") for name in ["Chen", "Ada", "Dara", "Emil"]]
-    assert [(letter["reason"], letter["replayed"]) for letter in listed(pipeline)[5:]] == [("tombstone", False)]
+    assert [(letter["reason"], letter["replayed"]) for letter in listed(pipeline)[5:]] == [("missing_field", False)]
 
 
 def test_a_replayed_answer_counts_and_is_not_archived_twice(pipeline):

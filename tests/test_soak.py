@@ -12,10 +12,12 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 
 import pytest
+from articles import article, change, serialiser
 from audit import audit
 from confluent_kafka import OFFSET_BEGINNING, Consumer, ElectionType, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 from harness import TIMEOUT, Pipeline, sentence, wait_until
+from registry import Registry
 from servers import Broker, Cluster
 from traffic import ROLES
 
@@ -24,7 +26,9 @@ FAULTS = int(os.environ.get("SOAK_FAULTS", 11))
 BROKERS = int(os.environ.get("SOAK_BROKERS", 1))
 STORE = os.environ.get("SOAK_STORE", "bucket")
 SEED = int(os.environ.get("SOAK_SEED", random.randrange(1 << 32)))
-BAD_RECORDS = [b"\xff", b"not JSON", b'{"text": 7}', b"{}", None]
+# Or "framed-json", "avro", "protobuf", "debezium" or "text".
+FORMAT = os.environ.get("SOAK_FORMAT", "json")
+ODD_RECORDS = [b"\xff", b"not JSON", b'{"text": 7}', b"{}", None]
 # Memory is compared only in a run that is long enough to fill every bounded buffer.
 LONG_RUN = 500_000
 # In a long run, of the first outages of all brokers. One outlasts every timeout of the clients, the next all but two.
@@ -35,7 +39,8 @@ KEEP_HOURS = 20 / 3600
 
 
 class Soak:
-    def __init__(self, pipeline, cluster, gate):
+    def __init__(self, pipeline, cluster, gate, write):
+        self.write = write
         self.pipeline, self.cluster, self.gate, self.random = pipeline, cluster, gate, random.Random(SEED)
         # The first is frozen but never killed, so that a leak would show.
         self.processes = [pipeline.start() for _ in range(3)]
@@ -53,8 +58,8 @@ class Soak:
         while not self.done.wait(0.05):
             # Each fault's share of the records is spread over some seconds.
             for number in range(pipeline.sent, min(self.allowed, pipeline.sent + RECORDS // FAULTS // 120 + 1)):
-                good = {"id": number, "text": f"{sentence(number)} {number}"}
-                pipeline.send("input", good if number % 997 else BAD_RECORDS[number % 5], key=str(number))
+                key, value = self.write(number)
+                pipeline.send("input", value if number % 997 else ODD_RECORDS[number % 5], key=str(key))
                 pipeline.sent += 1
             pipeline.producer.poll(0)
             self.answer([record for record in self.results.consume(5000, 0) if record.error() is None][-1:])
@@ -216,6 +221,31 @@ class Soak:
                 broker.start()
 
 
+def set_format(pipeline, registry):
+    """Gives what makes the key and the value of each number's record."""
+
+    def text(number):
+        return f"{sentence(number)} {number}"
+
+    def changed(number):
+        """Each row is created and updated twice, and every other one deleted."""
+        return number // 4, change("cuudcuuu"[number % 8], article(number // 4, text(number)))
+
+    if FORMAT == "json":
+        return lambda number: (number, {"id": number, "text": text(number)})
+    if FORMAT == "text":
+        pipeline.settings["input"]["format"] = "text"
+        return lambda number: (number, text(number))
+    if FORMAT == "debezium":
+        pipeline.settings["input"] |= {"text": "/after/body", "id": "/after/id", "time": "/after/published_at"}
+        return changed
+    form = {"framed-json": "json", "avro": "avro", "protobuf": "protobuf"}[FORMAT]
+    pipeline.settings["registry"] = {"url": registry.url}
+    pipeline.settings["input"] |= {"format": form, "text": ["/headline", "/body"], "time": "/published_at"}
+    write = serialiser(form, registry.url, pipeline.topics["input"])
+    return lambda number: (number, write(article(number, text(number), "Riga" if number % 2 else None), []))
+
+
 def despite_errors(request):
     """The test's own clients meet the brokers' faults too."""
 
@@ -248,8 +278,15 @@ def isolated(tmp_path, tiny_encoder, cluster):
     pipeline.close()
 
 
-def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, cluster, trained_model, request):
-    print(f"SOAK_SEED={SEED}")
+@pytest.fixture
+def registry():
+    registry = Registry()
+    yield registry
+    registry.close()
+
+
+def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, cluster, registry, trained_model, request):
+    print(f"SOAK_SEED={SEED} SOAK_FORMAT={FORMAT}")
     pipeline, gate = isolated, request.getfixturevalue("s3").serve(isolated) if STORE == "bucket" else None
     pipeline.settings["kafka.properties"]["topic.metadata.refresh.interval.ms"] = 2000
     pipeline.settings["kafka.properties"]["max.poll.interval.ms"] = 45_000
@@ -264,7 +301,7 @@ def test_nothing_is_lost_or_doubled_under_mixed_faults(isolated, cluster, traine
     pipeline.create("input", 6)
     for _ in range(2):
         pipeline.import_model(trained_model)
-    soak, began = Soak(pipeline, cluster, gate), time.monotonic()
+    soak, began = Soak(pipeline, cluster, gate, set_format(pipeline, registry)), time.monotonic()
     faults = soak.run()
     soak.wait_for("tagger", "input", RECORDS)
     soak.wait_for("trainer", "feedback", 2 * len(soak.answer_ids) + soak.bad_answers)

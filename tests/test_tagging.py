@@ -69,7 +69,6 @@ def test_bad_records_are_dead_lettered_intact_and_the_partition_moves_on(pipelin
         ("missing_field", b'{"body": "Ada"}'),
         ("not_a_string", b'{"text": ["Ada"]}'),
         ("not_a_string", b'{"text": null}'),
-        ("tombstone", None),
         ("text_too_long", json.dumps({"text": "a" * (256 * 1024 + 1)}).encode()),
         ("result_too_large", json.dumps({"text": noise}).encode()),
     ]

@@ -108,6 +108,7 @@ pub mod fixtures {
             link_method: None,
             candidates: vec![Candidate { r#type: "PER".into(), score: 0.9 }],
             ask,
+            field: None,
         };
         TagResult {
             schema: records::SCHEMA,
@@ -115,11 +116,8 @@ pub mod fixtures {
             time,
             source,
             text: Some(text.into()),
-            fields: None,
-            model_version: None,
-            kb_version: None,
             entities: vec![entity],
-            suggestions: None,
+            ..TagResult::default()
         }
     }
 }

@@ -4,6 +4,7 @@
 //! Rules are applied, since a reader cannot find the names that only they mark.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -18,7 +19,7 @@ use crate::feedback::{Dataset, Overrides};
 use crate::kb::List;
 use crate::pipeline::ArchiveOptions;
 use crate::records::Source;
-use crate::tag::{Input, Tagger};
+use crate::tag::{Input, ServedModel, Tagger};
 
 /// No Kafka topic can have this name.
 const JOURNAL: &str = "@backfill";
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
         writer: PartitionWriter::open(&archive, JOURNAL, 0)?,
         erasures: Erasures::read(&archive)?,
         began: Utc::now(),
-        waiting: Vec::new(),
+        waiting: Default::default(),
         tagged: 0,
     };
     let bar = progress::bar("tagging", None);
@@ -76,7 +77,8 @@ pub fn run(args: Args) -> Result<()> {
         }
         backfill.add(message, text)
     })?;
-    backfill.tag_waiting()?;
+    backfill.tag_waiting(false)?;
+    backfill.tag_waiting(true)?;
     backfill.flush()?;
     bar.finish_and_clear();
     info!("tagged {} texts again; {current} had today's lists and model already", backfill.tagged);
@@ -89,8 +91,8 @@ struct Backfill<'a> {
     writer: PartitionWriter,
     erasures: Erasures,
     began: DateTime<Utc>,
-    /// Each has its message's id as its source's.
-    waiting: Vec<Input>,
+    /// Those for the model, and those for the list alone. Each has its message's id as its source's.
+    waiting: [Vec<Input>; 2],
     tagged: usize,
 }
 
@@ -99,30 +101,29 @@ impl Backfill<'_> {
     fn is_current(&self, message: &ArchivedMessage) -> bool {
         // In a cascade some results name the student's teacher, after a slash.
         let its_model = message.model_version.as_deref().and_then(|version| version.split('/').next());
-        its_model == self.tagger.model().as_ref().and_then(|model| model.version().split('/').next())
+        its_model == self.model(message.list_only).as_ref().and_then(|model| model.version().split('/').next())
             && message.kb_version.as_deref() == self.tagger.kb().version()
     }
 
-    fn add(&mut self, message: ArchivedMessage, text: String) -> Result<()> {
-        self.waiting.push(Input {
-            source: Source { id: Some(message.id), ..Source::default() },
-            time: message.time,
-            text,
-        });
-        if self.waiting.len() < BATCH_TEXTS { Ok(()) } else { self.tag_waiting() }
+    fn model(&self, list_only: bool) -> Option<Arc<ServedModel>> {
+        self.tagger.model().filter(|_| !list_only)
     }
 
-    fn tag_waiting(&mut self) -> Result<()> {
-        let mut inputs = Vec::new();
-        for (weight, input) in
-            self.tagger.weigh(&self.waiting, |input| &input.text).into_iter().zip(self.waiting.drain(..))
-        {
+    fn add(&mut self, message: ArchivedMessage, text: String) -> Result<()> {
+        let waiting = &mut self.waiting[usize::from(message.list_only)];
+        waiting.push(Input { source: Source { id: Some(message.id), ..Source::default() }, time: message.time, text });
+        if waiting.len() < BATCH_TEXTS { Ok(()) } else { self.tag_waiting(message.list_only) }
+    }
+
+    fn tag_waiting(&mut self, list_only: bool) -> Result<()> {
+        let (waiting, mut inputs) = (std::mem::take(&mut self.waiting[usize::from(list_only)]), Vec::new());
+        for (weight, input) in self.tagger.weigh(&waiting, |input| &input.text).into_iter().zip(waiting) {
             match weight {
                 Ok(_) => inputs.push(input),
                 Err(error) => warn!("message {} keeps its entities: {error}", input.source.id.unwrap_or_default()),
             }
         }
-        for part in tagging::tag_in_parts(self.tagger, &inputs) {
+        for part in tagging::tag_in_parts_with(self.tagger, self.model(list_only), &inputs) {
             for mut result in part?.results {
                 let id = result.source.id.take().unwrap_or_default();
                 result.set_id(id);

@@ -17,7 +17,7 @@ use crate::pipeline::{InputOptions, KbOptions, dry_run};
 use crate::records::{Source, TagResult};
 use crate::runtime::UsageError;
 use crate::settings::Settings;
-use crate::tag::{Input, Tagged, Tagger, Weight};
+use crate::tag::{Input, ServedModel, Tagged, Tagger, Weight};
 use crate::text::corpus::Text;
 
 /// Texts handed to the tagger at once: enough to fill every core, or to keep a GPU busy while more are tokenised.
@@ -124,6 +124,14 @@ pub fn input(file: &str, index: usize, Text { id, text, time, .. }: Text) -> Inp
 
 /// Parts whose results fit in memory, up to the first text that cannot be tagged. Stop at the first error.
 pub fn tag_in_parts(tagger: &Tagger, inputs: &[Input]) -> impl Iterator<Item = Result<Tagged>> {
+    tag_in_parts_with(tagger, tagger.model(), inputs)
+}
+
+pub fn tag_in_parts_with(
+    tagger: &Tagger,
+    model: Option<Arc<ServedModel>>,
+    inputs: &[Input],
+) -> impl Iterator<Item = Result<Tagged>> {
     let (mut weights, mut refusal) = (Vec::new(), None);
     for (weight, Input { source, .. }) in tagger.weigh(inputs, |input| &input.text).into_iter().zip(inputs) {
         match weight {
@@ -138,11 +146,7 @@ pub fn tag_in_parts(tagger: &Tagger, inputs: &[Input]) -> impl Iterator<Item = R
     std::iter::from_fn(move || {
         let part = &inputs[done..][..Weight::part_length(&weights[done..])];
         done += part.len();
-        if part.is_empty() {
-            refusal.take().map(Err)
-        } else {
-            Some(tagger.tag_with(tagger.model().as_deref(), part, None))
-        }
+        if part.is_empty() { refusal.take().map(Err) } else { Some(tagger.tag_with(model.as_deref(), part, None)) }
     })
 }
 

@@ -139,7 +139,8 @@ impl Dataset {
                 has_lost_a_correction(&message, &Offsets::new(&text), &standing)
             };
             let is_kept_out = key.is_kept_for_audits() && (audited.contains(&key) || !self.answers.are_about(key));
-            if is_kept_out || (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
+            let is_filtered = message.list_only && !self.answers.are_about(key);
+            if is_kept_out || is_filtered || (kb.version().is_none() && is_spoilt()) || !seen.insert(key) {
                 return Ok(());
             }
             let example = || match kb.version() {

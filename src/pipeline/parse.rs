@@ -3,6 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use chrono::{DateTime, Datelike, Utc};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -97,6 +99,23 @@ pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {
     Ok(result)
 }
 
+/// A key as people can read it, and without the schema that may come with JSON. Other bytes are written as `0x00ff`.
+pub fn key_text(key: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct WithSchema<'a> {
+        #[serde(borrow)]
+        payload: &'a RawValue,
+    }
+    let json = unframe(key).map(|(_, rest)| rest).filter(|rest| rest.starts_with(b"{\""));
+    match str::from_utf8(json.unwrap_or(key)) {
+        Ok(text) if text.starts_with("{\"schema\"") => {
+            serde_json::from_str::<WithSchema>(text).map_or(text, |key| key.payload.get()).into()
+        }
+        Ok(text) if !text.contains(char::is_control) => text.into(),
+        _ => key.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}")),
+    }
+}
+
 /// The latest answers' own ids, as hashes.
 pub struct SeenIds {
     capacity: usize,
@@ -132,6 +151,13 @@ impl SeenIds {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_written_as_text() {
+        let keys: [&[u8]; 5] =
+            [b"Zo\xc3\xab", br#"{"schema":{},"payload":{"id":1}}"#, b"\0\0\0\0\x07{\"id\":1}", b"\0\0\0\x01", b"\xff"];
+        assert_eq!(keys.map(key_text), ["Zoë", r#"{"id":1}"#, r#"{"id":1}"#, "0x00000001", "0xff"]);
+    }
 
     #[test]
     fn remembers_the_latest_ids_across_a_restart() {

@@ -17,5 +17,7 @@ pub use correction::{Correction, CorrectionKind, Corrections, NameAnswer, Picked
 pub use erasure::{Erasure, IdHash};
 pub use feedback::{AnswerKind, Feedback, Scope, Target, check_type};
 pub use ids::{entity_id, entity_place, event_time, result_id};
-pub use result::{Ask, Asked, Candidate, Entity, Fields, Mention, Origin, Policy, SCHEMA, Source, TagResult};
+pub use result::{
+    Ask, Asked, Candidate, Entity, FieldSpan, Fields, Mention, Op, Origin, Policy, SCHEMA, Source, TagResult, TextField,
+};
 pub use shown::{Question, Shown};

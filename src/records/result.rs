@@ -11,7 +11,7 @@ use crate::text::ByteSpan;
 /// The version of the result's format.
 pub const SCHEMA: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TagResult {
     pub schema: u32,
     pub id: String,
@@ -30,6 +30,64 @@ pub struct TagResult {
     /// Absent unless the settings ask for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestions: Option<Vec<Entity>>,
+    /// The input record's timestamp, where the settings take `time` from the event.
+    #[serde(default, serialize_with = "some_with_milliseconds", skip_serializing_if = "Option::is_none")]
+    pub arrival_time: Option<DateTime<Utc>>,
+    /// Where each field lies in `text`, if the settings name several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub text_fields: Vec<TextField>,
+    /// What it does to earlier inputs with its key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub op: Option<Op>,
+    /// Pointers to the texts that an upsert leaves as they were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unchanged: Vec<String>,
+    /// The settings keep it from the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub list_only: bool,
+    /// Its record's key as text, for the archive.
+    #[serde(skip)]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TextField {
+    pub pointer: String,
+    /// In code points, as is `end`.
+    pub start: usize,
+    pub end: usize,
+}
+
+/// An entity's place in its own field of the input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldSpan {
+    pub pointer: String,
+    pub start: usize,
+    pub end: usize,
+    pub utf8: [usize; 2],
+    pub utf16: [usize; 2],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Upsert,
+    Delete,
+    /// Deletes all of its topic.
+    Truncate,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Op {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Upsert => "upsert",
+            Self::Delete => "delete",
+            Self::Truncate => "truncate",
+            Self::Other(name) => name,
+        }
+    }
 }
 
 /// A JSON object with fields of the input. It stays text, so that no number is rounded.
@@ -74,6 +132,9 @@ pub struct Entity {
     pub link_method: Option<Cow<'static, str>>,
     pub candidates: Vec<Candidate>,
     pub ask: Ask,
+    /// Only in a result with `text_fields`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<Box<FieldSpan>>,
 }
 
 impl Entity {
@@ -104,6 +165,15 @@ impl TagResult {
         let fields = json["fields"].take().as_str().map(|text| RawValue::from_string(text.into())).transpose()?;
         json.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
         Ok(Self { fields: fields.map(Fields), ..serde_json::from_value(json)? })
+    }
+
+    pub fn arrival_time(&self) -> DateTime<Utc> {
+        self.arrival_time.unwrap_or(self.time)
+    }
+
+    /// Whether it is a delete or the like, with nothing for anyone to read.
+    pub fn is_change_without_text(&self) -> bool {
+        self.op.is_some() && self.entities.is_empty() && self.text.as_deref().is_none_or(str::is_empty)
     }
 
     /// Its entities' ids follow.
@@ -192,6 +262,10 @@ pub struct Asked {
 
 fn with_milliseconds<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::Millis, true))
+}
+
+fn some_with_milliseconds<S: Serializer>(time: &Option<DateTime<Utc>>, serializer: S) -> Result<S::Ok, S::Error> {
+    with_milliseconds(&time.unwrap_or_default(), serializer)
 }
 
 #[cfg(test)]

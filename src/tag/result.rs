@@ -47,6 +47,7 @@ impl<'a> ResultBuilder<'a> {
             entities: convert(entities),
             suggestions: suggestions.map(convert),
             id: self.id,
+            ..TagResult::default()
         }
     }
 
@@ -82,6 +83,7 @@ impl<'a> ResultBuilder<'a> {
             link_method: Some(link_method.into()),
             candidates: top.map(|ranked| Candidate { r#type: ranked.name.into(), score: ranked.score }).collect(),
             ask,
+            field: None,
         }
     }
 }

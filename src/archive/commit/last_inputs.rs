@@ -17,14 +17,15 @@ pub struct LastInput {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
+    /// The input record's timestamp.
     pub time_ms: i64,
     pub result: IdHash,
 }
 
 impl LastInput {
-    pub fn of(TagResult { source, time, id, .. }: &TagResult) -> Self {
+    pub fn of(result @ TagResult { source, id, .. }: &TagResult) -> Self {
         let (topic, partition, offset) = (source.topic.clone(), source.partition, source.offset);
-        Self { topic, partition, offset, time_ms: time.timestamp_millis(), result: IdHash::of(id) }
+        Self { topic, partition, offset, time_ms: result.arrival_time().timestamp_millis(), result: IdHash::of(id) }
     }
 }
 

@@ -23,6 +23,8 @@ pub struct ArchivedMessage {
     pub text: Option<String>,
     pub model_version: Option<String>,
     pub kb_version: Option<String>,
+    /// The settings kept it from the model.
+    pub list_only: bool,
     /// If it has been tagged again. The versions and the entities are then those of that time.
     retagged_at: Option<DateTime<Utc>>,
     pub entities: BTreeMap<CodePointSpan, ArchivedSpan>,
@@ -68,13 +70,16 @@ impl Archive {
     fn read_slice(&self, date: NaiveDate, slice: &TimeRange) -> Result<HashMap<String, ArchivedMessage>> {
         let wanted = &|times: &TimeRange| times.start() <= slice.end() && slice.start() <= times.end();
         let mut messages = HashMap::new();
-        let columns = &["id", "event_time", "source_id", "text", "model_version", "kb_version"];
+        let columns = &["id", "event_time", "source_id", "text", "model_version", "kb_version", "op", "list_only"];
         self.scan_all(Scan { table: tables::MESSAGES, date, columns, wanted }, |batch| {
             for row in 0..batch.num_rows() {
                 let time = scan::event_time(batch, row)?;
-                if !slice.contains(&time.timestamp_millis()) {
+                let is_change_without_text =
+                    scan::newer_string(batch, "op", row)?.is_some() && string(batch, "text", row)? == Some("");
+                if !slice.contains(&time.timestamp_millis()) || is_change_without_text {
                     continue;
                 }
+                let list_only = batch.column_by_name("list_only").and_then(|column| column.as_boolean_opt());
                 let message = ArchivedMessage {
                     id: owned_string(batch, "id", row)?.unwrap_or_default(),
                     time,
@@ -82,6 +87,7 @@ impl Archive {
                     text: owned_string(batch, "text", row)?,
                     model_version: owned_string(batch, "model_version", row)?,
                     kb_version: owned_string(batch, "kb_version", row)?,
+                    list_only: list_only.is_some_and(|column| column.value(row)),
                     retagged_at: None,
                     entities: BTreeMap::new(),
                     suggestions: BTreeMap::new(),

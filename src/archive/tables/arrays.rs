@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{Float32Builder, ListBuilder, StringBuilder, StructBuilder};
+use arrow_array::builder::{Float32Builder, Int64Builder, ListBuilder, StringBuilder, StructBuilder};
 use arrow_array::{
-    ArrayRef, Float32Array, Int32Array, Int64Array, StringArray, StructArray, TimestampMillisecondArray,
+    ArrayRef, BooleanArray, Float32Array, Int32Array, Int64Array, StringArray, StructArray, TimestampMillisecondArray,
 };
 use arrow_schema::{DataType, Field};
 use chrono::{DateTime, Utc};
+
+use crate::records::TextField;
 
 pub fn strings<'a, T>(rows: &[&'a T], value: impl Fn(&'a T) -> Option<&'a str>) -> ArrayRef {
     Arc::new(rows.iter().map(|row| value(row)).collect::<StringArray>())
@@ -48,6 +50,29 @@ pub fn weighted_types<'a>(weight: &str, rows: impl Iterator<Item = impl Iterator
         lists.append(true);
     }
     Arc::new(lists.finish())
+}
+
+/// Lists of `{pointer, span_start, span_end}`, or null where there are none.
+pub fn text_fields<'a>(rows: impl Iterator<Item = &'a [TextField]>) -> ArrayRef {
+    let fields = [("pointer", DataType::Utf8), ("span_start", DataType::Int64), ("span_end", DataType::Int64)];
+    let fields = Vec::from(fields.map(|(name, kind)| Field::new(name, kind, true)));
+    let mut lists = ListBuilder::new(StructBuilder::from_fields(fields, 0));
+    for row in rows {
+        let items = lists.values();
+        for TextField { pointer, start, end } in row {
+            items.field_builder::<StringBuilder>(0).expect("declared above").append_value(pointer);
+            for (index, &position) in [(1, start), (2, end)] {
+                items.field_builder::<Int64Builder>(index).expect("declared above").append_value(position as i64);
+            }
+            items.append(true);
+        }
+        lists.append(!row.is_empty());
+    }
+    Arc::new(lists.finish())
+}
+
+pub fn booleans<T>(rows: &[&T], value: impl Fn(&T) -> bool) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| Some(value(row))).collect::<BooleanArray>())
 }
 
 pub fn int32s<T>(rows: &[&T], value: impl Fn(&T) -> i32) -> ArrayRef {

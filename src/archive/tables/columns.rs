@@ -4,9 +4,11 @@
 
 use arrow_array::ArrayRef;
 
-use super::arrays::{floats, int32s, int64s, positions, string_lists, strings, structs, times, weighted_types};
+use super::arrays::{
+    booleans, floats, int32s, int64s, positions, string_lists, strings, structs, text_fields, times, weighted_types,
+};
 use super::{AnswerRow, Retag, TrainingRow};
-use crate::records::{Entity, TagResult};
+use crate::records::{Entity, Op, TagResult};
 
 pub type NamedArrays = Vec<(&'static str, ArrayRef)>;
 
@@ -22,6 +24,12 @@ pub fn messages(rows: &[&TagResult]) -> NamedArrays {
         ("model_version", strings(rows, |row| row.model_version.as_deref())),
         ("kb_version", strings(rows, |row| row.kb_version.as_deref())),
         ("fields", strings(rows, |row| row.fields.as_ref().map(|fields| fields.0.get()))),
+        ("arrival_time", times(rows, |row| row.arrival_time())),
+        ("source_key", strings(rows, |row| row.key.as_deref())),
+        ("op", strings(rows, |row| row.op.as_ref().map(Op::as_str))),
+        ("unchanged", string_lists(rows, |row| Some(&row.unchanged).filter(|all| !all.is_empty()))),
+        ("text_fields", text_fields(rows.iter().map(|row| &row.text_fields[..]))),
+        ("list_only", booleans(rows, |row| row.list_only)),
     ]
 }
 

@@ -1,4 +1,4 @@
--- Each message's latest entities, with people's answers on its text and their rules on its names applied.
+-- The latest entities of the texts that still stand, with people's answers and their rules on names applied.
 CREATE OR REPLACE VIEW current_entities AS
 WITH last_retags AS (
   FROM retags QUALIFY row_number() OVER (PARTITION BY message_id ORDER BY retagged_at DESC) = 1
@@ -103,9 +103,25 @@ WITH last_retags AS (
   FROM corrections c LEFT JOIN linked e USING (message_id, span_start, span_end)
     LEFT JOIN names n ON n.type = c.type AND n.kb_id = c.kb_id
   WHERE c.verdict <> 'not_entity' AND c.type IS NOT NULL
+), replaced AS (
+  -- An entity that outlasts an update is dated and described like the update's own.
+  SELECT x.message_id, x.kept, m.date, m.event_time, m.arrival_time, m.fields
+  FROM replaced_messages x
+    JOIN (SELECT DISTINCT ON (id) id, date, event_time, arrival_time, fields FROM messages WHERE op IS NOT NULL) m
+    ON m.id = x.replaced_by
+), placed AS NOT MATERIALIZED (
+  SELECT e.*, m.date, m.event_time, m.arrival_time, m.source_topic, m.source_id, m.source_key, m.fields, m.model_version,
+    m.kb_version, [f FOR f IN m.text_fields IF f.span_start <= e.span_start][-1] AS own_field
+  FROM corrected e JOIN messages m ON m.id = e.message_id
 )
-SELECT e.* EXCLUDE (kb_id, kb_name, link_score, link_method), m.date, m.event_time, m.source_topic, m.source_id, m.fields,
-  if(r.message_id IS NULL, m.model_version, r.model_version) AS model_version,
-  if(r.message_id IS NULL, m.kb_version, r.kb_version) AS kb_version,
-  e.kb_id, e.kb_name, e.link_score, e.link_method
-FROM corrected e JOIN messages m ON m.id = e.message_id LEFT JOIN last_retags r ON r.message_id = e.message_id;
+SELECT e.id, e.message_id, e.span_start, e.span_end, e.text, e.type, e.score, e.origin, e.kb_ids,
+  coalesce(x.date, e.date) AS date, coalesce(x.event_time, e.event_time) AS event_time, e.source_topic, e.source_id,
+  coalesce(x.fields, e.fields) AS fields,
+  if(r.message_id IS NULL, e.model_version, r.model_version) AS model_version,
+  if(r.message_id IS NULL, e.kb_version, r.kb_version) AS kb_version,
+  e.kb_id, e.kb_name, e.link_score, e.link_method,
+  coalesce(x.arrival_time, e.arrival_time, e.event_time) AS arrival_time, e.source_key, e.own_field.pointer AS field,
+  e.span_start - coalesce(e.own_field.span_start, 0) AS field_start,
+  e.span_end - coalesce(e.own_field.span_start, 0) AS field_end
+FROM placed e LEFT JOIN last_retags r ON r.message_id = e.message_id LEFT JOIN replaced x ON x.message_id = e.message_id
+WHERE x.message_id IS NULL OR if(e.own_field IS NULL, len(x.kept) > 0, list_contains(x.kept, e.own_field.pointer));

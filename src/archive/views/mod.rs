@@ -29,6 +29,7 @@ impl Archive {
             }
             writeln!(sql, "CREATE OR REPLACE VIEW {table} AS {query};")?;
         }
+        sql += include_str!("current_messages.sql");
         // In hexadecimal, so that no name can mean anything to a shell that reads this.
         let encoded =
             |user: &String| format!("'{}'", String::from_iter(user.bytes().map(|byte| format!("{byte:02X}"))));
@@ -59,6 +60,7 @@ fn without_rows(table: &str) -> String {
 
 fn sql_type(kind: &DataType) -> String {
     match kind {
+        DataType::Boolean => "BOOLEAN".into(),
         DataType::Int32 => "INTEGER".into(),
         DataType::Int64 => "BIGINT".into(),
         DataType::Float32 => "FLOAT".into(),

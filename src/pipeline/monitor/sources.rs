@@ -89,7 +89,8 @@ impl Source for Results {
         view.lock().has_left_out |= batch.has_skipped;
         // One by one, since a result takes several times its record's memory.
         for record in batch.records {
-            if let Some(result) = parse_result(&record).ok().filter(|result| !erasures.cover_message(&result.id)) {
+            let result = parse_result(&record).ok().filter(|result| !result.is_change_without_text());
+            if let Some(result) = result.filter(|result| !erasures.cover_message(&result.id)) {
                 let ids: usize = result.entities.iter().map(|entity| entity.kb_ids.len()).sum();
                 let text = RecentText::new(result, record.partition.number, record.offset);
                 view.lock().add(text, record.size() + ids * size_of::<String>());

@@ -295,7 +295,10 @@ impl Trace {
             && match self.proof {
                 Proof::RecordHash(hash) => hash.is_none_or(|hash| hash == record.hash()),
                 Proof::ResultId(id) => match decoder.decode(&[record])?.remove(0) {
-                    Ok((input, _)) => id == IdHash::of(&records::result_id(&input.source, input.time, &input.text)),
+                    // It may be from before `input.time` was set.
+                    Ok((input, details)) => [input.time, details.arrival_time.unwrap_or(input.time)]
+                        .into_iter()
+                        .any(|time| id == IdHash::of(&records::result_id(&input.source, time, &input.text))),
                     // The settings have changed, so the time must do.
                     Err(_) => true,
                 },

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::RECORDS_PER_TASK;
 use super::batch_size::BatchSizer;
-use super::input::{Decoded, Decoder};
+use super::input::{Decoded, Decoder, tag_in_groups};
 use super::output::ResultSerializer;
 use super::queue::{Batch, BatchQueue};
 use crate::kafka::Record;
@@ -144,23 +144,25 @@ impl BatchProcessor {
         waiting_since: Instant,
     ) -> Result<(Vec<Outgoing>, usize)> {
         let mut inputs = Vec::with_capacity(records.len());
-        let mut fields = Vec::with_capacity(records.len());
+        let mut details = Vec::with_capacity(records.len());
         let mut undecodable = Vec::with_capacity(records.len());
         for decoded in decoded {
             match decoded {
-                Ok((input, carried)) => {
+                Ok((input, of_input)) => {
                     inputs.push(input);
-                    fields.push(carried);
+                    details.push(of_input);
                     undecodable.push(None);
                 }
                 Err(rejection) => undecodable.push(Some(rejection)),
             }
         }
-        let (results, scored) = tag_each(&self.tagger, model, &inputs, Some(waiting_since))?;
-        let encoded: Vec<_> = (results, fields)
+        let (results, scored) = tag_in_groups(inputs, &details, |uses_model, inputs| {
+            tag_each(&self.tagger, model.filter(|_| uses_model), inputs, Some(waiting_since))
+        })?;
+        let encoded: Vec<_> = (results, details)
             .into_par_iter()
             .with_min_len(RECORDS_PER_TASK)
-            .map(|(result, fields)| result.map(|result| self.serializer.encode(TagResult { fields, ..result })))
+            .map(|(result, details)| result.map(|result| self.serializer.encode(details.add_to(result))))
             .collect();
         let mut encoded = encoded.into_iter();
         let mut output = Vec::with_capacity(records.len());

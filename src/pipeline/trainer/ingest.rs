@@ -168,6 +168,7 @@ impl<'a> Ingest<'a> {
             Err(rejection) => return self.dead_letters.push(Outgoing::dead_letter(record, rejection)),
         };
         match &result.text {
+            _ if result.list_only || result.is_change_without_text() => {}
             Some(text) if !self.joiner.knows(&result.id) => {
                 self.sink.add_text(&result.id, result.time.timestamp_millis(), text);
             }

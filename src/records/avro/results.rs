@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{DatumReader, WriterSchema, configure};
 use crate::records::framing::frame;
-use crate::records::{Entity, Mention, Source, TagResult};
+use crate::records::{Entity, FieldSpan, Mention, Op, Source, TagResult, TextField};
 
 pub const RESULT_SCHEMA: &str = include_str!("../../../schemas/result.avsc");
 pub const MENTION_SCHEMA: &str = include_str!("../../../schemas/mention.avsc");
@@ -18,10 +18,13 @@ pub const MENTION_SCHEMA: &str = include_str!("../../../schemas/mention.avsc");
 static SCHEMAS: LazyLock<[Schema; 2]> = LazyLock::new(|| [RESULT_SCHEMA, MENTION_SCHEMA].map(parse));
 static WRITERS: LazyLock<[GenericDatumWriter; 2]> =
     LazyLock::new(|| SCHEMAS.each_ref().map(|schema| GenericDatumWriter::builder(schema).build().expect("tested")));
-/// With and without the links that end each entity.
-static WRITTEN: LazyLock<[WriterSchema; 2]> =
-    LazyLock::new(|| [RESULT_SCHEMA, &without_links()].map(|text| WriterSchema::parse(text, []).expect("tested")));
-static READERS: LazyLock<[DatumReader; 2]> =
+/// The first field that each earlier schema of results lacks, of its entities. The latest comes first.
+const ADDED: [&str; 2] = ["field", "kb_id"];
+/// Today's, and then those.
+static WRITTEN: LazyLock<[WriterSchema; 3]> = LazyLock::new(|| {
+    [RESULT_SCHEMA, &before(ADDED[0]), &before(ADDED[1])].map(|text| WriterSchema::parse(text, []).expect("tested"))
+});
+static READERS: LazyLock<[DatumReader; 3]> =
     LazyLock::new(|| WRITTEN.each_ref().map(|schema| schema.reader().expect("tested")));
 
 fn parse(schema: &str) -> Schema {
@@ -29,11 +32,13 @@ fn parse(schema: &str) -> Schema {
     Schema::parse_str(schema).expect("tested")
 }
 
-/// The schema of the results that topics hold from before there were links.
-fn without_links() -> String {
+/// The schema of the results that topics hold from before entities had this field.
+fn before(entity_field: &str) -> String {
     let mut schema: Value = serde_json::from_str(RESULT_SCHEMA).expect("tested");
-    let fields = schema.pointer_mut("/fields/8/type/items/fields").and_then(Value::as_array_mut).expect("tested");
-    fields.truncate(fields.iter().position(|field| field["name"] == "kb_id").expect("tested"));
+    for (pointer, first) in [("/fields/8/type/items/fields", entity_field), ("/fields", "arrival_time")] {
+        let fields = schema.pointer_mut(pointer).and_then(Value::as_array_mut).expect("tested");
+        fields.truncate(fields.iter().position(|field| field["name"] == first).expect("tested"));
+    }
     schema.to_string()
 }
 
@@ -54,6 +59,11 @@ fn result_value(result: &TagResult) -> Avro {
         ("kb_version", result.kb_version.as_deref().into()),
         ("entities", list(&result.entities, entity)),
         ("suggestions", result.suggestions.as_ref().map(|spans| list(spans, entity)).into()),
+        ("arrival_time", result.arrival_time.map(|time| Avro::TimestampMillis(time.timestamp_millis())).into()),
+        ("text_fields", list_or_null(&result.text_fields, text_field)),
+        ("op", result.op.as_ref().map(Op::as_str).into()),
+        ("unchanged", list_or_null(&result.unchanged, |pointer| pointer.as_str().into())),
+        ("list_only", result.list_only.then_some(true).into()),
     ])
 }
 
@@ -75,9 +85,10 @@ pub fn write_mention(mention: &Mention, id: u32) -> Result<Vec<u8>> {
 /// With our own schema, so that neither the archive nor the trainer depends on the registry. A later version may
 /// therefore add fields only at the record's end.
 pub fn read_result(datum: &[u8]) -> Result<TagResult> {
-    // What follows an entity without a link is never a valid one.
-    let older = |error| READERS[1].read(datum).map_err(|_| error);
-    TagResult::from_typed(READERS[0].read_start(datum).map(|(json, _)| json).or_else(older)?)
+    let latest = READERS[0].read_start(datum).and_then(|(json, _)| TagResult::from_typed(json));
+    // What follows an entity that lacks some fields never makes a whole result with them.
+    let older = |reader: &DatumReader| TagResult::from_typed(reader.read(datum).ok()?).ok();
+    latest.or_else(|error| READERS[1..].iter().find_map(older).ok_or(error))
 }
 
 fn write(writer: &GenericDatumWriter, id: u32, value: &Avro) -> Result<Vec<u8>> {
@@ -95,8 +106,25 @@ fn source(source: &Source) -> Avro {
     ])
 }
 
+fn position(position: &usize) -> Avro {
+    Avro::Long(*position as i64)
+}
+
+fn text_field(TextField { pointer, start, end }: &TextField) -> Avro {
+    record([("pointer", pointer.as_str().into()), ("start", position(start)), ("end", position(end))])
+}
+
+fn field_span(span: &FieldSpan) -> Avro {
+    record([
+        ("pointer", span.pointer.as_str().into()),
+        ("start", position(&span.start)),
+        ("end", position(&span.end)),
+        ("utf8", list(&span.utf8, position)),
+        ("utf16", list(&span.utf16, position)),
+    ])
+}
+
 fn entity(entity: &Entity) -> Avro {
-    let position = |position: &usize| Avro::Long(*position as i64);
     let weighted = |name: &str, key, weight: f32| record([("type", name.into()), (key, weight.into())]);
     let asked = list(&entity.ask.types, |asked| weighted(&asked.r#type, "propensity", asked.propensity));
     record([
@@ -116,6 +144,7 @@ fn entity(entity: &Entity) -> Avro {
         ("kb_name", entity.kb_name.as_deref().into()),
         ("link_score", entity.link_score.into()),
         ("link_method", entity.link_method.as_deref().into()),
+        ("field", entity.field.as_deref().map(field_span).into()),
     ])
 }
 
@@ -125,6 +154,10 @@ fn record<const N: usize>(fields: [(&str, Avro); N]) -> Avro {
 
 fn list<T>(items: &[T], item: impl Fn(&T) -> Avro) -> Avro {
     Avro::Array(items.iter().map(item).collect())
+}
+
+fn list_or_null<T>(items: &[T], item: impl Fn(&T) -> Avro) -> Avro {
+    (!items.is_empty()).then(|| list(items, item)).into()
 }
 
 #[cfg(test)]
@@ -147,35 +180,49 @@ pub(crate) mod tests {
             time: chrono::DateTime::from_timestamp_millis(86_400_000 + offset).unwrap(),
             source: Source { topic: "text".into(), partition: 0, offset, id: None },
             text: Some("Zoë left.".into()),
-            fields: None,
-            model_version: None,
-            kb_version: None,
             entities: vec![serde_json::from_value(entity).unwrap()],
-            suggestions: None,
+            ..TagResult::default()
         }
     }
 
+    /// With every field that most results lack.
+    pub fn full_result() -> TagResult {
+        let mut full = TagResult {
+            suggestions: Some(result(2).entities),
+            arrival_time: Some(result(9).time),
+            text_fields: vec![TextField { pointer: "/body".into(), start: 0, end: 9 }],
+            op: Some(Op::Upsert),
+            unchanged: vec!["/title".into()],
+            list_only: true,
+            ..result(3)
+        };
+        let span = FieldSpan { pointer: "/body".into(), start: 0, end: 3, utf8: [0, 4], utf16: [0, 3] };
+        full.entities[0].field = Some(span.into());
+        full
+    }
+
     #[test]
-    fn a_result_without_links_is_read_with_any_number_of_entities_and_suggestions() {
-        let schema = parse(&without_links());
-        let writer = GenericDatumWriter::builder(&schema).build().unwrap();
+    fn an_older_result_is_read_with_any_number_of_entities_and_suggestions() {
         let linked = Entity { id: "0".repeat(57), ..result(1).entities.remove(0) };
-        let unlinked = Entity { kb_id: None, kb_name: None, link_score: None, link_method: None, ..linked };
-        for (entities, suggestions) in
-            (0..3).flat_map(|count| [None, Some(0), Some(1), Some(2)].map(|more| (count, more)))
-        {
-            let spans = |count| vec![unlinked.clone(); count];
-            let result = TagResult { entities: spans(entities), suggestions: suggestions.map(spans), ..result(1) };
-            let old = result_value(&result).resolve(&schema).unwrap();
-            assert_eq!(read_result(&write(&writer, 1, &old).unwrap()[5..]).unwrap(), result);
+        let unlinked = Entity { kb_id: None, kb_name: None, link_score: None, link_method: None, ..linked.clone() };
+        for (added, entity) in [(ADDED[0], &linked), (ADDED[0], &unlinked), (ADDED[1], &unlinked)] {
+            let schema = parse(&before(added));
+            let writer = GenericDatumWriter::builder(&schema).build().unwrap();
+            for (entities, suggestions) in
+                (0..3).flat_map(|count| [None, Some(0), Some(1), Some(2)].map(|more| (count, more)))
+            {
+                let spans = |count| vec![entity.clone(); count];
+                let result = TagResult { entities: spans(entities), suggestions: suggestions.map(spans), ..result(1) };
+                let old = result_value(&result).resolve(&schema).unwrap();
+                assert_eq!(read_result(&write(&writer, 1, &old).unwrap()[5..]).unwrap(), result);
+            }
         }
     }
 
     #[test]
     fn a_result_is_read_back_whole_and_no_part_of_one_passes_for_it() {
         let fields = Some(Fields(RawValue::from_string(r#"{"n":123456789012345678901234567890}"#.into()).unwrap()));
-        for result in [result(1), TagResult { text: None, fields, suggestions: Some(result(2).entities), ..result(3) }]
-        {
+        for result in [result(1), TagResult { text: None, fields, ..full_result() }] {
             let bytes = write_result(&result, 258).unwrap();
             assert_eq!((&bytes[..5], read_result(&bytes[5..]).unwrap()), (&[0, 0, 0, 1, 2][..], result.clone()));
             assert!((5..bytes.len()).all(|length| read_result(&bytes[5..length]).is_err()));

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::records::avro::results::tests::result;
+use crate::records::avro::results::tests::{full_result, result};
 use crate::records::{Fields, TagResult};
 
 fn file(body: &str) -> ProtoFile {
@@ -94,8 +94,7 @@ fn a_missing_import_is_an_error_only_if_its_types_are_used() {
 #[test]
 fn a_result_is_read_back_whole() {
     let fields = Some(Fields(RawValue::from_string(r#"{"n":123456789012345678901234567890e999}"#.into()).unwrap()));
-    for mut result in [result(1), TagResult { text: None, fields, suggestions: Some(result(2).entities), ..result(3) }]
-    {
+    for mut result in [result(1), TagResult { text: None, fields, ..full_result() }] {
         let bytes = results::write_result(&mut result, 258).unwrap();
         assert_eq!(
             (&bytes[..6], results::read_result(&bytes[6..]).unwrap()),

@@ -32,8 +32,7 @@ pub use format::Format;
 pub use gold::{Gold, Labelled, read_labelled};
 use lookahead::Lookahead;
 pub use spans::KbIds;
-pub use time::DateOrder;
-use time::TimeParser;
+pub use time::{DateOrder, TimeParser};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";

@@ -136,7 +136,9 @@ fn compact(written: &str) -> Option<NaiveDateTime> {
     if !matches!(digits.len(), 8 | 12 | 14) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    NaiveDateTime::parse_from_str(&format!("{digits:0<14}"), "%Y%m%d%H%M%S").ok()
+    let time = NaiveDateTime::parse_from_str(&format!("{digits:0<14}"), "%Y%m%d%H%M%S").ok()?;
+    // Milliseconds since 1970 had twelve digits until 2001.
+    (written.len() != 12 || (1900..2100).contains(&time.year())).then_some(time)
 }
 
 /// The size tells seconds from their thousandths, millionths and billionths.
