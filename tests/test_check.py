@@ -192,6 +192,46 @@ def test_a_wrong_input_pointer(ready):
     assert troubles(ready, "--role", "tagger") == []
 
 
+def test_settings_that_the_records_contradict(ready):
+    def failures(**settings):
+        ready.settings["input"] = settings
+        return [found["message"] for found in troubles(ready, "--role", "tagger", status=1)]
+
+    ready.send_texts(7)
+    of_all = f"of the last 7 in {ready.topics['input']}"
+    assert failures(text=["/text", "/a"], id="/b", time="/c", carry=["/id", "/d"]) == [
+        f"none {of_all} has /{name} (input.{key})"
+        for name, key in zip("abcd", ["text", "id", "time", "carry"], strict=True)
+    ]
+    assert "holds JSON" in failures(format="text")[0]
+    ready.settings["input.model_filter"] = {"/id": 99}
+    assert failures() == [f"none {of_all} passes input.model_filter"]
+    del ready.settings["input.model_filter"]
+
+    for value in [b"\0\0\0\0\7\6Ada"] * 8 + [{"text": 7}] * 2:
+        ready.send("input", value)
+    ready.flush()
+    framed, numbers = failures()
+    assert framed.startswith("8 of the last 17") and "invalid_json" in framed and "looks like Avro" in framed
+    assert numbers.startswith("2 of the last 17") and "not_a_string" in numbers
+
+
+def test_it_says_what_it_needs_to_read_a_topic_and_suggests_what_a_compacted_one_needs(pipeline):
+    for key, value in [("input", b"\0\0\0\0\7\6Ada"), ("bare", b"\n\3Ada"), ("table", "Ada flew")]:
+        pipeline.topics[key] = f"{pipeline.group}.{key}"
+        pipeline.create(key, cleanup_policy="compact")
+        pipeline.send(key, value, key="key")
+    pipeline.flush()
+    pipeline.settings["topics"] = {key: pipeline.topics[key] for key in TOPICS} | {"input": f"^{pipeline.group}"}
+    pipeline.settings["input.topics.misspelt"] = {"format": "text"}
+    found = check(pipeline, "--role", "tagger", status=1)
+    bare, framed, table, section = (one for one in found if one["status"] != "ok")
+    assert "input.descriptor_file" in bare["mend"] and "--registry" in framed["mend"] and "suggested" in table["mend"]
+    assert "applies to none" in section["message"]
+    [settings] = [one["settings"] for one in found if "settings" in one]
+    assert settings == f'[input.topics."{pipeline.topics["table"]}"]\nformat = "text"\nupsert = true'
+
+
 def test_an_address_that_is_taken(ready):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ready.settings["http"]["listen"] = f"127.0.0.1:{taken.getsockname()[1]}"

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import time
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -155,8 +156,10 @@ def test_the_current_entities_follow_updates_and_deletes(pipeline: Pipeline) -> 
         validator("result").validate(result)
 
     def current(topic: str, columns: str, view: str = "current_entities") -> list[tuple[object, ...]]:
-        return sorted(rows(pipeline, f"SELECT {columns} FROM {view} WHERE source_topic = '{pipeline.topics[topic]}'"))
+        query = f"SELECT {columns} FROM {view} WHERE source_topic = ?"
+        return sorted(database.execute(query, [pipeline.topics[topic]]).fetchall())
 
+    database = pipeline.views()
     truth = [(n, row["published_at"][:10], row[field]) for n, row in table.items() for field in ["headline", "body"]]
     assert current("table", "source_id::INT, date::TEXT, text") == sorted(one for one in truth if one[2])
     bodies = sorted((json.dumps({"id": number}), row["body"]) for number, row in table.items())
@@ -168,9 +171,15 @@ def test_the_current_entities_follow_updates_and_deletes(pipeline: Pipeline) -> 
 
     send("bodies", {"op": "t"}, None)
     send("bodies", change("c", article(1, "Farah")), 1)
+    pipeline.delete("compacted")
+    time.sleep(2)
+    pipeline.create("compacted")
+    send("compacted", {"text": "Quito"}, 2)
     pipeline.flush()
     pipeline.wait_for_rows("messages", sent.total())
+    database = pipeline.views()
     assert current("bodies", "text") == [("Farah",)]
+    assert current("compacted", "text") == [("Boris",), ("Dara",), ("Emil",), ("Quito",)]
     assert all(json.loads(line)["text"] for line in pipeline.run("archive", "export").stdout.splitlines())
 
 

@@ -9,12 +9,28 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from collections import Counter
 from pathlib import Path
 
+import duckdb
 import openpyxl
 import pytest
+from articles import article, change, serialiser
 from folders import found
-from harness import ROOT, TIMEOUT, Process, blocks, command, environment, validator, wait_until
+from harness import (
+    PEOPLE,
+    PLACES,
+    ROOT,
+    TIMEOUT,
+    Process,
+    blocks,
+    command,
+    environment,
+    sentence,
+    validator,
+    wait_until,
+)
+from registry import Registry
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 OTHER_PAGES = [str(path.relative_to(ROOT)) for path in ROOT.glob("*.md") if path.name != "README.md"]
@@ -46,7 +62,7 @@ def test_the_readme_gets_from_a_spreadsheet_to_results_and_answers(pipeline, tin
 
     ours = {"localhost:9092": pipeline.brokers, "articles": pipeline.topics["input"]}
     variables = own_topics(pipeline, tiny_encoder)
-    *checks, run = [command(*(ours.get(word, word) for word in words)) for words in examples("README.md")]
+    *checks, run = [command(*(ours.get(word, word) for word in words)) for words in examples("README.md")[:3]]
     for check in checks:
         subprocess.run(check, cwd=pipeline.folder, env=environment(**variables), check=True, timeout=TIMEOUT)
     pipeline.processes.append(Process(run, pipeline.folder, variables))
@@ -60,6 +76,71 @@ def test_the_readme_gets_from_a_spreadsheet_to_results_and_answers(pipeline, tin
     validator("feedback").validate(json.loads(pipeline.wait_for("feedback", 1)[0].value()))
     pipeline.sent = 1
     wait_until(lambda: found(pipeline.tag(result["text"]))[0][1] == "PER", "the correction")
+
+
+@pytest.mark.parametrize("forms", [["debezium"], ["json", "avro", "protobuf"]], ids="-".join)
+def test_the_readme_and_check_get_from_a_topic_to_counts_by_day(pipeline, tiny_encoder, forms):
+    variables, registry, truth, sent = own_topics(pipeline, tiny_encoder), Registry(), Counter(), 0
+    for form in forms:
+        pipeline.topics[form] = f"{pipeline.group}.{form}"
+        pipeline.create(form, 2)
+        headlines = ["Oslo in the news", None] * 15
+        rows = [
+            article(n, f"The report says that {sentence(n)}.", headlines[n], f"2019-05-0{1 + n % 3}") for n in range(30)
+        ]
+        if form == "debezium":
+            updates = [row | {"body": "We have since heard only from Ada."} for row in rows[:6]]
+            events = [
+                (row, change(op, row)) for op, some in [("c", rows), ("u", updates), ("d", rows[20:])] for row in some
+            ]
+            events += [(row, None) for row in rows[20:]]
+            rows = updates + rows[6:20]
+        else:
+            write = serialiser(form, registry.url, pipeline.topics[form])
+            events = [(row, write(row, [])) for row in rows]
+        for row, value in events:
+            pipeline.send(form, value, key=str(row["id"]))
+        sent += len(events)
+        for row in rows:
+            words = re.findall(r"\w+", f"{row['headline']} {row['body']}")
+            truth.update(
+                (row["published_at"][:10], "PER" if word in PEOPLE else "LOC")
+                for word in words
+                if word in PEOPLE + PLACES
+            )
+    pipeline.flush()
+
+    inputs = " --input ".join(pipeline.topics[form] for form in forms)
+    ours = {"localhost:9092": pipeline.brokers, "articles": inputs, "names.xlsx": "names.tsv"}
+    ours["http://localhost:8081"] = registry.url
+    check, run, views = (
+        command(*" ".join(ours.get(word, word) for word in words).split()) for words in examples("README.md")[3:]
+    )
+
+    def printed(arguments, status):
+        done = subprocess.run(
+            arguments,
+            cwd=pipeline.folder,
+            env=environment(**variables),
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    report = printed(check, 1)
+    assert report.count("; in English") == len(forms), report
+    (pipeline.folder / "spanstream.toml").write_text(report[report.index("# Suggested settings") :])
+    assert "# Suggested" not in printed([*check, "--config", "spanstream.toml"], 0)
+    pipeline.processes.append(Process(run, pipeline.folder, variables))
+    pipeline.wait_for("entities", sent)
+    pipeline.processes[-1].stop(signal.SIGINT)
+    registry.close()
+    [query] = re.findall(r'^duckdb -init views.sql -c "(.*)"', (ROOT / "README.md").read_text(), re.MULTILINE)
+    with duckdb.connect() as database:
+        counts = database.execute(printed(views, 0)).execute(query).fetchall()
+    assert {(str(day), kind): count for day, kind, count in counts} == truth
 
 
 def test_the_tour_runs(pipeline, tiny_encoder):

@@ -18,19 +18,30 @@ pub struct Args {
 }
 
 pub fn run(Args { pipeline, json }: Args) -> Result<()> {
-    let (mut failures, mut printed) = (0, Ok(true));
+    let (mut failures, mut sections, mut printed) = (0, Vec::new(), Ok(true));
+    let mut show = |text: String| {
+        if printed.is_ok() {
+            printed = print(|out| writeln!(out, "{text}"));
+        }
+    };
     preflight::run(&pipeline.settings()?, &pipeline.role, &mut |finding| {
         failures += usize::from(finding.status == Status::Failed);
-        let line = if json { serde_json::json!(finding).to_string() } else { describe(finding) };
-        if printed.is_ok() {
-            printed = print(|out| writeln!(out, "{line}"));
-        }
+        sections.extend(finding.settings.clone());
+        show(if json { serde_json::json!(finding).to_string() } else { describe(finding) });
     });
+    if !json && !sections.is_empty() {
+        sections.extend(pipeline.registry.map(|url| format!("[registry]\nurl = {}", serde_json::json!(url))));
+        show(
+            "\n# Suggested settings. Save them in a file for --config, in place of any sections of the same name."
+                .into(),
+        );
+        sections.join("\n\n").lines().for_each(|line| show(super::inert(line).to_string()));
+    }
     ensure!(failures == 0, "{failures} of the checks failed");
     printed.map(drop)
 }
 
-fn describe(Finding { status, subject, message, mend }: Finding) -> String {
+fn describe(Finding { status, subject, message, mend, .. }: Finding) -> String {
     let status = match status {
         Status::Ok => "ok",
         Status::Warning => "warn",

@@ -37,6 +37,9 @@ pub struct PipelineFlags {
     /// A topic to tag, or a pattern that starts with ^, in place of topics.input. May be repeated
     #[arg(long, value_name = "TOPIC")]
     input: Vec<String>,
+    /// The schema registry, in place of registry.url
+    #[arg(long, value_name = "URL")]
+    pub registry: Option<String>,
     #[command(flatten)]
     lists: ListFlags,
 }
@@ -45,7 +48,8 @@ impl PipelineFlags {
     pub fn settings(&self) -> Result<Settings> {
         let brokers = self.brokers.clone().map(|brokers| (["kafka", "brokers"], brokers.into()));
         let input = (!self.input.is_empty()).then(|| (["topics", "input"], self.input.clone().into()));
-        let mut settings = self.config.load_with(brokers.into_iter().chain(input))?;
+        let registry = self.registry.clone().map(|url| (["registry", "url"], url.into()));
+        let mut settings = self.config.load_with(brokers.into_iter().chain(input).chain(registry))?;
         settings.kb = self.lists.over(settings.kb)?;
         Ok(settings)
     }

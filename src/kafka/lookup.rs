@@ -10,7 +10,6 @@ use super::{Client, Consumer, Event, Offsets, Partition, REQUEST_TIMEOUT, Record
 use crate::runtime::clock::Timer;
 
 const POLL: Duration = Duration::from_millis(100);
-const SAMPLED_OFFSETS: i64 = 20;
 const SAMPLED_PARTITIONS: usize = 4;
 
 /// The hashes of the records at these offsets, where there are any.
@@ -76,15 +75,15 @@ pub fn read_ranges(
     consumer.resume_all()
 }
 
-/// Visits the last few records of a few partitions.
-pub fn latest_records(client: &Client, topic: &str, visit: impl FnMut(Record)) -> Result<()> {
+/// Visits the records at the last `offsets` of a few partitions.
+pub fn latest_records(client: &Client, topic: &str, offsets: i64, visit: impl FnMut(Record)) -> Result<()> {
     let mut consumer = Consumer::standalone(client)?;
     let partitions = consumer.metadata().partitions(topic)?;
     let beginnings = consumer.beginnings(&partitions)?;
     let mut ends = consumer.ends(&partitions)?;
     ends.retain(|partition, end| beginnings[partition] < *end);
     let latest = |(partition, end): (Partition, i64)| {
-        let start = beginnings[&partition].max(end - SAMPLED_OFFSETS);
+        let start = beginnings[&partition].max(end - offsets);
         (partition, start..end)
     };
     read_ranges(&mut consumer, ends.into_iter().take(SAMPLED_PARTITIONS).map(latest).collect(), visit)

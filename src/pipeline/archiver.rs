@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use super::context::IDLE_AFTER;
 use super::ownership::{self, Access};
-use super::parse::{ReplayFlag, SeenIds, key_text, parse_answer, parse_result};
+use super::parse::{ReplayFlag, SeenIds, event_time, key_text, parse_answer, parse_result};
 use super::{RoleContext, resume, topics};
 use crate::archive::{Archive, Erasures, MaintenanceRecovery, PartitionWriter, PendingBatch};
 use crate::kafka::{CommitMode, Consumer, Event, GroupOffsets, Partition, Record, StartAt, TopicReplaced};
@@ -281,7 +281,8 @@ impl ArchiveLoop<'_> {
         let outcome = if record.partition.topic == config.topics.entities {
             parse_result(record).map(|result| {
                 let text = result.text.filter(|_| config.archive.include_text);
-                rows.results.push(TagResult { text, key: record.key.as_deref().map(key_text), ..result });
+                let (key, tagged_at) = (record.key.as_deref().map(key_text), event_time(record).ok());
+                rows.results.push(TagResult { text, key, tagged_at, ..result });
             })
         } else {
             parse_answer(record).map(|answer| {

@@ -1,16 +1,21 @@
 //! What the roles would make of their topics as they are now, for `check` and `kb`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::lists::{LastGood, TopicRows};
 use super::ownership::{self, Access, Ownership};
-use super::tagger::Decoder;
+pub use super::tagger::{FormatGuess, InputFormat, Sample, Suggestion};
 use super::{Config, Role, RoleContext};
 use crate::kafka::{self, Client, ClientConfig, CompactedReader, Probe};
 use crate::kb::List;
 use crate::store::{Store, is_outage};
+
+/// Of each partition. A run of deletes must not fill the sample.
+const SAMPLED_OFFSETS: i64 = 200;
+const SAMPLED_BYTES: usize = 32 << 20;
 
 /// A consumer must name a group even if it never joins, and the brokers log each that they refuse.
 fn client_config(config: &Config) -> ClientConfig {
@@ -32,13 +37,17 @@ pub fn input_topics(config: &Config, probe: &Probe) -> Result<Vec<String>> {
     Ok(inputs)
 }
 
-/// For each of the topic's latest records, why it would become a dead letter, if it would.
-pub fn decode_latest(config: &Config, topic: &str) -> Result<Vec<Option<String>>> {
-    let decoder = Decoder::new(config)?;
-    let mut records = Vec::new();
-    kafka::latest_records(&Client::new(client_config(config)), topic, |record| records.push(record))?;
-    let rejections = decoder.decode(&records)?.into_iter().map(Result::err);
-    Ok(rejections.map(|rejection| rejection.map(|why| format!("{}: {}", why.code, why.message))).collect())
+/// The topic's latest records.
+pub fn sample(config: &Config, topic: &str) -> Result<Sample> {
+    let (mut records, mut bytes) = (VecDeque::new(), 0);
+    kafka::latest_records(&Client::new(client_config(config)), topic, SAMPLED_OFFSETS, |record| {
+        bytes += record.size();
+        records.push_back(record);
+        while bytes > SAMPLED_BYTES && records.len() > 1 {
+            bytes -= records.pop_front().map_or(0, |oldest| oldest.size());
+        }
+    })?;
+    Ok(Sample::new(records.into(), config.registry.clone()))
 }
 
 /// The rows of the kb topic, and what is wrong with those that are refused.

@@ -45,9 +45,11 @@ pub struct TagResult {
     /// The settings keep it from the model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub list_only: bool,
-    /// Its record's key as text, for the archive.
+    /// Its own record's key, as text, and timestamp. They are for the archive.
     #[serde(skip)]
     pub key: Option<String>,
+    #[serde(skip)]
+    pub tagged_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

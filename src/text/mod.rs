@@ -23,7 +23,7 @@ pub use boundaries::{Boundaries, is_clitic, is_joiner};
 pub use compression::{decompressed, extension, is_compressed};
 pub use fold::{caseless, comparable, fold, readable, without_greek_accents};
 pub use gaps::{Gap, continued_word, gap, touches};
-pub use language::other_language;
+pub use language::{languages, other_language};
 pub use lines::Lines;
 pub use markup::without_markup;
 pub use offsets::{CodePointSpan, Offsets};

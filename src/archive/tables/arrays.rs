@@ -15,9 +15,9 @@ pub fn strings<'a, T>(rows: &[&'a T], value: impl Fn(&'a T) -> Option<&'a str>) 
     Arc::new(rows.iter().map(|row| value(row)).collect::<StringArray>())
 }
 
-pub fn times<T>(rows: &[&T], value: impl Fn(&T) -> DateTime<Utc>) -> ArrayRef {
-    let milliseconds = rows.iter().map(|row| value(row).timestamp_millis());
-    Arc::new(TimestampMillisecondArray::from_iter_values(milliseconds).with_timezone("UTC"))
+pub fn times<T, D: Into<Option<DateTime<Utc>>>>(rows: &[&T], value: impl Fn(&T) -> D) -> ArrayRef {
+    let milliseconds = rows.iter().map(|row| value(row).into().map(|time| time.timestamp_millis()));
+    Arc::new(milliseconds.collect::<TimestampMillisecondArray>().with_timezone("UTC"))
 }
 
 pub fn positions<T>(rows: &[&T], value: impl Fn(&T) -> usize) -> ArrayRef {

@@ -25,6 +25,7 @@ pub fn messages(rows: &[&TagResult]) -> NamedArrays {
         ("kb_version", strings(rows, |row| row.kb_version.as_deref())),
         ("fields", strings(rows, |row| row.fields.as_ref().map(|fields| fields.0.get()))),
         ("arrival_time", times(rows, |row| row.arrival_time())),
+        ("tagged_at", times(rows, |row| row.tagged_at)),
         ("source_key", strings(rows, |row| row.key.as_deref())),
         ("op", strings(rows, |row| row.op.as_ref().map(Op::as_str))),
         ("unchanged", string_lists(rows, |row| Some(&row.unchanged).filter(|all| !all.is_empty()))),

@@ -5,13 +5,23 @@ WITH known_keys AS (
   SELECT source_topic, source_id, max(source_key) AS source_key FROM messages WHERE op IS NOT NULL GROUP BY ALL
 ), keyed AS NOT MATERIALIZED (
   SELECT m.id, m.source_topic, coalesce(m.source_key, k.source_key, m.source_id) AS row_key, m.op, m.unchanged,
-    m.source_partition, m.source_offset, coalesce(m.arrival_time, m.event_time) AS arrival_time
+    m.source_partition, m.source_offset, coalesce(m.arrival_time, m.event_time) AS arrival_time,
+    coalesce(epoch_ms(m.tagged_at), 0) AS tagged_ms
   FROM messages m LEFT JOIN known_keys k USING (source_topic, source_id)
+), changed AS (
+  -- An offset that goes back, after more time than taggers' clocks differ by, is in a topic that was created again.
+  SELECT *, source_offset <= lag(source_offset) OVER tagged AND tagged_ms > lag(tagged_ms) OVER tagged + 2000 AS starts_anew
+  FROM keyed SEMI JOIN (FROM keyed WHERE op IN ('upsert', 'delete')) changes USING (source_topic, row_key)
+  WINDOW tagged AS (PARTITION BY source_topic, row_key, source_partition ORDER BY tagged_ms, source_offset)
+), generations AS (
+  SELECT *, count(*) FILTER (starts_anew)
+    OVER (PARTITION BY source_topic, row_key, source_partition ORDER BY tagged_ms, source_offset) AS generation
+  FROM changed
 ), versions AS (
   -- Within a partition the offsets say which is later, and between partitions the times.
-  SELECT *, (max(arrival_time) OVER (PARTITION BY source_topic, row_key, source_partition ORDER BY source_offset),
-    source_offset) AS place
-  FROM keyed SEMI JOIN (FROM keyed WHERE op IN ('upsert', 'delete')) changes USING (source_topic, row_key)
+  SELECT *, (max(arrival_time) OVER (PARTITION BY source_topic, row_key, source_partition ORDER BY generation, source_offset),
+    generation, source_offset) AS place
+  FROM generations
 ), last_changes AS (
   SELECT source_topic, row_key, max(place) AS place, arg_max(id, place) AS id
   FROM versions WHERE op IN ('upsert', 'delete') GROUP BY source_topic, row_key
@@ -24,7 +34,7 @@ WITH known_keys AS (
   GROUP BY source_topic, row_key, pointer
 ), truncated AS (
   SELECT m.id AS message_id, max(t.id) AS replaced_by, []::VARCHAR[] AS kept
-  FROM keyed m JOIN keyed t ON t.op = 'truncate' AND t.source_topic = m.source_topic
+  FROM keyed m JOIN keyed t ON t.op = 'truncate' AND t.source_topic = m.source_topic AND m.tagged_ms <= t.tagged_ms + 2000
     AND if(t.source_partition = m.source_partition, m.source_offset < t.source_offset, m.arrival_time < t.arrival_time)
   GROUP BY m.id
 )

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Report, rights};
+use super::{Report, records, rights};
 use crate::kafka::{Denied, Probe, Unreachable};
 use crate::pipeline::{Config, Role, TOO_OLD, dry_run, new_topic};
 use crate::runtime::UsageError;
@@ -21,9 +21,7 @@ pub fn check(config: &Arc<Config>, roles: &[Role], has_console: bool, report: &m
         if let Some(&role) = roles.first().filter(|_| has_console) {
             rights::check_console(&cluster.probe, config, role, cluster.report);
         }
-        for topic in &inputs {
-            cluster.latest_records(topic);
-        }
+        cluster.latest_records(&inputs);
         cluster.kb_topic();
         owners(config, roles, cluster.report);
     }
@@ -144,19 +142,17 @@ impl ClusterCheck<'_, '_> {
         }
     }
 
-    fn latest_records(&mut self, topic: &str) {
-        let mend = "check input.format, input.text and input.max_bytes against the topic's records";
-        let outcomes = match dry_run::decode_latest(self.config, topic) {
-            Ok(outcomes) => outcomes,
-            Err(error) => return self.report.fail("records", error, mend),
-        };
-        let (all, bad) = (outcomes.len(), Vec::from_iter(outcomes.into_iter().flatten()));
-        let message = |reason| format!("{} of the last {all} in {topic} would be dead letters, as {reason}", bad.len());
-        match bad.last() {
-            None if all == 0 => self.report.ok("records", format!("{topic} has none to try")),
-            None => self.report.ok("records", format!("the last {all} in {topic} have a text")),
-            Some(reason) if bad.len() == all => self.report.fail("records", message(reason), mend),
-            Some(reason) => self.report.warn("records", message(reason), mend),
+    fn latest_records(&mut self, inputs: &[String]) {
+        let is_the_only_one = inputs.len() == 1 && !self.config.topics.input.has_patterns();
+        for topic in inputs {
+            let is_compacted = self.probe.cleanup_policy(topic).is_ok_and(|policy| policy.contains("compact"));
+            records::check(self.config, &records::Input { topic, is_compacted, is_the_only_one }, self.report);
+        }
+        for (place, (name, _)) in self.config.input.of_topics().enumerate().filter(|_| !inputs.is_empty()) {
+            if !inputs.iter().any(|topic| self.config.input.topics.position(topic) == Some(place)) {
+                let message = format!("input.topics.{name:?} applies to none of the inputs");
+                self.report.warn("input", message, "correct its name, or add the topic to topics.input");
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod local;
+mod records;
 mod rights;
 
 use std::fmt::Display;
@@ -27,6 +28,9 @@ pub struct Finding {
     pub subject: String,
     pub message: String,
     pub mend: Option<String>,
+    /// A section in TOML, to use in place of the one that is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 /// Gives each finding to `on_finding` as it is made.
@@ -43,7 +47,11 @@ struct Report<'a>(&'a mut dyn FnMut(Finding));
 
 impl Report<'_> {
     fn add(&mut self, status: Status, subject: &str, message: impl Display, mend: Option<String>) {
-        self.0(Finding { status, subject: subject.into(), message: format!("{message:#}"), mend });
+        self.0(Finding { status, subject: subject.into(), message: format!("{message:#}"), mend, settings: None });
+    }
+
+    fn suggest(&mut self, subject: &str, message: String, settings: Option<String>) {
+        self.0(Finding { status: Status::Ok, subject: subject.into(), message, mend: None, settings });
     }
 
     fn ok(&mut self, subject: &str, message: impl Display) {

@@ -46,7 +46,7 @@ impl<'a> ClusterRegister<'a> {
     fn implied_claim(&self) -> Result<Option<Claim>> {
         let (config, mut inputs) = (&self.context.config, BTreeSet::new());
         let entities = &config.topics.entities;
-        kafka::latest_records(&self.context.kafka, entities, |record| {
+        kafka::latest_records(&self.context.kafka, entities, 20, |record| {
             inputs.extend(parse_result(&record).map(|result| result.source.topic));
         })?;
         let (group, topics) = (config.kafka.group.clone(), [entities.clone()].into());

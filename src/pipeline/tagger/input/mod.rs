@@ -5,6 +5,7 @@ mod details;
 mod fields;
 mod formats;
 mod options;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -21,8 +22,10 @@ use crate::tag::Input;
 use changes::ChangeMarks;
 pub use details::{Details, tag_in_groups};
 use fields::Content;
+pub use formats::FormatGuess;
 use formats::{Format, Read};
 pub use options::{InputFormat, InputOptions};
+pub use sample::{Sample, Suggestion};
 
 pub type Decoded = Result<(Input, Details), Rejection>;
 
@@ -52,19 +55,19 @@ impl Decoder {
     }
 }
 
-pub struct TopicDecoder {
+struct TopicDecoder {
     options: InputOptions,
     format: Format,
     marks: ChangeMarks,
 }
 
 impl TopicDecoder {
-    pub fn new(options: InputOptions, registry: &RegistryOptions) -> Result<Self> {
+    fn new(options: InputOptions, registry: &RegistryOptions) -> Result<Self> {
         Ok(Self { format: Format::new(&options, registry)?, marks: ChangeMarks::new(&options), options })
     }
 
     /// `records` are of one topic.
-    pub fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
+    fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
         self.format.read_each(records, |record, json| self.finish(record, json))
     }
 

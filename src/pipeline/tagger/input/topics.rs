@@ -67,6 +67,12 @@ impl InputOptions {
         self.topics.0.iter().map(|section| (section.name.as_str(), self.with(section.overrides.clone())))
     }
 
+    pub fn of_topic(&self, topic: &str) -> Self {
+        self.topics
+            .position(topic)
+            .map_or_else(|| self.clone(), |place| self.with(self.topics.0[place].overrides.clone()))
+    }
+
     fn with(&self, own: Overrides) -> Self {
         let shared = match own.format {
             // It has no fields to point to.

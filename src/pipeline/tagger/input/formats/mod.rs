@@ -16,6 +16,7 @@ use crate::pipeline::dead_letters::Rejection;
 use crate::pipeline::tagger::RECORDS_PER_TASK;
 use crate::records::avro::RegistryOptions;
 use crate::text::json::Record as Json;
+pub use guess::FormatGuess;
 
 /// `None` for a tombstone.
 pub type Read<'a> = Result<Option<Json<'a>>, Rejection>;
