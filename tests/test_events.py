@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 from articles import Event, article, change
+from folders import Folder
 from harness import PEOPLE, PLACES, Pipeline, validator, wait_until
 
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -83,6 +84,17 @@ def test_fields_times_and_topics(pipeline: Pipeline) -> None:
     pipeline.flush()
     pipeline.start("tagger")
     assert [result["text"] for result in pipeline.results(8)[6:]] == ["Paris"] * 2
+
+
+def test_files_get_the_same_text_from_several_fields(folder: Folder) -> None:
+    settings = folder.write("settings.toml", '[input]\ntext = ["/title", "/body"]')
+    table = pyarrow.table({"body": ["Oslo", "Lima", None], "title": ["Ada", None, "Chen"]})
+    pyarrow.parquet.write_table(table, folder.path / "texts.parquet")
+    folder.write("texts.csv", "body,title\nOslo,Ada\nLima,\n,Chen\n")
+    folder.write("texts.jsonl", '{"body": "Oslo", "title": "Ada"}\n{"body": "Lima"}\n{"title": "Chen"}\n')
+    flags = ["--config", settings, "--no-model", "--kb", "names.tsv"]
+    results = folder.records("tag", *flags, "texts.parquet", "texts.csv", "texts.jsonl")
+    assert [result["text"] for result in results] == ["Ada\n\nOslo", "Lima", "Chen"] * 3
 
 
 def test_the_model_reads_and_learns_only_what_passes_the_filter(pipeline: Pipeline, trained_model: Path) -> None:

@@ -22,8 +22,7 @@ impl TextFlags {
         options.format = self.format;
         if let Some(name) = &self.text_column {
             options.text = Some(Column::new(name));
-        } else if let Some([first, _, ..]) = input.map(|input| &input.text.0[..]) {
-            tracing::warn!("of input.text, files are read by {first} alone; choose another field with --text-column");
+            options.texts_before.clear();
         }
         options
     }

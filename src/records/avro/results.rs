@@ -220,12 +220,15 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_result_is_read_back_whole_and_no_part_of_one_passes_for_it() {
+    fn a_result_is_read_back_whole_and_no_part_of_one_passes_for_another() {
         let fields = Some(Fields(RawValue::from_string(r#"{"n":123456789012345678901234567890}"#.into()).unwrap()));
         for result in [result(1), TagResult { text: None, fields, ..full_result() }] {
             let bytes = write_result(&result, 258).unwrap();
             assert_eq!((&bytes[..5], read_result(&bytes[5..]).unwrap()), (&[0, 0, 0, 1, 2][..], result.clone()));
-            assert!((5..bytes.len()).all(|length| read_result(&bytes[5..length]).is_err()));
+            // Without the nulls at its end, it is the same result in an earlier schema.
+            assert!(
+                (5..bytes.len()).filter_map(|length| read_result(&bytes[5..length]).ok()).all(|part| part == result)
+            );
             assert!(result.mentions().all(|mention| write_mention(&mention, 1).is_ok()));
         }
     }

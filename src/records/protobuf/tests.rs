@@ -50,7 +50,8 @@ fn every_type_is_read_as_json_would_have_it() {
 
 #[test]
 fn an_any_of_an_unknown_type_spoils_nothing_and_nesting_has_a_limit() {
-    let file = file(r#"import "google/protobuf/any.proto"; message Post { google.protobuf.Any any = 1; }"#);
+    let file =
+        file(r#"import "google/protobuf/any.proto"; message Post { google.protobuf.Any any = 1; Post reply = 2; }"#);
     let field = |tag: u8, bytes: &[u8]| {
         let mut field = vec![tag];
         prost_reflect::prost::encode_length_delimiter(bytes.len(), &mut field).unwrap();
@@ -58,9 +59,14 @@ fn an_any_of_an_unknown_type_spoils_nothing_and_nesting_has_a_limit() {
     };
     let post = |url: &str, packed: &[u8]| field(10, &[field(10, url.as_bytes()), field(18, packed)].concat());
     let read = |bytes: &[u8]| read(file.message(&[0]).unwrap(), bytes);
-    assert_eq!(read(&post("x/Gone", b"a")).unwrap(), json!({"any": {"type_url": "x/Gone", "value": "YQ=="}}));
+    assert_eq!(
+        read(&post("x/Gone", b"a")).unwrap(),
+        json!({"any": {"type_url": "x/Gone", "value": "YQ=="}, "reply": null})
+    );
     let nested = (0..500).fold(Vec::new(), |inner, _| post("x/co.Post", &inner));
     assert!(read(&nested).unwrap_err().to_string().contains("nests over"));
+    let replies = (0..500).fold(Vec::new(), |inner, _| field(18, &inner));
+    assert!(read(&replies).unwrap_err().to_string().contains("recursion limit"));
     assert!(read(&field(26, b"a")).unwrap_err().to_string().contains("none of its fields"));
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::ReadOptions;
+use super::{BETWEEN_FIELDS, ReadOptions};
 use crate::text::json::{Record, find, pointer_steps, pointer_to};
 
 pub const TEXT_FLAG: &str = "--text-column";
@@ -51,6 +51,19 @@ impl Column {
         }
         let fields = record.as_object().filter(|_| !self.is_pointer())?;
         fields.keys().find(|key| is_alike(key, &self.name)).map(|key| pointer_to(key).into())
+    }
+
+    fn text_of(&self, value: Value) -> Result<Option<String>> {
+        match value {
+            Value::String(text) => Ok(Some(text)),
+            Value::Null => Ok(None),
+            Value::Object(_) | Value::Array(_) => bail!(
+                "`{}` holds several values, and not a text; write one record for each text, or give {TEXT_FLAG} a \
+                 JSON Pointer such as /body/text",
+                self.name
+            ),
+            other => bail!("`{}` is {other}, and not a string; choose another column with {TEXT_FLAG}", self.name),
+        }
     }
 
     pub(super) fn missing(&self, flag: &str, headings: &[impl AsRef<str>]) -> anyhow::Error {
@@ -108,6 +121,7 @@ impl ReadOptions {
 
 pub struct Columns {
     pub text: Column,
+    pub texts_before: Vec<Column>,
     pub id: Column,
     pub requires_id: bool,
     pub time: Option<Column>,
@@ -119,6 +133,7 @@ impl Columns {
     pub fn new(options: &ReadOptions) -> Self {
         Self {
             text: options.text.clone().unwrap_or_else(|| Column::new("text")),
+            texts_before: options.texts_before.clone(),
             id: options.id.clone().unwrap_or_else(|| Column::new("id")),
             requires_id: options.requires_id,
             time: options.time.clone(),
@@ -132,9 +147,11 @@ impl Columns {
     }
 
     pub fn extract(&mut self, mut record: Record) -> Result<Row> {
-        let Some(pointer) = self.text.pointer_in(&record.value) else {
+        let columns = self.texts_before.iter().chain([&self.text]);
+        let texts = Vec::from_iter(columns.filter_map(|column| Some((column, column.pointer_in(&record.value)?))));
+        if texts.is_empty() {
             return Err(self.text.missing_in(TEXT_FLAG, &record.value));
-        };
+        }
         // Later records may leave out what is null.
         let is_first = !std::mem::replace(&mut self.has_read_a_row, true);
         if is_first && self.requires_id && self.id.pointer_in(&record.value).is_none() {
@@ -149,16 +166,21 @@ impl Columns {
             }
         }
         let (id, fields) = (self.id_in(&record), record.carry(&self.carry));
-        let text = match record.take(&pointer).unwrap_or_default() {
-            Value::String(text) => Some(text),
-            Value::Null => None,
-            Value::Object(_) | Value::Array(_) => bail!(
-                "`{}` holds several values, and not a text; write one record for each text, or give {TEXT_FLAG} a \
-                 JSON Pointer such as /body/text",
-                self.text.name
-            ),
-            other => bail!("`{}` is {other}, and not a string; choose another column with {TEXT_FLAG}", self.text.name),
-        };
+        let mut text = None;
+        for (column, pointer) in texts {
+            text = join(text, column.text_of(record.take(&pointer).unwrap_or_default())?);
+        }
         Ok(Row { id, text, time, fields })
+    }
+}
+
+/// Two of a row's texts as one.
+pub fn join(first: Option<String>, second: Option<String>) -> Option<String> {
+    match (first, second) {
+        (Some(first), Some(second)) if !first.is_empty() && !second.is_empty() => {
+            Some(first + BETWEEN_FIELDS + &second)
+        }
+        (Some(first), _) if !first.is_empty() => Some(first),
+        (first, second) => second.or(first),
     }
 }

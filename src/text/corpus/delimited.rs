@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use csv::{ReaderBuilder, StringRecord, Terminator};
 use tracing::warn;
 
-use super::columns::{Columns, ID_FLAG, TEXT_FLAG, TIME_FLAG, is_alike};
+use super::columns::{Columns, ID_FLAG, TEXT_FLAG, TIME_FLAG, is_alike, join};
 use super::format::FENCE;
 use super::{Column, Lookahead, ReadOptions, Reader, Row};
 use crate::text::json;
@@ -33,6 +33,7 @@ struct Header {
 #[derive(Default)]
 struct Places {
     text: usize,
+    texts_before: Vec<usize>,
     id: Option<usize>,
     time: Option<usize>,
     /// By pointer.
@@ -97,9 +98,10 @@ impl TableReader {
         let trimmed = |place: Option<usize>| Some(cell(place?)?.trim().to_owned());
         // Where the header has a space after each separator, so have the rows.
         let padding = if self.header.headings[self.places.text].starts_with(' ') { " " } else { "" };
+        let text = |&place: &usize| cell(place).map(|text| text.strip_prefix(padding).unwrap_or(text).into());
         Row {
             id: trimmed(self.places.id),
-            text: cell(self.places.text).map(|text| text.strip_prefix(padding).unwrap_or(text).into()),
+            text: self.places.texts_before.iter().chain([&self.places.text]).map(text).fold(None, join),
             time: trimmed(self.places.time),
             fields: json::carry(&self.columns.carry, |pointer| cell(*self.places.carried.get(pointer)?)),
         }
@@ -183,7 +185,8 @@ impl Places {
         for pointer in columns.carry.values() {
             carried.extend(Column::new(pointer).position(headings).map(|place| (pointer.clone(), place)));
         }
-        Ok(Self { text, id, time, carried })
+        let texts_before = columns.texts_before.iter().filter_map(|column| column.position(headings)).collect();
+        Ok(Self { text, texts_before, id, time, carried })
     }
 }
 

@@ -36,6 +36,8 @@ pub use time::{DateOrder, TimeParser};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
+/// Joins a record's texts. No listed name matches across it.
+pub const BETWEEN_FIELDS: &str = "\n\n";
 /// A long book. Tagging takes up to a hundred times as much memory.
 const MOST_TEXT_BYTES: usize = 4 << 20;
 
@@ -45,6 +47,8 @@ pub struct ReadOptions {
     pub format: Option<Format>,
     /// `text`, unless it is given.
     pub text: Option<Column>,
+    /// Such as a headline. A row may lack them.
+    pub texts_before: Vec<Column>,
     /// `id`, unless it is given.
     pub id: Option<Column>,
     /// Whether a file that lacks that column is an error.

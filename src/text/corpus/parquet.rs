@@ -94,6 +94,7 @@ fn used_places(columns: &Columns, headings: &[&str]) -> Result<Vec<usize>> {
     if columns.requires_id {
         required(&columns.id, ID_FLAG)?;
     }
+    places.extend(columns.texts_before.iter().filter_map(|column| column.root_position(headings)));
     places.extend(columns.id.root_position(headings));
     if let Some(time) = &columns.time {
         places.push(required(time, TIME_FLAG)?);

@@ -5,9 +5,7 @@ use chrono::{DateTime, Utc};
 
 use crate::records::{Entity, FieldSpan, Fields, Op, TagResult, TextField};
 use crate::tag::Input;
-
-/// No listed name matches across it.
-const BETWEEN_FIELDS: &str = "\n\n";
+use crate::text::corpus::BETWEEN_FIELDS;
 
 /// As in a [`TagResult`].
 #[derive(Default)]

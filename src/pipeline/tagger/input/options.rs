@@ -81,8 +81,15 @@ impl InputOptions {
 
     /// How to read the same records from a file.
     pub fn for_files(&self) -> ReadOptions {
-        let (text, id) = (Some(Column::new(self.text.first())), Some(Column::new(&self.id)));
-        ReadOptions { text, id, carry: self.carry.0.clone(), max_bytes: self.max_bytes, ..ReadOptions::default() }
+        let mut texts = Vec::from_iter(self.text.0.iter().map(|pointer| Column::new(pointer)));
+        ReadOptions {
+            text: texts.pop(),
+            texts_before: texts,
+            id: Some(Column::new(&self.id)),
+            carry: self.carry.0.clone(),
+            max_bytes: self.max_bytes,
+            ..ReadOptions::default()
+        }
     }
 
     /// What a record's value should be, in words for whoever is to send one.

@@ -93,7 +93,7 @@ fn an_events_time_is_read_in_any_usual_form() {
     for written in numbers.into_iter().chain(strings).chain([json!(978_307_200.25), json!(11_323)]) {
         assert_eq!(time(written.clone()), Ok(seconds), "{written}");
     }
-    assert_eq!(time(json!("1912-04-15")), Ok(-1_821_398_400));
+    assert_eq!(time(json!("1912-04-15")), Ok(-21_080 * 86_400));
     assert_eq!([json!(null), json!(""), json!(0)].map(time), [Ok(5); 3]);
     assert_eq!([json!("soon"), json!(2001), json!({}), json!("01/02/2001")].map(time), [Err("invalid_timestamp"); 4]);
 }
