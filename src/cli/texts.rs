@@ -22,6 +22,7 @@ impl TextFlags {
         options.format = self.format;
         if let Some(name) = &self.text_column {
             options.text = Some(Column::new(name));
+            options.texts_before.clear();
         }
         options
     }

@@ -3,14 +3,16 @@
 use std::collections::{HashSet, VecDeque};
 
 use chrono::{DateTime, Datelike, Utc};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dead_letters::Rejection;
 use crate::archive::AnswerRow;
 use crate::kafka::Record;
-use crate::records::avro;
-use crate::records::{Feedback, SCHEMA, TagResult};
+use crate::records::framing::unframe;
+use crate::records::{Feedback, SCHEMA, TagResult, avro, protobuf};
 
 /// Answers wait in memory, so their size needs a limit.
 pub const LARGEST_ANSWER: usize = 16 * 1024;
@@ -81,16 +83,37 @@ impl ReplayFlag {
 
 pub fn parse_result(record: &Record) -> Result<TagResult, Rejection> {
     let invalid = |message: String| Rejection::new("invalid_result", message);
-    // By the record itself, since a topic holds both formats after output.format has changed.
-    let parsed = match payload(record)? {
-        value if avro::unframe(value).is_some() => avro::results::read_result(value),
-        value => serde_json::from_slice(value).map_err(Into::into),
+    // By the record itself, since a topic holds several formats after output.format has changed.
+    let value = payload(record)?;
+    let parsed = match unframe(value).map(|(_, rest)| rest) {
+        Some(rest) if let Some(message) = rest.strip_prefix(protobuf::results::RESULT_INDEXES) => {
+            protobuf::results::read_result(message)
+        }
+        Some(datum) if !datum.starts_with(b"{") => avro::results::read_result(datum),
+        json => serde_json::from_slice(json.unwrap_or(value)).map_err(Into::into),
     };
     let result: TagResult = parsed.map_err(|error| invalid(format!("{error:#}")))?;
     if result.schema != SCHEMA {
         return Err(invalid(format!("its schema is {}, and this program reads {SCHEMA}", result.schema)));
     }
     Ok(result)
+}
+
+/// A key as people can read it, and without the schema that may come with JSON. Other bytes are written as `0x00ff`.
+pub fn key_text(key: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct WithSchema<'a> {
+        #[serde(borrow)]
+        payload: &'a RawValue,
+    }
+    let json = unframe(key).map(|(_, rest)| rest).filter(|rest| rest.starts_with(b"{\""));
+    match str::from_utf8(json.unwrap_or(key)) {
+        Ok(text) if text.starts_with("{\"schema\"") => {
+            serde_json::from_str::<WithSchema>(text).map_or(text, |key| key.payload.get()).into()
+        }
+        Ok(text) if !text.contains(char::is_control) => text.into(),
+        _ => key.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}")),
+    }
 }
 
 /// The latest answers' own ids, as hashes.
@@ -128,6 +151,13 @@ impl SeenIds {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_written_as_text() {
+        let keys: [&[u8]; 5] =
+            [b"Zo\xc3\xab", br#"{"schema":{},"payload":{"id":1}}"#, b"\0\0\0\0\x07{\"id\":1}", b"\0\0\0\x01", b"\xff"];
+        assert_eq!(keys.map(key_text), ["Zoë", r#"{"id":1}"#, r#"{"id":1}"#, "0x00000001", "0xff"]);
+    }
 
     #[test]
     fn remembers_the_latest_ids_across_a_restart() {

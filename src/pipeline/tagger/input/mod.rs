@@ -1,121 +1,83 @@
-//! From an input record to its text. Each `input.format` is one file here.
-//!
-//! A new format implements [`Format`], and gets a variant of [`InputFormat`] and an arm in [`Decoder::new`]. One whose
-//! records have fields turns them into JSON and leaves the pointers to `fields`. Its wire form belongs in `records`.
+//! From an input record to its text: `formats` reads its value as JSON, and `fields` follows the pointers.
 
-mod avro;
+mod changes;
+mod details;
 mod fields;
-mod json;
+mod formats;
 mod options;
-mod text;
+mod sample;
+#[cfg(test)]
+mod tests;
+mod topics;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::RECORDS_PER_TASK;
 use crate::kafka::Record;
 use crate::pipeline::Config;
 use crate::pipeline::dead_letters::Rejection;
-use crate::pipeline::parse::{event_time, payload};
-use crate::records::{Fields, Source};
+use crate::pipeline::parse::event_time;
+use crate::records::Source;
+use crate::records::avro::RegistryOptions;
 use crate::tag::Input;
-use options::InputFormat;
-pub use options::InputOptions;
+use changes::ChangeMarks;
+pub use details::{Details, tag_in_groups};
+use fields::Content;
+pub use formats::FormatGuess;
+use formats::{Format, Read};
+pub use options::{InputFormat, InputOptions};
+pub use sample::{Sample, Suggestion};
 
-/// With the fields that are carried through, if any are.
-pub type Decoded = Result<(Input, Option<Fields>), Rejection>;
-
-trait Format: Send + Sync {
-    /// Prepares what the batch needs, and then calls [`RawBatch::decode_each`]. It fails only for a fault that is no
-    /// record's, such as a registry that does not answer.
-    fn decode(&self, batch: &RawBatch) -> Result<Vec<Decoded>>;
-}
-
-/// What a format reads from a record's value.
-struct Content {
-    text: String,
-    id: Option<String>,
-    fields: Option<Fields>,
-}
+pub type Decoded = Result<(Input, Details), Rejection>;
 
 pub struct Decoder {
-    options: InputOptions,
-    format: Box<dyn Format>,
+    shared: TopicDecoder,
+    /// For each section of `input.topics`.
+    of_topics: Vec<TopicDecoder>,
 }
 
 impl Decoder {
-    pub fn new(config: &Config) -> Result<Self> {
-        let format: Box<dyn Format> = match config.input.format {
-            InputFormat::Text => Box::new(text::TextFormat),
-            InputFormat::Json => Box::new(json::JsonFormat),
-            InputFormat::Avro => Box::new(avro::AvroFormat::new(&config.registry)?),
-        };
-        Ok(Self { options: config.input.clone(), format })
+    pub fn new(Config { input, registry, .. }: &Config) -> Result<Self> {
+        let of_topics =
+            input.of_topics().map(|(_, options)| TopicDecoder::new(options, registry)).collect::<Result<_>>()?;
+        Ok(Self { shared: TopicDecoder::new(input.clone(), registry)?, of_topics })
     }
 
     /// One for each record, in order.
     pub fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
-        self.format.decode(&RawBatch { records, options: &self.options })
-    }
-}
-
-struct RawBatch<'a> {
-    records: &'a [Record],
-    options: &'a InputOptions,
-}
-
-impl RawBatch<'_> {
-    fn values(&self) -> impl Iterator<Item = &[u8]> {
-        self.records.iter().filter_map(|record| record.value.as_deref())
-    }
-
-    /// Gives each value to `read`, in parallel, and does the rest of what is the same in every format.
-    fn decode_each(&self, read: impl Fn(&[u8]) -> Result<Content, Rejection> + Sync) -> Vec<Decoded> {
-        let decode = |record: &Record| {
-            let Content { text, id, fields } = read(payload(record)?)?;
-            self.options.check_length(&text).map_err(|message| Rejection::new("text_too_long", message))?;
-            let (topic, partition) = (record.partition.topic.clone(), record.partition.number);
-            let source = Source { topic, partition, offset: record.offset, id };
-            Ok((Input { source, time: event_time(record)?, text }, fields))
-        };
-        self.records.par_iter().with_min_len(RECORDS_PER_TASK).map(decode).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn decode(settings: &str, value: &str, timestamp: Option<i64>) -> Decoded {
-        let config = Config { input: toml::from_str(settings).unwrap(), ..Config::default() };
-        let record = Record { value: Some(value.into()), timestamp, ..Record::default() };
-        Decoder::new(&config).unwrap().decode(&[record]).unwrap().remove(0)
-    }
-
-    #[test]
-    fn follows_both_pointers() {
-        for (key, id) in [("\"k\"", Some("k")), ("17", Some("17")), ("null", None)] {
-            let json = format!(r#"{{"a/b": [0, "Paris"], "meta": {{"key": {key}}}}}"#);
-            let (input, fields) = decode("text = '/a~1b/1'\nid = '/meta/key'", &json, None).unwrap();
-            assert_eq!((input.text.as_str(), input.source.id.as_deref(), fields), ("Paris", id, None));
+        let mut decoded = Vec::new();
+        for run in records.chunk_by(|one, next| one.partition.topic == next.partition.topic) {
+            let section = self.shared.options.topics.position(&run[0].partition.topic);
+            let mut more = section.map_or(&self.shared, |place| &self.of_topics[place]).decode(run)?;
+            // Most batches have one topic, and need no copy.
+            if decoded.is_empty() { decoded = more } else { decoded.append(&mut more) }
         }
+        Ok(decoded)
+    }
+}
+
+struct TopicDecoder {
+    options: InputOptions,
+    format: Format,
+    marks: ChangeMarks,
+}
+
+impl TopicDecoder {
+    fn new(options: InputOptions, registry: &RegistryOptions) -> Result<Self> {
+        Ok(Self { format: Format::new(&options, registry)?, marks: ChangeMarks::new(&options), options })
     }
 
-    #[test]
-    fn fields_are_carried_as_they_were_written() {
-        let json = "{\"text\": \"a\", \"x\": [{\"a/b\": 1.10, \"n\": [98765432109876543210987,\n\"\\n\"]}]}";
-        let (_, fields) = decode("carry = ['/x/0/a~1b', '/x/0/n', '/x/1/gone', '/text']", json, None).unwrap();
-        assert_eq!(
-            fields.unwrap().0.get(),
-            r#"{"a/b":1.10,"gone":null,"n":[98765432109876543210987,"\n"],"text":"a"}"#
-        );
+    /// `records` are of one topic.
+    fn decode(&self, records: &[Record]) -> Result<Vec<Decoded>> {
+        self.format.read_each(records, |record, json| self.finish(record, json))
     }
 
-    #[test]
-    fn a_missing_timestamp_is_the_epoch_and_a_wild_one_is_refused() {
-        let time = |timestamp| decode("", r#"{"text": ""}"#, timestamp).map(|(input, _)| input.time);
-        assert_eq!(time(None).unwrap().timestamp(), 0);
-        assert_eq!(time(Some(i64::MAX)).unwrap_err().code, "invalid_timestamp");
-        assert_eq!(time(Some(1_700_000_000_000_000)).unwrap_err().code, "invalid_timestamp");
+    fn finish(&self, record: &Record, json: Read) -> Decoded {
+        let Content { text, id, time, mut details } = fields::extract(&self.options, &self.marks, json?)?;
+        self.options.check_length(&text).map_err(|message| Rejection::new("text_too_long", message))?;
+        let arrival_time = event_time(record)?;
+        details.arrival_time = (!self.options.time.is_empty()).then_some(arrival_time);
+        let (topic, partition) = (record.partition.topic.clone(), record.partition.number);
+        let source = Source { topic, partition, offset: record.offset, id };
+        Ok((Input { source, time: time.unwrap_or(arrival_time), text }, details))
     }
 }
