@@ -39,8 +39,9 @@ pub fn compare(
             let sample = Sample { sizes, device, rounded: dtype, stored };
             sample.outputs(operation, operations)?.iter().map(on_host).collect::<Result<Vec<_>>>()
         };
-        let expected = outputs(plain, DType::F32).context("there is nothing to compare it with");
-        match expected.and_then(|expected| Ok((outputs(fused, dtype)?, expected))) {
+        // The fused one first, or memory that it fails to write could still hold the plain one's answer.
+        let expected = || outputs(plain, DType::F32).context("there is nothing to compare it with");
+        match outputs(fused, dtype).and_then(|actual| Ok((actual, expected()?))) {
             Ok((actual, expected)) => distance = actual.iter().zip(&expected).map(distance_of).fold(distance, f32::max),
             Err(error) if is_out_of_memory(&error) => return Err(error),
             Err(error) => return Ok(Verdict { distance: f32::INFINITY, fault: Some(format!("{error:#}")) }),

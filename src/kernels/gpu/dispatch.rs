@@ -50,6 +50,8 @@ impl FusedKernels {
             let verdict = check::compare(operation, &check::START_UP_SIZES, &fused, &plain, (device, dtype))?;
             // A kernel that touches memory which is not its own leaves nothing to fall back on.
             device.synchronize().with_context(|| {
+                // Closing its libraries would then panic.
+                std::mem::forget(device.clone());
                 format!("the fused \"{name}\" has stopped the GPU; set model.kernels = \"portable\" to do without it")
             })?;
             if let Some(fault) = &verdict.fault {

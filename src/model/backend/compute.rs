@@ -117,6 +117,8 @@ impl ComputeBackend {
         }
         // What the batch held is only free once the device has caught up.
         self.device().synchronize()?;
+        // Another process on the card may need it.
+        self.release_memory();
         if lengths.len() <= 1 {
             return Err(error.context("the GPU has too little free memory for the model and even one text"));
         }

@@ -99,11 +99,18 @@ impl FloatEngine {
         let network = Network { shape: &self.shape, weights: &self.weights, backend: &self.backend };
         while let Some(Prepared { mut windows, batch }) = batches.pop_front() {
             cores::give_way();
+            // It may have been prepared before the budget was halved.
+            let lengths = windows.iter().map(QueryWindow::tokens);
+            if self.backend.count_fitting(lengths, self.budget.load(Ordering::Relaxed)) < windows.len() {
+                windows.extend(batches.drain(..).flat_map(|later| later.windows));
+                batches = self.prepare(windows);
+                continue;
+            }
             let mut collector = SpanCollector::new(&windows, queries, neighbours);
             let guard = self.backend.device().is_cuda().then(|| self.gpu_lock.lock());
             if let Err(error) = network.score(&batch, &mut collector) {
                 let halved = self.backend.halved_budget(error, windows.iter().map(QueryWindow::tokens))?;
-                self.budget.store(halved, Ordering::Relaxed);
+                self.budget.fetch_min(halved, Ordering::Relaxed);
                 windows.extend(batches.drain(..).flat_map(|later| later.windows));
                 batches = self.prepare(windows);
                 continue;
