@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::lists::{LastGood, TopicRows};
 use super::ownership::{self, Access, Ownership};
-pub use super::tagger::{FormatGuess, InputFormat, Sample, Suggestion};
+pub use super::tagger::{FormatGuess, InputFormat, Sample, Suggestion, Trial};
 use super::{Config, Role, RoleContext};
 use crate::kafka::{self, Client, ClientConfig, CompactedReader, Probe};
 use crate::kb::List;

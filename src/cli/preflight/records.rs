@@ -4,12 +4,13 @@ use anyhow::Result;
 use toml::Value;
 
 use super::Report;
-use crate::pipeline::dry_run::{self, FormatGuess, InputFormat, Sample, Suggestion};
+use crate::pipeline::dry_run::{self, FormatGuess, InputFormat, Sample, Suggestion, Trial};
 use crate::pipeline::{Config, InputOptions};
 
 const SUBJECT: &str = "records";
-/// If more than one record, and one in so many, would be dead letters, the settings are wrong.
-const TOLERATED_ONE_IN: usize = 4;
+/// If so many records, and one in so many, would be dead letters, the settings are wrong.
+const TOO_MANY: usize = 3;
+const TOO_MANY_ONE_IN: usize = 4;
 
 pub struct Input<'a> {
     pub topic: &'a str,
@@ -34,14 +35,19 @@ fn check_sample(config: &Config, input: &Input, report: &mut Report) -> Result<(
         let section = if has_own_section { format!("input.topics.{topic:?}") } else { "input".into() };
         write_section(&section, suggestion, &inherited)
     });
-    let mend = match (&settings, sample.format(options.format)) {
-        (Some(_), _) => "use the suggested settings, with their input.format and input.text",
-        (None, Some(FormatGuess::Framed(InputFormat::Avro | InputFormat::Protobuf)))
+    let trial = sample.try_with(&options)?;
+    let would_help = match suggestion.as_ref().map(|suggestion| &suggestion.options) {
+        Some(suggested) => suggested.format != options.format || sample.try_with(suggested)?.bad() < trial.bad(),
+        None => false,
+    };
+    let mend = match sample.format(options.format) {
+        _ if would_help => "use the suggested settings, with their input.format and input.text",
+        Some(FormatGuess::Framed(InputFormat::Avro | InputFormat::Protobuf))
             if config.registry.url.is_empty() && suggestion.is_none() =>
         {
             "check again with --registry and the address of the schema registry"
         }
-        (None, Some(FormatGuess::Plain(InputFormat::Protobuf))) if options.descriptor_file.is_none() => {
+        Some(FormatGuess::Plain(InputFormat::Protobuf)) if options.descriptor_file.is_none() => {
             "set input.format to \"protobuf\", input.descriptor_file and input.message, and check again"
         }
         _ => "check input.format, input.text, input.time and input.max_bytes against the topic's records",
@@ -49,12 +55,6 @@ fn check_sample(config: &Config, input: &Input, report: &mut Report) -> Result<(
     if let Some(suggestion) = &suggestion {
         report.suggest(SUBJECT, describe(topic, &sample, suggestion), settings);
     }
-    try_settings(topic, &sample, &options, mend, report)
-}
-
-fn try_settings(topic: &str, sample: &Sample, options: &InputOptions, mend: &str, report: &mut Report) -> Result<()> {
-    let (trial, all) = (sample.try_with(options)?, sample.size());
-    let of_all = format!("the last {all} in {topic}");
     if options.format == InputFormat::Text
         && sample.format(options.format) == Some(FormatGuess::Plain(InputFormat::Json))
     {
@@ -63,10 +63,15 @@ fn try_settings(topic: &str, sample: &Sample, options: &InputOptions, mend: &str
             format!("{topic} holds JSON, and input.format is \"text\": its keys would be tagged too"),
             mend,
         );
-        return Ok(());
+    } else {
+        report_trial(topic, sample.size(), &trial, mend, report);
     }
-    let bad: usize = trial.dead_letters.values().map(|(count, _)| count).sum();
-    let is_too_many = trial.texts == 0 || (bad > 1 && TOLERATED_ONE_IN * bad >= bad + trial.texts);
+    Ok(())
+}
+
+fn report_trial(topic: &str, all: usize, trial: &Trial, mend: &str, report: &mut Report) {
+    let (of_all, bad) = (format!("the last {all} in {topic}"), trial.bad());
+    let is_too_many = trial.texts == 0 || (bad >= TOO_MANY && TOO_MANY_ONE_IN * bad >= bad + trial.texts);
     for (reason, (count, message)) in &trial.dead_letters {
         let message = format!("{count} of {of_all} would be dead letters, as {reason}; the last: {message}");
         if is_too_many { report.fail(SUBJECT, message, mend) } else { report.warn(SUBJECT, message, mend) }
@@ -94,7 +99,6 @@ fn try_settings(topic: &str, sample: &Sample, options: &InputOptions, mend: &str
         }
         _ => {}
     }
-    Ok(())
 }
 
 fn describe(topic: &str, sample: &Sample, suggestion: &Suggestion) -> String {

@@ -33,7 +33,7 @@ use crate::runtime::cores;
 use crate::store::{Store, is_outage};
 use crate::tag::Tagger;
 use corrections::CorrectionsView;
-pub use input::{FormatGuess, InputFormat, InputOptions, Sample, Suggestion};
+pub use input::{FormatGuess, InputFormat, InputOptions, Sample, Suggestion, Trial};
 pub use output::OutputOptions;
 use queue::MAX_INPUT_BYTES;
 use subscription::Subscription;

@@ -25,7 +25,7 @@ use fields::Content;
 pub use formats::FormatGuess;
 use formats::{Format, Read};
 pub use options::{InputFormat, InputOptions};
-pub use sample::{Sample, Suggestion};
+pub use sample::{Sample, Suggestion, Trial};
 
 pub type Decoded = Result<(Input, Details), Rejection>;
 

@@ -37,6 +37,12 @@ pub struct Trial {
     pub empty: Vec<(&'static str, String)>,
 }
 
+impl Trial {
+    pub fn bad(&self) -> usize {
+        self.dead_letters.values().map(|(count, _)| count).sum()
+    }
+}
+
 pub struct Suggestion {
     /// The given ones, as far as the sample bears them out.
     pub options: InputOptions,
