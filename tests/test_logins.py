@@ -3,11 +3,13 @@
 import base64
 import json
 import shutil
+import socket
 import ssl
 import struct
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -39,6 +41,7 @@ class RefusingBroker(ThreadingTCPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), SaslExchange)
         self.logins: list[str] = []
+        self.hangs_up = False
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
 
@@ -55,6 +58,8 @@ class SaslExchange(StreamRequestHandler):
                 answer = bytes(6)
             else:
                 self.server.logins.append(request[10 + name_length + 4 :].decode())
+                if self.server.hangs_up:
+                    return
                 answer = struct.pack(">hh13si", AUTHENTICATION_FAILED, 13, b"Access denied", 0)
             self.wfile.write(struct.pack(">ii", len(answer) + 4, correlation) + answer)
 
@@ -91,6 +96,29 @@ def test_all_roles_together_try_a_wrong_password_seldom_and_a_new_one_at_once(
     server.process.wait_for_log("logging in again in 2 s", times=2)
     assert refusing.logins[-1] == "\0ann\0second" and "again in 30 s" not in server.process.log
     server.process.stop()
+
+
+PLAIN = {"sasl.mechanism": "PLAIN", "sasl.username": "ann", "sasl.password": "hunter2"}
+
+
+def test_a_broker_that_keeps_hanging_up_on_a_password_has_refused_it(
+    pipeline: Pipeline, refusing: RefusingBroker
+) -> None:
+    refusing.hangs_up = True
+    pipeline.settings["kafka.properties"] |= PLAIN
+    pipeline.start("archiver").wait_for_log("logging in again in 8 s")
+    # A slow machine may let a trial have a second try.
+    assert 4 <= len(refusing.logins) <= 8
+
+
+def test_the_login_gets_past_dead_addresses(pipeline: Pipeline, refusing: RefusingBroker) -> None:
+    pipeline.settings["kafka.properties"] |= PLAIN
+    with ExitStack() as stack:
+        for _ in range(6):
+            dead = stack.enter_context(socket.socket())
+            dead.bind(("127.0.0.1", 0))
+            pipeline.settings["kafka"]["brokers"] += f",127.0.0.1:{dead.getsockname()[1]}"
+        assert "Access denied" in fault(pipeline, "brokers", "--role", "archiver")["message"]
 
 
 class Aws(Responder):

@@ -36,9 +36,19 @@ impl Profile {
 fn read(path_variable: &str, usual_name: &str) -> Result<String> {
     let usual = || Some(std::env::home_dir()?.join(".aws").join(usual_name));
     let Some(path) = variable(path_variable).map(PathBuf::from).or_else(usual) else { return Ok(String::new()) };
+    let is_asked_for = variable("AWS_PROFILE").or(variable(path_variable)).is_some();
     match std::fs::read_to_string(&path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
+        Err(error) if counts_as_absent(error.kind(), is_asked_for) => Ok(String::new()),
         content => content.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// A container's user often has a home that it cannot read, which must not keep it from its role.
+fn counts_as_absent(error: ErrorKind, is_asked_for: bool) -> bool {
+    match error {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => true,
+        ErrorKind::PermissionDenied => !is_asked_for,
+        _ => false,
     }
 }
 
@@ -69,6 +79,13 @@ fn section(file: &str, title: &str) -> BTreeMap<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_forbidden_file_is_an_error_only_if_it_was_asked_for() {
+        assert!(counts_as_absent(ErrorKind::PermissionDenied, false));
+        assert!(!counts_as_absent(ErrorKind::PermissionDenied, true));
+        assert!(!counts_as_absent(ErrorKind::InvalidData, false));
+    }
 
     #[test]
     fn a_section_has_its_own_keys_and_no_nested_ones() {

@@ -91,11 +91,22 @@ impl NativeConnection {
                 return Ok(addresses);
             }
             self.wait(REPORTS_POLL);
-            if let Some(why) = self.reporter().take_failure(|why| tries >= PATIENT_TRIES || why.is_refusal()) {
+            if let Some(why) = self.reporter().take_failure(|why| tries >= self.patient_tries(why)) {
                 return Err(why);
             }
         }
         Err(Unreachable(format!("no answer from {brokers}")))
+    }
+
+    fn patient_tries(&self, why: &Unreachable) -> usize {
+        if why.is_refusal() {
+            0
+        } else if why.is_absence() && self.0.session.is_trial {
+            // A trial takes a second for each dead address.
+            CONNECT_MILLIS.len() - 1
+        } else {
+            PATIENT_TRIES
+        }
     }
 
     pub fn check_login(&self) -> Result<()> {

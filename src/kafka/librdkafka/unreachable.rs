@@ -2,7 +2,7 @@
 
 const LOGIN_FAILED: &str = "sasl authentication error";
 /// What librdkafka's report says, and the advice.
-const REFUSALS: [(&[&str], &str); 9] = [
+const REFUSALS: [(&[&str], &str); 10] = [
     (
         &["no token from the issuer"],
         "check sasl.oauthbearer.token.endpoint.url, the client's id, secret and scope, and for a private authority \
@@ -11,6 +11,7 @@ const REFUSALS: [(&[&str], &str); 9] = [
     (&[Unreachable::TOKEN_REFUSED], "check sasl.oauthbearer.scope, and which issuer and audience the brokers expect"),
     (&[Unreachable::NO_IAM], "set AWS_PROFILE or AWS_ACCESS_KEY_ID, or give the pod, task or machine a role"),
     (&[Unreachable::IAM_REFUSED], "allow kafka-cluster:Connect in the IAM policy, and check the region and the clock"),
+    (&["kafka.properties: "], "mend that property, or finish replacing its file"),
     (&[LOGIN_FAILED], "check sasl.username and sasl.password, and that the user has this mechanism"),
     (&["unsupported sasl mechanism"], "set sasl.mechanism to one that the broker supports"),
     (&["not valid in current sasl state"], "set security.protocol to SSL or PLAINTEXT, as this listener has no SASL"),
@@ -67,12 +68,16 @@ impl Unreachable {
         self.advice_among(&REFUSALS).is_some()
     }
 
-    /// Whether the credentials were judged. A broker that goes away during the login is reported in the same words.
+    /// Whether the credentials were judged. A hang-up during the login is reported in the same words.
     pub(super) fn is_refused_login(&self) -> bool {
-        self.0.to_lowercase().contains(LOGIN_FAILED) && !self.0.contains("SaslAuthenticateRequest failed")
+        self.0.to_lowercase().contains(LOGIN_FAILED) && !self.is_hang_up_in_login()
     }
 
-    fn is_absence(&self) -> bool {
+    pub(super) fn is_hang_up_in_login(&self) -> bool {
+        self.0.contains("SaslAuthenticateRequest failed")
+    }
+
+    pub(super) fn is_absence(&self) -> bool {
         self.advice_among(&ABSENCES).is_some()
     }
 

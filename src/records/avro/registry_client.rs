@@ -22,8 +22,10 @@ pub struct RegistryLogin(Arc<Mutex<LoginState>>);
 
 #[derive(Default)]
 struct LoginState {
-    /// The credentials that the registry has last let in.
+    /// The credentials that the registry has last let in, until it refuses them.
     accepted: Option<Fingerprint>,
+    /// The same, even after that.
+    once_accepted: Option<Fingerprint>,
     backoff: LoginBackoff,
     tokens: TokenCache,
 }
@@ -43,7 +45,7 @@ impl RegistryClient {
         self.current_client().request(method, url)
     }
 
-    /// With the credentials. A 401 is an error, and holds back later requests.
+    /// With the credentials. A 401 is an error. It holds back later requests, as does a 403 for new credentials.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let options = &self.options;
         let secrets = [options.password.reveal(), options.token.reveal()];
@@ -61,22 +63,22 @@ impl RegistryClient {
         // Credentials that have yet to be accepted are tried by one request at a time.
         let turn = Some(state).filter(|state| state.accepted != Some(credentials));
         let is_trial = turn.is_some();
-        let outcome = self.unless_refused(request.send().context(NO_ANSWER)?);
+        let response = request.send().context(NO_ANSWER)?;
         let mut state = turn.unwrap_or_else(|| options.login.0.lock());
-        match &outcome {
-            Ok(_) if is_trial => {
-                state.accepted = Some(credentials);
-                state.backoff.note_success();
-            }
+        let status = response.status();
+        // For credentials that have been let in, a 403 is about one subject's rights.
+        let is_refused = status == StatusCode::UNAUTHORIZED
+            || (status == StatusCode::FORBIDDEN && is_trial && state.once_accepted != Some(credentials));
+        if is_trial && (status.is_success() || status == StatusCode::NOT_FOUND) {
+            (state.accepted, state.once_accepted) = (Some(credentials), Some(credentials));
+            state.backoff.note_success();
+        } else if is_refused && (is_trial || state.accepted.is_some()) {
             // Requests that were on their way together count once.
-            Err(refusal) if is_trial || state.accepted.is_some() => {
-                state.accepted = None;
-                state.tokens.discard();
-                state.backoff.note_failure(refusal);
-            }
-            _ => {}
+            state.accepted = None;
+            state.tokens.discard();
+            state.backoff.note_failure(&self.refusal(&response).into());
         }
-        outcome
+        self.unless_refused(response)
     }
 
     fn authorise(
@@ -101,10 +103,14 @@ impl RegistryClient {
     }
 
     fn unless_refused(&self, response: Response) -> Result<Response> {
-        let status = response.status();
-        if status != StatusCode::UNAUTHORIZED {
-            return Ok(response);
+        if response.status() == StatusCode::UNAUTHORIZED {
+            bail!(self.refusal(&response));
         }
+        Ok(response)
+    }
+
+    fn refusal(&self, response: &Response) -> Refused {
+        let status = response.status();
         let settings = if !self.options.token_url.is_empty() {
             "registry.scope, and that the registry trusts the issuer"
         } else if !self.options.token.reveal().is_empty() {
@@ -112,7 +118,7 @@ impl RegistryClient {
         } else {
             "registry.username and registry.password, or give registry.token"
         };
-        bail!(Refused(format!("the schema registry answers {status} for {}; check {settings}", response.url())))
+        Refused(format!("the schema registry answers {status} for {}; check {settings}", response.url()))
     }
 
     /// A certificate and its key are not replaced at the same moment, so the old pair serves until the new one fits.
@@ -182,7 +188,7 @@ mod tests {
     use super::*;
     use crate::runtime::Secret;
 
-    /// A server that wants the token `right`, and the token of each request to it.
+    /// A server that wants the token `right`, and the token of each request to it. A path such as `/503` is obeyed.
     fn serve() -> Result<(Url, Receiver<String>)> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let url = format!("http://{}", listener.local_addr()?).parse()?;
@@ -191,8 +197,11 @@ mod tests {
             loop {
                 let (mut socket, _) = listener.accept()?;
                 let head = BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let token = String::from_iter(head.filter_map(|line| Some(line.split_once("Bearer ")?.1.to_owned())));
-                let status = if token == "right" { 200 } else { 401 };
+                let head = Vec::from_iter(head);
+                let asked: Option<u16> = head[0].split([' ', '/']).find_map(|word| word.parse().ok());
+                let token =
+                    String::from_iter(head.iter().filter_map(|line| Some(line.split_once("Bearer ")?.1.to_owned())));
+                let status = asked.unwrap_or(if token == "right" { 200 } else { 401 });
                 sender.send(token)?;
                 write!(socket, "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n")?;
             }
@@ -217,6 +226,20 @@ mod tests {
             get(client)?;
         }
         assert_eq!(Vec::from_iter(tokens.try_iter()), ["wrong", "right", "right"]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_403_holds_back_only_credentials_that_were_never_accepted() -> Result<()> {
+        for (first, is_accepted) in [(200, true), (404, true), (429, false), (503, false)] {
+            let (url, tokens) = serve()?;
+            let client = RegistryClient::new(&toml::from_str("token = 'right'")?)?;
+            let get = |status: u16| client.send(client.request(Method::GET, url.join(&status.to_string())?));
+            assert_eq!(get(first)?.status(), first);
+            assert_eq!(get(403)?.status(), 403);
+            assert_eq!(get(200).is_ok(), is_accepted, "{first}");
+            assert_eq!(tokens.try_iter().count(), 2 + usize::from(is_accepted));
+        }
         Ok(())
     }
 

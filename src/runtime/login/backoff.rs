@@ -40,6 +40,10 @@ impl LoginBackoff {
         *self = Self { credentials: self.credentials, ..Self::default() };
     }
 
+    pub fn forget_outages(&mut self) {
+        self.outages = 0;
+    }
+
     /// Returns the delay, which grows much faster if the error is [`Refused`].
     pub fn note_failure(&mut self, error: &anyhow::Error) -> Duration {
         let (count, seconds) = match error.is::<Refused>() {

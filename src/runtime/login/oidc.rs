@@ -48,7 +48,7 @@ impl ClientCredentials {
             return token_in(&answer);
         }
         let reason = format!("it answers {status}{}", self.quote_error(&answer));
-        if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT {
+        if is_refusal(status) {
             bail!(Refused(reason));
         }
         bail!(reason)
@@ -62,6 +62,11 @@ impl ClientCredentials {
         let quote = words.join(": ").replace(&self.secret, "…");
         format!(", {:?}", String::from_iter(quote.chars().take(LONGEST_QUOTE_CHARS)))
     }
+}
+
+/// A 404 or a 429 says nothing of the credentials.
+fn is_refusal(status: StatusCode) -> bool {
+    matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 fn token_in(answer: &Value) -> Result<Token> {
@@ -110,6 +115,12 @@ mod tests {
         ] {
             assert_eq!(lifetime(&answer, now).as_secs(), seconds, "{answer}");
         }
+    }
+
+    #[test]
+    fn only_a_judgement_of_the_credentials_is_a_refusal() {
+        let refusals = (400..600).filter(|&code| is_refusal(StatusCode::from_u16(code).unwrap()));
+        assert_eq!(Vec::from_iter(refusals), [400, 401, 403]);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 pub mod method;
 mod refresher;
+mod schedule;
 mod session;
 
 use std::collections::BTreeMap;

@@ -6,12 +6,13 @@ use anyhow::{Context, Result};
 use tracing::{info, warn};
 
 use super::method::{self, Method};
+use super::schedule::Schedule;
 use super::{Login, Verdict};
 use crate::kafka::librdkafka::Unreachable;
 use crate::kafka::librdkafka::admin::NativeConnection;
 use crate::kafka::{ClientConfig, aws};
 use crate::runtime::clock::Timer;
-use crate::runtime::login::{Fingerprint, LoginBackoff, Refused, TokenCache};
+use crate::runtime::login::{Fingerprint, TokenCache};
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -19,12 +20,13 @@ pub struct Refresher {
     client: ClientConfig,
     method: Method,
     tokens: TokenCache,
-    backoff: LoginBackoff,
+    schedule: Schedule,
+    has_tried: bool,
 }
 
 impl Refresher {
     pub fn new(client: ClientConfig, method: Method) -> Self {
-        Self { client, method, tokens: TokenCache::default(), backoff: LoginBackoff::default() }
+        Self { client, method, tokens: TokenCache::default(), schedule: Schedule::default(), has_tried: false }
     }
 
     /// Until the process ends.
@@ -34,12 +36,13 @@ impl Refresher {
             let credentials = Fingerprint::of(self.client.properties.current());
             let verdict = self.login().verdict();
             let is_accepted = matches!(verdict, Verdict::Accepted(_));
-            if is_accepted {
+            if let Verdict::Accepted(since) = verdict {
+                self.schedule.note_accepted_for(since.elapsed());
                 // The cache has logged the failure. Clients go on with the old token until it is refused.
                 self.renew_token(credentials).ok();
             }
             self.update_clients(is_accepted);
-            if !is_accepted && self.backoff.holds_back(credentials).is_none() {
+            if !is_accepted && self.schedule.is_due(credentials) {
                 let outcome = self.try_login(credentials);
                 if matches!((verdict, &outcome), (Verdict::Failed(_), Verdict::Accepted(_))) {
                     info!("logged in to the brokers");
@@ -83,27 +86,54 @@ impl Refresher {
     }
 
     fn try_login(&mut self, credentials: Fingerprint) -> Verdict {
+        let is_first = !std::mem::replace(&mut self.has_tried, true);
+        // The cache spaces out its own failures.
         if let Err(error) = self.renew_token(credentials) {
             return Verdict::Failed(Unreachable(format!("{error:#}")));
         }
-        // If the properties do not fit together, each client will say so itself.
-        let trial = NativeConnection::for_trial(&self.client).ok();
-        let failure = trial.and_then(|trial| trial.reach(&self.client.brokers).err());
-        let Some(why) = failure else {
-            self.backoff.note_success();
-            return Verdict::Accepted(Timer::start());
+        let failure = match NativeConnection::for_trial(&self.client) {
+            Ok(trial) => trial.reach(&self.client.brokers).err(),
+            // The properties do not fit together, and each client will say so itself.
+            Err(_) if is_first => None,
+            // A file may be half replaced, which says nothing of the credentials.
+            Err(error) => Some(Unreachable(format!("{error:#}"))),
         };
-        if !why.is_refused_login() {
-            return Verdict::Failed(why);
-        }
+        let Some(why) = failure else { return Verdict::Accepted(Timer::start()) };
+        let Some(delay) = self.schedule.note_failure(&why, self.method) else { return Verdict::Failed(why) };
         let why = match self.method {
             Method::Password => why,
             Method::Oidc => Unreachable(format!("{}: {why}", Unreachable::TOKEN_REFUSED)),
             Method::MskIam => Unreachable(format!("{}: {why}", Unreachable::IAM_REFUSED)),
         };
         self.tokens.discard();
-        let delay = self.backoff.note_failure(&Refused(why.to_string()).into());
         warn!("{why}; logging in again in {} s, or when a secret's file changes", delay.as_secs());
         Verdict::Failed(why)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_trial_that_cannot_be_made_passes_only_as_the_first() -> Result<()> {
+        let (listener, authority) = (TcpListener::bind("127.0.0.1:0")?, tempfile::NamedTempFile::new()?);
+        std::fs::write(&authority, "-----BEGIN CERT")?;
+        let properties = toml::from_str(&format!(
+            "'security.protocol' = 'SASL_SSL'\n'sasl.mechanism' = 'PLAIN'\n'sasl.username' = 'ann'\n\
+             'sasl.password' = 'x'\n'ssl.ca.location' = '{}'",
+            authority.path().display()
+        ))?;
+        let brokers = listener.local_addr()?.to_string();
+        let client = ClientConfig { brokers, group: "test".into(), transactional: false, properties };
+        let (mut refresher, credentials) = (Refresher::new(client, Method::Password), Fingerprint::default());
+
+        assert!(matches!(refresher.try_login(credentials), Verdict::Accepted(_)));
+        let Verdict::Failed(why) = refresher.try_login(credentials) else { panic!("it has passed again") };
+        assert!(why.to_string().contains("certificates must be PEM") && why.advice().contains("its file"), "{why}");
+        assert!(!refresher.schedule.is_due(credentials));
+        Ok(())
     }
 }

@@ -55,7 +55,7 @@ impl Session {
         if failure.is_refusal() {
             self.was_refused.store(true, Relaxed);
         }
-        if failure.is_refused_login() && !self.is_trial {
+        if (failure.is_refused_login() || failure.is_hang_up_in_login()) && !self.is_trial {
             self.properties.login().note_refusal();
         }
     }
