@@ -34,7 +34,7 @@ use crate::runtime::cores;
 use crate::store::{Store, is_outage};
 use crate::tag::Tagger;
 use corrections::CorrectionsView;
-pub use input::{FormatGuess, InputFormat, InputOptions, Sample, Suggestion};
+pub use input::{FormatGuess, InputFormat, InputOptions, Sample, Suggestion, Trial};
 use load::LoadMeter;
 pub(super) use load::OVERLOADED_HEADER;
 pub use output::OutputOptions;
