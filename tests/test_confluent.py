@@ -142,8 +142,10 @@ def test_protobuf_is_read_by_a_descriptor_file(pipeline: Pipeline) -> None:
     pipeline.create("input")
     assert '["news.Ping", "news.Feed"]' in pipeline.run("check", "--role", "tagger", status=1).stdout
     pipeline.settings["input"]["message"] = "news.Feed.Article"
-    for framing in [b"", header(7) + b"\4\2\2"]:
+    for framing in [b"", header(7) + b"\0", header(7) + b"\4\2\2"]:
         pipeline.send("input", framing + as_message(article(3, "Ada")).SerializeToString())
     pipeline.flush()
     pipeline.start("tagger")
     assert [(result["source"]["id"], result["text"]) for result in pipeline.results(2)] == [("3", "Ada")] * 2
+    [of_a_ping] = pipeline.read_to_end("dead_letters")
+    assert "[0] are not those of news.Feed.Article" in errors(of_a_ping)["exception.message"]

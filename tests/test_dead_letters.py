@@ -51,7 +51,10 @@ def test_letters_are_listed_and_each_is_replayed_once(pipeline):
     tagger.stop()
 
     records = pipeline.read_to_end("entities")
-    assert {(r.key(), r.partition(), *r.headers()) for r in records} == {(b"k", 1, ("trace", b"\xff"))}
+    places = [("spanstream.replayed_from", f"{pipeline.topics['input']}:1:{n}".encode()) for n in [2, 0, 4, 1]]
+    assert [(r.key(), r.partition(), *r.headers()) for r in records] == [
+        (b"k", 1, ("trace", b"\xff"), place) for place in places
+    ]
     results = [(result["text"], result["time"]) for result in pipeline.results(4)]
     assert results == [(f"{name} flew", "2026-03-01T12:00:00.000Z") for name in ["Chen", "Ada", "Dara", "Emil"]]
     assert [(letter["reason"], letter["replayed"]) for letter in listed(pipeline)[5:]] == [("missing_field", False)]

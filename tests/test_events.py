@@ -213,3 +213,29 @@ def test_a_change_replaces_a_row_from_before_keys_were_archived(pipeline: Pipeli
     pipeline.flush()
     query = "SELECT text, source_key, arrival_time = event_time FROM current_entities ORDER BY text"
     wait_until(lambda: rows(pipeline, query) == [("Chen", None, True), ("Dara", "0", True)], "the changes")
+
+
+def test_a_replay_undoes_no_later_change_and_forgetting_revives_no_earlier_text(pipeline: Pipeline) -> None:
+    pipeline.settings["input"] = {"upsert": True, "max_bytes": 5}
+    pipeline.create("input")
+    sent = {1: ["Ada", "Boris flew", None], 2: ["Chen", "Dara flew"], 3: ["Emil", "Oslo", "Riga"], 4: ["Lima", None]}
+    for key, texts in sent.items():
+        for text in texts:
+            pipeline.send("input", text and {"id": key, "text": text}, key=f"key-{key}", partition=0)
+    pipeline.flush()
+    process = pipeline.start("tagger,archiver")
+    pipeline.wait_for_rows("messages", 8)
+    process.stop()
+    del pipeline.settings["input"]["max_bytes"]
+    pipeline.run("dead-letters", "replay")
+    process = pipeline.start("tagger,archiver")
+    pipeline.wait_for_rows("messages", 10)
+    process.stop()
+    current = "SELECT text FROM current_entities ORDER BY text"
+    assert rows(pipeline, current) == [("Dara",), ("Riga",)]
+
+    ids = dict(pipeline.query("messages", "source_key || ' ' || text, id"))
+    pipeline.run("archive", "forget", *(f"--message={ids[one]}" for one in ["key-1 ", "key-2 Dara flew", "key-3 Oslo"]))
+    assert rows(pipeline, current) == [("Riga",)]
+    pipeline.run("archive", "forget", "--source-id", "4")
+    assert pipeline.query("messages", "source_key, text") == [("key-3", "Riga")]

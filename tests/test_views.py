@@ -6,6 +6,8 @@ from pathlib import Path
 
 import duckdb
 import polars
+import pytest
+from folders import Folder
 from harness import wait_until
 from traffic import ROLES
 
@@ -209,3 +211,56 @@ def test_a_backfill_that_is_killed_carries_on(folder):
             ("Zed", 20_000)
         ]
         assert database.execute("SELECT count(*), count(DISTINCT message_id) FROM retags").fetchall() == [(20_000,) * 2]
+
+
+def views_with(folder: Folder, messages: list[dict[str, object]]) -> duckdb.DuckDBPyConnection:
+    """The views, over tables that hold these upserts of one key and that a test may add to."""
+    folder.write("texts.txt", "Malmö\n")
+    assert folder.run("tag", "--kb", "names.tsv", "--out", "archive", "texts.txt").returncode == 0
+    database = duckdb.connect()
+    database.execute(folder.run("archive", "views", "--archive", "archive").stdout.decode())
+    for table in TABLES:
+        database.execute(f"CREATE TABLE empty AS FROM {table} LIMIT 0; DROP VIEW {table}")
+        database.execute(f"ALTER TABLE empty RENAME TO {table}")
+    for message in messages:
+        row = {"source_topic": "t", "source_key": "k", "source_partition": 0, "op": "upsert"} | message
+        database.execute(
+            f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()]
+        )
+    return database
+
+
+def version(name: str, offset: int, arrived: int, tagged: int, **more: object) -> dict[str, object]:
+    times = {"arrival_time": f"2026-03-01 12:{arrived:02}:00Z", "tagged_at": f"2026-03-01 13:{tagged:02}:00Z"}
+    return {"id": name, "source_offset": offset} | times | more
+
+
+TRUNCATE = version("t", 5, 5, 5, op="truncate", source_key=None)
+
+
+@pytest.mark.parametrize(
+    ("messages", "current"),
+    [
+        pytest.param([version("a", 0, 0, 0), version("a", 0, 0, 1)], {"a"}, id="repeated"),
+        pytest.param([version("a", 0, 0, 0), version("b", 1, 1, 0), version("a", 0, 0, 1)], {"b"}, id="older repeated"),
+        pytest.param([TRUNCATE, version("a", 9, 4, 9, source_partition=1)], set(), id="truncated while behind"),
+        pytest.param([TRUNCATE, version("a", 0, 6, 1, source_partition=1)], {"a"}, id="after the truncate"),
+        pytest.param([TRUNCATE, version("a", 6, 4, 9, original_offset=4)], set(), id="replayed after the truncate"),
+        pytest.param([TRUNCATE, version("a", 0, 9, 9)], {"a"}, id="topic created again"),
+    ],
+)
+def test_which_version_is_current(folder: Folder, messages: list[dict[str, object]], current: set[str]) -> None:
+    assert {
+        name for (name,) in views_with(folder, messages).execute("SELECT id FROM current_messages").fetchall()
+    } == current
+
+
+def test_a_backfilled_span_that_crosses_fields_is_not_current(folder: Folder) -> None:
+    fields = [{"pointer": "/a", "span_start": 0, "span_end": 3}, {"pointer": "/b", "span_start": 5, "span_end": 12}]
+    database = views_with(folder, [version("a", 0, 0, 0, text="San\n\nAda Lee", text_fields=fields)])
+    database.execute("INSERT INTO retags (message_id, retagged_at) VALUES ('a', '2026-03-02')")
+    database.execute(
+        "INSERT INTO retagged_entities (message_id, retagged_at, span_start, span_end)"
+        " VALUES ('a', '2026-03-02', 0, 8), ('a', '2026-03-02', 9, 12)"
+    )
+    assert database.execute("SELECT field, field_start, field_end FROM current_entities").fetchall() == [("/b", 4, 7)]

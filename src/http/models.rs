@@ -69,7 +69,8 @@ async fn diff(State(app): AppState, uri: Uri) -> Reply {
     in_background(move || {
         let recent = app.pipeline.monitor.results.loaded()?.latest(COMPARED_TEXTS, usize::MAX);
         let (mut texts, mut bytes, mut seen) = (Vec::new(), 0, BTreeSet::new());
-        for text in recent.iter().filter(|text| !text.text().is_empty() && seen.insert(text.key)) {
+        let for_the_model = recent.iter().filter(|text| !text.result.list_only && !text.text().is_empty());
+        for text in for_the_model.filter(|text| seen.insert(text.key)) {
             if bytes < COMPARED_BYTES {
                 bytes += text.text().len();
                 texts.push(text.text());

@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use super::context::IDLE_AFTER;
 use super::ownership::{self, Access};
-use super::parse::{ReplayFlag, SeenIds, event_time, key_text, parse_answer, parse_result};
+use super::parse::{ReplayFlag, SeenIds, event_time, key_text, original_offset, parse_answer, parse_result};
 use super::{RoleContext, resume, topics};
 use crate::archive::{Archive, Erasures, MaintenanceRecovery, PartitionWriter, PendingBatch};
 use crate::kafka::{CommitMode, Consumer, Event, GroupOffsets, Partition, Record, StartAt, TopicReplaced};
@@ -282,7 +282,9 @@ impl ArchiveLoop<'_> {
             parse_result(record).map(|result| {
                 let text = result.text.filter(|_| config.archive.include_text);
                 let (key, tagged_at) = (record.key.as_deref().map(key_text), event_time(record).ok());
-                rows.results.push(TagResult { text, key, tagged_at, ..result });
+                let original_offset =
+                    original_offset(record.headers.as_ref(), &result.source.topic, result.source.partition);
+                rows.results.push(TagResult { text, key, tagged_at, original_offset, ..result });
             })
         } else {
             parse_answer(record).map(|answer| {

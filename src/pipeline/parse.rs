@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::dead_letters::Rejection;
 use crate::archive::AnswerRow;
-use crate::kafka::Record;
+use crate::kafka::{Headers, Record};
 use crate::records::framing::unframe;
 use crate::records::{Feedback, SCHEMA, TagResult, avro, protobuf};
 
@@ -46,6 +46,15 @@ pub fn parse_answer(record: &Record) -> Result<AnswerRow, Rejection> {
         return Err(invalid("`time` is not between the years 1 and 9999".into()));
     }
     Ok(AnswerRow { time, sent, feedback, target, partition: record.partition.number, offset: record.offset })
+}
+
+/// `topic:partition:offset` of an input before `dead-letters replay` sent it again. Its result has its headers.
+pub const REPLAYED_FROM: &str = "spanstream.replayed_from";
+
+/// `None` unless the header names this partition: a record may have inherited it from another topic's.
+pub fn original_offset(headers: Option<&Headers>, topic: &str, partition: i32) -> Option<i64> {
+    let place = str::from_utf8(headers?.get(REPLAYED_FROM)?).ok()?;
+    place.strip_prefix(&format!("{topic}:{partition}:"))?.parse().ok()
 }
 
 /// The field by which `dead-letters replay` tells the archiver what to do with an answer.

@@ -50,6 +50,9 @@ pub struct TagResult {
     pub key: Option<String>,
     #[serde(skip)]
     pub tagged_at: Option<DateTime<Utc>>,
+    /// Where a replayed dead letter first lay, as its header says. It is for the archive too.
+    #[serde(skip)]
+    pub original_offset: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -99,11 +99,12 @@ impl<'a> Review<'a> {
     /// The spans that `user` may be asked about, and what ranks them.
     pub fn open_spans(&self, user: &str, filter: &Filter) -> (Vec<Question>, Ranking) {
         let mut ranking = Ranking::default();
-        self.texts.iter().for_each(|copies| ranking.add(&copies[0].result));
-        let newest_model = self.texts.first().and_then(|copies| copies[0].result.model_version.as_ref());
+        let for_the_model = self.texts.iter().filter_map(|copies| first_for_the_model(copies));
+        for_the_model.clone().for_each(|text| ranking.add(&text.result));
+        let newest_model = for_the_model.clone().next().and_then(|text| text.result.model_version.as_ref());
         let (part_of_the_name, mut questions) = (caseless(filter.name.trim()), Vec::new());
         for copies in self.texts.iter().filter(|copies| !copies[0].key.is_kept_for_audits()) {
-            let in_the_topic = copies.iter().filter(|copy| filter.has_the_topic_of(copy));
+            let in_the_topic = copies.iter().filter(|copy| !copy.result.list_only && filter.has_the_topic_of(copy));
             // A second opinion is given on the same result as the first.
             let is_answered = |copy: &&&Arc<RecentText>| self.answers.on(&copy.result.id).next().is_some();
             let Some(&text) = in_the_topic.clone().find(is_answered).or(in_the_topic.clone().next()) else { continue };
@@ -154,7 +155,8 @@ impl<'a> Review<'a> {
     pub fn open_audits(&self, audited: &BTreeSet<TextKey>) -> Vec<Question> {
         let mut questions = Vec::new();
         for copies in self.texts.iter().filter(|copies| copies[0].key.is_kept_for_audits()) {
-            let (text, id) = (copies[0], xxh3_64(copies[0].key.to_string().as_bytes()));
+            let Some(text) = first_for_the_model(copies) else { continue };
+            let id = xxh3_64(text.key.to_string().as_bytes());
             // It may have been learned, even if the answer was then taken back.
             let is_answered = copies.iter().any(|copy| self.answers.has_any_on(&copy.result.id));
             if !audited.contains(&text.key) && !is_answered && self.corrected.on(text.key).is_empty() {
@@ -164,6 +166,11 @@ impl<'a> Review<'a> {
         }
         questions
     }
+}
+
+/// What `input.model_filter` keeps from the model would neither measure it nor teach it anything of use.
+fn first_for_the_model<'a>(copies: &[&'a Arc<RecentText>]) -> Option<&'a Arc<RecentText>> {
+    copies.iter().copied().find(|copy| !copy.result.list_only)
 }
 
 impl Filter {

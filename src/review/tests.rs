@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::archive::AnswerRow;
 use crate::kb::KnowledgeBase;
-use crate::records::{Feedback, Source};
+use crate::records::{Feedback, Source, TagResult};
 use crate::tag::{CorrectedTexts, Input, Options, Tagger};
 
 #[derive(Default)]
@@ -75,6 +75,19 @@ fn each_span_is_asked_once_but_for_a_small_overlap_and_no_audit_text_at_all() {
     assert!(kept > 0 && asked.len() == 120 - kept);
     assert!((1..15).contains(&twice.len()) && twice.iter().all(|users| users.len() == 2 && users[0] != users[1]));
     assert_eq!(team.answers.agreement()["ana"].agreed, twice.len());
+}
+
+#[test]
+fn what_the_model_does_not_read_is_neither_asked_nor_audited() {
+    let mut team = Team::new((0..120).map(|number| format!("Ada counts {number}")));
+    let open = |team: &Team| {
+        (team.review().open_spans("ana", &Filter::default()).0.len(), team.review().open_audits(&BTreeSet::new()).len())
+    };
+    assert!(matches!(open(&team), (1.., 1..)));
+    for text in &mut team.texts {
+        *text = Arc::new(RecentText::new(TagResult { list_only: true, ..text.result.clone() }, 0, 0));
+    }
+    assert_eq!(open(&team), (0, 0));
 }
 
 #[test]

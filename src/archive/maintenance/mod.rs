@@ -3,6 +3,7 @@
 mod compact;
 mod forget;
 mod merges;
+mod versions;
 
 use std::io;
 use std::time::Duration;

@@ -79,8 +79,8 @@ pub fn int32s<T>(rows: &[&T], value: impl Fn(&T) -> i32) -> ArrayRef {
     Arc::new(Int32Array::from_iter_values(rows.iter().map(|row| value(row))))
 }
 
-pub fn int64s<T>(rows: &[&T], value: impl Fn(&T) -> i64) -> ArrayRef {
-    Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| value(row))))
+pub fn int64s<T, N: Into<Option<i64>>>(rows: &[&T], value: impl Fn(&T) -> N) -> ArrayRef {
+    Arc::new(Int64Array::from_iter(rows.iter().map(|row| value(row).into())))
 }
 
 pub fn structs<const N: usize>(fields: [(&str, ArrayRef); N]) -> ArrayRef {

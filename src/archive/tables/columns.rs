@@ -31,6 +31,7 @@ pub fn messages(rows: &[&TagResult]) -> NamedArrays {
         ("unchanged", string_lists(rows, |row| Some(&row.unchanged).filter(|all| !all.is_empty()))),
         ("text_fields", text_fields(rows.iter().map(|row| &row.text_fields[..]))),
         ("list_only", booleans(rows, |row| row.list_only)),
+        ("original_offset", int64s(rows, |row| row.original_offset)),
     ]
 }
 

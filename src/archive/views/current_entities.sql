@@ -124,4 +124,6 @@ SELECT e.id, e.message_id, e.span_start, e.span_end, e.text, e.type, e.score, e.
   e.span_start - coalesce(e.own_field.span_start, 0) AS field_start,
   e.span_end - coalesce(e.own_field.span_start, 0) AS field_end
 FROM placed e LEFT JOIN last_retags r ON r.message_id = e.message_id LEFT JOIN replaced x ON x.message_id = e.message_id
-WHERE x.message_id IS NULL OR if(e.own_field IS NULL, len(x.kept) > 0, list_contains(x.kept, e.own_field.pointer));
+WHERE (x.message_id IS NULL OR if(e.own_field IS NULL, len(x.kept) > 0, list_contains(x.kept, e.own_field.pointer)))
+  -- A backfill tags the joined text, and what runs from one field into the next is no name.
+  AND (e.own_field IS NULL OR e.span_end <= e.own_field.span_end);

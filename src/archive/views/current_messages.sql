@@ -3,11 +3,13 @@ CREATE OR REPLACE VIEW replaced_messages AS
 WITH known_keys AS (
   -- So that a change also replaces a row from before keys were archived.
   SELECT source_topic, source_id, max(source_key) AS source_key FROM messages WHERE op IS NOT NULL GROUP BY ALL
-), keyed AS NOT MATERIALIZED (
-  SELECT m.id, m.source_topic, coalesce(m.source_key, k.source_key, m.source_id) AS row_key, m.op, m.unchanged,
-    m.source_partition, m.source_offset, coalesce(m.arrival_time, m.event_time) AS arrival_time,
-    coalesce(epoch_ms(m.tagged_at), 0) AS tagged_ms
+), keyed AS (
+  -- A result that was archived again counts once, and a replayed dead letter has its first offset.
+  SELECT DISTINCT ON (m.id) m.id, m.source_topic, coalesce(m.source_key, k.source_key, m.source_id) AS row_key, m.op, m.unchanged,
+    m.source_partition, m.source_offset, coalesce(m.original_offset, m.source_offset) AS first_offset,
+    coalesce(m.arrival_time, m.event_time) AS arrival_time, coalesce(epoch_ms(m.tagged_at), 0) AS tagged_ms
   FROM messages m LEFT JOIN known_keys k USING (source_topic, source_id)
+  WHERE m.source_topic IN (SELECT source_topic FROM known_keys) ORDER BY m.id, m.op IS NULL, tagged_ms
 ), changed AS (
   -- An offset that goes back, after more time than taggers' clocks differ by, is in a topic that was created again.
   SELECT *, source_offset <= lag(source_offset) OVER tagged AND tagged_ms > lag(tagged_ms) OVER tagged + 2000 AS starts_anew
@@ -19,9 +21,9 @@ WITH known_keys AS (
   FROM changed
 ), versions AS (
   -- Within a partition the offsets say which is later, and between partitions the times.
-  SELECT *, (max(arrival_time) OVER (PARTITION BY source_topic, row_key, source_partition ORDER BY generation, source_offset),
-    generation, source_offset) AS place
+  SELECT *, (max(arrival_time) OVER in_order, generation, first_offset, source_offset) AS place
   FROM generations
+  WINDOW in_order AS (PARTITION BY source_topic, row_key, source_partition ORDER BY generation, first_offset, source_offset)
 ), last_changes AS (
   SELECT source_topic, row_key, max(place) AS place, arg_max(id, place) AS id
   FROM versions WHERE op IN ('upsert', 'delete') GROUP BY source_topic, row_key
@@ -33,9 +35,12 @@ WITH known_keys AS (
     USING (source_topic, row_key)
   GROUP BY source_topic, row_key, pointer
 ), truncated AS (
+  -- A lower offset that was tagged well after the truncate is in a topic that was created again.
   SELECT m.id AS message_id, max(t.id) AS replaced_by, []::VARCHAR[] AS kept
-  FROM keyed m JOIN keyed t ON t.op = 'truncate' AND t.source_topic = m.source_topic AND m.tagged_ms <= t.tagged_ms + 2000
-    AND if(t.source_partition = m.source_partition, m.source_offset < t.source_offset, m.arrival_time < t.arrival_time)
+  FROM keyed m JOIN keyed t ON t.op = 'truncate' AND t.source_topic = m.source_topic
+    AND if(t.source_partition = m.source_partition,
+      m.first_offset < t.first_offset AND (m.tagged_ms <= t.tagged_ms + 2000 OR m.source_offset > t.source_offset),
+      m.arrival_time < t.arrival_time)
   GROUP BY m.id
 )
 FROM truncated

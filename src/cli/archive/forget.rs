@@ -126,7 +126,7 @@ fn result_ids(args: &Args, archive: &Archive, audits: &Audits) -> Result<BTreeSe
         }
         ids.extend(by_topic.into_values().flatten());
     }
-    Ok(ids)
+    archive.with_versions(ids, &args.source_id)
 }
 
 /// A trainer that runs finds the request by itself. Otherwise its saved state is changed here.

@@ -54,6 +54,13 @@ fn check_sample(config: &Config, input: &Input, report: &mut Report) -> Result<(
     };
     if let Some(suggestion) = &suggestion {
         report.suggest(SUBJECT, describe(topic, &sample, suggestion), settings);
+        if suggestion.has_shared_keys {
+            report.warn(
+                SUBJECT,
+                format!("a key in {topic} has several ids: a tombstone or an upsert takes them all out of the views"),
+                "leave input.upsert off, unless only the latest record of each key is to count",
+            );
+        }
     }
     if options.format == InputFormat::Text
         && sample.format(options.format) == Some(FormatGuess::Plain(InputFormat::Json))

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::{ErrorHeaders, LEFT_OUT};
 use crate::kafka::{Consumer, Event, Fencing, GroupOffset, GroupOffsets, Headers, Partition, Record, StartAt};
-use crate::pipeline::parse::ReplayFlag;
+use crate::pipeline::parse::{REPLAYED_FROM, ReplayFlag, original_offset};
 use crate::pipeline::writer::{Outgoing, Writer};
 use crate::pipeline::{Config, RoleContext, dry_run};
 use crate::runtime::clock::Timer;
@@ -200,8 +200,19 @@ impl DeadLetterTopic {
         record.value = new_value.or(record.value);
         if record.partition.topic == self.context.config.topics.feedback {
             record.value = flag.added_to(&record).or(record.value);
+        } else {
+            note_first_place(&mut record, error.offset);
         }
         Ok(record)
+    }
+}
+
+/// So that the archive's views do not let it undo later changes. A second replay keeps the place of the first.
+fn note_first_place(record: &mut Record, offset: i64) {
+    let Partition { topic, number } = &record.partition;
+    if original_offset(record.headers.as_ref(), topic, *number).is_none() {
+        let headers = record.headers.take().unwrap_or_default().without(&[REPLAYED_FROM]);
+        record.headers = Some(headers.with(REPLAYED_FROM, Some(format!("{topic}:{number}:{offset}").as_bytes())));
     }
 }
 

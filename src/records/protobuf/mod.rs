@@ -13,7 +13,7 @@ pub use json::read;
 pub use prost_reflect::MessageDescriptor;
 use prost_reflect::prost::Message;
 use prost_reflect::prost::encoding::decode_varint;
-pub use schema::{ProtoFile, from_descriptor_file};
+pub use schema::{ProtoFile, from_descriptor_file, indexes_of};
 
 use super::framing::Framed;
 

@@ -77,6 +77,15 @@ pub fn from_descriptor_file(path: &Path, name: &str) -> Result<MessageDescriptor
     }
 }
 
+/// The message's indexes in its file, without and with the entries that maps imply, since clients differ on those.
+pub fn indexes_of(message: &MessageDescriptor) -> Vec<Vec<usize>> {
+    let (file, mut all) = (message.parent_file(), Vec::new());
+    for is_text in [true, false] {
+        list_messages(&file.file_descriptor_proto().message_type, file.package_name(), &[], is_text, &mut all);
+    }
+    all.into_iter().filter(|(_, name)| name == message.full_name()).map(|(indexes, _)| indexes).collect()
+}
+
 /// Also whether it was text. Some clients register a serialised descriptor, and some registries give that back.
 fn parse_file(name: &str, schema: &str) -> Result<(FileDescriptorProto, bool)> {
     Ok(match BASE64_STANDARD.decode(schema) {

@@ -32,7 +32,7 @@ pub use format::Format;
 pub use gold::{Gold, Labelled, read_labelled};
 use lookahead::Lookahead;
 pub use spans::KbIds;
-pub use time::{DateOrder, TimeParser};
+pub use time::{DateOrder, TimeParser, YEAR_ONE};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";

@@ -10,6 +10,8 @@ use crate::text::table::is_missing;
 
 /// Seconds since 1970 reached this in 1973. A smaller number is more likely a year, or a spreadsheet's day.
 const LEAST_EPOCH: f64 = 1e8;
+/// Its start in seconds since 1970, which is the zero of Go's and .NET's times.
+pub const YEAR_ONE: i64 = -62_135_596_800;
 
 static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?ix) (?:T|\s(?:at\s)?) (?<hour>[0-9]{1,2}) : (?<minute>[0-9]{2})
@@ -141,12 +143,13 @@ fn compact(written: &str) -> Option<NaiveDateTime> {
     (written.len() != 12 || (1900..2100).contains(&time.year())).then_some(time)
 }
 
-/// The size tells seconds from their thousandths, millionths and billionths.
+/// The size tells seconds from their thousandths, millionths and billionths: the first that gives a year of 1653 to 2286.
 fn since_epoch(written: &str, number: f64) -> Option<DateTime<Utc>> {
     let milliseconds = match number.abs() {
-        ..1e11 => (number * 1e3).round() as i64,
-        ..1e14 => number as i64,
-        ..1e17 => number as i64 / 1_000,
+        _ if [1.0, 1e3, 1e6].contains(&(number / YEAR_ONE as f64)) => YEAR_ONE * 1000,
+        ..1e10 => (number * 1e3).round() as i64,
+        ..1e13 => number as i64,
+        ..1e16 => number as i64 / 1_000,
         // A float would round these.
         ..1e19 => written.parse().unwrap_or(number as i64) / 1_000_000,
         _ => return None,

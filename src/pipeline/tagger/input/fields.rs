@@ -9,11 +9,13 @@ use super::changes::{self, ChangeMarks, UNAVAILABLE};
 use super::{Details, InputFormat, InputOptions};
 use crate::pipeline::dead_letters::Rejection;
 use crate::records::{Fields, Op};
-use crate::text::corpus::TimeParser;
+use crate::text::corpus::{TimeParser, YEAR_ONE};
 use crate::text::json::Record;
 
-/// Kafka Connect writes a date as days since 1970. These, of 1980 to 2069, can be no year and no number of seconds.
-const EPOCH_DAYS: Range<i64> = 3652..36_525;
+/// Kafka Connect writes a date as days since 1970. These are of 1900 to 2069.
+const EPOCH_DAYS: Range<i64> = -25_567..36_525;
+/// As days they would be of 1974 and 1975, but they are more likely years.
+const YEARS: Range<i64> = 1500..2101;
 
 #[derive(Default)]
 pub struct Content {
@@ -53,13 +55,14 @@ pub fn extract(options: &InputOptions, marks: &ChangeMarks, record: Option<Recor
     Ok(content)
 }
 
-/// `None` for a missing value, which in Protobuf is zero.
+/// `None` for a missing value. Avro and Protobuf write that as the start of 1970, and Go and .NET as that of the year 1.
 pub fn parse_time(written: &str) -> Result<Option<DateTime<Utc>>, ()> {
-    match written.parse() {
-        Ok(0) => Ok(None),
-        Ok(days) if EPOCH_DAYS.contains(&days) => Ok(DateTime::from_timestamp(days * 86_400, 0)),
-        _ => TimeParser::new(None).parse(written).map_err(drop),
-    }
+    let time = match written.parse() {
+        Ok(-1) => None,
+        Ok(days) if EPOCH_DAYS.contains(&days) && !YEARS.contains(&days) => DateTime::from_timestamp(days * 86_400, 0),
+        _ => TimeParser::new(None).parse(written).map_err(drop)?,
+    };
+    Ok(time.filter(|time| ![0, YEAR_ONE * 1000].contains(&time.timestamp_millis())))
 }
 
 fn take_text(pointers: &[String], record: &mut Record, details: &mut Details) -> Result<String, Rejection> {

@@ -94,7 +94,16 @@ fn an_events_time_is_read_in_any_usual_form() {
         assert_eq!(time(written.clone()), Ok(seconds), "{written}");
     }
     assert_eq!(time(json!("1912-04-15")), Ok(-21_080 * 86_400));
-    assert_eq!([json!(null), json!(""), json!(0)].map(time), [Ok(5); 3]);
+    assert_eq!([json!(null), json!(""), json!(0), json!(-1)].map(time), [Ok(5); 4]);
+    for zero in ["1970-01-01T00:00:00.000Z", "0001-01-01T00:00:00Z", "-62135596800", "-62135596800000"] {
+        assert_eq!(time(json!(zero)), Ok(5), "{zero}");
+    }
+    // In 1972 and 1968.
+    for days in [882_i64, -500] {
+        for unit in [1, 86_400_000, 86_400_000_000, 86_400_000_000_000] {
+            assert_eq!(time(json!(days * unit)), Ok(days * 86_400), "{days} × {unit}");
+        }
+    }
     assert_eq!([json!("soon"), json!(2001), json!({}), json!("01/02/2001")].map(time), [Err("invalid_timestamp"); 4]);
 }
 

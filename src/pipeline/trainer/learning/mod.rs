@@ -2,6 +2,7 @@
 //! has one that only counts.
 
 mod online;
+mod training_rows;
 mod users;
 
 use std::collections::BTreeSet;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use chrono::DateTime;
 use serde_json::Value;
 use tracing::{debug, info, warn};
 
+use super::training_rows::TrainingRows;
 use super::users::UserWatch;
 use super::{Learning, Restored, Sink, Training};
-use crate::archive::{Archive, TrainingRow};
+use crate::archive::Archive;
 use crate::feedback::{JoinedAnswer, UnusableAnswer};
 use crate::kb::{KnowledgeBase, SharedKb};
 use crate::learn::{PendingCheckpoint, RoundReport, Setup, Standby, StateFolder, Trainer, TrainerLoader, TrainingData};
@@ -38,7 +38,7 @@ impl OnlineLearning {
         Ok(Self { models: ModelStore::open(&context.config.store.models)?, archive, health: context.health.clone() })
     }
 
-    fn load(self, mut loader: TrainerLoader, stop: &Stop) -> Result<Option<Box<dyn Training>>> {
+    fn load(self, mut loader: TrainerLoader, lease: LeaseHandle, stop: &Stop) -> Result<Option<Box<dyn Training>>> {
         let mut backoff = Backoff::new();
         while !stop.is_requested() {
             let loaded = loader.load();
@@ -47,6 +47,8 @@ impl OnlineLearning {
                 Ok(loaded) => {
                     return Ok(Some(Box::new(OnlineTraining {
                         trainer: loader.finish(loaded)?,
+                        rows: TrainingRows::new(self.archive.clone()),
+                        lease,
                         stores: self,
                         captured: None,
                     })));
@@ -93,7 +95,7 @@ impl Learning for OnlineLearning {
         let sink = OnlineSink {
             data: loader.data.clone(),
             kb: context.lists.kb.clone(),
-            lease,
+            lease: lease.clone(),
             users: UserWatch::new(self.models.clone()),
             correction_users: config.feedback.correction_users,
         };
@@ -101,7 +103,7 @@ impl Learning for OnlineLearning {
         Ok(Restored {
             position: loader.position().clone(),
             sink: Box::new(sink),
-            load: Box::new(move |stop| stores.load(loader, stop)),
+            load: Box::new(move |stop| stores.load(loader, lease, stop)),
         })
     }
 }
@@ -163,6 +165,8 @@ impl Sink for OnlineSink {
 
 struct OnlineTraining {
     trainer: Trainer,
+    rows: TrainingRows,
+    lease: LeaseHandle,
     stores: OnlineLearning,
     captured: Option<PendingCheckpoint>,
 }
@@ -190,8 +194,7 @@ impl Training for OnlineTraining {
         let answered = spans.iter().filter(|span| span.source == "feedback").count();
         let (spans, seconds) = (spans.len(), started.elapsed().as_secs_f32());
         info!("window {id}: {texts} texts, {spans} spans ({answered} answered), loss {loss:.4}, {seconds:.1} s");
-        // What was learned is worth more than the record of it.
-        self.archive_round(&report).unwrap_or_else(|error| warn!("window {id} is missing from the archive: {error:#}"));
+        self.rows.add_round(&report.id, report.spans).unwrap_or_else(warn_of_missing_rows);
         Ok(())
     }
 
@@ -239,21 +242,18 @@ impl OnlineTraining {
             }
         }
     }
+}
 
-    fn archive_round(&self, report: &RoundReport) -> Result<()> {
-        let mut rows = Vec::new();
-        for span in &report.spans {
-            rows.push(TrainingRow {
-                window_id: &report.id,
-                message_id: &span.message_id,
-                time: DateTime::from_timestamp_millis(span.time_ms).context("a time is out of range")?,
-                start: span.start,
-                end: span.end,
-                r#type: span.r#type.as_deref(),
-                label_source: span.source,
-                weight: span.weight,
-            });
+/// This comes before the lease is given up, and so before `archive forget` searches the table.
+impl Drop for OnlineTraining {
+    fn drop(&mut self) {
+        if self.lease.check().is_ok() {
+            self.rows.flush().unwrap_or_else(warn_of_missing_rows);
         }
-        self.stores.archive.write_training(&rows)
     }
+}
+
+/// What was learned is worth more than the record of it.
+fn warn_of_missing_rows(error: anyhow::Error) {
+    warn!("rows of `training` are missing from the archive: {error:#}");
 }

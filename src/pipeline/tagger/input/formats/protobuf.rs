@@ -1,6 +1,6 @@
 //! `input.format = "protobuf"`: in Confluent's framing, or as the one message that a descriptor file gives.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::schemas::{NOT_FRAMED, Schemas, framed};
 use super::{Batch, InputOptions};
@@ -10,7 +10,8 @@ use crate::records::protobuf::{self, MessageDescriptor, ProtoFile, split_indexes
 
 pub enum ProtobufFormat {
     Registry(Box<Schemas<ProtoFile>>),
-    File(MessageDescriptor),
+    /// With the indexes that may stand for it.
+    File(MessageDescriptor, Vec<Vec<usize>>),
 }
 
 impl ProtobufFormat {
@@ -18,7 +19,10 @@ impl ProtobufFormat {
         let parse = |schema: &RegisteredSchema| ProtoFile::parse(&schema.text, &schema.references);
         Ok(match &options.descriptor_file {
             Some(path) => {
-                Self::File(protobuf::from_descriptor_file(path, &options.message).context("input.descriptor_file")?)
+                let message =
+                    protobuf::from_descriptor_file(path, &options.message).context("input.descriptor_file")?;
+                let indexes = protobuf::indexes_of(&message);
+                Self::File(message, indexes)
             }
             None => Self::Registry(Schemas::new(registry, SchemaKind::Protobuf, parse)?.into()),
         })
@@ -27,9 +31,14 @@ impl ProtobufFormat {
     pub(super) fn read<T: Send>(&self, batch: Batch<T>) -> Result<Vec<T>> {
         let invalid = |message: String| Rejection::new("invalid_protobuf", message);
         match self {
-            Self::File(descriptor) => Ok(batch.read_each(|record, value| {
+            Self::File(descriptor, own) => Ok(batch.read_each(|record, value| {
                 // No message starts as the framing does.
-                let message = framed(record).map_or(Ok(value), |framed| split_indexes(framed).map(|(_, rest)| rest));
+                let message = framed(record).map_or(Ok(value), |framed| {
+                    let (indexes, message) = split_indexes(framed)?;
+                    let name = descriptor.full_name();
+                    ensure!(own.contains(&indexes), "its indexes {indexes:?} are not those of {name} (input.message)");
+                    Ok(message)
+                });
                 let json = message.and_then(|message| protobuf::read(descriptor, message));
                 Ok(json.map_err(|error| invalid(format!("{error:#}")))?.into())
             })),

@@ -204,6 +204,8 @@ fn are_times(values: &[String]) -> bool {
     let (mut times, mut others) = (0, 0);
     for value in values {
         match Some(value).filter(|value| value.len() < 64).map_or(Err(()), |value| parse_time(value)) {
+            // As days these are before 1980, but they are more likely counts.
+            Ok(Some(_)) if value.parse::<i16>().is_ok_and(|days| days < 3652) => others += 1,
             Ok(Some(time)) if time.year() < 2100 => times += 1,
             Ok(None) => {}
             _ => others += 1,

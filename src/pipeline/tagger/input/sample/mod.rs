@@ -49,6 +49,8 @@ pub struct Suggestion {
     pub is_debezium: bool,
     /// Whether anything lies at `options.id`.
     pub has_ids: bool,
+    /// Records would replace or delete others, though a key has several ids, as an author's has.
+    pub has_shared_keys: bool,
     /// Fields that look like text too.
     pub other_texts: Vec<String>,
     pub languages: Vec<&'static str>,
@@ -127,17 +129,33 @@ impl Sample {
         let marks = ChangeMarks::new(&options);
         let is_debezium = values.iter().any(|value| marks.op(value).is_some());
         let has_tombstones = self.records.iter().any(|record| record.value.is_none() && record.key.is_some());
-        options.upsert |= !is_debezium && (is_compacted || has_tombstones);
+        let follows_keys = !is_debezium && (options.upsert || is_compacted || has_tombstones);
+        let has_shared_keys = follows_keys && self.has_a_key_with_several_ids(&options)?;
+        options.upsert |= follows_keys && !has_shared_keys;
         let pointers = if options.format == InputFormat::Text { &[String::new()][..] } else { &options.text.0 };
         let texts = Vec::from_iter(values.iter().flat_map(|value| pointers.iter().filter_map(|at| find(value, at))));
         Ok(Some(Suggestion {
             is_debezium,
+            has_shared_keys,
             has_ids: options.format != InputFormat::Text && is_in_any(&values, &options.id),
             other_texts: fields.texts().into_iter().filter(|text| !pointers.contains(text)).collect(),
             languages: languages(texts.iter().filter_map(|text| text.as_str())),
             language_field: fields.language().filter(|_| options.model_filter.0.is_empty()),
             options,
         }))
+    }
+
+    fn has_a_key_with_several_ids(&self, options: &InputOptions) -> Result<bool> {
+        let decoded = TopicDecoder::new(options.clone(), &self.registry)?.decode(&self.records)?;
+        let mut ids = BTreeMap::new();
+        for (record, decoded) in self.records.iter().zip(decoded) {
+            if let (Some(key), Some(id)) = (&record.key, decoded.ok().and_then(|(input, _)| input.source.id))
+                && *ids.entry(key).or_insert_with(|| id.clone()) != id
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Of the given format and those that the values look like, the first that reads the most.

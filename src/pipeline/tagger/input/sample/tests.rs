@@ -72,3 +72,20 @@ fn settings_that_work_are_kept_and_the_others_replaced() {
     assert_eq!(missing, ["text", "id", "carry"].map(|key| (key, "/gone".into())));
     assert_eq!(suggested(&sample, "format = 'text'").unwrap(), "/body | /id | /sent");
 }
+
+#[test]
+fn upsert_is_not_suggested_where_a_key_has_several_ids() {
+    for (ids, upsert) in [([1, 1], true), ([1, 2], false)] {
+        let values = ids.map(|id| Some(json!({"id": id, "text": "Ada flew"}).to_string().into()));
+        let record = |value| Record { key: Some("ana".into()), value, ..Record::default() };
+        let sample = Sample::new(values.into_iter().chain([None]).map(record).collect(), RegistryOptions::default());
+        let suggestion = sample.suggest(&InputOptions::default(), false).unwrap().unwrap();
+        assert_eq!((suggestion.options.upsert, suggestion.has_shared_keys), (upsert, !upsert));
+    }
+}
+
+#[test]
+fn a_small_number_is_not_suggested_as_a_time() {
+    let sample = sample(|n| json!({"id": n, "text": "Ada", "time": n}));
+    assert_eq!(suggested(&sample, "").unwrap(), "/text | /id | ");
+}
