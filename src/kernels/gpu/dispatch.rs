@@ -51,7 +51,7 @@ impl FusedKernels {
             // A kernel that touches memory which is not its own leaves nothing to fall back on.
             device.synchronize().with_context(|| {
                 // Closing its libraries would then panic.
-                std::mem::forget(device.clone());
+                let _ = std::mem::ManuallyDrop::new(device.clone());
                 format!("the fused \"{name}\" has stopped the GPU; set model.kernels = \"portable\" to do without it")
             })?;
             if let Some(fault) = &verdict.fault {

@@ -24,7 +24,7 @@ pub type Read<'a> = Result<Option<Json<'a>>, Rejection>;
 pub enum Format {
     Text,
     Json,
-    Avro(avro::AvroFormat),
+    Avro(Box<avro::AvroFormat>),
     Protobuf(protobuf::ProtobufFormat),
 }
 
@@ -33,7 +33,7 @@ impl Format {
         Ok(match options.format {
             InputFormat::Text => Self::Text,
             InputFormat::Json => Self::Json,
-            InputFormat::Avro => Self::Avro(avro::AvroFormat::new(registry)?),
+            InputFormat::Avro => Self::Avro(avro::AvroFormat::new(registry)?.into()),
             InputFormat::Protobuf => Self::Protobuf(protobuf::ProtobufFormat::new(options, registry)?),
         })
     }
