@@ -131,7 +131,8 @@ def test_the_readme_and_check_get_from_a_topic_to_counts_by_day(pipeline, tiny_e
 
     report = printed(check, 1)
     assert report.count("; in English") == len(forms), report
-    (pipeline.folder / "spanstream.toml").write_text(report[report.index("# Suggested settings") :])
+    (pipeline.folder / "spanstream.toml").write_text(report[report.index("# Suggested") : report.index("# End")])
+    assert "[kafka]\nbrokers = " in report
     assert "# Suggested" not in printed([*check, "--config", "spanstream.toml"], 0)
     pipeline.processes.append(Process(run, pipeline.folder, variables))
     pipeline.wait_for("entities", sent)

@@ -30,12 +30,13 @@ pub fn run(Args { pipeline, json }: Args) -> Result<()> {
         show(if json { serde_json::json!(finding).to_string() } else { describe(finding) });
     });
     if !json && !sections.is_empty() {
-        sections.extend(pipeline.registry.map(|url| format!("[registry]\nurl = {}", serde_json::json!(url))));
+        sections.extend(pipeline.as_sections());
         show(
             "\n# Suggested settings. Save them in a file for --config, in place of any sections of the same name."
                 .into(),
         );
         sections.join("\n\n").lines().for_each(|line| show(super::inert(line).to_string()));
+        show("# End of the suggested settings.\n".into());
     }
     ensure!(failures == 0, "{failures} of the checks failed");
     printed.map(drop)

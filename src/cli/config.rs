@@ -10,10 +10,10 @@ use crate::settings::{Flag, Settings};
 pub struct ConfigFlags {
     /// The pipeline's settings, in TOML; SPANSTREAM__SECTION__KEY variables override them, and flags override both
     #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The pipeline's name, from which its group, topics and stores follow, in place of pipeline.name
     #[arg(long, global = true)]
-    name: Option<String>,
+    pub name: Option<String>,
 }
 
 impl ConfigFlags {

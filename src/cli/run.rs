@@ -39,7 +39,7 @@ pub struct PipelineFlags {
     input: Vec<String>,
     /// The schema registry, in place of registry.url
     #[arg(long, value_name = "URL")]
-    pub registry: Option<String>,
+    registry: Option<String>,
     #[command(flatten)]
     lists: ListFlags,
 }
@@ -52,6 +52,19 @@ impl PipelineFlags {
         let mut settings = self.config.load_with(brokers.into_iter().chain(input).chain(registry))?;
         settings.kb = self.lists.over(settings.kb)?;
         Ok(settings)
+    }
+
+    /// Sections of TOML for the flags that other commands need too. A file's own sections are not to be replaced.
+    pub fn as_sections(&self) -> Vec<String> {
+        let mut keys = vec![("registry", "url", &self.registry)];
+        if self.config.config.is_none() {
+            keys.extend([("kafka", "brokers", &self.brokers), ("pipeline", "name", &self.config.name)]);
+        }
+        let mut sections = Vec::new();
+        for (section, key, value) in keys {
+            sections.extend(value.as_ref().map(|value| format!("[{section}]\n{key} = {}", serde_json::json!(value))));
+        }
+        sections
     }
 }
 

@@ -22,7 +22,10 @@ pub fn run(args: Args, archive: &Archive, settings: &Settings) -> Result<()> {
     if archive.exists()? {
         archive.note_list_reader().context("the first `archive views` on an archive needs the right to write to it")?;
     } else {
-        warn!("{} holds no archive yet, so there are no rows", archive.store());
+        warn!(
+            "{} holds no archive yet, so there are no rows. Give it the same --config or --name as `run`",
+            archive.store()
+        );
     }
     let text = match args.files {
         Some(table) => {
