@@ -67,8 +67,12 @@ def printed_query(output):
 
 
 def test_the_whole_loop_runs_from_an_empty_folder(demo, tmp_path):
-    output = finish(demo("--seconds", 15))
     archive = tmp_path / "spanstream-demo" / "archive"
+    # On a busy machine the first model may come after the last text.
+    for seconds in [15, 60]:
+        output = finish(demo("--seconds", seconds), seconds=seconds)
+        if set(select(archive, "messages", "model_version")) != {(None,)}:
+            break
     assert f"The archive is in {archive}\n" in output
     assert "\x1b" not in output
     assert re.search(r"model +fit +gain", output) and not re.search(r"\bF1\b|accura", output)

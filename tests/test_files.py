@@ -25,9 +25,10 @@ def test_results_follow_the_schema_and_their_offsets_agree(folder):
     schema = validator("result")
     for result in results:
         schema.validate(result)
-        assert {*result, "fields", "suggestions"} == set(schema.schema["properties"])
+        optional = {"fields", "suggestions", "arrival_time", "text_fields", "list_only", "op", "unchanged"}
+        assert {*result, *optional} == set(schema.schema["properties"])
         for entity in result["entities"]:
-            assert set(entity) == set(schema.schema["$defs"]["entity"]["properties"])
+            assert {*entity, "field"} == set(schema.schema["$defs"]["entity"]["properties"])
             text, (start, end) = result["text"], entity["utf16"]
             assert text[entity["start"] : entity["end"]] == entity["text"]
             assert text.encode()[slice(*entity["utf8"])].decode() == entity["text"]
