@@ -8,12 +8,20 @@ use super::{ComputeBackend, Shape};
 use crate::kernels::{Int8Tile, Kernels, Products};
 use crate::runtime::UsageError;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub device: DeviceChoice,
     pub kernels: Kernels,
     pub precision: Precision,
+    /// Whether a trainer fits early exits, and a tagger takes them.
+    pub early_exit: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { device: DeviceChoice::Auto, kernels: Kernels::default(), precision: Precision::Int8, early_exit: true }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

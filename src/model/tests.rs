@@ -151,3 +151,55 @@ fn both_engines_let_spans_compete_and_neighbours_vote() -> Result<()> {
     assert_close(&scores(&snapshot, Precision::Int8), &competing, 0.05, "probability");
     Ok(())
 }
+
+/// Every word that may exit does so, or none, before each of `layers`.
+fn with_exits(layers: std::ops::Range<usize>, probe_bias: f32) -> Result<Snapshot> {
+    let mut snapshot = snapshot()?;
+    let width = snapshot.definition.shape.width;
+    for layer in layers {
+        let [bias, input_mean, input_deviation] = [0.0, 0.0, 1.0].map(|value| vec![value; width]);
+        let bypass = Bypass { weight: vec![0.0; width * width], bias, input_mean, input_deviation };
+        let exit = ExitWeights { layer, probe: vec![0.0; width], probe_bias, bypass: Some(bypass) };
+        exit.add_to(&mut snapshot.weights)?;
+    }
+    Ok(snapshot)
+}
+
+#[test]
+fn words_that_exit_before_the_top_layer_lose_their_spans_and_change_no_wanted_one() -> Result<()> {
+    let whole = serve(&snapshot()?, Precision::Int8)?;
+    let wanted = [ByteSpan { start: 4, end: 16 }];
+    let queries = [Query { text: TEXTS[2], wanted: &[] }, Query { text: TEXTS[0], wanted: &wanted }];
+    let margins = |logits: &TextLogits| logits.spans.iter().find(|one| one.span == wanted[0]).unwrap().margins.clone();
+    let expected = whole.logits(&queries)?;
+
+    let found = serve(&with_exits(1..2, -1.0)?, Precision::Int8)?.logits(&queries)?;
+    assert!(found[0].spans.is_empty() && found[1].spans.iter().all(|one| wanted[0].contains(one.span)));
+    assert_close(&margins(&found[1]), &margins(&expected[1]), 1e-5, "margin");
+
+    let none_exits = serve(&with_exits(1..2, 1.0)?, Precision::Int8)?;
+    assert_eq!(probabilities(&none_exits.score(&queries)?), probabilities(&whole.score(&queries)?));
+    Ok(())
+}
+
+#[test]
+fn exits_hide_no_broken_weights_and_do_not_depend_on_the_batch() -> Result<()> {
+    let mut snapshot = with_exits(0..2, 0.0)?;
+    let width = snapshot.definition.shape.width;
+    snapshot.weights.insert("exits.0.probe.weight", Tensor::new(random(width, 5), &Device::Cpu)?);
+    let long = "many words here ".repeat(50);
+    let queries = [&long, "", TEXTS[1], TEXTS[0]].map(|text| Query { text, wanted: &[] });
+    let model = serve(&snapshot, Precision::Int8)?;
+    let alone = probabilities(&model.score(&queries[3..])?);
+    assert!(!alone.is_empty());
+    assert_eq!(probabilities(&model.score(&queries)?[3..]), alone);
+
+    let mut broken = with_exits(1..2, -1.0)?;
+    broken.weights.insert("layers.0.up.bias", (broken.weights.get("layers.0.up.bias")? * f64::NAN)?);
+    let scores = probabilities(&serve(&broken, Precision::Int8)?.score(&queries[3..])?);
+    assert!(!scores.is_empty() && scores.iter().all(|score| score.is_nan()));
+
+    let error = serve(&with_exits(0..1, 0.0)?, Precision::Int8).err().unwrap();
+    assert!(error.to_string().contains("exits.1.probe.weight is missing"), "{error}");
+    Ok(())
+}

@@ -9,9 +9,7 @@ use candle_core::{DType, Tensor};
 use super::Fixture;
 use crate::kernels::{Kernels, Products};
 use crate::learn::{self, Learner};
-use crate::model::{
-    self, Batch, ComputeBackend, DeviceChoice, Dropout, Model, Network, Precision, Query, Scorer, Weights,
-};
+use crate::model::{self, Batch, ComputeBackend, Dropout, Model, Network, Precision, Query, Scorer, Weights};
 use crate::text::{ByteSpan, words};
 
 const COMPARED_TEXTS: usize = 8;
@@ -30,7 +28,7 @@ pub struct Outcome {
 impl Outcome {
     pub fn on_cpu(fixture: &Fixture) -> Result<Self> {
         let options =
-            model::Options { device: DeviceChoice::Cpu, kernels: Kernels::Portable, precision: Precision::F32 };
+            model::Options { kernels: Kernels::Portable, precision: Precision::F32, ..Default::default() }.on_cpu();
         Self::of(fixture, &options, ComputeBackend::cpu(Products::F32))
     }
 

@@ -177,10 +177,16 @@ impl Int8Linear {
 
     /// Hands each group of each row's outputs to `finish(row, first_output, values)` while it is still in the cache.
     /// Runs on this thread.
-    pub fn apply(&self, rows: &mut Int8Rows, mut finish: impl FnMut(usize, usize, &mut [f32])) {
+    pub fn apply(&self, rows: &mut Int8Rows, finish: impl FnMut(usize, usize, &mut [f32])) {
+        self.apply_from(0, rows, finish);
+    }
+
+    /// The same, without the groups that end before `output`.
+    pub fn apply_from(&self, output: usize, rows: &mut Int8Rows, mut finish: impl FnMut(usize, usize, &mut [f32])) {
         let sums = rows.sums.sized(rows.count.next_multiple_of(ROWS) * GROUP).as_chunks_mut::<GROUP>().0;
-        let mut weights = self.weights.as_slice();
-        for (bias, first_output) in self.bias.iter().zip((0..).step_by(GROUP)) {
+        let skipped = output / GROUP;
+        let mut weights = &self.weights.as_slice()[skipped * GROUP * self.gains.len() * WEIGHT_CELLS..];
+        for (bias, first_output) in self.bias.iter().zip((0..).step_by(GROUP)).skip(skipped) {
             sums.fill(*bias);
             weights = self.add_products(&rows.inputs, weights, sums.as_chunks_mut().0);
             for (row, sums) in sums[..rows.count].iter_mut().enumerate() {

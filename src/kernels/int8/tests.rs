@@ -27,6 +27,9 @@ fn every_tile_gives_the_same_results_and_is_close_to_f32() {
             assert_close(&out, &expected, 0.04, tile.name);
             assert_close(&out, first.get_or_insert_with(|| out.clone()), 1e-6, tile.name);
             assert_eq!(apply(&layer, &x[..inputs], inputs, &mut scratch), out[..outputs], "a row alone, {tile:?}");
+            let mut later = Vec::new();
+            layer.apply_from(outputs - 1, &mut scratch, |_, _, values| later.extend_from_slice(values));
+            assert_eq!(later, out[(outputs - 1) / GROUP * GROUP..outputs], "the last group alone, {tile:?}");
             assert!(apply(&layer, &[], inputs, &mut scratch).is_empty());
         }
     }

@@ -4,7 +4,6 @@
 //! encoder's states and with a strong penalty, cannot. It starts from the list's matches, and takes in what it is sure
 //! of over a few rounds. Words that it is unsure of are left out, since they may be unlisted names.
 
-mod logistic;
 mod names;
 mod seeds;
 mod usage;
@@ -18,10 +17,10 @@ use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
 use super::TrainingItem;
+use super::logistic::Logistic;
 use crate::kernels::rowwise;
 use crate::model::{FrozenEncoder, Pooling};
 use crate::text::{Boundaries, ByteSpan};
-use logistic::Logistic;
 use names::Beliefs;
 use seeds::{Seeds, TypeShape};
 use usage::{Kind, Usage, Word};

@@ -7,11 +7,11 @@ use half::f16;
 use rand::prelude::*;
 
 use super::Encoded;
-use super::logistic::Rows;
 use super::names::likeliest_type;
 use super::usage::{Kind, Word};
 use crate::feedback::Choice;
 use crate::learn::TrainingItem;
+use crate::learn::logistic::Rows;
 use crate::text::ByteSpan;
 
 /// From one name, nothing can be told but that name.

@@ -20,14 +20,18 @@ use super::data::{ListCoverage, NamePrior, NameSwaps};
 use super::loss::Memory;
 use super::optimiser::{Optimiser, WARM_UP_STEPS};
 use super::replay::Seen;
-use super::{Options, Setup, TrainingItem, UsedSpan};
+use super::{Options, Setup, TrainingItem, UsedSpan, early_exit};
 use crate::kb::KnowledgeBase;
-use crate::model::{self, Authority, Card, Decoding, Definition, Model, Neighbours, Scorer, Snapshot, Weights};
+use crate::model::{
+    self, Authority, Card, Decoding, Definition, ExitWeights, Model, Neighbours, Scorer, Snapshot, Weights,
+};
 pub use preparation::STEPS_BEFORE_PSEUDO_LABELS;
 use recent::RecentItems;
 
 /// One step may meet an odd batch. This many in a row mean that the weights are at fault.
 const MOST_SKIPPED_STEPS: u32 = 3;
+/// The first versions are soon replaced, and should not wait for early exits to be fitted.
+const STEPS_BEFORE_EXITS: u64 = 100;
 
 pub struct Learner {
     options: Options,
@@ -44,6 +48,7 @@ pub struct Learner {
     /// Its labels lack few names, whatever the list does.
     pub is_bootstrapped: bool,
     recent: RecentItems,
+    exit_sample: early_exit::Sample,
     rng: StdRng,
     /// Since the last one that was taken.
     skipped_steps: u32,
@@ -135,6 +140,7 @@ impl Learner {
             name_prior: NamePrior::default(),
             is_bootstrapped: false,
             recent: RecentItems::default(),
+            exit_sample: early_exit::Sample::default(),
             skipped_steps: 0,
             stepped_tokens: 0,
             stepping_time: Duration::ZERO,
@@ -227,7 +233,10 @@ impl Learner {
     /// The averaged model, to store and to serve. The snapshot may change with the next step, so write it first.
     pub fn candidate(&self) -> Result<(Snapshot, Arc<Model>)> {
         ensure!(self.has_met_labels(), "there is nothing to learn from: no text has a labelled entity");
-        let (weights, model) = self.averaged(self.options.parts().neighbours)?;
+        let (mut weights, mut model) = self.averaged(self.options.parts().neighbours)?;
+        if self.card.steps >= STEPS_BEFORE_EXITS {
+            early_exit::fit(&self.definition, &mut weights, &mut model, &self.exit_sample, &self.model_options)?;
+        }
         Ok((self.snapshot_of(weights), Arc::new(model)))
     }
 
@@ -249,13 +258,14 @@ impl Learner {
     }
 }
 
-/// Removes what was fitted to one set of weights: the int8 ranges, the neighbours, the calibration and the levels.
+/// Removes what was fitted to one set of weights: the int8 ranges, neighbours, exits, calibration and levels.
 fn strip_for_training(snapshot: &mut Snapshot, competition: bool) {
     let Snapshot { definition, weights, .. } = snapshot;
     for (name, _) in definition.shape.profile_tensors() {
         weights.0.remove(&name);
     }
     Neighbours::remove_from(weights);
+    ExitWeights::remove_from(weights);
     definition.decoding = Decoding { competition, ..Decoding::default() };
     let retired_types = take(&mut definition.authority.retired_types);
     definition.authority = Authority { retired_types, ..Authority::default() };

@@ -32,6 +32,9 @@ impl Learner {
         let labels = items.iter().flat_map(TrainingItem::standing_labels);
         self.add_types(labels.flat_map(|label| &label.types).map(String::as_str))?;
         self.recent.refresh(&items);
+        if !self.is_light() {
+            self.exit_sample.refresh(&items);
+        }
         // With no type yet, there is nothing to tell apart.
         let mut instances = if self.definition.types.is_empty() { Vec::new() } else { self.prepare(&items)? };
         self.shuffle(&mut instances);

@@ -1,6 +1,7 @@
 //! The trainer as a whole, on a tiny encoder and a tiny language.
 
 mod checkpoints;
+mod early_exit;
 mod feedback;
 mod gpu;
 mod guards;
@@ -221,7 +222,7 @@ fn a_checkpoint_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
     let everything = |learner: &Learner| {
         let learner::LearnerCheckpoint { snapshot, moments: mut all, .. } = learner.checkpoint().unwrap();
         all.0.extend(snapshot.weights.0);
-        all.0.keys().map(|name| all.values(name).unwrap()).collect::<Vec<_>>()
+        Vec::from_iter(all.0.keys().map(|name| (name.clone(), all.values(name).unwrap())))
     };
     let learn = || {
         let mut learner = Learner::new(&world.setup)?;
@@ -230,7 +231,17 @@ fn a_checkpoint_keeps_the_weights_the_moments_and_the_average() -> Result<()> {
     let (learner, folder) = (learn()?, StateFolder::lock(&world.store(), &world.setup.options)?);
     save(&folder, &learner)?;
     let resumed = folder.read_learner(&folder.read(&[])?.0, &world.setup)?.unwrap();
-    assert!(everything(&resumed) == everything(&learner));
+    assert_eq!(everything(&resumed).len(), everything(&learner).len());
+    for ((name, resumed), (_, saved)) in everything(&resumed).into_iter().zip(everything(&learner)) {
+        let is_kept = |(resumed, saved): (&f32, &f32)| match name.split_once('/') {
+            _ if !name.starts_with("layers.") || name.ends_with("/average") => resumed == saved,
+            Some((_, "mean")) => *resumed == 0.0,
+            Some(_) => (resumed - saved).abs() <= saved / 256.0 + f32::MIN_POSITIVE,
+            // No weight is further than 0.005 from its average after these steps.
+            None => (resumed - saved).abs() <= 2e-5,
+        };
+        assert!(resumed.iter().zip(&saved).all(is_kept), "{name}");
+    }
     assert!(everything(&learn()?) == everything(&learner), "the same seed gives the same weights");
     Ok(())
 }

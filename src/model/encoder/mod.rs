@@ -1,6 +1,7 @@
 //! The encoders, which turn a batch of windows into a state for each word. Each has one forward and one backward
 //! pass, for all back ends.
 
+pub mod early_exit;
 pub mod light;
 mod transformer;
 

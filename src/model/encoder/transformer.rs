@@ -4,27 +4,28 @@ use anyhow::Result;
 
 use super::{Encode, EncodeBackward};
 use crate::kernels::attention::Heads;
+use crate::kernels::dropout::Mask;
 use crate::model::backend::{Backward, Embeddings, Forward, Loader, OutputRows};
 use crate::model::{Batch, Dropout, Shape, Transformer};
 
 const DROPOUT: f32 = 0.1;
 
 pub struct TransformerEncoder<B: Forward> {
-    heads: Heads,
-    embeddings: Embeddings<B>,
-    layers: Vec<TransformerLayer<B>>,
+    pub(super) heads: Heads,
+    pub(super) embeddings: Embeddings<B>,
+    pub(super) layers: Vec<TransformerLayer<B>>,
 }
 
-struct TransformerLayer<B: Forward> {
-    qkv: B::Linear,
+pub(super) struct TransformerLayer<B: Forward> {
+    pub qkv: B::Linear,
     /// Attention's output projection.
-    mix: B::Linear,
+    pub mix: B::Linear,
     mix_norm: B::Norm,
     up: B::Linear,
     down: B::Linear,
     down_norm: B::Norm,
     /// The head reads only each word's first token, so the top layer drops the others as soon as it can.
-    output: OutputRows,
+    pub output: OutputRows,
     is_trained: bool,
 }
 
@@ -34,12 +35,53 @@ pub struct Tape<B: Forward> {
     layers: Vec<LayerTape<B>>,
 }
 
-struct LayerTape<B: Forward> {
+pub(super) struct LayerTape<B: Forward> {
     qkv: B::SavedQkv,
     attention: B::SavedAttention,
+    rest: FeedForwardTape<B>,
+}
+
+pub(super) struct FeedForwardTape<B: Forward> {
     mix: B::SavedAddNorm,
     up: B::SavedGelu,
     down: B::SavedAddNorm,
+}
+
+fn mask(dropout: Option<&Dropout>) -> Option<Mask> {
+    dropout.map(|dropout| dropout.mask(DROPOUT))
+}
+
+impl<B: Forward> TransformerLayer<B> {
+    pub fn forward(
+        &self,
+        backend: &B,
+        batch: &Batch,
+        plan: &B::AttentionPlan,
+        mut states: B::Rows,
+        dropout: Option<&Dropout>,
+    ) -> Result<(B::Rows, LayerTape<B>)> {
+        let (joined, qkv) = backend.qkv(&states, &self.qkv)?;
+        let (attended, attention) = backend.attention(joined, batch, plan, self.output, &self.mix)?;
+        if self.output == OutputRows::FirstTokens {
+            states = backend.first_tokens(states, batch)?;
+        }
+        let (output, rest) = self.feed_forward(backend, attended, states, dropout)?;
+        Ok((output, LayerTape { qkv, attention, rest }))
+    }
+
+    /// All that follows attention, in which no row sees another.
+    pub fn feed_forward(
+        &self,
+        backend: &B,
+        attended: B::Operand,
+        residual: B::Rows,
+        dropout: Option<&Dropout>,
+    ) -> Result<(B::Rows, FeedForwardTape<B>)> {
+        let (mixed, mix) = backend.linear_add_norm(attended, &self.mix, residual, &self.mix_norm, mask(dropout))?;
+        let (hidden, up) = backend.linear_gelu(&mixed, &self.up, &self.down)?;
+        let (output, down) = backend.linear_add_norm(hidden, &self.down, mixed, &self.down_norm, mask(dropout))?;
+        Ok((output, FeedForwardTape { mix, up, down }))
+    }
 }
 
 impl<B: Forward> TransformerEncoder<B> {
@@ -84,20 +126,12 @@ impl<B: Forward> TransformerEncoder<B> {
         dropout: Option<&Dropout>,
         mut observe: impl FnMut(usize, &B::Rows),
     ) -> Result<(B::Rows, Tape<B>)> {
-        let mask = || dropout.map(|dropout| dropout.mask(DROPOUT));
         let mut tape = Tape { plan: backend.plan_attention(batch, self.heads)?, layers: Vec::new() };
-        let mut states = backend.embed(batch, &self.embeddings, mask())?;
+        let mut states = backend.embed(batch, &self.embeddings, mask(dropout))?;
         for (number, layer) in (1..).zip(&self.layers) {
-            let (joined, qkv) = backend.qkv(&states, &layer.qkv)?;
-            let (attended, attention) = backend.attention(joined, batch, &tape.plan, layer.output, &layer.mix)?;
-            if layer.output == OutputRows::FirstTokens {
-                states = backend.first_tokens(states, batch)?;
-            }
-            let (mixed, mix) = backend.linear_add_norm(attended, &layer.mix, states, &layer.mix_norm, mask())?;
-            let (hidden, up) = backend.linear_gelu(&mixed, &layer.up, &layer.down)?;
-            let (output, down) = backend.linear_add_norm(hidden, &layer.down, mixed, &layer.down_norm, mask())?;
+            let (output, saved) = layer.forward(backend, batch, &tape.plan, states, dropout)?;
             if layer.is_trained {
-                tape.layers.push(LayerTape { qkv, attention, mix, up, down });
+                tape.layers.push(saved);
             }
             states = output;
             observe(number, &states);
@@ -111,10 +145,10 @@ impl<B: Backward> EncodeBackward<B> for TransformerEncoder<B> {
         for layer in self.layers.iter().rev() {
             let Some(saved) = tape.layers.pop() else { break };
             let [grad_hidden, grad_residual] =
-                backend.linear_add_norm_backward(grad, saved.down, &layer.down, &layer.down_norm)?;
-            let grad_mixed = backend.linear_gelu_backward(grad_hidden, saved.up, &layer.up, grad_residual)?;
+                backend.linear_add_norm_backward(grad, saved.rest.down, &layer.down, &layer.down_norm)?;
+            let grad_mixed = backend.linear_gelu_backward(grad_hidden, saved.rest.up, &layer.up, grad_residual)?;
             let [grad_attended, mut grad_residual] =
-                backend.linear_add_norm_backward(grad_mixed, saved.mix, &layer.mix, &layer.mix_norm)?;
+                backend.linear_add_norm_backward(grad_mixed, saved.rest.mix, &layer.mix, &layer.mix_norm)?;
             let grad_qkv =
                 backend.attention_backward(grad_attended, saved.attention, batch, &tape.plan, layer.output)?;
             backend.qkv_backward_parameters(&grad_qkv, saved.qkv, &layer.qkv)?;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::shards::{self, ShardedWeights};
 use super::weights_file::WeightsFile;
 use super::{CARD, CardFile, ModelStore, STUDENT, Snapshot, TEACHER, TOKENIZER, WEIGHTS};
-use crate::model::{Definition, Model, Neighbours, Options, WeightSource};
+use crate::model::{Definition, ExitWeights, Model, Neighbours, Options, WeightSource};
 use crate::store::{Store, is_outage};
 
 /// Loads one version's folder, or a store's current version.
@@ -124,6 +124,7 @@ impl ModelFolder {
         ensure!(file.student.is_none() || !shape.is_light(), "only a transformer can have a student");
         file.decoding.check()?;
         Neighbours::read(&weights, &shape, file.types.len())?;
+        ExitWeights::first_layer(&weights, &shape)?;
 
         let mut definition = Definition::new(file.encoder.clone(), shape, file.types.clone(), tokenizer)?;
         definition.decoding = file.decoding;

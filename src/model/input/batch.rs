@@ -43,6 +43,18 @@ impl Batch {
         self.starts.len()
     }
 
+    /// For a transformer, whose windows end with a token of no word.
+    pub(in crate::model) fn tokens_by_word(&self) -> Vec<Range<usize>> {
+        let mut starts = self.starts.iter().map(|&token| token as usize).peekable();
+        let mut words = Vec::with_capacity(self.words());
+        for sequence in &self.sequences {
+            while let Some(start) = starts.next_if(|&token| token < sequence.end) {
+                words.push(start..starts.peek().map_or(usize::MAX, |&next| next).min(sequence.end - 1));
+            }
+        }
+        words
+    }
+
     /// Each token's position in its window.
     pub(in crate::model) fn positions(&self) -> impl Iterator<Item = usize> {
         self.sequences.iter().flat_map(|tokens| 0..tokens.len())

@@ -1,14 +1,18 @@
 //! Serves a model in int8: many small batches, each on one core.
 
-use anyhow::Result;
+use std::ops::Range;
+
+use anyhow::{Result, bail};
 
 use super::add_results;
+use super::int8_transformer::{Int8Transformer, LayerInputs};
 use crate::kernels::Int8Tile;
 use crate::model::backend::int8::{Int8, Int8Loader};
+use crate::model::encoder::early_exit::Exit;
 use crate::model::head::collector::SpanCollector;
 use crate::model::input::{QueryWindow, Splitter};
 use crate::model::network::{Inference, Loaded};
-use crate::model::{Batch, Encoder, Neighbours, Query, Shape, SpanLogits, TextLogits, WeightSource};
+use crate::model::{Batch, Encoder, Neighbours, Query, Shape, TextLogits, WeightSource};
 use crate::runtime::cores;
 
 /// Tokens in a batch on one core: enough to pay for reading the weights, and few enough to stay in its cache.
@@ -18,40 +22,85 @@ const LONG_TEXT_BYTES: usize = 16 << 10;
 const BATCHES_PER_TURN: usize = 8;
 
 pub struct Int8Engine {
-    network: Box<dyn Inference + Send + Sync>,
+    network: Network,
+    shape: Shape,
+    tile: Int8Tile,
+}
+
+enum Network {
+    Transformer(Box<Int8Transformer>),
+    Light(Box<dyn Inference + Send + Sync>),
 }
 
 impl Int8Engine {
     pub fn new(shape: &Shape, weights: &dyn WeightSource, tile: Int8Tile) -> Result<Self> {
         let loader = Int8Loader { weights, tile };
-        let network: Box<dyn Inference + Send + Sync> = match shape.encoder {
-            Encoder::Transformer(sizes) => Box::new(Loaded::transformer(&Int8, shape, sizes, &loader)?),
-            Encoder::Light { light } => Box::new(Loaded::light(&Int8, shape, light, &loader)?),
+        let network = match shape.encoder {
+            Encoder::Transformer(sizes) => Network::Transformer(Int8Transformer::load(shape, sizes, &loader)?.into()),
+            Encoder::Light { light } => Network::Light(Box::new(Loaded::light(&Int8, shape, light, &loader)?)),
         };
-        Ok(Self { network })
+        Ok(Self { network, shape: shape.clone(), tile })
+    }
+
+    pub fn set_exits(&mut self, weights: &dyn WeightSource) -> Result<()> {
+        if let Network::Transformer(network) = &mut self.network {
+            network.exits = Exit::load_all(&self.shape, &Int8Loader { weights, tile: self.tile })?;
+        }
+        Ok(())
     }
 
     pub fn logits(&self, splitter: &Splitter, neighbours: &Neighbours, queries: &[Query]) -> Result<Vec<TextLogits>> {
-        let windows = splitter.split_all(queries, 0)?;
-        let batches = fill_batches(&windows, QueryWindow::tokens, TOKEN_BUDGET, rayon::current_num_threads());
-        let scored = on_all_cores(&batches, queries, |batch| self.score_batch(batch, neighbours, queries))?;
-        let mut results = vec![TextLogits::default(); queries.len()];
-        for (batch, spans) in batches.into_iter().zip(scored) {
-            add_results(&mut results, batch, spans);
-        }
-        Ok(results)
+        let score = |_: &[QueryWindow], batch: &Batch, collector: &mut SpanCollector| match &self.network {
+            Network::Transformer(network) => network.score(batch, collector),
+            Network::Light(network) => network.score(batch, collector),
+        };
+        Ok(in_batches(splitter, neighbours, queries, score)?.0)
     }
 
-    fn score_batch(
+    /// As [`Self::logits`] with no exit taken, and with the inputs of `layers`, which count from 0 and lack the first.
+    pub fn trace(
         &self,
-        windows: &[QueryWindow],
+        splitter: &Splitter,
         neighbours: &Neighbours,
         queries: &[Query],
-    ) -> Result<Vec<(usize, SpanLogits)>> {
-        let mut collector = SpanCollector::new(windows, queries, neighbours);
-        self.network.score(&Batch::of_all_spans(windows), &mut collector)?;
-        Ok(collector.finish())
+        layers: &Range<usize>,
+    ) -> Result<(Vec<TextLogits>, Vec<LayerInputs>)> {
+        let Network::Transformer(network) = &self.network else { bail!("the light encoder has no layers to trace") };
+        let (logits, inputs) = in_batches(splitter, neighbours, queries, |windows, batch, collector| {
+            let mut inputs = Vec::from_iter(windows.iter().map(|one| LayerInputs::empty(one.query, &one.window)));
+            network.score_in_full(batch, collector, |next_layer, states| {
+                if layers.contains(&next_layer) {
+                    for (inputs, tokens) in inputs.iter_mut().zip(&batch.sequences) {
+                        inputs.layers.push(states.rows_in(tokens).to_vec());
+                    }
+                }
+            })?;
+            Ok(inputs)
+        })?;
+        Ok((logits, inputs.into_iter().flatten().collect()))
     }
+}
+
+/// The spans that `score` collects for each query, and what it returns for each batch.
+fn in_batches<T: Send + Default>(
+    splitter: &Splitter,
+    neighbours: &Neighbours,
+    queries: &[Query],
+    score: impl Fn(&[QueryWindow], &Batch, &mut SpanCollector) -> Result<T> + Sync,
+) -> Result<(Vec<TextLogits>, Vec<T>)> {
+    let windows = splitter.split_all(queries, 0)?;
+    let batches = fill_batches(&windows, QueryWindow::tokens, TOKEN_BUDGET, rayon::current_num_threads());
+    let scored = on_all_cores(&batches, queries, |windows| {
+        let mut collector = SpanCollector::new(windows, queries, neighbours);
+        let outcome = score(windows, &Batch::of_all_spans(windows), &mut collector)?;
+        Ok((collector.finish(), outcome))
+    })?;
+    let (mut results, mut outcomes) = (vec![TextLogits::default(); queries.len()], Vec::new());
+    for (batch, (spans, outcome)) in batches.into_iter().zip(scored) {
+        add_results(&mut results, batch, spans);
+        outcomes.push(outcome);
+    }
+    Ok((results, outcomes))
 }
 
 /// What `work` makes of each of `batches`, which hold the windows of `queries`.

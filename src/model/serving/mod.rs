@@ -3,16 +3,19 @@
 mod float;
 mod frozen;
 mod int8;
+mod int8_transformer;
 mod token_classifier;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use self::float::FloatEngine;
 pub use self::frozen::{FrozenEncoder, Pooling, WordValues};
 use self::int8::Int8Engine;
+pub use self::int8_transformer::LayerInputs;
 pub use self::token_classifier::TokenClassifier;
 use super::input::{QueryWindow, Splitter};
 use super::{
@@ -51,7 +54,29 @@ impl Model {
             None => Engine::Int8(Int8Engine::new(&shape, weights, options.tile()?)?),
         };
         let neighbours = Neighbours::read(weights, &shape, types.len())?;
-        Ok(Self { version, types, splitter, engine, neighbours, decoding, authority })
+        let mut model = Self { version, types, splitter, engine, neighbours, decoding, authority };
+        if options.early_exit {
+            model.set_exits(weights)?;
+        }
+        Ok(model)
+    }
+
+    pub fn is_int8(&self) -> bool {
+        matches!(self.engine, Engine::Int8(_))
+    }
+
+    /// In int8 it then takes the early exits that are among `weights`, and no others.
+    pub fn set_exits(&mut self, weights: &dyn WeightSource) -> Result<()> {
+        match &mut self.engine {
+            Engine::Int8(engine) => engine.set_exits(weights),
+            Engine::Float(_) => Ok(()),
+        }
+    }
+
+    /// A transformer's logits with no exit taken, and the inputs of `layers`, which count from 0 and lack the first.
+    pub fn trace(&self, queries: &[Query], layers: &Range<usize>) -> Result<(Vec<TextLogits>, Vec<LayerInputs>)> {
+        let Engine::Int8(engine) = &self.engine else { bail!("only int8 can be traced") };
+        engine.trace(&self.splitter, &self.neighbours, queries, layers)
     }
 
     /// What [`Scorer::score`] decodes.

@@ -6,20 +6,26 @@
 mod forward;
 mod light;
 mod scratch;
+mod some_rows;
 mod weights;
 
-pub use weights::Int8Loader;
+pub use scratch::Rows;
+pub use weights::{Affine, Int8Loader};
 
-use self::scratch::{OPERAND, Rows, Scratch, Slot};
+use self::scratch::{OPERAND, Scratch, Slot};
 use crate::kernels::{Int8Linear, Int8Rows};
 
 pub struct Int8;
 
 /// `input` as `layer` multiplies it.
 fn quantise(input: &Rows, layer: &Int8Linear) -> Scratch<Int8Rows> {
+    quantise_each(input.chunks_exact(input.width()), layer)
+}
+
+fn quantise_each<'a>(rows: impl ExactSizeIterator<Item = &'a [f32]>, layer: &Int8Linear) -> Scratch<Int8Rows> {
     let mut operand = Scratch::take(&OPERAND);
-    layer.begin(&mut operand, input.count());
-    for (row, values) in input.chunks_exact(input.width()).enumerate() {
+    layer.begin(&mut operand, rows.len());
+    for (row, values) in rows.enumerate() {
         layer.quantise(&mut operand, row, 0, values);
     }
     operand

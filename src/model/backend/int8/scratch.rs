@@ -9,6 +9,8 @@ use crate::kernels::Int8Rows;
 thread_local! {
     // Matrices that pass from block to block.
     pub static STATES: Cell<Vec<f32>> = Cell::default();
+    /// Those of the tokens that have not left by an early exit.
+    pub static ACTIVE_STATES: Cell<Vec<f32>> = Cell::default();
     pub static QKV: Cell<Vec<f32>> = Cell::default();
     pub static SPAN_STARTS: Cell<Vec<f32>> = Cell::default();
     pub static SPAN_ENDS: Cell<Vec<f32>> = Cell::default();

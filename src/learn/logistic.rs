@@ -54,6 +54,14 @@ impl Logistic {
         logits
     }
 
+    /// The weights and the bias of the log odds of `class` against `other`.
+    pub fn log_odds(&self, class: usize, other: usize) -> (Vec<f32>, f32) {
+        let (weights, biases) = self.parameters.split_at(self.width * self.classes);
+        let mut difference = weights[class * self.width..][..self.width].to_vec();
+        add_scaled(&mut difference, -1.0, &weights[other * self.width..]);
+        (difference, biases[class] - biases[other])
+    }
+
     /// The weighted mean of the cross-entropy, with the penalty, and its gradient.
     fn loss(&self, rows: &Rows, penalty: f32) -> (f32, Vec<f32>) {
         let (total, size) = (rows.weights.iter().sum::<f32>(), self.width * self.classes);
