@@ -25,11 +25,10 @@ pub(super) enum Spacing {
 #[inline]
 pub fn gap(text: &str, words: &[ByteSpan], index: usize) -> Gap {
     let (bytes, before, after) = (text.as_bytes(), words[index - 1], words[index]);
+    let is_plain = |word: ByteSpan| bytes[word.start].is_ascii() && !matches!(bytes[word.start], b'&' | b'<');
     match bytes[before.end..after.start] {
         [] => Gap::None,
-        [b' '] if bytes[before.start].is_ascii_alphanumeric() && bytes[after.start].is_ascii_alphanumeric() => {
-            Gap::Space
-        }
+        [b' '] if is_plain(before) && is_plain(after) && bytes[before.start] != b'.' => Gap::Space,
         _ => unusual_gap(text, words, index),
     }
 }

@@ -20,6 +20,21 @@ static BEGINNING: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// A quick test that passes every text with a link, and few others.
+fn may_have_one(text: &str) -> bool {
+    let is_a_sign = |(&a, &b): (&u8, &u8)| {
+        let is_in_a_host = (a == b'.') & b.is_ascii_alphabetic();
+        is_in_a_host | (a.eq_ignore_ascii_case(&b'w') & (b == b'.')) | ((a == b':') & (b == b'/'))
+    };
+    // With no branch, so that it is vectorised.
+    let bytes = text.as_bytes();
+    bytes.iter().zip(bytes.get(1..).unwrap_or_default()).fold(false, |found, pair| found | is_a_sign(pair))
+}
+
+pub(super) fn first_beginning(text: &str) -> Option<ByteSpan> {
+    may_have_one(text).then(|| next_beginning(text, 0)).flatten()
+}
+
 /// That of the first link at `from` or later.
 pub(super) fn next_beginning(text: &str, from: usize) -> Option<ByteSpan> {
     BEGINNING.find_at(text, from).map(|found| ByteSpan { start: found.start(), end: found.end() })
@@ -33,7 +48,7 @@ pub(super) fn with_path(text: &str, beginning: ByteSpan) -> ByteSpan {
 
 /// Whether `word`, which is one of a text's words, is a link.
 pub(super) fn is_link(word: &str) -> bool {
-    next_beginning(word, 0).is_some_and(|link| link.start == 0)
+    first_beginning(word).is_some_and(|link| link.start == 0)
 }
 
 /// Without the punctuation of the sentence around it.

@@ -80,8 +80,43 @@ pub fn is_unspaced(c: char) -> bool {
 /// Splits at white space, around each punctuation mark or symbol, and between the characters of unspaced scripts. A
 /// character reference counts as its character, a tag is in no word's edge, and a link is one word.
 pub fn words(text: &str) -> Vec<ByteSpan> {
+    let first_link = links::first_beginning(text);
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & byte.is_ascii() & !matches!(byte, b'<' | b'&'));
+    if is_plain && first_link.is_none() { plain_words(text.as_bytes()) } else { any_words(text, first_link) }
+}
+
+/// For ASCII with no markup and no link. It has no branch on a byte, since a CPU cannot foresee where words end.
+fn plain_words(text: &[u8]) -> Vec<ByteSpan> {
+    const BLOCK: usize = 64;
+    let mut words: Vec<ByteSpan> = Vec::with_capacity(text.len() / 4);
+    let (mut ended, mut was_letter, mut was_sign) = (0, 0, 0);
+    for (block, first) in text.chunks(BLOCK).zip((0..).step_by(BLOCK)) {
+        // A bit for each byte.
+        let (mut letters, mut visible) = (0_u64, 0_u64);
+        for (bit, byte) in block.iter().enumerate() {
+            letters |= u64::from(byte.is_ascii_alphanumeric()) << bit;
+            visible |= u64::from(byte.is_ascii_graphic()) << bit;
+        }
+        let signs = visible & !letters;
+        let (after_a_letter, after_a_sign) = (letters << 1 | was_letter, signs << 1 | was_sign);
+        let (mut starts, mut ends) = (signs | (letters & !after_a_letter), after_a_sign | (after_a_letter & !letters));
+        while starts != 0 {
+            words.push(ByteSpan { start: first + starts.trailing_zeros() as usize, end: text.len() });
+            starts &= starts - 1;
+        }
+        while ends != 0 {
+            words[ended].end = first + ends.trailing_zeros() as usize;
+            ended += 1;
+            ends &= ends - 1;
+        }
+        (was_letter, was_sign) = (letters >> (BLOCK - 1), signs >> (BLOCK - 1));
+    }
+    words
+}
+
+fn any_words(text: &str, mut next_link: Option<ByteSpan>) -> Vec<ByteSpan> {
     let mut found = Found { words: Vec::with_capacity(text.len() / 4), ..Found::default() };
-    let (tags, mut next_link) = (Tags::of(text), links::next_beginning(text, 0));
+    let tags = Tags::of(text);
     let mut end = 0;
     while let Some(c) = text[end..].chars().next() {
         let start = end;
@@ -201,6 +236,8 @@ fn follows_a_ring(before: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use rand::prelude::*;
+
     use super::*;
 
     #[test]
@@ -234,6 +271,18 @@ mod tests {
         for (text, expected) in cases {
             let found: Vec<_> = words(text).into_iter().map(|word| word.of(text)).collect();
             assert_eq!(found, *expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn the_quick_ways_give_the_same_words_and_miss_no_link() {
+        let mut rng = StdRng::seed_from_u64(0);
+        let parts = ["a", "Bc", "7", " ", " ", "  ", ".", "-", "\n", "\0", "\x7f", "~", "www", "com", "://", "@", "/"];
+        for length in (0..200).cycle().take(4000) {
+            // Most long texts of all the parts have a link.
+            let parts = &parts[..rng.random_range(6..=parts.len())];
+            let text = String::from_iter((0..length).map(|_| *parts.choose(&mut rng).unwrap()));
+            assert_eq!(words(&text), any_words(&text, links::next_beginning(&text, 0)), "{text:?}");
         }
     }
 }

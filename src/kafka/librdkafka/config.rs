@@ -77,8 +77,8 @@ pub fn is_classic(config: &NativeConfig) -> bool {
 }
 
 pub fn for_producer(client: &ClientConfig, transactional_id: Option<&str>) -> NativeConfig {
-    // The broker judges a record's size, after compression. Batches stay well under its usual limit.
-    let mut config = base(client, &[("message.max.bytes", "67108864"), ("batch.size", "250000")]);
+    // The broker judges a record's size, after compression.
+    let mut config = base(client, &[("message.max.bytes", "67108864")]);
     // Where the key chooses the partition, it chooses the one that Java's clients would.
     set_default(&mut config, "partitioner", "murmur2_random");
     // A transaction's records are sent all at once, so there is nothing to linger for.
@@ -89,7 +89,11 @@ pub fn for_producer(client: &ClientConfig, transactional_id: Option<&str>) -> Na
         config.set("compression.type", "zstd");
         // One thread compresses all that goes to a broker, and with a list alone the transaction waits for it.
         set_default(&mut config, "compression.level", "1");
+        // It is counted before compression. librdkafka spins while a partition's next batch waits for the last.
+        set_default(&mut config, "batch.size", "900000");
     }
+    // Well under the broker's usual limit.
+    set_default(&mut config, "batch.size", "250000");
     config.set("enable.idempotence", "true");
     if client.transactional {
         // librdkafka wants a transaction to outlast these, where the user has set them.

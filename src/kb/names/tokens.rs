@@ -42,7 +42,7 @@ pub struct Tokens(pub Vec<Token>);
 /// A word's key, and its part in a fingerprint.
 pub fn hash(word: &str) -> (u64, Fingerprint) {
     let bytes = word.as_bytes();
-    if bytes.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b',' | b'-')) {
+    if bytes.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'\''..=b';')) {
         let key = xxh3_64(bytes);
         return (key, Fingerprint { spelling: key as u32, ..Fingerprint::default() });
     }

@@ -10,14 +10,14 @@ use rayon::prelude::*;
 
 use super::RECORDS_PER_TASK;
 use super::batch_size::BatchSizer;
-use super::input::{Decoded, Decoder, tag_in_groups};
+use super::input::{Decoded, Decoder, Details, tag_in_groups};
 use super::load::{Limit, LoadMeter, OVERLOADED_HEADER};
 use super::output::ResultSerializer;
 use super::queue::{Batch, BatchQueue};
 use crate::kafka::Record;
 use crate::pipeline::RoleContext;
 use crate::pipeline::dead_letters::Rejection;
-use crate::pipeline::writer::Outgoing;
+use crate::pipeline::writer::{EncodedResult, Outgoing};
 use crate::records::TagResult;
 use crate::runtime::clock::Timer;
 use crate::runtime::health::Health;
@@ -30,6 +30,9 @@ use crate::tag::{Input, Quality, ServedModel, Tagger, Weight};
 const THREADS: usize = 2;
 /// A batch may be silent for the usual limit for each so many bytes of its longest record.
 const BYTES_PER_LIMIT: usize = 32 << 10;
+const LIST_RECORDS_PER_TASK: usize = 48;
+
+type Encoded = Result<Result<EncodedResult>, Rejection>;
 
 pub struct Workers {
     pub queue: Arc<BatchQueue>,
@@ -175,15 +178,12 @@ impl BatchProcessor {
                 Err(rejection) => undecodable.push(Some(rejection)),
             }
         }
-        let (results, scored) = tag_in_groups(inputs, &details, |uses_model, inputs| {
-            tag_each(&self.tagger, model.filter(|_| uses_model), inputs, Some(waiting_since))
-        })?;
-        let encoded: Vec<_> = (results, details)
-            .into_par_iter()
-            .with_min_len(RECORDS_PER_TASK)
-            .map(|(result, details)| result.map(|result| self.serializer.encode(details.add_to(result))))
-            .collect();
-        let mut encoded = encoded.into_iter();
+        // A model needs large batches. Without one, results are encoded and freed while they are still in the cache.
+        let task_records = if model.is_some() { inputs.len().max(1) } else { LIST_RECORDS_PER_TASK };
+        let tasks = (inputs, details).into_par_iter().chunks(task_records);
+        let done = tasks.map(|task| self.tag_and_encode(model, task.into_iter().unzip(), waiting_since));
+        let (encoded, scored): (Vec<_>, Vec<_>) = done.collect::<Result<_>>()?;
+        let mut encoded = encoded.into_iter().flatten();
         let mut output = Vec::with_capacity(records.len());
         for (record, rejection) in records.into_iter().zip(undecodable) {
             let outcome = match rejection {
@@ -195,7 +195,23 @@ impl BatchProcessor {
                 Err(rejection) => Outgoing::dead_letter(record, rejection),
             });
         }
-        Ok((output, scored))
+        Ok((output, scored.iter().sum()))
+    }
+
+    fn tag_and_encode(
+        &self,
+        model: Option<&ServedModel>,
+        (inputs, details): (Vec<Input>, Vec<Details>),
+        waiting_since: Instant,
+    ) -> Result<(Vec<Encoded>, usize)> {
+        let (results, scored) = tag_in_groups(inputs, &details, |uses_model, inputs| {
+            tag_each(&self.tagger, model.filter(|_| uses_model), inputs, Some(waiting_since))
+        })?;
+        let encoded = (results, details)
+            .into_par_iter()
+            .with_min_len(RECORDS_PER_TASK)
+            .map(|(result, details)| result.map(|result| self.serializer.encode(details.add_to(result))));
+        Ok((encoded.collect(), scored))
     }
 }
 
