@@ -8,7 +8,7 @@ use crate::feedback::Label;
 use crate::learn::data::UNSCORED;
 use crate::learn::gate::Incumbent;
 use crate::learn::{Setup, TrainingItem};
-use crate::model::{Model, Query, ScoredSpan, Scorer, Snapshot, SpanLogits, entities};
+use crate::model::{Model, Options, Query, ScoredSpan, Scorer, Snapshot, SpanLogits, entities};
 use crate::text::ByteSpan;
 use crate::text::corpus::Labelled;
 
@@ -23,7 +23,9 @@ impl Teacher {
         let Snapshot { definition, weights, card, .. } = &*snapshot;
         ensure!(!definition.shape.is_light(), "a teacher must be a transformer, and this model is light");
         let name = format!("the teacher of step {}", card.steps);
-        Ok(Self { model: Arc::new(Model::new(name, definition, weights, &setup.model)?), snapshot })
+        // It is asked with no list, so nothing would keep a listed name from exiting.
+        let options = Options { early_exit: false, ..setup.model.clone() };
+        Ok(Self { model: Arc::new(Model::new(name, definition, weights, &options)?), snapshot })
     }
 
     pub fn as_incumbent(&self) -> Incumbent {

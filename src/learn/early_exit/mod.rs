@@ -8,14 +8,13 @@ mod sample;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::time::Instant;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use crate::kernels::rowwise;
 use crate::model::{
-    self, Bypass, Definition, ExitWeights, LayerInputs, Model, Precision, Query, ScoredSpan, Scorer, Weights, entities,
+    self, Bypass, Decoding, Definition, ExitWeights, LayerInputs, Model, Precision, Query, ScoredSpan, Weights, Window,
+    entities,
 };
 use crate::text::ByteSpan;
 pub use sample::Sample;
@@ -23,6 +22,8 @@ use sample::SampleText;
 
 /// A shallower encoder has too little to skip.
 const LEAST_LAYERS: usize = 4;
+/// Their states take 60 MB for each layer of the default encoder.
+const MOST_TOKENS: usize = 20_000;
 /// Among the held-out texts. With fewer, nothing shows that the exits spare a type's names.
 const LEAST_NAMES: usize = 60;
 const LEAST_NAMES_OF_A_TYPE: usize = 3;
@@ -34,12 +35,14 @@ const NAMES_PER_OUTLIER: usize = 100;
 /// The F1 of the names found with exits, against those found without.
 const LEAST_AGREEMENT: f32 = 0.98;
 
-/// Adds exits to `weights` and to their `model`, unless the sample cannot show that they are harmless.
+/// Adds exits to `weights` and to their `model`, unless the sample cannot show that they are harmless. `entity_bias` is
+/// the one that calibration is expected to choose.
 pub fn fit(
     definition: &Definition,
     weights: &mut Weights,
     model: &mut Model,
     sample: &Sample,
+    entity_bias: f32,
     options: &model::Options,
 ) -> Result<()> {
     let layers = definition.shape.layers();
@@ -51,31 +54,32 @@ pub fn fit(
     let mut on_cpu = on_cpu.transpose()?;
     let model = on_cpu.as_mut().unwrap_or(model);
 
-    let began = Instant::now();
-    // Starting at a third of the layers would be an eighth faster, and cost about 0.25 F1.
-    let trace = Trace::of(model, sample, layers / 2..layers, definition.shape.width)?;
+    let decoding = Decoding { entity_bias, ..definition.decoding };
+    let trace = Trace::of(definition, model, decoding, sample)?;
     let Some(groups) = trace.names_to_spare(definition) else {
-        tracing::debug!("no early exits: the latest texts have too few names of some type");
+        tracing::info!("the model gets no early exits: the latest texts have too few names of some type");
         return Ok(());
     };
-    let exits: Vec<_> = trace.layers.clone().into_par_iter().map(|layer| trace.exit(layer, &groups)).collect();
+    let exits = Vec::from_iter(trace.layers.clone().map(|layer| trace.exit(layer, &groups)));
     for first in 0..exits.len() {
         exits[first..].iter().try_for_each(|exit| exit.add_to(weights))?;
         model.set_exits(weights)?;
         let agreement = trace.agreement(model)?;
-        let (skipped, seconds) = (exits.len() - first, began.elapsed().as_secs_f32());
-        tracing::debug!("early exits from the top {skipped} layers agree by {agreement:.3}, after {seconds:.1} s");
         if agreement >= LEAST_AGREEMENT {
+            let skipped = exits.len() - first;
+            tracing::info!("plain words may skip {skipped} of {layers} layers (agreement {:.1})", 100.0 * agreement);
             return Ok(());
         }
         ExitWeights::remove_from(weights);
     }
+    tracing::info!("the model gets no early exits: they would change too many of its names");
     model.set_exits(weights)
 }
 
 /// What the whole model does with a sample.
 struct Trace<'a> {
     texts: Vec<&'a SampleText>,
+    decoding: Decoding,
     /// For each text, the spans that may be entities.
     scored: Vec<Vec<ScoredSpan>>,
     windows: Vec<LayerInputs>,
@@ -87,19 +91,25 @@ struct Trace<'a> {
 type Name = (usize, ByteSpan);
 
 impl<'a> Trace<'a> {
-    fn of(model: &Model, sample: &'a Sample, layers: Range<usize>, width: usize) -> Result<Self> {
-        let texts = Vec::from_iter(sample.texts());
+    fn of(definition: &Definition, model: &Model, decoding: Decoding, sample: &'a Sample) -> Result<Self> {
+        let (mut texts, mut tokens) = (Vec::new(), 0);
+        for one in sample.texts() {
+            tokens += definition.split(&one.text)?.iter().map(Window::tokens).sum::<usize>();
+            texts.extend((tokens <= MOST_TOKENS).then_some(one));
+        }
+        // Starting at a third of the layers would be an eighth faster, and cost about 0.25 F1.
+        let layers = definition.shape.layers() / 2..definition.shape.layers();
         let queries = Vec::from_iter(texts.iter().map(|one| Query { text: &one.text, wanted: &[] }));
         let (logits, windows) = model.trace(&queries, &layers)?;
-        let scored = logits.iter().map(|logits| model.decoding.decode(&logits.spans, &[])).collect();
-        Ok(Self { texts, scored, windows, layers, width })
+        let scored = logits.iter().map(|logits| decoding.decode(&logits.spans, &[])).collect();
+        Ok(Self { texts, decoding, scored, windows, layers, width: definition.shape.width })
     }
 
     fn held_out(&self) -> impl Iterator<Item = usize> {
         (0..self.texts.len()).filter(|&text| self.texts[text].is_held_out())
     }
 
-    /// The held-out names of each type, and the names that people have picked. None if they are too few.
+    /// The held-out names of each type, those that no label has, and people's picks. None if they are too few.
     fn names_to_spare(&self, definition: &Definition) -> Option<Vec<Vec<Name>>> {
         let mut groups = vec![Vec::new(); definition.types.len()];
         for text in self.held_out() {
@@ -112,6 +122,9 @@ impl<'a> Trace<'a> {
             && groups.iter().map(Vec::len).sum::<usize>() >= LEAST_NAMES
             && self.fitted_windows().any(|window| !self.scored[window.query].is_empty());
 
+        // The list's matches never exit, so these are the ones at stake.
+        let is_unlabelled = |&&(text, span): &&Name| !self.texts[text].labels.contains(&span);
+        groups.push(groups.iter().flatten().filter(is_unlabelled).copied().collect());
         // A few answers can teach a name that looks like any other word.
         let picks = (0..).zip(&self.texts).flat_map(|(text, one)| one.picks.iter().map(move |&span| (text, span)));
         groups.push(picks.filter(|&(text, span)| self.scored[text].iter().any(|one| one.span == span)).collect());
@@ -186,10 +199,10 @@ impl<'a> Trace<'a> {
     /// Of `model` with the whole one, on the held-out texts.
     fn agreement(&self, model: &Model) -> Result<f32> {
         let queries = Vec::from_iter(self.held_out().map(|text| Query { text: &self.texts[text].text, wanted: &[] }));
-        let names = |scored| BTreeSet::from_iter(entities(scored).into_iter().map(|(span, index, _)| (span, index)));
+        let names = |scored: &[ScoredSpan]| BTreeSet::from_iter(entities(scored).iter().map(|name| (name.0, name.1)));
         let (mut shared, mut all) = (0, 0);
-        for (text, scored) in self.held_out().zip(&model.score(&queries)?) {
-            let (whole, exiting) = (names(&self.scored[text]), names(&scored.spans));
+        for (text, logits) in self.held_out().zip(model.logits(&queries)?) {
+            let (whole, exiting) = (names(&self.scored[text]), names(&self.decoding.decode(&logits.spans, &[])));
             shared += 2 * whole.intersection(&exiting).count();
             all += whole.len() + exiting.len();
         }

@@ -235,7 +235,8 @@ impl Learner {
         ensure!(self.has_met_labels(), "there is nothing to learn from: no text has a labelled entity");
         let (mut weights, mut model) = self.averaged(self.options.parts().neighbours)?;
         if self.card.steps >= STEPS_BEFORE_EXITS {
-            early_exit::fit(&self.definition, &mut weights, &mut model, &self.exit_sample, &self.model_options)?;
+            let (sample, bias) = (&self.exit_sample, self.state.pseudo_label_bias);
+            early_exit::fit(&self.definition, &mut weights, &mut model, sample, bias, &self.model_options)?;
         }
         Ok((self.snapshot_of(weights), Arc::new(model)))
     }
