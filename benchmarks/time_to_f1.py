@@ -16,7 +16,7 @@ from common import TARGET, existing, positive, report, run
 
 def measure(binary: Path, seed: int, store: Path, args: argparse.Namespace) -> None:
     source = ["--kb", args.folder / "kb.tsv", "--text", args.folder / "train.distant.conll"]
-    flags = ["--stream", "--seed", str(seed), "--out", store]
+    flags: list[str | Path] = ["--stream", "--seed", str(seed), "--out", store]
     began = time.time()
     run(binary, "train", *source, *flags, SPANSTREAM__TRAINER__KEEP_VERSIONS="999")
     versions = []
