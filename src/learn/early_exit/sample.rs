@@ -65,7 +65,7 @@ mod tests {
     const FIRST_LETTER: ByteSpan = ByteSpan { start: 0, end: 1 };
 
     fn labelled(number: usize) -> TrainingItem {
-        let labels = vec![Label::new(FIRST_LETTER, "PER".into())];
+        let labels = vec![Label::new(FIRST_LETTER, "PER")];
         Example { text: format!("{number:01024}"), labels, ..Example::default() }.into()
     }
 
