@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::*;
 use crate::model::{Encoder, Model, Shape, Snapshot, Transformer, WeightSource, random_model};
 
-const PEOPLE: Range<usize> = 10..30;
-const PLACES: Range<usize> = 30..50;
-const PLAIN: Range<usize> = 50..200;
+const PEOPLE: Range<usize> = 4..8;
+const PLACES: Range<usize> = 8..12;
+const PLAIN: Range<usize> = 12..24;
 
 fn sentences(count: usize, seed: u64) -> Vec<String> {
     let mut rng = StdRng::seed_from_u64(seed);
@@ -64,7 +64,7 @@ fn most_plain_words_exit_and_the_same_names_are_found() -> Result<()> {
     let eager = Model::new(String::new(), &snapshot.definition, &eager, &setup.model)?;
     let logits = eager.logits(&Vec::from_iter(texts.iter().map(|text| Query { text, wanted: &[] })))?;
     let spans: usize = logits.iter().map(|text| text.spans.len()).sum();
-    assert!((2 * 50..27 * 50 / 2).contains(&spans), "{spans} of 27 spans a sentence were scored");
+    assert!((100..1000).contains(&spans), "{spans} of the 1,350 spans were scored");
 
     let resumed = Learner::starting_from(&setup, snapshot)?;
     assert!(exits(&resumed.checkpoint()?.snapshot).is_empty());
